@@ -1,0 +1,1 @@
+"""Statistics tables from archives of netCDF and Zarr files."""

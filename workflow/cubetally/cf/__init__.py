@@ -1,0 +1,1 @@
+"""What stored values mean: gaps, packing, units, time, coordinates and cell areas."""

@@ -1,0 +1,1 @@
+"""The user's config: validated, then resolved into plain specs."""

@@ -1,0 +1,135 @@
+"""The config after validation, as plain data. Jobs use these, and so never pay for importing Pydantic."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from cubetally.expressions.tree import Node
+
+# As typed: `470e6` may be text here and a date is ISO text. The coordinate that it meets decides what it means.
+Scalar = int | float | str
+Label = str | int | float | datetime
+
+
+@dataclass(frozen=True)
+class Range:
+    low: Scalar | None = None
+    high: Scalar | None = None
+
+
+Condition = tuple[Scalar | Range, ...]  # their union
+Selection = dict[str, Condition]
+
+
+@dataclass(frozen=True)
+class Subsets:
+    subsets: dict[str, Selection]
+
+
+@dataclass(frozen=True)
+class Bins:
+    of: str
+    edges: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Shapes:
+    path: str
+    name_property: str
+
+
+Grouping = Subsets | Bins | Shapes
+
+
+@dataclass(frozen=True)
+class FileAttachment:
+    file: str  # may hold {label}
+    variable: str
+
+
+@dataclass(frozen=True)
+class CsvAttachment:
+    file: str
+    match: tuple[str, ...]
+    column: str
+
+
+@dataclass(frozen=True)
+class TableAttachment:
+    table: str
+    column: str
+
+
+Attachment = FileAttachment | CsvAttachment | TableAttachment
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The keys of a dataset that decide what its stored values mean. Variables go by their new names."""
+
+    group: str = ""  # no slash at either end
+    rename: dict[str, str] = field(default_factory=dict)
+    time: str | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    missing_values: dict[str, tuple[int | float, ...]] = field(default_factory=dict)
+    apply_valid_range: bool = True
+
+
+@dataclass(frozen=True)
+class StoreOptions:
+    format: int = 3
+    chunks: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    name: str
+    files: tuple[str, ...] = ()
+    sheet: str | None = None
+    labels: str | None = None
+    reading: Reading = field(default_factory=Reading)
+    attach: dict[str, Attachment] = field(default_factory=dict)
+    overlap: Literal["stop", "first", "last", "keep"] = "stop"
+    on_bad_file: Literal["stop", "skip"] = "stop"
+    convert: bool = True
+    store: StoreOptions = field(default_factory=StoreOptions)
+    fingerprint: Literal["chunks", "metadata"] = "chunks"
+    rollups: tuple[tuple[str, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    name: str
+    text: str
+    tree: Node
+
+
+# With `variables` and `statistics`, the columns are written on this name, which stands for each variable in turn.
+EACH_VARIABLE = "variable"
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    name: str
+    source: str  # a dataset or a table
+    columns: tuple[ColumnSpec, ...]
+    per_variable: bool = False
+    variables: tuple[str, ...] | None = None  # None: every numeric data variable
+    select: Selection = field(default_factory=dict)
+    where: Node | None = None
+    by: tuple[str, ...] = ()
+    groupings: dict[str, Grouping] = field(default_factory=dict)  # only those that `by` names
+    weights: tuple[str, ...] = ()
+    formats: tuple[str, ...] = ("csv", "parquet")
+    plot: dict[str, Any] | None = field(default_factory=dict)  # overrides; None turns the figure off
+
+
+@dataclass(frozen=True)
+class Settings:
+    datasets: dict[str, DatasetSpec]
+    tables: dict[str, TableSpec]  # each after the tables that it needs
+    grouping_names: tuple[str, ...] = ()
+    output: str = "results"
+    memory_mb: int = 2000
+    scratch: str | None = None
+    resolved: dict[str, Any] = field(default_factory=dict)  # the config with its defaults, as strict JSON

@@ -1,0 +1,1 @@
+"""Reduces files to partials, and partials to tables."""

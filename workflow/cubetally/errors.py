@@ -1,0 +1,35 @@
+"""Errors that are the user's to mend. They reach the console as one message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+NAMES_SHOWN = 40
+
+
+class UserError(Exception):
+    """The message names the file or config key, and the remedy."""
+
+
+class BadFile(UserError):
+    """An input is damaged or is not data. Never raised for lack of memory or disk."""
+
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"
+
+
+def listing(names: Iterable[object], most: int = NAMES_SHOWN) -> str:
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` does not exist, with the nearest name and those that do."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
+    hint = f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+    return f"unknown {what} '{name}'.{hint} Known: {listing(sorted(by_lower.values())) or 'none'}."

@@ -1,0 +1,6 @@
+"""Sizes past which input is refused early. config/README.md states them."""
+
+EXPRESSION_CHARACTERS = 4_000
+EXPRESSION_DEPTH = 100
+TABLE_ROWS = 100_000_000
+CHUNK_BYTES = 2**31 - 1  # decoded; also what Blosc can hold

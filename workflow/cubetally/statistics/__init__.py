@@ -1,0 +1,1 @@
+"""Statistics as small states that merge. No I/O."""

@@ -1,0 +1,1 @@
+"""Chunks in and out: netCDF and Zarr as stored, with no meaning attached."""

@@ -1,0 +1,1 @@
+"""Finished tables and their file formats."""
