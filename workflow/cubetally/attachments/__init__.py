@@ -1,0 +1,1 @@
+"""Further variables from other files, CSV columns and tables, aligned to a cube."""

@@ -1,0 +1,43 @@
+"""What a table asks of each file, once the checks across files have passed."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cubetally.expressions.tree import Aggregate
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    dims: tuple[str, ...]
+    flags: np.ndarray  # bool, along `dims`
+
+
+@dataclass(frozen=True, eq=False)
+class Exclusion:
+    """Cells of a variable that another file supplies: those flagged by all the masks."""
+
+    variable: str
+    masks: tuple[Mask, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """One unit of work: a file, or files to join."""
+
+    members: tuple[int, ...]  # places in the dataset's sorted files; the first gives the `file` key
+    aggregates: tuple[Aggregate, ...]  # those of the table that this unit covers
+    variables: tuple[str, ...] = ()  # what EACH_VARIABLE stands for here, in a table with a row per variable
+    exclusions: tuple[Exclusion, ...] = ()
+    decoded_bytes: int = 0  # of the chunks that the selection touches
+
+
+@dataclass(frozen=True)
+class Assignment:
+    work: tuple[Work, ...]  # sorted by members
+    notes: dict[int, str] = field(default_factory=dict)  # why a file gives the table nothing, for files.csv
+    warnings: tuple[str, ...] = ()
+    units: dict[str, str | None] = field(default_factory=dict)  # of each variable that is aggregated
+    rows: int = 1  # the table's, as far as headers tell; never an overestimate by more than a small factor
+    cells: int = 0  # selected, of the aggregate that has most
+    paired: frozenset[int] = frozenset()  # files that are joined with, or overlap, another
