@@ -18,6 +18,7 @@ class Key:
     codes: np.ndarray
     traits: Traits
     edges: np.ndarray | None = None  # of a grouping into bins, whose levels are lower edges
+    level_units: tuple[str | None, ...] | None = None  # of the `variable` key: each variable's units
 
     def values(self) -> Values:
         padded = np.append(

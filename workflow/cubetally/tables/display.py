@@ -1,0 +1,51 @@
+"""Keys and values as users read them, the same in every format."""
+
+import numpy as np
+
+from cubetally.cf import stamps
+from cubetally.expressions.values import Values
+from cubetally.tables.table import Key
+
+TABLE_FORMAT = 1  # of the files that users read; recorded in their metadata
+
+
+def printable(text: str) -> str:
+    """Valid Unicode: a byte of a file name that is not UTF-8 reads `\\xe9`."""
+    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def is_float32(key: Key) -> bool:
+    """Whether the key is known to float32 precision only. Bin edges are as the user typed them."""
+    return key.traits.narrow and key.edges is None and key.levels.dtype.kind == "f"
+
+
+def shown_levels(key: Key) -> np.ndarray:
+    """Times as ASCII bytes, integers as `narrowed` gives them, and a float32 10.1 as the float64 10.1."""
+    if key.traits.kind == "time":
+        return stamps.formatted(key.levels).astype("S")
+    if key.levels.dtype.kind in "biuO":
+        return narrowed(Values(key.levels)).data
+    if key.levels.dtype.kind != "f":
+        return key.levels
+    levels = key.levels.astype(np.float64)
+    if is_float32(key):
+        with np.errstate(over="ignore"):
+            single = levels.astype(np.float32)
+        exact = single == levels  # the others came from a file that knew them better
+        levels[exact] = single[exact].astype("S16").astype(np.float64)
+    return levels
+
+
+def narrowed(values: Values) -> Values:
+    """Integers as int64 where they fit, so that a file's types follow from its values alone."""
+    data = values.data
+    if data.dtype.kind == "f" or data.dtype == np.int64:
+        return values
+    if values.gaps is not None:
+        data = np.where(values.gaps, np.zeros((), data.dtype), data)
+    fits = int(data.min(initial=0)) >= -(2**63) and int(data.max(initial=0)) < 2**63
+    return Values(data.astype(np.int64) if fits else data, values.gaps)
+
+
+def key_units(key: Key) -> str | None:
+    return None if key.traits.kind in ("time", "text") else key.traits.units

@@ -1,0 +1,47 @@
+"""A table as Parquet, with each column's expression and units."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cubetally.tables.batches import ArrowColumn, arrow_columns, batches
+from cubetally.tables.display import TABLE_FORMAT, printable
+from cubetally.tables.table import Table
+
+NULLABLE_IN_PANDAS = {"int64": "Int64", "uint64": "UInt64"}
+
+
+def write(table: Table, path: Path) -> None:
+    schema, rows = record_batches(table)
+    keys = [key.name for key in table.keys]
+    # An open file, because Arrow would read some paths as addresses.
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, compression="snappy", use_dictionary=keys) as writer:
+        for batch in rows:
+            writer.write_batch(batch)
+
+
+def record_batches(table: Table) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    columns = arrow_columns(table)
+    fields = [_field(column) for column in columns]
+    metadata = {"cubetally_format": str(TABLE_FORMAT), "pandas": _pandas_hints(columns, fields)}
+    schema = pa.schema(fields, metadata)
+    return schema, (pa.RecordBatch.from_arrays(arrays, schema=schema) for arrays in batches(columns, len(table)))
+
+
+def _field(column: ArrowColumn) -> pa.Field:
+    notes = {"expression": column.expression, "units": column.units}
+    metadata = {name: printable(text) for name, text in notes.items() if text}
+    return pa.field(column.name, column.read(slice(0, 0)).type, metadata=metadata)
+
+
+def _pandas_hints(columns: Sequence[ArrowColumn], fields: Sequence[pa.Field]) -> str:
+    """Without these, pandas reads integers with gaps as floats, and rounds the large ones."""
+    hints = [
+        {"name": field.name, "field_name": field.name, "pandas_type": kind, "numpy_type": NULLABLE_IN_PANDAS[kind]}
+        for column, field in zip(columns, fields, strict=True)
+        if column.has_gaps and (kind := str(field.type)) in NULLABLE_IN_PANDAS
+    ]
+    return json.dumps({"index_columns": [], "column_indexes": [], "columns": [h | {"metadata": None} for h in hints]})

@@ -1,0 +1,22 @@
+"""Write a table in the formats that its config names."""
+
+from collections.abc import Collection
+from importlib import import_module
+from pathlib import Path
+
+from cubetally.storage.atomic import published, remove
+from cubetally.tables.table import Table
+
+SUFFIXES = {"csv": ".csv", "parquet": ".parquet", "netcdf": ".nc", "zarr": ".zarr"}
+
+
+def write_table(table: Table, folder: Path, formats: Collection[str]) -> None:
+    """The table's files in other formats are removed, for they would be out of date."""
+    for name, suffix in SUFFIXES.items():
+        path = folder / f"{table.name}{suffix}"
+        if name not in formats:
+            remove(path)
+            continue
+        writer = import_module(f"cubetally.tables.{name}_file")  # each loads a heavy library
+        with published(path) as draft:
+            writer.write(table, draft)
