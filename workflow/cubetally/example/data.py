@@ -1,0 +1,40 @@
+"""Create the two archives that config/config.yaml reads."""
+
+import shutil
+from pathlib import Path
+
+from cubetally.storage.atomic import published
+
+OBSERVATION_STARTS = (1735732800, 1738411200, 1740830400)  # the archive names a store by its Unix time
+SCENARIOS = ("A1B", "E1")
+CREDIT = """\
+Annual mean air temperature over North America, 1860-2099, from the Met Office Unified Model,
+under the A1B and E1 scenarios. Copied unchanged from the iris-sample-data package.
+(c) British Crown copyright, 2018. Used under the UK Open Government Licence.
+"""
+
+
+def prepare(folder: Path) -> None:
+    """Create whichever archive is absent from `folder`. Each appears whole or not at all."""
+    for name, write in (("occupancy", _simulate_observations), ("climate", _copy_scenarios)):
+        if not (folder / name).exists():
+            with published(folder / name) as draft:
+                draft.mkdir()
+                write(draft)
+
+
+def _simulate_observations(folder: Path) -> None:
+    from cubetally.example.occupancy import Layout, observe, write_store
+
+    for number, start in enumerate(OBSERVATION_STARTS):
+        layout = Layout(channels=128, baselines=6, chunk_channels=128, chunk_baselines=6, azimuth_first=number == 1)
+        write_store(folder / f"{start}.zarr", layout, observe(start, hours=24, filled=0.9), start)
+
+
+def _copy_scenarios(folder: Path) -> None:
+    import iris_sample_data
+
+    for scenario in SCENARIOS:
+        name = f"{scenario}_north_america.nc"
+        shutil.copyfile(Path(iris_sample_data.path) / name, folder / name)
+    (folder / "CREDIT.txt").write_text(CREDIT)

@@ -1,0 +1,133 @@
+"""Write observations as the interference archive of MeerKAT (KATHPRFI) stores them: a Zarr v2 store each."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import zarr
+from numcodecs import Blosc
+
+from cubetally.example.observation import AZIMUTHS, ELEVATIONS, HOURS, Pointing, frequencies, samples, track
+
+GROUP = "arr"
+VARIABLES = ("master", "counter")
+CODEC = Blosc("lz4", 5, Blosc.SHUFFLE)
+POINTING_CHUNKS = (3, 2, 6)  # hours, elevations, azimuths
+BLOCKS = (len(HOURS) // 3, len(ELEVATIONS) // 2, len(AZIMUTHS) // 6)
+
+Block = tuple[int, ...]  # a chunk's index along hours, elevations and azimuths
+Sums = dict[str, np.ndarray]  # of each variable, by frequency, elevation and azimuth
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The defaults are those of the real archive. The chunks must divide the channels and baselines."""
+
+    channels: int = 4096
+    baselines: int = 2016
+    chunk_channels: int = 512
+    chunk_baselines: int = 252
+    azimuth_first: bool = False
+    empty_chunks_on_disk: bool = True
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return (POINTING_CHUNKS[0], self.chunk_channels, self.chunk_baselines, *POINTING_CHUNKS[1:])
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return (0, 1, 2, 4, 3) if self.azimuth_first else (0, 1, 2, 3, 4)
+
+    def stored_order(self, items: tuple) -> tuple:
+        return tuple(items[axis] for axis in self.axes)
+
+
+def block_of(pointing: Pointing) -> Block:
+    return tuple(index // size for index, size in zip(pointing, POINTING_CHUNKS, strict=True))
+
+
+def observe(seed: int, hours: int, filled: float) -> set[Pointing]:
+    """Track sources for some hours, until their pointings lie in the share `filled` of the chunks."""
+    random = np.random.default_rng(seed)
+    times = random.integers(len(HOURS)) + np.arange(hours)
+    pointings: set[Pointing] = set()
+    blocks: set[Block] = set()
+    while True:
+        for pointing in track(random, times):
+            pointings.add(pointing)
+            blocks.add(block_of(pointing))
+            if len(blocks) >= filled * prod(BLOCKS):
+                return pointings
+
+
+def write_store(path: Path, layout: Layout, pointings: Iterable[Pointing], seed: int) -> Sums:
+    """Write one observation. The sums are taken before encoding, so they can check any reader."""
+    frequency = frequencies(layout.channels)
+    _write_metadata(path, layout, frequency)
+    by_block = defaultdict(list)
+    for pointing in sorted(pointings):
+        by_block[block_of(pointing)].append(pointing)
+    sums = {name: np.zeros((layout.channels, len(ELEVATIONS), len(AZIMUTHS)), "i8") for name in VARIABLES}
+
+    def encode(chunk: np.ndarray) -> bytes:
+        return CODEC.encode(np.ascontiguousarray(chunk.transpose(layout.axes)))
+
+    def write_channels(row: int) -> None:
+        channels = slice(row * layout.chunk_channels, (row + 1) * layout.chunk_channels)
+        # Laid out in the stored order, so that encoding copies nothing.
+        chunks = {name: np.zeros(layout.stored_order(layout.chunks), "<u2").transpose(layout.axes) for name in sums}
+        empty = encode(chunks["master"]) if layout.empty_chunks_on_disk else None
+        for block, column in product(np.ndindex(BLOCKS), range(layout.baselines // layout.chunk_baselines)):
+            index = layout.stored_order((block[0], row, column, *block[1:]))
+            contents = dict.fromkeys(VARIABLES, empty)
+            if block in by_block:
+                random = np.random.default_rng([seed, *index])
+                for chunk in chunks.values():
+                    chunk.fill(0)
+                for pointing in by_block[block]:
+                    hour, elevation, azimuth = np.remainder(pointing, POINTING_CHUNKS)
+                    for name, plane in samples(random, pointing, frequency[channels], layout.chunk_baselines).items():
+                        chunks[name][hour, :, :, elevation, azimuth] = plane
+                        sums[name][channels, pointing.elevation, pointing.azimuth] += plane.sum(axis=1, dtype="i8")
+                contents = {name: encode(chunk) for name, chunk in chunks.items()}
+            for name, content in contents.items():
+                if content:
+                    (path / GROUP / name / ".".join(map(str, index))).write_bytes(content)
+
+    # Off the main thread Blosc works alone, which also makes its bytes reproducible.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(write_channels, range(layout.channels // layout.chunk_channels)))
+    return sums
+
+
+def _write_metadata(path: Path, layout: Layout, frequency: np.ndarray) -> None:
+    coordinates = {
+        "time": HOURS,
+        "frequency": frequency,
+        "baseline": np.arange(layout.baselines),
+        "elevation": ELEVATIONS,
+        "azimuth": AZIMUTHS,
+    }
+    group = zarr.open_group(path, mode="w", zarr_format=2).create_group(GROUP)
+    for name, values in coordinates.items():
+        group.create_array(
+            name, data=values, fill_value=None, compressors=CODEC, attributes={"_ARRAY_DIMENSIONS": [name]}
+        )
+    dims = layout.stored_order(tuple(coordinates))
+    for name in VARIABLES:
+        group.create_array(
+            name,
+            shape=tuple(len(coordinates[dim]) for dim in dims),
+            chunks=layout.stored_order(layout.chunks),
+            dtype="<u2",
+            fill_value=None if layout.empty_chunks_on_disk else 0,
+            compressors=CODEC,
+            attributes={"_ARRAY_DIMENSIONS": list(dims)},
+        )
+    zarr.consolidate_metadata(path)
