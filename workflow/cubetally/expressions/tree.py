@@ -1,12 +1,29 @@
 """The parsed form of an expression."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+KEYWORDS = ("and", "or", "not")
+FUNCTIONS = dict.fromkeys(("abs", "sqrt", "exp", "log", "log10", "sin", "cos"), 1) | {"minimum": 2, "maximum": 2}
+# How tightly each operator binds, as in Python. "neg" is the minus sign.
+PRECEDENCE = {"or": 1, "and": 2, "not": 3, "+": 5, "-": 5, "*": 6, "/": 6, "neg": 7, "**": 8}
+PRECEDENCE |= dict.fromkeys(COMPARISONS, 4)
+ATOM = 9
+PLAIN_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 
 
 @dataclass(frozen=True)
 class Number:
     value: int | float
+
+
+@dataclass(frozen=True)
+class Text:
+    """Only ever an operand of == or !=."""
+
+    value: str
 
 
 @dataclass(frozen=True)
@@ -29,7 +46,7 @@ class Aggregate:
     options: tuple[tuple[str, float], ...] = ()  # every option of the signature, defaults filled in
 
 
-Node = Number | Name | Operation | Aggregate
+Node = Number | Text | Name | Operation | Aggregate
 
 
 @dataclass(frozen=True)
@@ -54,3 +71,46 @@ def names(*nodes: Node) -> tuple[str, ...]:
 
 def aggregates(*nodes: Node) -> tuple[Aggregate, ...]:
     return tuple(dict.fromkeys(part for node in nodes for part in walk(node) if isinstance(part, Aggregate)))
+
+
+def substitute(node: Node, renamed: Mapping[str, str]) -> Node:
+    if isinstance(node, Name):
+        return Name(renamed.get(node.name, node.name))
+    if isinstance(node, Operation | Aggregate):
+        return replace(node, operands=tuple(substitute(operand, renamed) for operand in node.operands))
+    return node
+
+
+def show(node: Node) -> str:
+    """Canonical text, which parses back to `node`."""
+    if isinstance(node, Number):
+        return repr(node.value)
+    if isinstance(node, Text):
+        return _quoted(node.value, "'")
+    if isinstance(node, Name):
+        is_plain = re.fullmatch(PLAIN_NAME, node.name) and node.name not in KEYWORDS
+        return node.name if is_plain else _quoted(node.name, "`")
+    if isinstance(node, Aggregate):
+        options = [f"{name}={value!r}" for name, value in node.options]
+        return f"{node.function}({', '.join([*map(show, node.operands), *options])})"
+    if node.operator in FUNCTIONS:
+        return f"{node.operator}({', '.join(map(show, node.operands))})"
+    level = PRECEDENCE[node.operator]
+    if len(node.operands) == 1:
+        return ("-" if node.operator == "neg" else "not ") + _bracketed(node.operands[0], level)
+    left = _bracketed(node.operands[0], level + (node.operator in (*COMPARISONS, "**")))
+    right = _bracketed(node.operands[1], level + (node.operator != "**"))
+    return f"{left} {node.operator} {right}"
+
+
+def _quoted(text: str, quote: str) -> str:
+    return quote + text.replace(quote, quote * 2) + quote
+
+
+def _bracketed(node: Node, loosest: int) -> str:
+    text = show(node)
+    if isinstance(node, Operation):
+        level = PRECEDENCE.get(node.operator, ATOM)
+    else:
+        level = PRECEDENCE["neg"] if text.startswith("-") else ATOM
+    return text if level >= loosest else f"({text})"

@@ -1,0 +1,61 @@
+"""The names that a table reads and writes."""
+
+from collections import Counter
+
+from cubetally.config.specs import EACH_VARIABLE, Bins, Grouping, Settings, Subsets, TableAttachment, TableSpec
+from cubetally.expressions.tree import names
+
+FILE_KEY = "file"
+MEASURES = ("area", "time")  # weights that are not variables
+TIME_PARTS = ("year", "season_year", "season", "month", "day", "dayofyear", "date", "hour")
+
+
+def split_part(name: str) -> tuple[str, str | None]:
+    """ "start.month" is ("start", "month"). A name that ends in no part of a time is (name, None)."""
+    base, _, part = name.rpartition(".")
+    return (base, part) if base and part in TIME_PARTS else (name, None)
+
+
+def key_columns(table: TableSpec) -> tuple[str, ...]:
+    """The column name for each of `by`."""
+    parts = [(key, None) if key in table.groupings else split_part(key) for key in table.by]
+    uses = Counter(part or base for base, part in parts)
+    return tuple(base if part is None else part if uses[part] == 1 else f"{base}_{part}" for base, part in parts)
+
+
+def output_columns(table: TableSpec) -> tuple[str, ...]:
+    """The header of the written table."""
+    variable = (EACH_VARIABLE,) if table.per_variable else ()
+    return (*key_columns(table), *variable, *(column.name for column in table.columns))
+
+
+def grouping_inputs(grouping: Grouping) -> tuple[str, ...]:
+    if isinstance(grouping, Subsets):
+        return tuple(dict.fromkeys(name for selection in grouping.subsets.values() for name in selection))
+    return (grouping.of,) if isinstance(grouping, Bins) else ("lat", "lon")
+
+
+def mentions(table: TableSpec) -> list[tuple[str, str]]:
+    """Each name that the table looks up in its source, after the key of the table that it stands under."""
+    found = [("select", name) for name in table.select]
+    found += [("where", name) for name in (names(table.where) if table.where else ())]
+    for key in table.by:
+        found += [("by", name) for name in (grouping_inputs(table.groupings[key]) if key in table.groupings else [key])]
+    found += [("weights", name) for name in table.weights if name not in MEASURES]
+    if table.per_variable:
+        return found + [("variables", name) for name in table.variables or ()]
+    return found + [(f"columns.{column.name}", name) for column in table.columns for name in names(column.tree)]
+
+
+def table_names(table: TableSpec) -> tuple[str, ...]:
+    """The variables, coordinates and labels that the table mentions, as typed ("time.month")."""
+    return tuple(dict.fromkeys(name for _, name in mentions(table) if name != FILE_KEY))
+
+
+def needed_tables(settings: Settings, table: TableSpec) -> tuple[str, ...]:
+    """The tables that must be finished before this one."""
+    if table.source not in settings.datasets:
+        return (table.source,)
+    used = {*table.weights, *table_names(table), *(split_part(name)[0] for name in table_names(table))}
+    attached = (source for name, source in settings.datasets[table.source].attach.items() if name in used)
+    return tuple(dict.fromkeys(source.table for source in attached if isinstance(source, TableAttachment)))

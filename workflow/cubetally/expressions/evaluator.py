@@ -1,0 +1,53 @@
+"""Compute an expression on blocks of cells."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cubetally.errors import UserError
+from cubetally.expressions.operators import apply
+from cubetally.expressions.terms import Term
+from cubetally.expressions.tree import Aggregate, Name, Node, Number, Operation, Text, show
+from cubetally.expressions.values import Values
+
+Lookup = Callable[[Name | Aggregate], Values]
+
+
+def evaluate(node: Node, lookup: Lookup) -> Values:
+    """Operands broadcast as in NumPy, and are never written to. The result may share memory with them."""
+    if isinstance(node, Name | Aggregate):
+        return lookup(node)
+    with np.errstate(all="ignore"):
+        return _term(node, lookup).values()
+
+
+def holds(values: Values) -> np.ndarray:
+    """Where a condition is true and not missing."""
+    if values.data.dtype.kind == "U":
+        raise UserError("text is not a condition. Compare it with something, as in model == 'a'.")
+    true = np.asarray(values.data != 0)
+    if values.gaps is not None or values.data.dtype.kind == "f":
+        true &= ~values.missing()
+    return true
+
+
+def _term(node: Node, lookup: Lookup) -> Term:
+    if isinstance(node, Number | Text):
+        return Term.literal(node.value)
+    if isinstance(node, Name | Aggregate):
+        return Term.of(lookup(node))
+    terms = [_term(operand, lookup) for operand in node.operands]
+    if any(term.is_text for term in terms):
+        _check_text(node, terms)
+    return apply(node.operator, terms)
+
+
+def _check_text(node: Operation, terms: list[Term]) -> None:
+    if node.operator in ("==", "!=") and all(term.is_text for term in terms):
+        return
+    text = next(operand for operand, term in zip(node.operands, terms, strict=True) if term.is_text)
+    if isinstance(text, Text):
+        remedy = "Write a number without quotes, and choose dates with `select`."
+        raise UserError(f"cannot compute {show(node)}: it compares numbers with text. {remedy}")
+    remedy = f"Text can only be compared with quoted text, as in {show(text)} == 'a', or used in `by` and `select`."
+    raise UserError(f"cannot compute {show(node)}: {show(text)} is text. {remedy}")
