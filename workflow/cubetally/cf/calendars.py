@@ -1,0 +1,93 @@
+"""The CF calendars, as arithmetic on arrays.
+
+Time has two forms, both int64. Elapsed time counts microseconds from 1970-01-01 of a calendar. A stamp (see
+cf.stamps) pretends that every month has 31 days. Within a month the two differ by a constant, so one table of month
+starts converts in both directions. Years are numbered as in ISO 8601: the year before 1 is 0.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+MONTH = 31 * DAY  # of a stamp
+YEAR = 12 * MONTH  # of a stamp
+LAST_YEAR = 250_000  # either side of zero; a little short of what int64 holds
+
+ISO = "proleptic_gregorian"
+CALENDARS = {
+    "standard": "standard",
+    "gregorian": "standard",
+    ISO: ISO,
+    "utc": ISO,
+    "tai": ISO,
+    "julian": "julian",
+    "noleap": "noleap",
+    "no_leap": "noleap",
+    "365_day": "noleap",
+    "365_days": "noleap",
+    "all_leap": "all_leap",
+    "366_day": "all_leap",
+    "360_day": "360_day",
+    "360_days": "360_day",
+    "360": "360_day",
+}
+
+_YEAR_DAYS = {"standard": 365.2425, ISO: 365.2425, "julian": 365.25, "noleap": 365, "all_leap": 366, "360_day": 360}
+_REFORM_MONTH = 1582 * 12 + 9  # in the standard calendar, 4 October 1582 is followed by the 15th
+_TABLE_YEARS = 100
+
+
+def month_start(months: Any, calendar: str) -> Any:
+    """The elapsed time at which months begin. They are counted from January of year 0."""
+    return (_days(months, calendar) - _days(np.int64(1970 * 12), calendar)) * DAY
+
+
+def _days(months: Any, calendar: str) -> Any:
+    if calendar == "360_day":
+        return months * 30
+    years, month = np.divmod(months - 2, 12)  # years that begin in March end with their leap day
+    days = years * 365 + (153 * month + 2) // 5
+    if calendar == "noleap":
+        return days
+    if calendar == "all_leap":
+        return days + years
+    julian = days + years // 4 - 2
+    if calendar == "julian":
+        return julian
+    gregorian = days + years // 4 - years // 100 + years // 400
+    return gregorian if calendar == ISO else np.where(months > _REFORM_MONTH, gregorian, julian)
+
+
+@lru_cache(maxsize=32)
+def _table(calendar: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each month but the first begins, as elapsed time and as a stamp, and stamp minus elapsed time in each."""
+    months = np.arange(first * _TABLE_YEARS * 12, (last + 1) * _TABLE_YEARS * 12)
+    elapsed, stamps = month_start(months, calendar), months * MONTH
+    if calendar == "standard" and months[0] <= _REFORM_MONTH <= months[-1]:
+        at = _REFORM_MONTH - months[0]
+        elapsed = np.insert(elapsed, at + 1, elapsed[at] + 4 * DAY)
+        stamps = np.insert(stamps, at + 1, stamps[at] + 14 * DAY)
+    return elapsed[1:], stamps[1:], stamps - elapsed
+
+
+def to_stamps(elapsed: np.ndarray, calendar: str) -> np.ndarray:
+    if not elapsed.size:
+        return elapsed
+    year = _YEAR_DAYS[calendar] * DAY
+    first, last = 1970 + int(elapsed.min()) / year - 10, 1970 + int(elapsed.max()) / year + 10
+    starts, _, shifts = _table(calendar, int(first // _TABLE_YEARS), int(last // _TABLE_YEARS))
+    return np.asarray(elapsed + shifts[starts.searchsorted(elapsed, "right")])
+
+
+def to_elapsed(stamps: np.ndarray, calendar: str) -> np.ndarray:
+    """A day that its month lacks runs on into the next month."""
+    if not stamps.size:
+        return stamps
+    span = _TABLE_YEARS * YEAR
+    _, starts, shifts = _table(calendar, int(stamps.min()) // span, int(stamps.max()) // span)
+    return np.asarray(stamps - shifts[starts.searchsorted(stamps, "right")])

@@ -1,0 +1,75 @@
+"""From a name in the config to the field that it means."""
+
+import numpy as np
+
+from cubetally.cf import stamps
+from cubetally.cf.cube import Cube
+from cubetally.cf.field import Field, Traits
+from cubetally.errors import UserError, unknown
+from cubetally.expressions.values import Values
+from cubetally.storage.source import Box
+
+
+def lookup(cube: Cube, name: str) -> Field | None:
+    """A field, an alias, a part of a time, or the index along a dimension. None if the cube has no such thing."""
+    if name in cube.unusable:
+        raise UserError(f"{cube.path}: cannot use '{name}': {cube.unusable[name]}")
+    if (found := cube.find(name)) is not None:
+        return found
+    if name in cube.sizes:
+        return Field(name, (name,), (cube.sizes[name],), Traits("integer"), "coordinate", _positions)
+    whole, _, part = name.rpartition(".")
+    time = lookup(cube, whole) if whole else None
+    if time is None:
+        return None
+    if time.traits.kind != "time":
+        units = f"its units are '{time.traits.units}'" if time.traits.units else "it has no units"
+        raise UserError(
+            f"{cube.path}: '{name}' needs a time, but '{whole}' is not one: {units}. Set the dataset's `time` to a "
+            "variable with units such as 'days since 2001-01-01', to dates as text, or to a time label."
+        )
+    if part not in stamps.PARTS:
+        raise UserError(f"'{name}': {unknown('part of a time', part, stamps.PARTS)}")
+    return _time_part(name, time, part)
+
+
+def known_names(cube: Cube) -> list[str]:
+    """What `lookup` finds, for messages. Of the parts of times, only those of `time` are listed."""
+    names = {*cube.fields, *cube.aliases, *cube.sizes}
+    time = cube.find("time")
+    if time is not None and time.traits.kind == "time":
+        names.update(f"time.{part}" for part in stamps.PARTS)
+    return sorted(names - cube.unusable.keys())
+
+
+def horizontal(cube: Cube, axis: str, dims: tuple[str, ...]) -> Field | None:
+    """The latitude ("lat") or longitude ("lon") of a variable with these dimensions.
+
+    That is the cube's own, unless the variable lies on another grid of the file, as staggered winds do.
+    """
+    main = cube.find(axis)
+    if main is not None and main.traits.axis != axis:
+        main = None
+    if main is not None and set(main.dims) <= set(dims):
+        return main
+    fitting = [
+        found
+        for found in cube.fields.values()
+        if found.traits.axis == axis and found.dims and set(found.dims) <= set(dims)
+    ]
+    if len(fitting) > 1:
+        fitting = [found for found in fitting if found.role == "coordinate"]
+    return fitting[0] if len(fitting) == 1 else main
+
+
+def _positions(box: Box) -> Values:
+    return Values(np.arange(box[0].start, box[0].stop, box[0].step, dtype=np.int64))
+
+
+def _time_part(name: str, time: Field, part: str) -> Field:
+    def reader(box: Box) -> Values:
+        times = time.read(box)
+        return Values(stamps.part(times.data, part, time.traits.calendar), times.gaps)
+
+    traits = Traits("text" if part in stamps.TEXT_PARTS else "integer")
+    return Field(name, time.dims, time.shape, traits, "coordinate", reader)

@@ -1,0 +1,73 @@
+"""Comparing and converting units. cf-units is imported only when two spellings differ."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+# UDUNITS reads "C" as coulomb and "deg C" not at all, but in data files both are temperatures.
+_TEMPERATURE = re.compile(r"(?:(?i:deg(?:ree)?s?)|°)?[ _.]*(?P<scale>[CFK]|(?i:celsius|fahrenheit|kelvins?))")
+_SPELLINGS = {"deg": "degree", "unitless": "1", "dimensionless": "1", "fraction": "1", "(0 - 1)": "1", "mb": "mbar"}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """new = old * factor / divisor + offset, unless the units are not linear in each other."""
+
+    factor: float = 1.0
+    divisor: float = 1.0  # 70 / 100 is 0.7, and 70 * 0.01 is not
+    offset: float = 0.0
+    nonlinear: tuple[Any, Any] | None = None  # the two cf_units.Unit
+
+    def apply(self, data: np.ndarray) -> np.ndarray:
+        """Convert float64 values, in place if possible."""
+        if self.nonlinear:
+            old, new = self.nonlinear
+            return np.asarray(old.convert(data.reshape(-1), new)).reshape(data.shape)
+        if self.factor != 1:
+            data *= self.factor
+        if self.divisor != 1:
+            data /= self.divisor
+        if self.offset:
+            data += self.offset
+        return data
+
+
+def same_units(a: str | None, b: str | None) -> bool:
+    """`K` and `kelvin` are the same. Absent units are the same as those of a pure number only."""
+    a, b = a or "1", b or "1"
+    return a == b or conversion(a, b) == Conversion()
+
+
+@lru_cache(maxsize=256)
+def conversion(old: str, new: str) -> Conversion | None:
+    """None if either is not a unit, or if they measure different things."""
+    old, new = _respelt(old), _respelt(new)
+    if old == new:
+        return Conversion()
+    import cf_units
+
+    try:
+        with cf_units.suppress_errors():
+            source, target = cf_units.Unit(old), cf_units.Unit(new)
+            far = 2.0**60
+            offset, near, distant = source.convert(np.array([0.0, 1000.0, far]), target).tolist()
+    except ValueError:
+        return None
+    factor = float(f"{(distant - offset) / far:.15g}")
+    if not np.isfinite([factor, offset]).all() or not np.isclose(1000 * factor + offset, near, rtol=1e-9, atol=0):
+        return Conversion(nonlinear=(source, target))
+    offset = float(f"{offset:.14g}")
+    divisor = float(f"{1 / factor:.14g}")
+    if divisor > 1 and divisor.is_integer():
+        return Conversion(divisor=divisor, offset=offset)
+    return Conversion(factor=factor, offset=offset)
+
+
+def _respelt(units: str) -> str:
+    units = units.strip()
+    if temperature := _TEMPERATURE.fullmatch(units):
+        return {"C": "degC", "F": "degF", "K": "K"}[temperature["scale"][0].upper()]
+    return _SPELLINGS.get(units.lower() if len(units) > 2 else units, units)
