@@ -1,0 +1,260 @@
+"""Deciding which coordinate values of different files are the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cubetally.cf.field import Traits
+from cubetally.cf.units import same_units
+from cubetally.errors import UserError
+from cubetally.expressions.values import Values
+
+NOISE = 1e-9  # what float64 arithmetic leaves on a coordinate: relative below 1, absolute above
+LAST_BITS = 1e-15  # the same for large values, relative
+EASTERN_ROUNDING = 3.1e-5  # a float32 step at 360°: what a change of longitude convention may cost
+KIND_WORDS = {"float": "numbers", "integer": "numbers", "text": "text", "time": "times"}
+
+
+@dataclass(frozen=True)
+class PartlyNarrow(Traits):
+    """Of levels that came from float32 and float64 both, so that a later `unify` still merges the former."""
+
+
+def unify(parts: Sequence[tuple[np.ndarray, Traits]], name: str) -> tuple[np.ndarray, Traits, list[np.ndarray]]:
+    """The sorted union of the parts' distinct values, its traits, and each part's positions in it."""
+    filled = [part for part in parts if len(part[0])] or list(parts[:1])
+    traits = _common_traits({traits for _, traits in filled}, name)
+    first = filled[0][0]
+    if all(own == traits and _identical(values, first) for values, own in parts):
+        levels, places = _distinct(first)
+        return levels, traits, [places] * len(parts)
+    lengths = [len(values) for values, _ in parts]
+    if traits.kind == "float":
+        levels, places = _merged_floats(filled, traits)
+    else:
+        pooled = _pooled([values for values, _ in filled])
+        if traits.axis == "lon" and traits.kind == "integer":
+            pooled = pooled + 360 * _turns(pooled, [len(values) for values, _ in filled])
+        levels, places = _distinct(pooled)
+    ends = np.cumsum(lengths).tolist()
+    return levels, traits, [places[end - length : end] for end, length in zip(ends, lengths, strict=True)]
+
+
+def locate(wanted: Values, wanted_traits: Traits, offered: np.ndarray, offered_traits: Traits) -> np.ndarray:
+    """For each wanted value, its index in the 1-D `offered`, or -1."""
+    shape = wanted.data.shape
+    if not offered.size or KIND_WORDS[wanted_traits.kind] != KIND_WORDS[offered_traits.kind]:
+        return np.full(shape, -1, np.intp)
+    circular = "lon" in (wanted_traits.axis, offered_traits.axis)
+    if circular or "float" in (wanted_traits.kind, offered_traits.kind):
+        values, choices = wanted.floats().ravel(), offered.astype(np.float64)
+        found = _nearest(values, wanted_traits, choices, offered_traits, circular=False)
+        if circular and (lost := found < 0).any():
+            found[lost] = _nearest(values[lost], wanted_traits, choices, offered_traits, circular=True)
+        return found.reshape(shape)
+    order = np.argsort(offered, kind="stable")
+    flat = wanted.data.ravel()
+    if np.result_type(flat, offered).kind == "f":  # signed with unsigned
+        flat, offered = flat.astype(object), offered.astype(object)
+    found = order[np.minimum(np.searchsorted(offered[order], flat), len(order) - 1)]
+    return np.where((offered[found] == flat) & ~wanted.missing().ravel(), found, -1).reshape(shape)
+
+
+def same_values(one: Values, one_traits: Traits, other: Values, other_traits: Traits) -> np.ndarray:
+    """Cell by cell, whether two coordinates are equal but for rounding. Two gaps are equal."""
+    if KIND_WORDS[one_traits.kind] != KIND_WORDS[other_traits.kind]:
+        return np.zeros(np.broadcast_shapes(one.data.shape, other.data.shape), bool)
+    circular = "lon" in (one_traits.axis, other_traits.axis)
+    if circular or "float" in (one_traits.kind, other_traits.kind):
+        equal = _close(one.floats(), one_traits, other.floats(), other_traits, circular)
+    else:
+        equal = one.data == other.data
+    return np.where(one.missing() | other.missing(), one.missing() & other.missing(), equal)
+
+
+def comparable_units(one: Traits, other: Traits) -> bool:
+    """Whether equal numbers mean the same. Times are stamps, and latitudes and longitudes are degrees."""
+    if one.units == other.units or "time" in (one.kind, other.kind) or (one.axis and one.axis == other.axis):
+        return True
+    return same_units(one.units, other.units)
+
+
+def _common_traits(distinct: set[Traits], name: str) -> Traits:
+    if len(distinct) == 1:
+        return next(iter(distinct))
+    ordered = sorted(distinct, key=lambda traits: (traits.units is None, traits.units or "", traits.kind))
+    words = sorted({KIND_WORDS[traits.kind] for traits in ordered})
+    if len(words) > 1:
+        raise UserError(f"'{name}' holds {' in some files and '.join(words)} in others, so it cannot be one key.")
+    first = ordered[0]
+    for other in ordered[1:]:
+        if not comparable_units(first, other):
+            raise UserError(
+                f"'{name}' is in '{first.units}' in some files and in '{other.units}' in others. "
+                f"Convert it with the dataset's `units: {{{name}: {first.units}}}`."
+            )
+    kind = "float" if any(traits.kind == "float" for traits in ordered) else first.kind
+    # Of mixed calendars, the one that lacks the fewest dates.
+    calendars = [traits.calendar for traits in ordered if traits.calendar]
+    calendar = max(calendars, key=lambda text: (not text.startswith(("36", "noleap")), text), default=None)
+    axis = max((traits.axis for traits in ordered if traits.axis), default=None)
+    narrow = all(traits.narrow for traits in ordered)
+    partly = not narrow and any(_may_be_narrow(traits) for traits in ordered)
+    return (PartlyNarrow if partly else Traits)(kind, first.units, calendar, axis, narrow)
+
+
+def _identical(one: np.ndarray, other: np.ndarray) -> bool:
+    return one is other or (one.dtype == other.dtype and len(one) == len(other) and bool((one == other).all()))
+
+
+def _pooled(arrays: list[np.ndarray]) -> np.ndarray:
+    pooled = np.concatenate(arrays)
+    if pooled.dtype.kind != "f":
+        return pooled.astype(np.int64) if pooled.dtype.kind in "iu" and pooled.itemsize < 8 else pooled
+    exact = np.concatenate([array.astype(object) for array in arrays])  # int64 with uint64
+    return exact.astype(np.int64) if exact.max() < 2**63 else exact
+
+
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if (values[1:] > values[:-1]).all():
+        return values, np.arange(len(values))
+    order = np.argsort(values, kind="stable")  # quick on sorted runs
+    ordered = values[order]
+    fresh = np.concatenate(([True], ordered[1:] != ordered[:-1]))
+    places = np.empty(len(values), np.intp)
+    places[order] = np.cumsum(fresh) - 1
+    return ordered[fresh], places
+
+
+def _turns(longitudes: np.ndarray, lengths: list[int]) -> np.ndarray:
+    """The whole turns to add to each longitude, so that parts in different conventions agree."""
+
+    def straddle(west: np.ndarray, east: np.ndarray) -> np.ndarray:
+        return ((west < -NOISE) & (east >= 180)) | (east - west >= 360)
+
+    starts = np.cumsum([0, *lengths[:-1]])
+    west, east = np.minimum.reduceat(longitudes, starts), np.maximum.reduceat(longitudes, starts)
+    if not straddle(west.min(), east.max()):
+        return np.zeros(len(longitudes), np.int64)
+    own = straddle(west, east)  # such a part has a convention of its own, and the others take it
+    origin = west[own].min() if own.any() else 0
+    turns = -np.floor((longitudes - origin + NOISE) / 360).astype(np.int64)
+    return np.where(longitudes == origin + 360, 0, turns) if (east[own] == origin + 360).any() else turns
+
+
+def _merged_floats(parts: list[tuple[np.ndarray, Traits]], traits: Traits) -> tuple[np.ndarray, np.ndarray]:
+    lengths = [len(values) for values, _ in parts]
+    pooled = np.concatenate([values for values, _ in parts], dtype=np.float64, casting="unsafe") + 0.0
+    narrow = _is_narrow(pooled, np.repeat([_may_be_narrow(own) for _, own in parts], lengths))
+    if traits.axis == "lon" and (turns := _turns(pooled, lengths)).any():
+        pooled = pooled + 360 * turns
+        pooled[narrow] = _single(pooled[narrow])
+    values, places = _distinct(pooled)
+    owners = np.repeat(np.arange(len(parts)), lengths)
+    rounded = np.zeros(len(values), bool)
+    rounded[places[narrow]] = True
+
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(values)
+    noisy = steps <= _noise(values[1:])
+    zero = np.zeros(len(values), bool)
+    zero[places[_stand_for_zero(pooled, owners)]] = True
+    noisy |= zero[1:] & zero[:-1]
+    single = _single(values)
+    in_bucket = single[1:] == single[:-1]
+    buckets = _runs(in_bucket)
+    linked = noisy | (in_bucket & (np.bincount(buckets, rounded) > 0)[buckets[1:]])
+    if traits.axis == "lon":
+        linked |= (steps <= EASTERN_ROUNDING) & (values[1:] > 180) & (rounded[1:] | rounded[:-1])
+    # Values that one part tells apart stay apart.
+    for weaker in (noisy, np.zeros_like(noisy)):
+        if linked.any():
+            linked = np.where(_crowded(_runs(linked), places, owners)[1:], weaker & linked, linked)
+
+    clusters = _runs(linked)
+    if linked.any():
+        values = values[_best_of(clusters, values, rounded)]
+    narrow_type = all(own.dtype == np.float32 for own, _ in parts)
+    return values.astype(np.float32) if narrow_type else values, clusters[places]
+
+
+def _runs(linked: np.ndarray) -> np.ndarray:
+    return np.concatenate(([0], np.cumsum(~linked)))
+
+
+def _crowded(clusters: np.ndarray, places: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """For each value, whether its cluster holds two values of one part."""
+    count = clusters[-1] + 1
+    pairs = np.sort(owners * count + clusters[places], kind="stable")
+    crowded = np.zeros(count, bool)
+    crowded[pairs[1:][pairs[1:] == pairs[:-1]] % count] = True
+    return crowded[clusters]
+
+
+def _best_of(clusters: np.ndarray, values: np.ndarray, rounded: np.ndarray) -> np.ndarray:
+    """The index of each cluster's most precise value, and of those the nearest to a short decimal."""
+    with np.errstate(all="ignore"):
+        untidy = np.nan_to_num(np.abs(values - np.round(values, 8)), nan=0.0)
+    cost = np.where(rounded, np.inf, untidy)
+    starts = np.flatnonzero(np.diff(clusters, prepend=-1))
+    best = np.flatnonzero(cost == np.minimum.reduceat(cost, starts)[clusters])
+    return best[np.diff(clusters[best], prepend=-1) > 0]
+
+
+def _stand_for_zero(pooled: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Indices of zeros, and of what a sum leaves in place of zero on an axis with far larger steps."""
+    tiny = np.flatnonzero(np.abs(pooled) < NOISE / 10)
+    if not pooled[tiny].any():
+        return tiny
+    small = np.bincount(owners, np.abs(pooled) < 1e4 * NOISE)
+    lone = ((small == 1) & (np.bincount(owners) > 1))[owners[tiny]]
+    typed = np.array([float(f"{value:.6g}") == value for value in pooled[tiny].tolist()])
+    return tiny[(pooled[tiny] == 0) | (lone & ~typed)]
+
+
+def _single(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
+def _noise(values: np.ndarray) -> np.ndarray:
+    size = np.nan_to_num(np.abs(values), posinf=0.0)
+    return np.maximum(NOISE * np.minimum(size, 1), LAST_BITS * size)
+
+
+def _may_be_narrow(traits: Traits) -> bool:
+    return traits.narrow or isinstance(traits, PartlyNarrow)
+
+
+def _is_narrow(values: np.ndarray, declared: np.ndarray | bool) -> np.ndarray:
+    """Also finds float32 values that were saved as float64: no other small number ends in such bits."""
+    with np.errstate(all="ignore"):
+        scaled = values * 4096
+        return (_single(values) == values) & (declared | ((np.abs(values) < 1024) & (scaled != np.floor(scaled))))
+
+
+def _close(one: np.ndarray, one_traits: Traits, other: np.ndarray, other_traits: Traits, circular: bool) -> np.ndarray:
+    narrow = _is_narrow(one, _may_be_narrow(one_traits)) | _is_narrow(other, _may_be_narrow(other_traits))
+    with np.errstate(invalid="ignore"):
+        apart = np.abs(one - other)
+        close = (one == other) | (apart <= _noise(one)) | (narrow & (_single(one) == _single(other)))
+        if circular:
+            close |= (apart > 180) & (np.abs((apart + 180) % 360 - 180) <= np.where(narrow, EASTERN_ROUNDING, NOISE))
+    largest = np.max(np.abs(other), initial=0.0, where=np.isfinite(other))
+    return close | (np.maximum(np.abs(one), np.abs(other)) < NOISE / 10 * min(largest, 1))
+
+
+def _nearest(values: np.ndarray, traits: Traits, choices: np.ndarray, offered: Traits, circular: bool) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        along, sought = (choices % 360, values % 360) if circular else (choices, values)
+    order = np.argsort(along, kind="stable")[: np.count_nonzero(~np.isnan(along))]
+    if not len(order):
+        return np.full(len(values), -1, np.intp)
+    after = np.searchsorted(along[order], sought)
+    below, above = (order.take(at, mode="wrap") for at in (after - 1, after))
+    near_below, near_above = (_close(values, traits, choices[at], offered, circular) for at in (below, above))
+    found = np.where(near_above, above, np.where(near_below, below, -1))
+    if not circular:  # between two that are both within rounding, only an equal one will do
+        found[near_below & near_above & (choices[below] != choices[above]) & (choices[above] != values)] = -1
+    return found

@@ -1,0 +1,216 @@
+"""What the checks across files need to know of one file: its header and its coordinates."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cubetally.cf.cube import Cube
+from cubetally.cf.field import Field, Role, Traits, held
+from cubetally.cf.levels import NOISE
+from cubetally.errors import BadFile, UserError
+from cubetally.expressions.values import Values
+from cubetally.storage.source import Box
+
+# Cells up to which a coordinate's values are kept. Auxiliary ones get less, for each swath has its own.
+AXIS_CELLS = 300_000
+AUXILIARY_CELLS = 50_000
+SUMMARISED_CELLS = 200_000_000  # beyond this, a coordinate is not read at all
+SLAB_CELLS = 2_000_000
+PATH_MARK = "\0"  # stands for the file's path in messages, so that files can share a schema
+
+
+class FieldFacts(NamedTuple):
+    name: str
+    dims: tuple[str, ...]
+    traits: Traits
+    role: Role
+    item_size: int  # 0 if it is not read by chunks
+    measures: tuple[tuple[str, tuple[str, ...] | str], ...]  # each measure's dimensions, or why there is none
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """What most files of an archive have in common."""
+
+    digest: bytes
+    fields: tuple[FieldFacts, ...]
+    aliases: tuple[tuple[str, str], ...]
+    unusable: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    digest: bytes
+    sizes: dict[str, int]
+    chunks: dict[str, tuple[int, ...]]
+
+
+class Coordinate(NamedTuple):
+    digest: bytes
+    rough: bytes  # equal for values that are equal as float32, whatever their type and shape
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes | None  # None if it is too large to keep
+    gaps: bytes | None
+    low: Any  # None for text, and if no value is valid
+    high: Any
+
+    def flat(self) -> Values:
+        assert self.data is not None
+        return Values(np.frombuffer(self.data, self.dtype), np.frombuffer(self.gaps, bool) if self.gaps else None)
+
+    def values(self) -> Values:
+        return self.flat().rearranged(lambda array: array.reshape(self.shape))
+
+
+class Facts(NamedTuple):
+    schema: Schema
+    layout: Layout
+    coordinates: dict[str, Coordinate]  # and scalars
+
+    def skeleton(self, path: str) -> Cube:
+        """A cube with the file's fields, of which only the coordinates that were kept can be read."""
+        fields = {}
+        for name, dims, traits, role, _, _ in self.schema.fields:
+            coordinate = self.coordinates.get(name)
+            if coordinate is not None and coordinate.data is not None:
+                fields[name] = held(name, dims, coordinate.values(), traits, role)
+            else:
+                fields[name] = unread(name, dims, self.layout.sizes, traits, role)
+        unusable = {name: why.replace(PATH_MARK, path) for name, why in self.schema.unusable}
+        kinds = {kind for found in self.schema.fields for kind, _ in found.measures}
+        measures = {kind: partial(self._measure, path, kind) for kind in sorted(kinds)}
+        return Cube(path, fields, dict(self.layout.sizes), dict(self.schema.aliases), unusable, measures)
+
+    def _measure(self, path: str, kind: str, variable: str) -> Field:
+        measured = [found for found in self.schema.fields if found.measures]
+        own = [found for found in measured if found.name == variable]
+        answers = [dict(found.measures).get(kind, "") for found in own or measured]
+        for answer in answers:
+            if not isinstance(answer, str):
+                return unread(kind, answer, self.layout.sizes, Traits("float"), "other")
+        raise UserError(str(answers[0]).replace(PATH_MARK, path))
+
+
+def unread(name: str, dims: tuple[str, ...], sizes: dict[str, int], traits: Traits, role: Role) -> Field:
+    def refuse(box: Box) -> Values:
+        raise LookupError(f"the values of '{name}' are not among a file's facts")
+
+    return Field(name, dims, tuple(sizes[dim] for dim in dims), traits, role, refuse)
+
+
+def facts_of(cube: Cube, keep_all: bool = False) -> Facts:
+    """Reads the coordinates and scalars, and nothing else."""
+    coordinates, unusable = {}, dict(cube.unusable)
+    for name, found in cube.fields.items():
+        cells = math.prod(found.shape)
+        small_time = found.traits.kind == "time" and len(found.dims) <= 1
+        scalar = not found.dims and found.role == "data"
+        if (found.role == "coordinate" or small_time or scalar) and cells <= SUMMARISED_CELLS:
+            try:
+                kept = keep_all or cells <= (AXIS_CELLS if found.dims == (name,) else AUXILIARY_CELLS)
+                coordinates[name] = coordinate_of(found.read(), found.traits) if kept else _summary(found)
+            except BadFile:
+                raise
+            except UserError as error:
+                unusable[name] = str(error)
+    sizes = dict(cube.sizes)
+    chunks = {}
+    for name, found in cube.fields.items():
+        sizes.update(zip(found.dims, found.shape, strict=True))
+        if found.stored:
+            chunks[name] = tuple(map(int, found.stored.array.chunks))
+    return Facts(schema_of(replace(cube, unusable=unusable)), layout_of(sizes, chunks), coordinates)
+
+
+def schema_of(cube: Cube) -> Schema:
+    fields = tuple(
+        FieldFacts(
+            name,
+            found.dims,
+            replace(found.traits, units=None) if found.traits.kind == "time" else found.traits,
+            found.role,
+            found.stored.array.dtype.itemsize if found.stored else 0,
+            tuple((kind, _measured(cube, name, measure)) for kind, measure in cube.measures.items())
+            if found.role == "data"
+            else (),
+        )
+        for name, found in cube.fields.items()
+    )
+    unusable = tuple((name, _marked(why, cube.path)) for name, why in cube.unusable.items())
+    return _shared_schema(fields, tuple(cube.aliases.items()), unusable)
+
+
+def layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Layout:
+    sizes = {dim: int(size) for dim, size in sizes.items()}
+    return Layout(_digest(ascii((sizes, chunks)).encode()), sizes, chunks)
+
+
+def coordinate_of(values: Values, traits: Traits) -> Coordinate:
+    data = values.data
+    if data.dtype.kind == "O":
+        data = data.astype(np.float64)
+    gaps = values.gaps if values.gaps is not None and values.gaps.any() else None
+    stored, marks = data.tobytes(), None if gaps is None else gaps.tobytes()
+    digest = _digest(f"{data.dtype.str}{data.shape}".encode(), stored, marks or b"")
+    low = high = None
+    if traits.kind == "text":
+        rough = _digest("\0".join(data.ravel().tolist()).encode(errors="surrogatepass"))
+    else:
+        valid = data if gaps is None else data[~gaps]
+        if valid.size:
+            low, high = np.fmin.reduce(valid, None).item(), np.fmax.reduce(valid, None).item()
+            low, high = (None, None) if low != low else (low, high)
+        rough = _digest(valid.tobytes() if traits.kind == "time" else _as_float32(values.floats(), low, high))
+    return Coordinate(digest, rough, data.dtype.str, data.shape, stored, marks, low, high)
+
+
+def _as_float32(data: np.ndarray, low: Any, high: Any) -> bytes:
+    zero = NOISE / 10 * min(1, max(abs(low or 0), abs(high or 0)))
+    with np.errstate(over="ignore"):
+        return np.where(np.abs(data) > zero, data, np.where(data == data, 0, np.nan)).astype(np.float32).tobytes()
+
+
+def _summary(found: Field) -> Coordinate:
+    pieces = [coordinate_of(found.read(box), found.traits)._replace(data=None, gaps=None) for box in _slabs(found)]
+    valid = [piece for piece in pieces if piece.low is not None]
+    low, high = min((piece.low for piece in valid), default=None), max((piece.high for piece in valid), default=None)
+    digest, rough = _digest(*(piece.digest for piece in pieces)), _digest(*(piece.rough for piece in pieces))
+    rough = pieces[0].rough if len(pieces) == 1 else rough
+    return Coordinate(digest, rough, pieces[0].dtype, found.shape, None, None, low, high)
+
+
+def _slabs(found: Field) -> Iterator[Box]:
+    length, *rest = found.shape
+    step = max(1, SLAB_CELLS // math.prod(rest))
+    for start in range(0, length, step):
+        yield (slice(start, min(start + step, length)), *(slice(0, size) for size in rest))
+
+
+def _measured(cube: Cube, variable: str, measure: Callable[[str], Field]) -> tuple[str, ...] | str:
+    try:
+        return measure(variable).dims
+    except BadFile:
+        raise
+    except UserError as error:
+        return _marked(str(error), cube.path)
+
+
+def _marked(message: str, path: str) -> str:
+    return message.replace(path, PATH_MARK) if path else message
+
+
+@lru_cache(maxsize=256)
+def _shared_schema(
+    fields: tuple[FieldFacts, ...], aliases: tuple[tuple[str, str], ...], unusable: tuple[tuple[str, str], ...]
+) -> Schema:
+    return Schema(_digest(ascii((fields, aliases, unusable)).encode()), fields, aliases, unusable)
+
+
+def _digest(*pieces: bytes) -> bytes:
+    return blake2b(b"".join(pieces), digest_size=12).digest()
