@@ -1,0 +1,1 @@
+"""Race cubetally against xarray and CDO. See README.md."""

@@ -1,0 +1,87 @@
+"""Generate each workload, run cubetally and its peers on the same cores, check the answers and print the figures."""
+
+import argparse
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from benchmarks.answers import Disagreement
+from benchmarks.bench import Bench, StageReached
+from benchmarks.meter import CommandFailed
+from benchmarks.results import append, markdown
+from benchmarks.scales import SCALES
+from benchmarks.workloads import climate, occupancy, small_files
+
+GROUPS = {
+    "speed": [
+        occupancy.occupancy,
+        occupancy.occupancy_absent,
+        occupancy.occupancy_dense,
+        occupancy.rollups,
+        climate.climate,
+        climate.conversion,
+        small_files.daily,
+        small_files.one_added,
+    ],
+    "scale": [
+        small_files.many_files,
+        climate.large_file,
+        small_files.dry_run,
+        climate.grid_quantiles,
+        occupancy.many_stores,
+    ],
+}
+WORKLOADS = {workload.__name__: workload for group in GROUPS.values() for workload in group}
+
+
+def parse_arguments() -> argparse.Namespace:
+    groups = " ".join(f"{name}: {', '.join(each.__name__ for each in group)}." for name, group in GROUPS.items())
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", default=["speed"], help=f"workloads or groups (default: speed). {groups}")
+    add("--folder", type=Path, default=Path("benchmark-data"), help="for data and results (default: %(default)s)")
+    add("--scale", choices=SCALES, default="full", help="small takes seconds, and its times mean nothing")
+    add("--cores", type=int, default=2, help="for each side (default: %(default)s)")
+    add("--stores", type=int, default=16, help="for many_stores, at 1.1 GB each (default: %(default)s)")
+    add("--reuse-peers", action="store_true", help="take a peer's answer and time from its last run, if there is one")
+    add("--until", choices=["data", "peers"], help="stop each workload after generating it, or after its peers")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - {*GROUPS, *WORKLOADS}:
+        parser.error(f"unknown workload {', '.join(sorted(unknown))}. {groups}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if hasattr(os, "sched_setaffinity"):  # every process that we start inherits it
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
+    folder = arguments.folder.resolve() / arguments.scale
+    results, failed = [], False
+    for workload in [each for name in arguments.workloads for each in GROUPS.get(name) or [WORKLOADS[name]]]:
+        name = workload.__name__
+        print(f"{name} ...", file=sys.stderr)
+        bench = Bench(
+            archives=folder / "archives",
+            runs=folder / f"runs-on-{arguments.cores}-cores" / name,
+            scale=SCALES[arguments.scale],
+            cores=arguments.cores,
+            stores=arguments.stores,
+            reuse_peers=arguments.reuse_peers,
+            until=arguments.until,
+        )
+        try:
+            with suppress(StageReached):
+                for result in workload(bench):
+                    append(folder / "results.jsonl", result, name=name, cores=bench.cores, reused=bench.reuse_peers)
+                    results.append(result)
+        except (CommandFailed, Disagreement) as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            failed = True
+    if results:
+        print(markdown(results))
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Generators of the input data. An archive is written once and kept."""

@@ -1,0 +1,74 @@
+"""xarray with dask's threads: slice first, share intermediate results, compute once. flox serves `groupby`."""
+
+from pathlib import Path
+
+import dask
+import numpy as np
+import xarray as xr
+
+from benchmarks.peers.common import TV_BAND, band_areas
+
+CHUNK_STEPS = 16  # 17 MB of the full-size climate grid
+
+
+def occupancy(paths: list[Path], folder: Path, cores: int) -> None:
+    sums = [
+        xr.open_zarr(path, group="arr", mask_and_scale=False)
+        .sel(frequency=slice(*TV_BAND))
+        .sum(["time", "frequency", "baseline"], keep_attrs=False)
+        for path in paths
+    ]
+    files = xr.DataArray([str(path) for path in paths], dims="file", name="file")
+    xr.concat(dask.compute(*sums, num_workers=cores), files).to_netcdf(folder / "occupancy.nc")
+
+
+def climate(paths: list[Path], folder: Path, cores: int) -> None:
+    t2m = _open(paths, {"time": CHUNK_STEPS})
+    zonal = t2m.mean("lon")
+    maps = {"mean": t2m.mean("time"), "std": t2m.std("time"), "min": t2m.min("time"), "max": t2m.max("time")}
+    seasons = zonal.groupby("time.season").mean().to_dataset(name="mean")
+    _write(folder, cores, monthly=_monthly(zonal), maps=xr.Dataset(maps), seasons=seasons)
+
+
+def daily(paths: list[Path], folder: Path, cores: int) -> None:
+    _write(folder, cores, monthly=_monthly(_open(paths, {}).mean("lon")))
+
+
+def quantiles(paths: list[Path], folder: Path, cores: int) -> None:
+    t2m = _open(paths, {"time": CHUNK_STEPS}).chunk(time=-1, lat=16)
+    cells = {"mean": t2m.mean("time"), "p95": t2m.quantile(0.95, "time", skipna=False).drop_vars("quantile")}
+    _write(folder, cores, cells=xr.Dataset(cells))
+
+
+def conversion(paths: list[Path], folder: Path, cores: int) -> None:
+    writes = [
+        xr.open_dataset(path, chunks={"time": CHUNK_STEPS}).to_zarr(folder / f"{path.stem}.zarr", compute=False)
+        for path in paths
+    ]
+    dask.compute(*writes, num_workers=cores)
+
+
+def _open(paths: list[Path], chunks: dict[str, int]) -> xr.DataArray:
+    """Open without comparing the files' coordinates, as xarray's manual advises for speed."""
+    return xr.open_mfdataset(
+        paths,
+        engine="netcdf4",
+        chunks=chunks,
+        combine="nested",
+        concat_dim="time",
+        data_vars="minimal",
+        coords="minimal",
+        compat="override",
+        join="override",
+    )["t2m"]
+
+
+def _monthly(zonal: xr.DataArray) -> xr.Dataset:
+    areas = band_areas(np.asarray(zonal["lat"]))
+    means = zonal.dot(xr.DataArray(areas / areas.sum(), dims="lat"))
+    return means.resample(time="MS").mean().to_dataset(name="mean")
+
+
+def _write(folder: Path, cores: int, **tables: xr.Dataset) -> None:
+    for name, table in dask.compute(tables, num_workers=cores)[0].items():
+        table.to_netcdf(folder / f"{name}.nc")

@@ -1,0 +1,58 @@
+"""Monthly area means of many daily files of 35 kB."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.answers import require_equal
+from benchmarks.archives.climate import DAILY, daily_files, daily_name, known_monthly_means, repeated_days, write_file
+from benchmarks.bench import Bench
+from benchmarks.meter import Usage
+from benchmarks.results import Result
+from benchmarks.workloads.climate import MONTHLY, check, config, scaling
+
+DRY_RUN_SECONDS = 60
+
+
+def daily(bench: Bench) -> Iterator[Result]:
+    paths = daily_files(bench.archives / "daily", bench.scale.daily_files)
+    peer = bench.peer("with_xarray.daily", paths)
+    ours = bench.cold_run(config(paths, MONTHLY), paths)
+    check(bench, peer, MONTHLY)
+    yield Result(f"{len(paths):,} daily files, converted and reduced", ours, "xarray, table only", peer.usage, 2)
+
+
+def one_added(bench: Bench) -> Iterator[Result]:
+    originals = daily_files(bench.archives / "daily", bench.scale.daily_files)
+    bench.start_afresh()
+    folder, count = bench.work / "data", len(originals)
+    folder.mkdir()
+    paths = [folder / path.name for path in originals]
+    for path, original in zip(paths, originals, strict=True):
+        path.hardlink_to(original)
+    first = _checked_run(bench, paths)
+    second = _checked_run(bench, [*paths, write_file(folder / daily_name(count), DAILY, [24 * count])])
+    yield Result(f"One file added to {count:,}", second, "our first run", first, 2.5)
+
+
+def many_files(bench: Bench) -> Iterator[Result]:
+    count = bench.scale.daily_files
+    archives = [daily_files(bench.archives / "daily", files) for files in (count, 10 * count)]
+    usages = []
+    for paths in archives:
+        bench.start_afresh()
+        usages.append(_checked_run(bench, paths))
+    tenth, ours = usages
+    yield Result(f"{10 * count:,} daily files", ours, f"our run on {count:,}", tenth, conditions=scaling(ours, tenth))
+
+
+def dry_run(bench: Bench) -> Iterator[Result]:
+    paths = repeated_days(bench.archives / "repeated-days", bench.scale.dry_run_files)
+    ours = bench.cold_run(config(paths, MONTHLY), paths, "tables", "--dry-run")
+    conditions = {"under a minute": ours.seconds < DRY_RUN_SECONDS, "states inodes": "inodes" in bench.log.read_text()}
+    yield Result(f"A dry run over {len(paths):,} files", ours, conditions=conditions)
+
+
+def _checked_run(bench: Bench, paths: list[Path]) -> Usage:
+    usage = bench.run(config(paths, MONTHLY), paths)
+    require_equal(bench.table("monthly"), known_monthly_means(len(paths)), "cubetally against the known means")
+    return usage
