@@ -1,0 +1,41 @@
+"""count and missing."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from cubetally.expressions.values import Values
+from cubetally.statistics.cells import Cells
+from cubetally.statistics.groups import Groups
+from cubetally.statistics.rowwise import RowwiseState
+
+
+@dataclass(frozen=True, eq=False)
+class Counts(RowwiseState):
+    name = "counts"
+    additive = ("valid", "existing")
+
+    valid: np.ndarray
+    existing: np.ndarray
+
+    @classmethod
+    def lift(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
+        operand = cells.operands[0]
+        if operand.data.dtype.kind != "f":  # only the gaps matter, so without any the block is constant
+            zeros = np.broadcast_to(np.uint8(0), operand.data.shape)
+            cells = replace(cells, operands=(Values(zeros, operand.gaps),))
+        return super().lift(cells, axes, rows, size)
+
+    @classmethod
+    def of_cells(cls, cells: Cells) -> Self:
+        return cls(cells.valid(), np.ones(1, bool) if cells.keep is None else cells.keep)
+
+    def pooled(self, groups: Groups) -> Self:
+        return type(self)(groups.sum(self.valid), groups.sum(self.existing))
+
+    def count(self) -> Values:
+        return Values(self.valid)
+
+    def missing(self) -> Values:
+        return Values(self.existing - self.valid)

@@ -1,0 +1,54 @@
+"""min and max."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from cubetally.expressions.values import Values
+from cubetally.statistics import integers
+from cubetally.statistics.cells import Cells
+from cubetally.statistics.groups import Groups
+from cubetally.statistics.rowwise import RowwiseState, result
+
+
+@dataclass(frozen=True, eq=False)
+class Extremes(RowwiseState):
+    """In the type of the data. A row has cells if `low <= high`, which stays so in any wider type."""
+
+    name = "extremes"
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of_cells(cls, cells: Cells) -> Self:
+        operand = cells.operands[0]
+        if cells.keep is None and operand.gaps is None:
+            return cls(operand.data, operand.data)
+        valid = cells.valid()
+        return cls(np.where(valid, operand.data, 1), np.where(valid, operand.data, 0))
+
+    def pooled(self, groups: Groups) -> Self:
+        low, high = self.low, self.high
+        bottom, top = _bounds(low, high)
+        if low is not high and not (seen := low <= high).all():
+            low, high = np.where(seen, low, top), np.where(seen, high, bottom)
+        least, greatest = (np.fmin, np.fmax) if low.dtype.kind == "f" else (np.minimum, np.maximum)
+        return type(self)(groups.reduce(least, low, top), groups.reduce(greatest, high, bottom))
+
+    def min(self) -> Values:
+        return result(self.low, self.low <= self.high)
+
+    def max(self) -> Values:
+        return result(self.high, self.low <= self.high)
+
+
+def _bounds(low: np.ndarray, high: np.ndarray) -> tuple[Any, Any]:
+    """Two different numbers that enclose all the values."""
+    if low.dtype.kind == "f":
+        return -np.inf, np.inf
+    if low.dtype.kind == "O":
+        reach = max(integers.magnitude(low), integers.magnitude(high), 1)
+        return np.array(-reach, object), np.array(reach, object)
+    return np.iinfo(low.dtype).min, np.iinfo(low.dtype).max

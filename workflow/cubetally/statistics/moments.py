@@ -1,0 +1,95 @@
+"""var and std; cov, corr and slope. Squares are summed about the mean, so a large offset costs no digits."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from cubetally.expressions.values import Values
+from cubetally.statistics.cells import Cells, zeroed
+from cubetally.statistics.groups import Groups
+from cubetally.statistics.rowwise import RowwiseState, result
+
+NOTHING = np.zeros(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Moments(RowwiseState):
+    name = "moments"
+    additive = ("weight", "squares")
+
+    weight: np.ndarray
+    mean: np.ndarray  # 0 where there is no weight
+    squares: np.ndarray  # the sum of w (x - mean)²
+
+    @classmethod
+    def of_cells(cls, cells: Cells) -> Self:
+        valid = cells.valid()
+        return cls(cells.valid_weights(valid), zeroed(cells.operands[0].data, valid), NOTHING)
+
+    def pooled(self, groups: Groups) -> Self:
+        weight = groups.sum(self.weight)
+        mean, offsets = _centred(self.mean, self.weight, _divisor(weight), groups)
+        return type(self)(weight, mean, groups.sum(self.weight * offsets * offsets + self.squares))
+
+    def var(self, ddof: float) -> Values:
+        return result(self.squares / (self.weight - ddof), self.weight > ddof)
+
+    def std(self, ddof: float) -> Values:
+        return Values(np.sqrt(self.var(ddof).data))
+
+
+@dataclass(frozen=True, eq=False)
+class Comoments(RowwiseState):
+    """Of the cells that are valid in both operands, which are called a and b here."""
+
+    name = "comoments"
+    operands = 2
+    additive = ("weight", "squares_a", "squares_b", "products")
+
+    weight: np.ndarray
+    mean_a: np.ndarray
+    mean_b: np.ndarray
+    squares_a: np.ndarray
+    squares_b: np.ndarray
+    products: np.ndarray  # the sum of w (a - mean_a) (b - mean_b)
+
+    @classmethod
+    def of_cells(cls, cells: Cells) -> Self:
+        valid = cells.valid()
+        a, b = (zeroed(operand.data, valid) for operand in cells.operands)
+        return cls(cells.valid_weights(valid), a, b, NOTHING, NOTHING, NOTHING)
+
+    def pooled(self, groups: Groups) -> Self:
+        weight = groups.sum(self.weight)
+        divisor = _divisor(weight)
+        mean_a, a = _centred(self.mean_a, self.weight, divisor, groups)
+        mean_b, b = _centred(self.mean_b, self.weight, divisor, groups)
+        weighted_a = self.weight * a
+        squares_a = groups.sum(weighted_a * a + self.squares_a)
+        squares_b = groups.sum(self.weight * b * b + self.squares_b)
+        return type(self)(weight, mean_a, mean_b, squares_a, squares_b, groups.sum(weighted_a * b + self.products))
+
+    def cov(self) -> Values:
+        return result(self.products / self.weight, self.weight > 0)
+
+    def corr(self) -> Values:
+        scale = np.sqrt(self.squares_a) * np.sqrt(self.squares_b)
+        return result(np.clip(self.products / scale, -1, 1), (scale > 0) & (scale < np.inf))
+
+    def slope(self) -> Values:
+        """Of a against b."""
+        return result(self.products / self.squares_b, (self.squares_b > 0) & (self.squares_b < np.inf))
+
+
+def _divisor(weight: np.ndarray) -> np.ndarray:
+    return weight + (weight == 0)
+
+
+def _centred(
+    means: np.ndarray, weights: np.ndarray, divisor: np.ndarray, groups: Groups
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's mean, and its members' offsets from it. A second pass makes the mean of equal values exact."""
+    mean = groups.sum(weights * means) / divisor
+    mean += groups.sum(weights * (means - groups.spread(mean))) / divisor
+    return mean, means - groups.spread(mean)

@@ -1,0 +1,177 @@
+"""median and quantile: the points of every row, kept whole while they are few and thinned by `sketch` after that."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from cubetally.expressions.values import Values
+from cubetally.statistics import integers, ragged, sketch
+from cubetally.statistics.cells import Cells
+from cubetally.statistics.groups import ByRow
+from cubetally.statistics.state import State, aligned, destinations
+
+POINT_ARRAYS = ("values", "floors", "ceilings")
+
+
+@dataclass(frozen=True, eq=False)
+class Quantiles(State):
+    name = "quantiles"
+
+    offsets: np.ndarray  # of each row's points, which are in no particular order
+    cells: np.ndarray  # how many each row stands for
+    points: tuple[np.ndarray, ...]  # the values; then floors, unless all are 1; then ceilings, unless equal to floors
+    weighted: bool
+    exact: bool
+
+    @classmethod
+    def lift(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
+        cells = cells.prepared(axes)
+        order = [axis for axis in range(len(cells.shape)) if axis not in axes] + list(axes)
+        positions, depth = math.prod(cells.positions(axes)), math.prod(cells.shape[axis] for axis in axes)
+
+        def by_position(array: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(array, cells.shape).transpose(order)
+
+        data, valid = cells.operands[0].data, cells.valid()
+        sources = [integers.as_floats(data) if data.dtype.kind == "O" else data]
+        if cells.weights is not None:
+            valid = valid & (cells.weights > 0)
+            sources.append(integers.as_floats(cells.weights) * float(cells.repeats))
+        elif cells.repeats > 1:
+            sources.append(np.array(float(cells.repeats)))
+        # `flatten` and masks copy, as they must: the caller may reuse the block's buffer.
+        if valid.all():
+            points, lengths = [by_position(array).flatten() for array in sources], np.broadcast_to(depth, positions)
+        else:
+            valid = np.ascontiguousarray(by_position(valid))
+            points = [by_position(array)[valid] for array in sources]
+            lengths = valid.reshape(positions, depth).sum(axis=1) if depth > 1 else valid.ravel()
+        if rows is not None and depth <= 1:
+            rows = rows[: len(points[0])] if lengths.all() else rows[lengths > 0]
+            chosen = ragged.order_by(rows)
+            points, lengths = [array[chosen] for array in points], np.bincount(rows + 1, minlength=size + 1)[1:]
+        elif rows is not None:
+            chosen = ragged.order_by(rows)
+            points = ragged.gathered(points, ragged.offsets_of(lengths)[chosen], lengths[chosen])
+            lengths = ByRow(rows, size).sum(lengths)
+        counted = lengths.astype(np.int64) * cells.repeats
+        state = cls(ragged.offsets_of(lengths), counted, tuple(points), cells.weights is not None, cells.exact)
+        return state._thinned(lengths > sketch.WHOLE_POINTS)
+
+    @classmethod
+    def merge(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
+        if not states:
+            return cls.empty(size)
+        if len(states) == 1 and aligned(states, rows, size):
+            return states[0]
+        groups = ByRow(destinations(states, rows), size)
+        lengths = np.concatenate([state.offsets[1:] - state.offsets[:-1] for state in states])
+        order = ragged.order_by(np.where(lengths > 0, groups.rows, -1))
+        starts, points = ragged.offsets_of(lengths)[order], []
+        for index in range(max(len(state.points) for state in states)):
+            joined = np.concatenate([state._point_array(index) for state in states])
+            points += ragged.gathered([joined], starts, lengths[order])
+        totals = groups.sum(lengths)
+        cells = groups.sum(np.concatenate([state.cells for state in states]))
+        weighted, exact = any(state.weighted for state in states), any(state.exact for state in states)
+        crowded = totals > sketch.WHOLE_POINTS
+        if crowded.any():
+            crowded &= groups.sum(lengths > 0) > 1  # a row that only moved stays as it is
+        return cls(ragged.offsets_of(totals), cells, tuple(points), weighted, exact)._thinned(crowded)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        if isinstance(rows, slice) and rows.step in (None, 1):
+            first, last, _ = rows.indices(len(self))
+            offsets = self.offsets[first : max(first, last) + 1]
+            points = tuple(array[offsets[0] : offsets[-1]] for array in self.points)
+            return replace(self, offsets=offsets - offsets[0], cells=self.cells[rows], points=points)
+        starts = self.offsets[:-1][rows]
+        lengths = self.offsets[1:][rows] - starts
+        points = tuple(ragged.gathered(self.points, starts, lengths))
+        return replace(self, offsets=ragged.offsets_of(lengths), cells=self.cells[rows], points=points)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        flags = np.array([self.weighted, self.exact], np.uint8)
+        points = dict(zip(POINT_ARRAYS, self.points, strict=False))
+        return {"offsets": self.offsets, "cells": self.cells, "flags": flags, **points}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        points = tuple(arrays[name] for name in POINT_ARRAYS if name in arrays)
+        weighted, exact = map(bool, arrays["flags"])
+        return cls(arrays["offsets"], arrays["cells"], points, weighted, exact)
+
+    @classmethod
+    def row_bytes(cls, cells_per_row: float) -> float:
+        if cells_per_row <= sketch.WHOLE_POINTS:
+            return 16 + 16 * cells_per_row
+        return 16 + 24 * min(cells_per_row, 2 * sketch.WHOLE_POINTS)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def median(self) -> Values:
+        return self.quantile(0.5)
+
+    def quantile(self, q: float) -> Values:
+        results = np.full(len(self), np.nan)
+        for rows, index in ragged.rectangles(self.offsets):
+            values, *masses = (array[index].reshape(len(rows), -1) for array in self.points)
+            if not masses:
+                results[rows] = _interpolated(np.sort(values), None, self.cells[rows], q)
+                continue
+            order = values.argsort()
+            values = np.take_along_axis(values, order, 1)
+            ranks = np.take_along_axis((masses[0] + masses[-1]) / 2, order, 1).cumsum(axis=1)
+            if self.weighted:
+                results[rows] = _inverted_cdf(values, ranks, q)
+            else:
+                results[rows] = _interpolated(values, ranks, self.cells[rows], q)
+        return Values(results + 0.0)  # -0.0 and 0.0 sort in any order
+
+    def _point_array(self, index: int) -> np.ndarray:
+        """The values, floors or ceilings, even where they are implied."""
+        if index and len(self.points) == 1:
+            return np.ones(len(self.points[0]))
+        return self.points[min(index, len(self.points) - 1)]
+
+    def _thinned(self, crowded: np.ndarray) -> Self:
+        if self.exact or not crowded.any():
+            return self
+        lengths, done = np.diff(self.offsets), 0
+        pieces: list[Sequence[np.ndarray]] = []
+        for row in [*np.flatnonzero(crowded).tolist(), len(self)]:
+            if row > done:
+                whole = self.take(slice(done, row))
+                pieces.append([whole._point_array(index) for index in range(len(POINT_ARRAYS))])
+            if row < len(self):
+                points = (array[self.offsets[row] : self.offsets[row + 1]] for array in self.points)
+                pieces.append(sketch.thinned(int(self.cells[row]), *points))
+                lengths[row], done = len(pieces[-1][0]), row + 1
+        joined = tuple(np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+        return replace(self, offsets=ragged.offsets_of(lengths), points=joined)
+
+
+def _inverted_cdf(values: np.ndarray, ranks: np.ndarray, q: float) -> np.ndarray:
+    """The least value with at least the share q of the weight up to it, rounded as in NumPy."""
+    if q == 1:
+        return values[:, -1]
+    return values[np.arange(len(values)), (ranks / ranks[:, -1:] < q).sum(axis=1)]
+
+
+def _interpolated(values: np.ndarray, ranks: np.ndarray | None, cells: np.ndarray, q: float) -> np.ndarray:
+    """NumPy's default: linear between the two cells on either side of position q (n - 1)."""
+
+    def cell(position: np.ndarray) -> np.ndarray:
+        point = position.astype(np.intp) if ranks is None else (ranks <= position[:, None]).sum(axis=1)
+        return values[np.arange(len(values)), np.minimum(point, values.shape[1] - 1)].astype(np.float64)
+
+    fraction, position = np.modf((cells - 1) * q)
+    low, high = cell(position), cell(position + 1)
+    step = high - low
+    between = np.where(fraction < 0.5, low + step * fraction, high - step * (1 - fraction))
+    between = np.where(np.isfinite(step), between, low * (1 - fraction) + high * fraction)
+    return np.where(fraction == 0, low, between)

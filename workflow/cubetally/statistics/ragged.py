@@ -1,0 +1,62 @@
+"""Rows of different lengths, stored end to end. Row i is `points[offsets[i] : offsets[i + 1]]`."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+BATCH = 2**17  # points handled at a time, which bounds the temporaries
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort of 32-bit integers. Sorting them with their indices packed in is several times faster."""
+    bits = len(keys).bit_length()
+    packed = keys.astype(np.int64)
+    packed <<= bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
+
+
+def order_by(rows: np.ndarray) -> np.ndarray:
+    """The members in the order of their rows, without those of row -1."""
+    return stable_order(rows)[np.count_nonzero(rows < 0) :]
+
+
+def gathered(arrays: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    """From each array, the given stretches, end to end."""
+    offsets = offsets_of(lengths)
+    results = [np.empty(offsets[-1], array.dtype) for array in arrays]
+    first = 0
+    while first < len(lengths):
+        last = max(int(offsets.searchsorted(offsets[first] + BATCH, "right")) - 1, first + 1)
+        begin, end = offsets[first], offsets[last]
+        index: slice | np.ndarray = slice(starts[first], starts[first] + end - begin)
+        if last > first + 1:
+            index = np.repeat(starts[first:last] - offsets[first:last], lengths[first:last]) + np.arange(begin, end)
+        for array, gathering in zip(arrays, results, strict=True):
+            gathering[begin:end] = array[index]
+        first = last
+    return results
+
+
+def rectangles(offsets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray | slice]]:
+    """Batches of equally long rows that are not empty: the rows, and an index of their points."""
+    lengths = np.diff(offsets)
+    order = order_by(np.where(lengths > 0, lengths, -1))
+    changes = np.flatnonzero(np.diff(lengths[order], prepend=-1, append=-1))
+    for first, last in pairwise(changes.tolist()):
+        length = int(lengths[order[first]])
+        step = max(BATCH // length, 1)
+        for start in range(first, last, step):
+            rows = order[start : min(start + step, last)]
+            begin, end = offsets[rows[0]], offsets[rows[-1] + 1]
+            adjacent = end - begin == len(rows) * length
+            yield rows, slice(begin, end) if adjacent else offsets[rows, None] + np.arange(length)

@@ -1,0 +1,99 @@
+"""The base of states that hold a fixed few numbers for each row."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import ClassVar, Self
+
+import numpy as np
+
+from cubetally.statistics import integers
+from cubetally.statistics.cells import Cells
+from cubetally.statistics.groups import AlongAxes, ByRow, Groups, Stacked
+from cubetally.statistics.state import State, aligned, destinations
+
+TILE = 16_384  # members merged at a time, so that temporaries stay in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class RowwiseState(State):
+    """A subclass is a frozen dataclass of arrays that defines `of_cells` and `pooled`."""
+
+    additive: ClassVar[tuple[str, ...]] = ()  # the fields that double when every cell is counted twice
+
+    @classmethod
+    @abstractmethod
+    def of_cells(cls, cells: Cells) -> Self:
+        """The state of each cell on its own, in arrays that broadcast to the block's shape."""
+
+    @abstractmethod
+    def pooled(self, groups: Groups) -> Self:
+        """The state of each group, from the states of its members."""
+
+    @classmethod
+    def lift(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
+        with np.errstate(all="ignore"):
+            cells = cells.prepared(axes)
+            state = cls.of_cells(cells).pooled(AlongAxes(cells.shape, axes, cells.positions(axes)))
+            if rows is not None:
+                state = state.pooled(ByRow(rows, size))
+            return state if cells.repeats == 1 else state._repeated(cells.repeats)
+
+    @classmethod
+    def merge(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
+        if not states:
+            return cls.empty(size)
+        with np.errstate(all="ignore"):
+            if aligned(states, rows, size):
+                if len(states) == 1:
+                    return states[0]
+                if size > 4 * len(states):
+                    return cls._merge_aligned(states, size)
+            return cls._joined(states).pooled(ByRow(destinations(states, rows), size))
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return self._changed(lambda array: array[rows])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: integers.to_bytes(a) if a.dtype.kind == "O" else a for name, a in vars(self).items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls(**{name: integers.from_bytes(a) if a.ndim == 2 else a for name, a in arrays.items()})
+
+    @classmethod
+    def row_bytes(cls, cells_per_row: float) -> float:
+        return 8.0 * len(fields(cls))
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def _changed(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+        return type(self)(*map(change, vars(self).values()))
+
+    def _repeated(self, repeats: int) -> Self:
+        scaled = {name: integers.times(getattr(self, name), repeats) for name in self.additive}
+        return type(self)(**vars(self) | scaled)
+
+    @classmethod
+    def _joined(cls, states: Iterable[Self]) -> Self:
+        return cls(*map(integers.concatenated, zip(*(vars(state).values() for state in states), strict=True)))
+
+    @classmethod
+    def _merge_aligned(cls, states: Sequence[Self], size: int) -> Self:
+        groups, width = Stacked(len(states)), max(math.ceil(TILE / len(states)), 1024)
+        tiles = []
+        for start in range(0, size, width):
+            stack = cls._joined(state.take(slice(start, start + width)) for state in states)
+            tiles.append(stack._changed(lambda array: array.reshape(len(states), -1)).pooled(groups))
+        return cls._joined(tiles)
+
+
+def result(values: np.ndarray, defined: np.ndarray) -> Values:
+    """A finished column: float64, int64 or Python ints, missing where it is not `defined`."""
+    if values.dtype.kind == "f":
+        return Values(np.where(defined, values, np.nan) + np.float64(0))  # the sum also turns -0.0 into 0.0
+    if defined.all():
+        return Values(integers.narrowed(values))
+    return Values(integers.narrowed(np.where(defined, values, 0)), ~defined)
