@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from cubetally.expressions.values import Values
-from cubetally.tables.display import key_units, narrowed, printable, shown_levels
+from cubetally.tables.display import column_notes, key_notes, narrowed, printable, shown_levels
 from cubetally.tables.table import Column, Key, Table
 
 BATCH_ROWS = 2**17
@@ -22,8 +22,7 @@ Recode = Callable[[pa.Array], pa.Array]
 @dataclass(frozen=True)
 class ArrowColumn:
     name: str
-    expression: str
-    units: str | None
+    notes: dict[str, str]
     has_gaps: bool
     read: Callable[[slice], pa.Array]
 
@@ -55,7 +54,7 @@ def _key(key: Key, recode: Recode) -> ArrowColumn:
         return few.take(_number_array(Values(codes, empty)))
 
     has_gaps = bool(key.codes.size and key.codes.max() == len(levels))
-    return ArrowColumn(key.name, key.origin, key_units(key), has_gaps, read)
+    return ArrowColumn(key.name, key_notes(key), has_gaps, read)
 
 
 def _column(column: Column, recode: Recode) -> ArrowColumn:
@@ -65,7 +64,7 @@ def _column(column: Column, recode: Recode) -> ArrowColumn:
     def read(rows: slice) -> pa.Array:
         return recode(convert(values.rearranged(lambda array: array[rows])))
 
-    return ArrowColumn(column.name, column.expression, column.units, bool(values.missing().any()), read)
+    return ArrowColumn(column.name, column_notes(column), bool(values.missing().any()), read)
 
 
 def _converter(data: np.ndarray) -> Callable[[Values], pa.Array]:

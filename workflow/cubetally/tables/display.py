@@ -4,7 +4,7 @@ import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.expressions.values import Values
-from cubetally.tables.table import Key
+from cubetally.tables.table import Column, Key
 
 TABLE_FORMAT = 1  # of the files that users read; recorded in their metadata
 
@@ -49,3 +49,18 @@ def narrowed(values: Values) -> Values:
 
 def key_units(key: Key) -> str | None:
     return None if key.traits.kind in ("time", "text") else key.traits.units
+
+
+def key_notes(key: Key) -> dict[str, str]:
+    """What every format records about a key."""
+    each = zip(key.levels.tolist(), key.level_units, strict=True) if key.level_units else ()
+    variable_units = "; ".join(f"{name}: {units}" for name, units in each if units)
+    return metadata(expression=key.origin, units=key_units(key), variable_units=variable_units)
+
+
+def column_notes(column: Column) -> dict[str, str]:
+    return metadata(expression=column.expression, units=column.units)
+
+
+def metadata(**notes: str | None) -> dict[str, str]:
+    return {name: printable(text) for name, text in notes.items() if text}

@@ -10,7 +10,7 @@ import numpy as np
 
 from cubetally.errors import UserError
 from cubetally.tables.axes import Axis, axes_of
-from cubetally.tables.display import TABLE_FORMAT, narrowed, printable
+from cubetally.tables.display import TABLE_FORMAT, column_notes, metadata, narrowed, printable
 from cubetally.tables.table import Column, Table
 
 CHUNK_CELLS = 2**18
@@ -135,7 +135,7 @@ def _whole(name: str, dims: tuple[str, ...], data: np.ndarray, attributes: dict[
 
 def _column_variable(name: str, dims: tuple[str, ...], column: Column, placement: Placement) -> Variable:
     values = narrowed(column.values)
-    notes = {"long_name": column.name, "expression": column.expression, "units": column.units}
+    notes = metadata(long_name=column.name) | column_notes(column)
     dtype = values.data.dtype
     fill: int | float | None = None  # xarray turns integers into floats if they have one
     if dtype.kind == "O":
@@ -153,8 +153,7 @@ def _column_variable(name: str, dims: tuple[str, ...], column: Column, placement
                 chunk.reshape(-1)[positions[values.gaps[rows]]] = fill
             yield box, chunk
 
-    attributes = {note: printable(text) for note, text in notes.items() if text}
-    return Variable(name, dims, placement.shape, dtype, attributes, pieces(), fill)
+    return Variable(name, dims, placement.shape, dtype, notes, pieces(), fill)
 
 
 def _unused_integer(data: np.ndarray) -> int:

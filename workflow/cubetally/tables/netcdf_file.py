@@ -1,9 +1,12 @@
 """A table as a CF netCDF-4 file."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from cubetally.tables.grid import global_attributes, variables
+import numpy as np
+
+from cubetally.tables.grid import Variable, global_attributes, variables
 from cubetally.tables.table import Table
 
 
@@ -12,25 +15,39 @@ def write(table: Table, path: Path) -> None:
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"
     import netCDF4
 
+    text_dims: list[str] = []
     with netCDF4.Dataset(path, "w") as file:
         file.setncatts(global_attributes(table))
         for variable in variables(table):
+            if variable.dtype.kind == "U":
+                text_dims.append(variable.name)
+                variable = _as_characters(variable)
+            elif labels := " ".join(dim for dim in variable.dims if dim in text_dims and " " not in dim):
+                variable = replace(variable, attributes=variable.attributes | {"coordinates": labels})
             for dim, size in zip(variable.dims, variable.shape, strict=True):
                 if dim not in file.dimensions:
                     file.createDimension(dim, size)
-            is_text = variable.dtype.kind == "U"
-            compressed = bool(variable.dims) and not is_text
             stored = file.createVariable(
                 variable.name,
-                str if is_text else variable.dtype,
+                variable.dtype,
                 variable.dims,
-                compression="zlib" if compressed else None,
+                compression="zlib" if variable.dims else None,
                 complevel=1,
-                chunksizes=variable.chunks if compressed else None,
+                chunksizes=variable.chunks or None,
                 fill_value=variable.fill,
                 chunk_cache=1,  # chunks are written whole and once
             )
             stored.set_auto_maskandscale(False)
+            stored.set_auto_chartostring(False)
             stored.setncatts(variable.attributes)
             for box, data in variable.pieces:
-                stored[box] = data.astype(object) if is_text else data
+                stored[box] = data
+
+
+def _as_characters(text: Variable) -> Variable:
+    """CDO refuses a file with a coordinate of netCDF-4 strings."""
+    ((box, data),) = text.pieces
+    encoded = np.char.encode(data, "utf-8") if data.size else data.astype("S1")
+    letters = encoded.view("S1").reshape(len(data), encoded.itemsize)
+    dims, attributes = (*text.dims, f"string{encoded.itemsize}"), text.attributes | {"_Encoding": "utf-8"}
+    return Variable(text.name, dims, letters.shape, letters.dtype, attributes, [(box, letters)])

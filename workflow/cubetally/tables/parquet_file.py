@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cubetally.tables.batches import ArrowColumn, arrow_columns, batches
-from cubetally.tables.display import TABLE_FORMAT, printable
+from cubetally.tables.display import TABLE_FORMAT
 from cubetally.tables.table import Table
 
 NULLABLE_IN_PANDAS = {"int64": "Int64", "uint64": "UInt64"}
@@ -25,16 +25,10 @@ def write(table: Table, path: Path) -> None:
 
 def record_batches(table: Table) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     columns = arrow_columns(table)
-    fields = [_field(column) for column in columns]
+    fields = [pa.field(column.name, column.read(slice(0, 0)).type, metadata=column.notes) for column in columns]
     metadata = {"cubetally_format": str(TABLE_FORMAT), "pandas": _pandas_hints(columns, fields)}
     schema = pa.schema(fields, metadata)
     return schema, (pa.RecordBatch.from_arrays(arrays, schema=schema) for arrays in batches(columns, len(table)))
-
-
-def _field(column: ArrowColumn) -> pa.Field:
-    notes = {"expression": column.expression, "units": column.units}
-    metadata = {name: printable(text) for name, text in notes.items() if text}
-    return pa.field(column.name, column.read(slice(0, 0)).type, metadata=metadata)
 
 
 def _pandas_hints(columns: Sequence[ArrowColumn], fields: Sequence[pa.Field]) -> str:

@@ -1,0 +1,131 @@
+"""Binds a table to a cube. A sweep holds the slots that cover the same cells."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from cubetally.cf.cube import Cube
+from cubetally.cf.field import Field, held
+from cubetally.cf.lookup import known_names, lookup
+from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.engine.slots import AREA, CELL_AREA, Slot, slot_of
+from cubetally.engine.terms import Factor, Term, exclusion_term, fixed_key, key_term, selection_term, where_terms
+from cubetally.errors import UserError, unknown
+from cubetally.expressions.tree import Aggregate, names
+from cubetally.expressions.values import Values
+from cubetally.survey.work import Work
+
+ROW = "row"  # the one dimension of a table's cube
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    slots: tuple[Slot, ...]
+    operands: dict[str, Field]  # by their names in the slots
+    weights: tuple[Field, ...]
+    conditions: tuple[Term[np.ndarray], ...]
+    keys: dict[str, Term[Factor]]
+    exact: bool = False
+
+    def fields(self) -> list[Field]:
+        terms: list[Term] = [*self.conditions, *self.keys.values()]
+        used = [*self.operands.values(), *self.weights, *(field for term in terms for field in term.fields)]
+        return list(dict.fromkeys(used))
+
+    def sizes(self) -> dict[str, int]:
+        """The dimensions swept. Those of the largest field come last and in its order, as they lie in memory."""
+        sizes: dict[str, int] = {}
+        for field in sorted(self.fields(), key=lambda field: -prod(field.shape)):
+            own = dict(zip(field.dims, field.shape, strict=True))
+            for dim, size in own.items():
+                if sizes.get(dim, size) != size:
+                    raise UserError(f"'{field.name}' has {size} cells along '{dim}', and others have {sizes[dim]}.")
+            sizes = {dim: size for dim, size in own.items() if dim not in sizes} | sizes
+        return sizes or {"": 1}
+
+
+def bind(cube: Cube, table: TableSpec, work: Work, over_table: bool = False) -> Iterator[Sweep]:
+    by_names: dict[tuple[str, ...], list[Aggregate]] = {}
+    for aggregate in work.aggregates:
+        by_names.setdefault(tuple(sorted(names(aggregate))), []).append(aggregate)
+    keys = {name: key_term(cube, table, name) for name in table.by}
+    for variable in work.variables if table.per_variable else (None,):
+        for used, aggregates in by_names.items():
+            actual = {name: variable if variable and name == EACH_VARIABLE else name for name in used}
+            sweep = _sweep(cube, table, work, aggregates, actual, keys)
+            if variable:
+                sweep = replace(sweep, keys={**sweep.keys, EACH_VARIABLE: fixed_key(variable)})
+            yield _with_area(replace(sweep, exact=over_table), cube, table, next(iter(actual.values()), ""))
+
+
+def _sweep(
+    cube: Cube,
+    table: TableSpec,
+    work: Work,
+    aggregates: list[Aggregate],
+    actual: dict[str, str],
+    keys: dict[str, Term[Factor] | None],
+) -> Sweep:
+    operands = {name: _required(cube, table, source) for name, source in actual.items()}
+    tested = {name: _required(cube, table, name) for name in (names(table.where) if table.where else ())}
+    conditions = where_terms(table.where, tested) if table.where else []
+    lead = max(actual, key=lambda name: prod(operands[name].shape), default="")
+    weights = tuple(_weight(cube, table, name, actual.get(lead, "")) for name in table.weights)
+
+    dims = _dims([*operands.values(), *tested.values(), *weights])
+    if not table.per_variable:
+        dims = dims.union(*(term.dims for term in keys.values() if term))
+    usable = {name: term if term and term.dims <= dims else fixed_key(None) for name, term in keys.items()}
+    for name, condition in table.select.items():
+        field = lookup(cube, name)
+        if field is not None and (not field.dims or dims.intersection(field.dims)):
+            conditions.append(selection_term(field, condition, f"tables.{table.name}.select.{name}"))
+
+    slots = tuple(dict.fromkeys(slot_of(aggregate, bool(weights)) for aggregate in aggregates))
+    sweep = Sweep(slots, operands, weights, tuple(conditions), usable)
+    used = sweep.fields()
+    excluded = [exclusion_term(found) for found in work.exclusions if cube.find(found.variable) in used]
+    return replace(sweep, conditions=(*conditions, *excluded))
+
+
+def _dims(fields: Iterable[Field]) -> set[str]:
+    return {dim for field in fields for dim in field.dims}
+
+
+def _required(cube: Cube, table: TableSpec, name: str) -> Field:
+    field = lookup(cube, name)
+    if field is None:
+        raise UserError(f"tables.{table.name}: in {cube.path}, {unknown('variable', name, known_names(cube))}")
+    return field
+
+
+def _weight(cube: Cube, table: TableSpec, name: str, variable: str) -> Field:
+    return cube.measures[name](variable) if name in cube.measures else _required(cube, table, name)
+
+
+def _with_area(sweep: Sweep, cube: Cube, table: TableSpec, variable: str) -> Sweep:
+    """A table keyed on the grid, or on its rows of latitude, keeps their areas for tables over it."""
+    keyed = [field for name, term in sweep.keys.items() if name not in table.groupings for field in term.fields]
+    lat, lon = cube.find("lat"), cube.find("lon")
+    if lat is None or "area" not in cube.measures or not keyed:
+        return sweep
+    indexed = _dims(field for field in keyed if len(field.dims) == 1 and not sweep.exact)
+    axes = {field.traits.axis for field in keyed}
+    has_lat, has_lon = (
+        axis is None or axis.traits.axis in axes or set(axis.dims) <= indexed for axis in (lat, lon)
+    )
+    if not has_lat or not lat.dims or (not has_lon and (sweep.exact or len(lat.dims) > 1)):
+        return sweep
+    with suppress(UserError):  # nobody asked for areas yet, so having none is no error
+        area = cube.measures["area"](variable)
+        if not has_lon:
+            across = tuple(axis for axis, dim in enumerate(area.dims) if dim not in lat.dims)
+            dims = tuple(dim for dim in area.dims if dim in lat.dims)
+            area = held(AREA, dims, Values(np.asarray(np.nansum(area.read().floats(), across))), area.traits)
+        if set(area.dims) <= set(sweep.sizes()):
+            slots = (*sweep.slots, slot_of(CELL_AREA, False))
+            return replace(sweep, slots=slots, operands={**sweep.operands, AREA: area})
+    return sweep

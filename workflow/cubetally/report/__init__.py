@@ -1,0 +1,1 @@
+"""Figures of the tables, and the page that shows them."""

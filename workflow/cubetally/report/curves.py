@@ -1,0 +1,158 @@
+"""Lines with bands, histograms and bars: a value for each level of one key, in a colour for each level of another."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from cubetally.report import spacing
+from cubetally.report.choice import MOST_BARS, MOST_SERIES
+from cubetally.report.dimensions import Dimension
+from cubetally.report.measures import band_name
+from cubetally.report.panels import Panel
+from cubetally.report.style import MUTED, colour_of, mark_dimension
+from cubetally.report.wording import number, shortened
+from cubetally.tables.table import Column
+
+MOST_POINTS = 4000  # past this, a line keeps the extremes of each pixel's points
+MARKED_POINTS = 40
+
+
+def lines(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
+    for look, rows in _series(panel):
+        rows = rows[np.argsort(x.codes[panel.rows[rows]], kind="stable")]
+        places = x.places[x.codes[panel.rows[rows]]]
+        breaks = spacing.holes(places)
+        places = np.insert(places, breaks, places[breaks])
+
+        def along(column: Column, rows: np.ndarray = rows, breaks: np.ndarray = breaks) -> np.ndarray:
+            return np.insert(panel.values(column)[rows], breaks, np.nan)
+
+        for depth, band in enumerate(panel.measure.bands):
+            at, low, high = _envelope(places, along(band[0]), along(band[1]))
+            shade = {"color": look["color"], "alpha": 0.16 + 0.06 * depth}
+            label = _band_label(panel, depth, look)
+            axes.fill_between(at, low, high, linewidth=0, label=label, **shade)
+            alone = _alone(low + high)
+            axes.vlines(at[alone], low[alone], high[alone], linewidth=3, **shade)
+        if panel.measure.column:
+            _line(axes, places, along(panel.measure.column), x.positions is not None, look)
+    axes.update_datalim([(x.places[0], 0), (x.places[-1], 0)], updatey=False)
+    axes.margins(x=0.015)
+    _finish(axes, panel, x, ticks)
+
+
+def histogram(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
+    if panel.measure.bands or not panel.measure.column or x.size > MOST_POINTS:
+        return lines(axes, panel, x, ticks)
+    edges, cells = spacing.cells_around(x.places) if x.edges is None else (x.edges, np.arange(x.size))
+    values = panel.values(panel.measure.column)
+    for look, rows in _series(panel):
+        heights = np.full(len(edges) - 1, np.nan)
+        heights[cells[x.codes[panel.rows[rows]]]] = values[rows]
+        if np.isnan(heights).all():
+            continue
+        axes.stairs(heights, edges, fill=True, color=look["color"], alpha=0.12 if panel.chart.y else 0.35)
+        axes.stairs(heights, edges, linewidth=1.3, **look)
+    _finish(axes, panel, x, ticks)
+
+
+def bars(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
+    """Lying down, so that long names fit. With bands, a dot on whiskers takes the place of each bar."""
+    shown = min(x.size, MOST_BARS)
+    if shown < x.size:
+        panel.note(f"Showing the first {shown} of {x.size:,} values of {x.name}.")
+    slots = (
+        min(panel.chart.y.size + int(panel.chart.y.codes.max() == panel.chart.y.size), MOST_SERIES)
+        if panel.chart.y
+        else 1
+    )
+    thickness = 0.76 / slots
+    for look, rows in _series(panel):
+        rows = rows[x.codes[panel.rows[rows]] < shown]
+        slot = panel.chart.y.codes[panel.rows[rows]] if panel.chart.y else 0
+        at = x.codes[panel.rows[rows]] + (slot - (slots - 1) / 2) * thickness
+        for depth, band in enumerate(panel.measure.bands):
+            low, high = (panel.values(column)[rows] for column in band)
+            label = _band_label(panel, depth, look)
+            axes.hlines(at, low, high, look["color"], linewidth=3 + 4 * depth, alpha=0.35, label=label)
+        if not panel.measure.column:
+            continue
+        values = panel.values(panel.measure.column)[rows]
+        if panel.measure.bands:
+            axes.plot(values, at, "o", markersize=5, **look)
+        else:
+            drawn = axes.barh(at, values, thickness, **look)
+            if shown * slots <= MOST_BARS:
+                labels = ["" if np.isnan(value) else number(value) for value in values]
+                axes.bar_label(drawn, labels, padding=3, fontsize=8.5)
+        for place in at[np.isnan(values)]:
+            axes.text(0.01, place, "missing", transform=axes.get_yaxis_transform(), va="center", color=MUTED, size=8)
+    axes.set_yticks(range(shown), [shortened(x.level_name(level), 32) for level in range(shown)])
+    axes.set(ylim=(shown - 0.4, -0.6), xlabel=panel.label, ylabel=x.label)
+    axes.tick_params(axis="y", length=0)
+    axes.locator_params(axis="x", nbins=ticks)
+    axes.margins(x=0.16)
+    axes.grid(axis="x")
+
+
+def _series(panel: Panel) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    """The colour and label of each series, and which of the panel's rows it has."""
+    series = panel.chart.y
+    if series is None:
+        label = _legend_text(panel.measure.name) if panel.measure.bands else None
+        yield {"color": colour_of(None, 0), "label": label}, np.arange(len(panel.rows))
+        return
+    if series.size > MOST_SERIES:
+        panel.note(f"Showing the first {MOST_SERIES} of {series.size:,} values of {series.name}.")
+    codes = series.codes[panel.rows]
+    for level in range(min(series.size + 1, MOST_SERIES) if series.size != MOST_SERIES else MOST_SERIES + 1):
+        if (rows := np.flatnonzero(codes == level)).size:
+            yield {"color": colour_of(series, level), "label": _legend_text(series.describe(level))}, rows
+
+
+def _legend_text(text: str) -> str:
+    return " " + shortened(text, 44)  # Matplotlib leaves out a label that starts with an underscore
+
+
+def _band_label(panel: Panel, depth: int, look: dict[str, Any]) -> str | None:
+    """With several series the legend names those, and a note names the bands."""
+    if not panel.chart.y:
+        return _legend_text(band_name(panel.measure.bands[depth]))
+    panel.note(f"Shaded: {', '.join(band_name(band) for band in panel.measure.bands)}.")
+    return None if panel.measure.column else look["label"]
+
+
+def _line(axes: Axes, places: np.ndarray, values: np.ndarray, joined: bool, look: dict[str, Any]) -> None:
+    at, low, high = _envelope(places, values, values)
+    if len(at) < len(places):
+        places, values = np.repeat(at, 2), np.stack([low, high], axis=1).ravel()
+        alone = np.repeat(_alone(low), 2)
+    else:
+        alone = _alone(values)
+    marked = alone if joined and len(places) > MARKED_POINTS else None
+    width = 1.5 if len(places) < 300 else 0.8
+    axes.plot(places, values, "o-" if joined else "o", markevery=marked, markersize=3, linewidth=width, **look)
+
+
+def _alone(values: np.ndarray) -> np.ndarray:
+    """Points between gaps, which no line would show."""
+    gaps = np.concatenate([[True], np.isnan(values), [True]])
+    return gaps[:-2] & ~gaps[1:-1] & gaps[2:]
+
+
+def _envelope(places: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if len(places) <= MOST_POINTS:
+        return places, low, high
+    starts = np.searchsorted(places, np.linspace(places[0], places[-1], MOST_POINTS // 2, endpoint=False))
+    # The first point of a hole is NaN, and stands for itself, if the hole is wider than a pixel.
+    wide = np.flatnonzero(np.isnan(low[1:-1]) & (np.diff(places[:-1]) > np.ptp(places) / MOST_POINTS * 2)) + 1
+    starts = np.union1d(starts, np.concatenate([wide, wide + 1]))
+    return places[starts], np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
+
+
+def _finish(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
+    mark_dimension(axes.xaxis, x, ticks)
+    axes.set_ylabel(panel.label)
+    axes.grid(axis="y")

@@ -1,0 +1,79 @@
+"""What a panel shows: a column, with the columns that describe the spread around it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cubetally.errors import UserError
+from cubetally.expressions.parser import parse_column
+from cubetally.expressions.tree import Aggregate, aggregates, show
+from cubetally.statistics.registry import SIGNATURES, STATISTICS
+from cubetally.tables.table import Column
+
+RANKS = {"min": 0.0, "median": 0.5, "max": 1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    column: Column | None  # None: a band alone
+    bands: tuple[tuple[Column, Column], ...] = ()  # low and high, the widest first
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*([self.column] if self.column else []), *(column for band in self.bands for column in band)]
+
+    @property
+    def name(self) -> str:
+        return self.column.name if self.column else band_name(self.bands[0])
+
+
+def band_name(band: tuple[Column, Column]) -> str:
+    return f"{band[0].name} to {band[1].name}"
+
+
+def statistic_of(column: Column) -> str | None:
+    aggregate, _ = _parts(column)
+    return aggregate.function if aggregate else None
+
+
+def keeps_units(column: Column) -> bool:
+    name = statistic_of(column)
+    return name is not None and STATISTICS[name].keeps_units
+
+
+def banded(columns: Sequence[Column]) -> list[Measure]:
+    """Quantiles, minima and maxima of one quantity pair up into bands around its median or mean."""
+    families: dict[str, list[Column]] = {}
+    for column in columns:
+        if _rank(column) is not None or statistic_of(column) == "mean":
+            families.setdefault(_parts(column)[1], []).append(column)
+    measures = {column.name: Measure(column) for column in columns}
+    for family in families.values():
+        ranked = sorted((column for column in family if _rank(column) is not None), key=lambda c: _rank(c) or 0)
+        lows = [column for column in ranked if (_rank(column) or 0) < 0.5]
+        highs = [column for column in reversed(ranked) if (_rank(column) or 0) > 0.5]
+        pairs = min(len(lows), len(highs))
+        if not pairs:
+            continue
+        centres = [c for c in ranked if _rank(c) == 0.5] + [c for c in family if _rank(c) is None]
+        measure = Measure(centres[0] if centres else None, tuple(zip(lows[-pairs:], highs[-pairs:], strict=True)))
+        measures.update(dict.fromkeys((column.name for column in measure.columns), measure))
+    return list(dict.fromkeys(measures.values()))
+
+
+def _rank(column: Column) -> float | None:
+    aggregate, _ = _parts(column)
+    if aggregate is None:
+        return None
+    return dict(aggregate.options)["q"] if aggregate.function == "quantile" else RANKS.get(aggregate.function)
+
+
+def _parts(column: Column) -> tuple[Aggregate | None, str]:
+    """The column's only aggregate, and what is left of its expression without the choice of statistic."""
+    try:
+        tree = parse_column(column.expression, SIGNATURES)
+    except UserError:
+        return None, ""
+    found = aggregates(tree)
+    if len(found) != 1:
+        return None, ""
+    return found[0], show(tree).replace(show(found[0]), f"<{show(found[0].operands[0])}>")

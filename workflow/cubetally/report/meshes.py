@@ -1,0 +1,149 @@
+"""Maps, sky plots and heat maps: a colour for each pair of levels of two keys."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+
+from cubetally.report import spacing
+from cubetally.report.dimensions import Dimension
+from cubetally.report.panels import Panel
+from cubetally.report.style import MUTED, mark_dimension
+
+MOST_CELLS = 1000  # along an axis; past this, neighbours are averaged
+MOST_SKY_CELLS = 360
+MOST_DOTS = 20_000
+SCATTERED = 20  # cells per row, past which the keys are taken for points and not for a grid
+DOWNWARD_UNITS = ("Pa", "hPa", "mb", "mbar", "millibar", "millibars", "dbar")
+
+
+def colouring(panels: Sequence[Panel]) -> dict[str, Any] | None:
+    """The colour scale that the panels share, or None if they have no values."""
+    values = np.concatenate([panel.values(panel.measure.columns[0]) for panel in panels])
+    if np.isnan(values).all():
+        return None
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    if low == high:
+        low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
+    if panels[0].chart.log:
+        return {"norm": LogNorm(low, high), "cmap": "viridis"}
+    reach = max(-low, high)
+    if min(-low, high) > reach / 3 and np.nanmin(values) < 0:  # about as much on each side of zero
+        return {"norm": Normalize(-reach, reach), "cmap": "RdBu_r"}
+    return {"norm": Normalize(low, high), "cmap": "viridis"}
+
+
+def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, Any], ticks: int) -> None:
+    is_map = panel.chart.kind == "map"
+    across = _unwrapped(x) if x.key.traits.axis == "lon" and x.edges is None else x.places
+    _paint(axes, panel, (x, across), (y, y.places), colours)
+    mark_dimension(axes.xaxis, x, ticks)
+    mark_dimension(axes.yaxis, y, 7)
+    axes.spines[:].set_visible(True)
+    south, north = axes.get_ylim()
+    if y.key.traits.axis == "lat":
+        axes.set_ylim(max(south, -90), min(north, 90))
+    if is_map:
+        axes.set_box_aspect(map_shape(x, y))
+    elif y.positions is None or y.key.traits.units in DOWNWARD_UNITS or "depth" in y.name.lower():
+        axes.set_ylim(north, south)
+
+
+def map_shape(x: Dimension, y: Dimension) -> float:
+    """Height over width, true to scale at the middle latitude unless that would leave a sliver."""
+    width = np.ptp(_unwrapped(x) if x.key.traits.axis == "lon" else x.places) * x.size / max(1, x.size - 1)
+    height = np.ptp(y.places) * y.size / max(1, y.size - 1)
+    if y.key.traits.axis == "lat":
+        width *= max(0.1, math.cos(math.radians((y.places[0] + y.places[-1]) / 2)))
+    return float(np.clip(height / width, 0.25, 1.4)) if width else 1.0
+
+
+def sky(axes: Any, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, Any], ticks: int) -> None:
+    """North is up, east to the right and the zenith in the middle."""
+    _paint(axes, panel, (x, x.places), (y, y.places), colours)
+    lowest = math.floor(min(0.0, float(y.places[0]) * _degrees(y)) / 30) * 30
+    axes.set(theta_zero_location="N", theta_direction=-1, xlim=(0, 2 * math.pi), ylim=(0, 90 - lowest))
+    axes.set_thetagrids(range(0, 360, 45), ["N", "45°", "E", "135°", "S", "225°", "W", "315°"])
+    rings = range(lowest + 30, 90, 30)
+    axes.set_yticks([])
+    for ring in rings:
+        axes.plot(np.linspace(0, 2 * math.pi, 181), np.full(181, 90 - ring), color=MUTED, linewidth=0.5)
+        backing = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
+        axes.text(math.radians(22.5), 90 - ring, f"{ring}°", size=7.5, ha="center", va="center", bbox=backing)
+    axes.tick_params(pad=0)
+    axes.grid(False)
+    panel.note(f"{x.name} runs clockwise from north; rings mark {y.name}.")
+
+
+def _paint(
+    axes: Any, panel: Panel, x: tuple[Dimension, np.ndarray], y: tuple[Dimension, np.ndarray], colours: dict[str, Any]
+) -> None:
+    """`x` and `y` come with the places of their levels."""
+    is_sky = panel.chart.kind == "sky"
+    values = panel.values(panel.measure.columns[0])
+    rows = len(x[0].codes)
+    scattered = x[0].size * y[0].size > SCATTERED * rows and all(
+        d.positions is not None and d.edges is None and not spacing.regular_step(d.places) for d, _ in (x, y)
+    )
+    if scattered and len(values) <= MOST_DOTS:
+        across, up = (places[dimension.codes[panel.rows]] for dimension, places in (x, y))
+        if is_sky:
+            across, up = np.radians(across * _degrees(x[0])), 90 - up * _degrees(y[0])
+        size = float(np.clip(40_000 / len(values), 3, 36))
+        axes.scatter(across, up, size, values, linewidths=0, rasterized=True, **colours)
+        gaps = np.isnan(values)
+        axes.scatter(across[gaps], up[gaps], size, "#c3cad2", marker="x", linewidths=0.5, rasterized=True, zorder=0.9)
+        return
+
+    most = min(MOST_SKY_CELLS if is_sky else MOST_CELLS, math.isqrt(len(values)) // 2 if scattered else MOST_CELLS)
+    (x_edges, columns), (y_edges, lines) = (_cells(*axis, panel, most) for axis in (x, y))
+    shape = (len(y_edges) - 1, len(x_edges) - 1)
+    valid = ~np.isnan(values)
+    cells = (lines * shape[1] + columns)[valid]
+    with np.errstate(invalid="ignore"):
+        grid = (
+            np.bincount(cells, values[valid], math.prod(shape)) / np.bincount(cells, None, math.prod(shape))
+        ).reshape(shape)
+    axes.patch.set(facecolor="#f0f2f4", hatch="/////")
+    if np.isnan(grid).any():
+        panel.note("Hatched: no value.")
+    if is_sky:
+        angles = x_edges * _degrees(x[0])
+        fine = np.union1d(angles, np.linspace(angles[0], angles[-1], 181))  # so that arcs are round
+        grid = grid[:, np.searchsorted(angles, fine[:-1], side="right") - 1]
+        radii = (90 - y_edges * _degrees(y[0])).clip(0)
+        axes.pcolormesh(np.radians(fine), radii, grid, rasterized=True, **colours)
+    else:
+        axes.pcolorfast(x_edges, y_edges, np.ma.masked_invalid(grid), **colours)
+        axes.set(xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]])
+
+
+def _cells(dimension: Dimension, places: np.ndarray, panel: Panel, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of the cells along an axis, and the cell of each of the panel's rows."""
+    if dimension.edges is None:
+        distinct, level_places = np.unique(places, return_inverse=True)
+        edges, cells = spacing.cells_around(distinct)
+        cells = cells[level_places]
+    else:
+        edges, cells = dimension.edges, np.arange(dimension.size)
+    fewer, merged = spacing.coarsened(edges, most)
+    if len(fewer) < len(edges):
+        panel.note(f"Neighbouring values of {dimension.name} are averaged, to fit the picture.")
+    return fewer, merged[cells][dimension.codes[panel.rows]]
+
+
+def _unwrapped(longitude: Dimension) -> np.ndarray:
+    """A region across the seam of its longitudes, in one piece."""
+    places = longitude.places
+    steps = np.diff(places)
+    if not len(steps) or steps.max() <= max(30, 3 * np.median(steps), 2 * (places[0] + 360 - places[-1])):
+        return places
+    west = places > places[steps.argmax()]
+    return places - 360 * west if places[0] >= 0 else places + 360 * ~west
+
+
+def _degrees(angle: Dimension) -> float:
+    return math.degrees(1) if (angle.key.traits.units or "").lower() in ("rad", "radian", "radians") else 1.0

@@ -1,0 +1,85 @@
+"""Share a chart's rows and columns out among its panels."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cubetally.report.choice import Chart
+from cubetally.report.measures import Measure, keeps_units
+from cubetally.report.wording import counted, with_units
+from cubetally.tables.table import Column, Table
+
+MOST_PANELS = 12
+MOST_MEASURES = 6
+DRAWABLE = 1e150  # Matplotlib overflows on much more
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    chart: Chart
+    measure: Measure
+    rows: np.ndarray
+    title: str
+    units: str | None
+    scale: tuple[str, int]  # panels with the same one share their scale
+    notes: dict[str, None] = field(repr=False)  # what the figure leaves out; one ordered set for all its panels
+
+    @property
+    def label(self) -> str:
+        return with_units(self.measure.name, self.units)
+
+    def values(self, column: Column) -> np.ndarray:
+        """The panel's rows, with NaN for those that its scale cannot show."""
+        values = column.values.rearranged(lambda array: array[self.rows]).floats()
+        if (unbounded := np.abs(values) > DRAWABLE).any():
+            self.note("Infinite and huge values are drawn as missing.")
+            values[unbounded] = np.nan
+        if self.chart.log and (unfit := values <= 0).any():
+            self.note("Zero and negative values are drawn as missing, on the log scale.")
+            values[unfit] = np.nan
+        return values
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+
+def arrange(table: Table, chart: Chart, notes: dict[str, None]) -> tuple[list[Panel], int]:
+    """The panels in reading order, and how many stand side by side."""
+    placed = np.ones(len(table), bool)
+    for axis in (chart.x, chart.y if chart.kind in ("map", "sky", "heatmap") else None):
+        if axis and (empty := axis.codes == axis.size).any():
+            notes[f"Not drawn: {counted(int(empty.sum()), 'row')} without {axis.name}."] = None
+            placed &= ~empty
+    rows = np.flatnonzero(placed)
+    groups = np.zeros(len(rows), np.int64)
+    for facet in chart.facets:
+        groups = np.unique(groups * (facet.size + 1) + facet.codes[rows], return_inverse=True)[1]
+    count = int(groups.max(initial=-1)) + 1
+
+    measures = chart.measures[:MOST_MEASURES]
+    shown = min(count, max(2, MOST_PANELS // len(measures)))
+    if len(measures) < len(chart.measures):
+        notes[f"Showing the first {len(measures)} of {len(chart.measures)} columns."] = None
+    if shown < count:
+        notes[f"Showing the first {shown} of {count:,} values of {', '.join(f.name for f in chart.facets)}."] = None
+    members = [rows[groups == group] for group in range(shown)]
+    panels = [_panel(chart, measure, part, notes) for measure in measures for part in members]
+    if len(measures) > 1 and 1 < shown <= 4:
+        return panels, shown
+    if chart.kind == "line" and len(panels) <= 3:
+        return panels, 1
+    return panels, len(panels) if len(panels) <= 3 else max(2, min(3, math.ceil(math.sqrt(len(panels)))))
+
+
+def _panel(chart: Chart, measure: Measure, rows: np.ndarray, notes: dict[str, None]) -> Panel:
+    levels = {facet: int(facet.codes[rows[0]]) for facet in chart.facets}
+    title = ", ".join(facet.describe(level) for facet, level in levels.items())
+    column, variable = measure.columns[0], -1
+    units = column.units
+    for facet, level in levels.items():
+        if facet.is_variable:
+            variable = level
+            if facet.key.level_units and level < facet.size and keeps_units(column):
+                units = units or facet.key.level_units[level]
+    return Panel(chart, measure, rows, title, units, (measure.name, variable), notes)

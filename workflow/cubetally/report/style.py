@@ -1,0 +1,85 @@
+"""The look that all figures share, and their axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axis import Axis
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
+
+from cubetally.report import timeline
+from cubetally.report.dimensions import Dimension
+from cubetally.report.wording import shortened
+from cubetally.tables.times import part_of
+
+INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
+# Okabe and Ito's colours, which people with colour blindness can tell apart, and three more.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#882255", "#999933", "#8c6bb1")
+SETTINGS: dict[Any, Any] = {
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": "#9aa5b1",
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.limits": (-4, 6),
+    "axes.formatter.useoffset": False,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "xtick.labelsize": 8.5,
+    "ytick.labelsize": 8.5,
+    "grid.color": RULE,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "hatch.color": "#c3cad2",
+    "hatch.linewidth": 0.5,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+}
+
+
+def colour_of(series: Dimension | None, level: int) -> Any:
+    """Numbers are ordered, so several of them take their colours from a ramp."""
+    if series and level == series.size:
+        return MUTED
+    if series and series.positions is not None and 3 < series.size <= len(COLOURS):
+        return colormaps["viridis"](0.88 * level / (series.size - 1))
+    return COLOURS[level % len(COLOURS)]
+
+
+def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
+    """Label an axis, with about `most` ticks."""
+    axis.set_label_text(dimension.label)
+    upright = axis.axis_name == "y"
+    if dimension.times is not None:
+        places, labels = timeline.ticks(dimension.times, dimension.calendar, most)
+        axis.set_ticks(places, labels)
+    elif dimension.positions is None:
+        levels = range(0, dimension.size, math.ceil(dimension.size / (3 * most)))
+        labels = [shortened(dimension.level_name(level), 28) for level in levels]
+        slanted = not upright and len(labels) * max(map(len, labels)) > 8 * most
+        axis.set_ticks(
+            levels, labels, **({"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {})
+        )
+    elif part_of(dimension.key) == "month":
+        letters = 3 if upright or most >= dimension.size / 2 else 1
+        axis.set_ticks(dimension.positions, [dimension.level_name(level)[:letters] for level in range(dimension.size)])
+    else:
+        steps = [1, 2, 3, 6, 10] if dimension.key.traits.axis or part_of(dimension.key) == "hour" else [1, 2, 5, 10]
+        axis.set_major_locator(MaxNLocator(most, steps=steps, integer=dimension.key.traits.kind == "integer"))
+        largest = float(np.abs(dimension.positions).max())
+        if largest >= 1e6 and np.ptp(dimension.positions) > largest / 1000:
+            axis.set_major_formatter(EngFormatter(sep=""))
+
+
+def mark_logarithms(axis: Axis, low: float, high: float) -> None:
+    """Matplotlib's own labels are mathtext, which is turned off so that users' text stays text."""
+    plain = FuncFormatter(lambda value, _: f"{value:g}")
+    few = FuncFormatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" or high < 4 * low else "")
+    axis.set_major_formatter(plain)
+    axis.set_minor_formatter(few if high < 100 * low else NullFormatter())

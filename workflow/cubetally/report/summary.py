@@ -1,0 +1,101 @@
+"""The figure of a table with nothing to lay along an axis: its numbers, or a line for each variable."""
+
+import math
+from typing import TypeVar
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cubetally.report.choice import Chart
+from cubetally.report.measures import band_name, banded, statistic_of
+from cubetally.report.style import COLOURS, MUTED, RULE
+from cubetally.report.wording import number, shortened, with_units
+from cubetally.tables.table import Column
+
+MOST_CARDS = 24
+CARDS_ACROSS = 4
+MOST_VARIABLES = 40
+MOST_NUMBERS = 6
+
+Item = TypeVar("Item")
+
+
+def draw_summary(figure: Figure, chart: Chart, notes: dict[str, None]) -> float:
+    """Returns the height that it needs, in inches."""
+    axes = figure.subplots()
+    axes.set_axis_off()
+    columns = [column for measure in chart.measures for column in measure.columns]
+    if not chart.facets:
+        return _cards(axes, _first(columns, MOST_CARDS, "columns", notes))
+    (variable,) = chart.facets
+    rows = _first(list(range(len(variable.codes))), MOST_VARIABLES, "variables", notes)
+    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.9))
+    for row in rows:
+        level, units = int(variable.codes[row]), variable.key.level_units
+        name = shortened(variable.describe(level), 26)
+        axes.text(0, row, with_units(name, units[level] if units else columns[-1].units), va="center", size=9)
+        axes.axhline(row - 0.5, color=RULE, linewidth=0.7)
+    ranged = next((measure for measure in banded(columns) if measure.bands and measure.column), None)
+    if ranged and ranged.column:
+        spread = next((column for column in columns if statistic_of(column) == "std"), None)
+        _ranges(axes, rows, ranged.column, ranged.bands[0], spread)
+        box = f", box: ± {spread.name}" if spread else ""
+        notes[f"Each variable has its own scale. Line: {band_name(ranged.bands[0])}, dot: {ranged.name}{box}."] = None
+    else:
+        shown = _first(columns, MOST_NUMBERS, "columns", notes)
+        for right, column in zip(np.linspace(0.3, 1, len(shown) + 1)[1:], shown, strict=True):
+            axes.text(right, -0.6, shortened(column.name, 14), ha="right", color=MUTED)
+            for row in rows:
+                axes.text(right, row, number(_value(column, row)), ha="right", va="center")
+    return 0.42 * len(rows) + 0.3
+
+
+def _cards(axes: Axes, columns: list[Column]) -> float:
+    lines = math.ceil(len(columns) / CARDS_ACROSS)
+    axes.set(xlim=(0, min(len(columns), CARDS_ACROSS)), ylim=(lines, 0))
+    for index, column in enumerate(columns):
+        line, left = divmod(index, CARDS_ACROSS)
+        text = number(_value(column, 0), 6)
+        axes.plot([left + 0.01] * 2, [line + 0.1, line + 0.88], color=COLOURS[0], linewidth=2)
+        axes.text(left + 0.06, line + 0.26, shortened(with_units(column.name, column.units), 26))
+        axes.text(left + 0.06, line + 0.6, text, size=min(19, 200 / len(text)))
+        axes.text(left + 0.06, line + 0.84, shortened(column.expression, 32), size=7.5, color=MUTED)
+    return 1.0 * lines
+
+
+def _ranges(axes: Axes, rows: list[int], centre: Column, band: tuple[Column, Column], spread: Column | None) -> None:
+    left, right = 0.45, 0.88
+    for row in rows:
+        low, middle, high = (float(_value(column, row)) for column in (band[0], centre, band[1]))
+        if not math.isfinite(high - low) or low == high:
+            text = f"{number(low)} to {number(high)}" if low < high else number(low)
+            axes.text(
+                (left + right) / 2,
+                row,
+                f"always {text}" if low == high else text,
+                ha="center",
+                va="center",
+                color=MUTED,
+            )
+            continue
+        reach = float(_value(spread, row)) if spread else 0.0
+        start, at, stop = np.interp([middle - reach, middle, middle + reach], [low, high], [left, right])
+        digits = int(np.clip(3 + math.log10(max(abs(low), abs(high)) / (high - low)), 4, 8))
+        line = row + 0.14
+        axes.plot([left, right], [line] * 2, "|-", color=MUTED, linewidth=1)
+        axes.plot([start, stop], [line] * 2, color=COLOURS[0], alpha=0.3, linewidth=8, solid_capstyle="butt")
+        axes.plot(at, line, "o", color=COLOURS[0], markersize=5)
+        axes.text(at, row - 0.07, number(middle, digits), ha="center", size=8.5, color=COLOURS[0])
+        axes.text(left - 0.012, line, number(low, digits), ha="right", va="center", size=8.5, color=MUTED)
+        axes.text(right + 0.012, line, number(high, digits), va="center", size=8.5, color=MUTED)
+
+
+def _value(column: Column, row: int) -> float:
+    return math.nan if column.values.missing()[row] else column.values.data[row : row + 1].tolist()[0]
+
+
+def _first(items: list[Item], most: int, noun: str, notes: dict[str, None]) -> list[Item]:
+    if len(items) > most:
+        notes[f"Showing the first {most} of {len(items):,} {noun}."] = None
+    return items[:most]
