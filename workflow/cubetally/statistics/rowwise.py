@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from cubetally.expressions.values import Values
 from cubetally.statistics import integers
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.groups import AlongAxes, ByRow, Groups, Stacked
