@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from cubetally.report.choice import Chart
 from cubetally.report.measures import band_name, banded, statistic_of
 from cubetally.report.style import COLOURS, MUTED, RULE
-from cubetally.report.wording import number, shortened, with_units
+from cubetally.report.wording import number, shortened, value_at, with_units
 from cubetally.tables.table import Column
 
 MOST_CARDS = 24
@@ -47,7 +47,7 @@ def draw_summary(figure: Figure, chart: Chart, notes: dict[str, None]) -> float:
         for right, column in zip(np.linspace(0.3, 1, len(shown) + 1)[1:], shown, strict=True):
             axes.text(right, -0.6, shortened(column.name, 14), ha="right", color=MUTED)
             for row in rows:
-                axes.text(right, row, number(_value(column, row)), ha="right", va="center")
+                axes.text(right, row, number(value_at(column, row)), ha="right", va="center")
     return 0.42 * len(rows) + 0.3
 
 
@@ -56,7 +56,7 @@ def _cards(axes: Axes, columns: list[Column]) -> float:
     axes.set(xlim=(0, min(len(columns), CARDS_ACROSS)), ylim=(lines, 0))
     for index, column in enumerate(columns):
         line, left = divmod(index, CARDS_ACROSS)
-        text = number(_value(column, 0), 6)
+        text = number(value_at(column, 0), 6)
         axes.plot([left + 0.01] * 2, [line + 0.1, line + 0.88], color=COLOURS[0], linewidth=2)
         axes.text(left + 0.06, line + 0.26, shortened(with_units(column.name, column.units), 26))
         axes.text(left + 0.06, line + 0.6, text, size=min(19, 200 / len(text)))
@@ -67,7 +67,7 @@ def _cards(axes: Axes, columns: list[Column]) -> float:
 def _ranges(axes: Axes, rows: list[int], centre: Column, band: tuple[Column, Column], spread: Column | None) -> None:
     left, right = 0.45, 0.88
     for row in rows:
-        low, middle, high = (float(_value(column, row)) for column in (band[0], centre, band[1]))
+        low, middle, high = (float(value_at(column, row)) for column in (band[0], centre, band[1]))
         if not math.isfinite(high - low) or low == high:
             text = f"{number(low)} to {number(high)}" if low < high else number(low)
             axes.text(
@@ -79,7 +79,7 @@ def _ranges(axes: Axes, rows: list[int], centre: Column, band: tuple[Column, Col
                 color=MUTED,
             )
             continue
-        reach = float(_value(spread, row)) if spread else 0.0
+        reach = float(value_at(spread, row)) if spread else 0.0
         start, at, stop = np.interp([middle - reach, middle, middle + reach], [low, high], [left, right])
         digits = int(np.clip(3 + math.log10(max(abs(low), abs(high)) / (high - low)), 4, 8))
         line = row + 0.14
@@ -89,10 +89,6 @@ def _ranges(axes: Axes, rows: list[int], centre: Column, band: tuple[Column, Col
         axes.text(at, row - 0.07, number(middle, digits), ha="center", size=8.5, color=COLOURS[0])
         axes.text(left - 0.012, line, number(low, digits), ha="right", va="center", size=8.5, color=MUTED)
         axes.text(right + 0.012, line, number(high, digits), va="center", size=8.5, color=MUTED)
-
-
-def _value(column: Column, row: int) -> float:
-    return math.nan if column.values.missing()[row] else column.values.data[row : row + 1].tolist()[0]
 
 
 def _first(items: list[Item], most: int, noun: str, notes: dict[str, None]) -> list[Item]:

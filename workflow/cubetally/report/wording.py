@@ -2,8 +2,10 @@
 
 import math
 import re
+from typing import Any
 
 from cubetally.tables.display import printable
+from cubetally.tables.table import Column
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
@@ -29,3 +31,36 @@ def with_units(name: str, units: str | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def byte_size(count: int) -> str:
+    power = min(5, int(math.log10(max(count, 1) / 0.9995) // 3))
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def value_at(column: Column, row: int) -> float:
+    """NaN where it is missing. An integer stays one, so that it prints exactly."""
+    one = column.values.rearranged(lambda array: array[row : row + 1])
+    return math.nan if one.missing()[0] else one.data.tolist()[0]
+
+
+def as_yaml(config: dict[str, Any]) -> str:
+    """As people write a config: short lists and ranges on one line, and a line for each column."""
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        def represent_mapping(self, tag: str, mapping: Any, flow_style: bool | None = None) -> yaml.MappingNode:
+            is_range = mapping.keys() <= {"min", "max"} and not any("(" in str(end) for end in mapping.values())
+            return super().represent_mapping(tag, mapping, is_range)
+
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+    return yaml.dump(config, None, Dumper, default_flow_style=None, sort_keys=False, allow_unicode=True).rstrip()

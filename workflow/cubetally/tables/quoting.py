@@ -16,3 +16,8 @@ def csv_field(text: str) -> str:
     if FORMULA.match(text) and not NEGATIVE_NUMBER.fullmatch(text):
         text = "'" + text
     return '"' + text.replace('"', '""') + '"' if NEEDS_QUOTES.search(text) else text
+
+
+def field_text(field: str) -> str:
+    """A field as a CSV reader gives it, without the apostrophe that `csv_field` may have added."""
+    return field[1:] if field.startswith("'") and FORMULA.match(field, 1) else field

@@ -1,0 +1,104 @@
+"""A table's part of the report: its links, figure, definition and first rows."""
+
+import base64
+import struct
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cubetally.report.markup import Html, file_link, grid, joined, tag
+from cubetally.report.wording import as_yaml, byte_size, counted, number, value_at
+from cubetally.tables.display import key_units, shown_levels
+from cubetally.tables.table import Key, Table
+from cubetally.tables.writing import SUFFIXES
+
+FIRST_ROWS = 10
+DIGITS = 6
+FORMAT_NAMES = {"csv": "CSV", "parquet": "Parquet", "netcdf": "netCDF", "zarr": "Zarr"}
+SCREEN_PIXELS = 0.72  # for each of a figure's, which makes its lettering the size of the page's
+EMPTY = tag("span", "\N{EN DASH}", class_="muted", title="missing")
+
+
+def table_section(table: Table, anchor: str, config: dict[str, Any], output: Path) -> Html:
+    definition = config["tables"].get(table.name, {})
+    figure = output / "figures" / f"{table.name}.png"
+    has_figure = definition.get("plot") is not False and figure.is_file()
+    links = _table_links(table.name, output)
+    if has_figure:
+        links += [file_link(f"figures/{table.name}.{suffix}", suffix.upper()) for suffix in ("png", "pdf")]
+    shown = min(len(table), FIRST_ROWS)
+    caption = f"First {shown} rows" if shown < len(table) else "Rows"
+    return tag(
+        "section",
+        tag(
+            "div",
+            tag("h2", table.name),
+            tag("span", counted(len(table), "row"), class_="muted"),
+            tag("span", *links, class_="links"),
+            class_="heading",
+        ),
+        _image(figure, table) if has_figure else "",
+        tag(
+            "div",
+            tag("div", tag("h3", "Definition"), tag("pre", _definition(definition, config.get("groupings") or {}))),
+            tag("div", tag("h3", caption), _first_rows(table, shown) if shown else tag("p", "No cell was selected.")),
+            class_="pair",
+        ),
+        id=anchor,
+    )
+
+
+def _table_links(name: str, output: Path) -> list[Html]:
+    links = []
+    for kind, suffix in SUFFIXES.items():
+        path = f"tables/{name}{suffix}"
+        if (found := output / path).exists():
+            size = tag("small", f" {byte_size(found.stat().st_size)}") if found.is_file() else ""
+            links.append(file_link(path, FORMAT_NAMES[kind], size))
+    return links
+
+
+def _image(path: Path, table: Table) -> Html:
+    content = path.read_bytes()
+    width, height = (str(round(pixels * SCREEN_PIXELS)) for pixels in struct.unpack_from(">II", content, 16))
+    columns, keys = (", ".join(part.name for part in parts) for parts in (table.columns, table.keys))
+    source = f"data:image/png;base64,{base64.b64encode(content).decode()}"
+    image = tag(
+        "img", src=source, width=width, height=height, alt=f"Figure of {columns}{f' by {keys}' if keys else ''}"
+    )
+    return tag("figure", image, class_="scroll")
+
+
+def _definition(definition: dict[str, Any], groupings: dict[str, Any]) -> str:
+    """What decides the table's values, with the groupings that it names."""
+    used = {name: groupings[name] for name in definition.get("by") or () if name in groupings}
+    told = {key: value for key, value in definition.items() if value and key not in ("formats", "plot")}
+    return as_yaml(told) + (f"\n\n{as_yaml({'groupings': used})}" if used else "")
+
+
+def _first_rows(table: Table, shown: int) -> Html:
+    headings = [_heading(key.name, key_units(key)) for key in table.keys]
+    headings += [_heading(column.name, column.units) for column in table.columns]
+    cells = [_key_cells(key, shown) for key in table.keys]
+    for column in table.columns:
+        values = (value_at(column, row) for row in range(shown))
+        cells.append([EMPTY if value != value else number(value, DIGITS) for value in values])
+    looks = ["key" if key.traits.kind in ("text", "time") else "key number" for key in table.keys]
+    return grid(headings, zip(*cells, strict=True), looks + ["number"] * len(table.columns))
+
+
+def _heading(name: str, units: str | None) -> Html:
+    return joined([name, tag("small", f" ({units})") if units else ""])
+
+
+def _key_cells(key: Key, shown: int) -> list[str]:
+    cells: list[str] = []
+    for code in key.codes[:shown].tolist():
+        if code == len(key.levels):
+            cells.append(EMPTY)
+            continue
+        (level,) = shown_levels(replace(key, levels=key.levels[code : code + 1])).tolist()
+        text = f"{level:.10g}" if isinstance(level, float) else level.decode() if isinstance(level, bytes) else level
+        units = key.level_units[code] if key.level_units else None
+        cells.append(_heading(str(text), units))
+    return cells
