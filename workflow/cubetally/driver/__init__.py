@@ -1,0 +1,1 @@
+"""Connects the plan to Snakemake and to the console."""

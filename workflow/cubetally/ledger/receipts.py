@@ -1,0 +1,44 @@
+"""Small JSON files that say what a job did."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from cubetally.ledger.places import Places
+from cubetally.storage.atomic import write_bytes
+
+RECEIPT_FORMAT = 1
+
+
+def write_receipt(path: Path, **content: Any) -> None:
+    write_bytes(path, json.dumps({"format": RECEIPT_FORMAT, **content}).encode())
+
+
+def read_receipt(path: Path) -> dict[str, Any]:
+    """Empty if there is none to trust, which makes the work count as not done."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return content if isinstance(content, dict) and content.get("format") == RECEIPT_FORMAT else {}
+
+
+def checksum(path: Path) -> str | None:
+    """A file's SHA-256; for a folder, that of its files' names and checksums."""
+    if path.is_dir():
+        lines = [f"{checksum(file)}  {file.relative_to(path)}\n" for file in sorted(path.rglob("*")) if file.is_file()]
+        return hashlib.sha256("".join(lines).encode()).hexdigest()
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError:
+        return None
+
+
+def checksums(places: Places, paths: list[Path]) -> dict[str, str | None]:
+    return {places.relative(path): checksum(path) for path in paths}
+
+
+def are_unchanged(places: Places, recorded: dict[str, str]) -> bool:
+    return all(checksum(places.output / path) == wanted for path, wanted in recorded.items())

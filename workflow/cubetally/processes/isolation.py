@@ -1,0 +1,87 @@
+"""Works through items in a child process, so that a file that crashes a native library costs only that file."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import IO, Any
+
+from cubetally.errors import UserError
+from cubetally.processes import launch
+from cubetally.processes.explaining import OUT_OF_MEMORY, explanation
+from cubetally.storage import packing
+
+FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
+
+
+@dataclass(frozen=True)
+class Crash:
+    cause: str
+
+
+def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[Any, None, None]:
+    """For each packed item, the result of `module.start(context)(item)`, or a Crash."""
+    done = 0
+    while done < len(items):
+        first, is_ready = done, False
+        with subprocess.Popen(launch.command(__name__), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+            assert child.stdin and child.stdout
+            try:
+                with suppress(BrokenPipeError), child.stdin:
+                    child.stdin.write(packing.dumps([module, context, list(items[done:])]))
+                for kind, content in _frames(child.stdout):
+                    if kind == "stop":
+                        raise UserError(content)
+                    is_ready = True
+                    if kind == "result":
+                        done += 1
+                        yield content
+            except BaseException:
+                child.kill()
+                raise
+        if done == len(items):
+            return
+        if -child.returncode == signal.SIGKILL:
+            raise UserError(f"A job was killed, most likely because it {OUT_OF_MEMORY}")
+        if -child.returncode not in FAULTS or not is_ready:
+            raise UserError(f"A worker process ended with status {child.returncode}. The finished work is kept.")
+        if done == first:  # otherwise an earlier file may have done the damage, so this one gets a fresh process
+            done += 1
+            name = signal.Signals(-child.returncode).name
+            yield Crash(f"reading it crashed the library ({name}), so it is most likely damaged")
+
+
+def _frames(pipe: IO[bytes]) -> Iterator[Any]:
+    while len(header := pipe.read(8)) == 8:
+        length = int.from_bytes(header, "little")
+        if len(body := pipe.read(length)) == length:
+            yield packing.loads(body)
+
+
+def main(_arguments: list[str]) -> int:
+    """The child's side."""
+    module, context, items = packing.loads(sys.stdin.buffer.read())
+    pipe = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # libraries print
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+    def send(kind: str, content: Any) -> None:
+        body = packing.dumps([kind, content])
+        pipe.write(len(body).to_bytes(8, "little") + body)
+        pipe.flush()
+
+    try:
+        work = import_module(module).start(packing.loads(context))
+        send("ready", None)
+        for item in items:
+            send("result", work(packing.loads(item)))
+    except Exception as error:
+        if (message := explanation(error)) is None:
+            raise
+        send("stop", message)
+    return 0

@@ -1,0 +1,31 @@
+"""Runs `main` of one of our modules, from this copy of the package, with any Python that has the dependencies.
+
+Putting the package's parent on PYTHONPATH would do too, but would leak all of site-packages into a conda environment.
+"""
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+
+
+def command(module: str, python: str = sys.executable) -> list[str]:
+    return [python, "-P", os.path.abspath(__file__), module]
+
+
+def _import_package() -> None:
+    folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    spec = spec_from_file_location("cubetally", os.path.join(folder, "__init__.py"))
+    assert spec and spec.loader
+    sys.modules["cubetally"] = package = module_from_spec(spec)
+    spec.loader.exec_module(package)
+
+
+if __name__ == "__main__":
+    # The job's own threads do the work; a pool for BLAS would only cost time to start.
+    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+    _import_package()
+    status = import_module(sys.argv[1]).main(sys.argv[2:])
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # unloading the libraries takes longer than many jobs do
