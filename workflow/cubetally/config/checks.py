@@ -1,0 +1,149 @@
+"""What can be found wrong with a config before any data file is opened. Each problem starts with its place."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from cubetally.config.naming import FILE_KEY, key_columns, mentions, needed_tables, output_columns, split_part
+from cubetally.config.paths import path_problem
+from cubetally.config.patterns import label_names, placeholders
+from cubetally.config.specs import DatasetSpec, Settings, Shapes, TableAttachment, TableSpec
+from cubetally.errors import UserError, unknown
+from cubetally.expressions.tree import aggregates
+from cubetally.statistics.registry import STATISTICS
+
+AXES = ("time", "lat", "lon")  # these also find keys that have other names
+
+
+def problems(settings: Settings) -> Iterator[str]:
+    yield from _path_problems({"output": settings.output, "scratch": settings.scratch})
+    yield from _case_clashes("datasets", settings.datasets)
+    yield from _case_clashes("tables", settings.tables)
+    if FILE_KEY in settings.grouping_names:
+        yield f"groupings.{FILE_KEY}: '{FILE_KEY}' is the key for each file's path. Choose another name."
+    for dataset in settings.datasets.values():
+        yield from (f"datasets.{dataset.name}.{problem}" for problem in _dataset_problems(settings, dataset))
+    for table in settings.tables.values():
+        yield from (f"tables.{table.name}.{problem}" for problem in _table_problems(settings, table))
+        shapes = {name: grouping for name, grouping in table.groupings.items() if isinstance(grouping, Shapes)}
+        yield from _path_problems({f"groupings.{name}.shapes": grouping.path for name, grouping in shapes.items()})
+
+
+def in_running_order(settings: Settings) -> dict[str, TableSpec]:
+    """The order of the config, except that a table follows those that it needs."""
+    needs = {name: needed_tables(settings, table) for name, table in settings.tables.items()}
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise UserError(
+            f"tables.{cycle[0]}: these tables need each other in a cycle: {' -> '.join(cycle)}. "
+            "Change a `from`, or take the attached column out of one of them."
+        ) from None
+    ordered: dict[str, TableSpec] = {}
+    pending = list(needs)[::-1]
+    while pending:
+        if waiting := [name for name in needs[pending[-1]] if name not in ordered]:
+            pending += waiting[::-1]
+        else:
+            name = pending.pop()
+            ordered[name] = settings.tables[name]
+    return ordered
+
+
+def _path_problems(paths: dict[str, str | None]) -> Iterator[str]:
+    for place, path in paths.items():
+        if path and (problem := path_problem(path)):
+            yield f"{place}: cannot use '{path}'. {problem}"
+
+
+def _case_clashes(place: str, names: Iterable[str]) -> Iterator[str]:
+    seen: dict[str, str] = {}
+    for name in names:
+        if (other := seen.setdefault(name.casefold(), name)) != name:
+            yield f"{place}: '{other}' and '{name}' would share their files on some file systems. Rename one."
+
+
+def _dataset_problems(settings: Settings, dataset: DatasetSpec) -> Iterator[str]:
+    try:
+        labels = label_names(dataset.labels) if dataset.labels else []
+    except UserError as error:
+        yield f"labels: {error}"
+        return
+    yield from _path_problems({"sheet": dataset.sheet})
+    taken = {FILE_KEY: "the key for each file's path"} | dict.fromkeys(settings.grouping_names, "a grouping")
+    for key, what, names in (("labels", "a label", labels), ("attach", "an attachment", dataset.attach)):
+        yield from (f"{key}: '{name}' is both {what} and {taken[name]}. Rename it." for name in names if name in taken)
+        taken |= dict.fromkeys(names, what)
+    for name, source in dataset.attach.items():
+        if isinstance(source, TableAttachment):
+            yield from (f"attach.{name}.{problem}" for problem in _attached_table_problems(settings, source))
+        elif unusable := list(_path_problems({f"attach.{name}.file": source.file})):
+            yield from unusable
+        else:
+            # A sheet's labels are not known yet.
+            known = None if dataset.sheet else labels
+            yield from (f"attach.{name}.file: {problem}" for problem in _template_problems(source.file, known))
+
+
+def _attached_table_problems(settings: Settings, source: TableAttachment) -> Iterator[str]:
+    if source.table not in settings.tables:
+        yield f"table: {unknown('table', source.table, settings.tables)}"
+    elif source.column not in (columns := [column.name for column in settings.tables[source.table].columns]):
+        yield f"column: in the table '{source.table}', {unknown('column', source.column, columns)}"
+
+
+def _template_problems(template: str, labels: list[str] | None) -> Iterator[str]:
+    try:
+        used = [placeholder.name for placeholder in placeholders(template)]
+    except UserError as error:
+        yield str(error)
+        return
+    yield from (unknown("label", name, labels) for name in used if labels is not None and name not in labels)
+
+
+def _table_problems(settings: Settings, table: TableSpec) -> Iterator[str]:
+    for name, count in Counter(output_columns(table)).items():
+        if count > 1:
+            key = "by" if table.per_variable else "columns"
+            yield f"{key}: the table would have two columns named '{name}', counting its keys. Rename one."
+    for column in table.columns:
+        for aggregate in aggregates(column.tree):
+            if problem := STATISTICS[aggregate.function].problem(dict(aggregate.options), bool(table.weights)):
+                yield f"columns.{column.name}: {problem}"
+    yield from _plot_problems(table)
+    yield from _grouping_misuses(settings, table)
+    if table.source not in settings.datasets:
+        yield from _unknown_columns(table, settings.tables[table.source])
+
+
+def _plot_problems(table: TableSpec) -> Iterator[str]:
+    plot, columns = table.plot or {}, [column.name for column in table.columns]
+    yield from (f"plot.columns: {unknown('column', n, columns)}" for n in plot.get("columns", ()) if n not in columns)
+    keys = output_columns(table)[: -len(columns)]
+    named = [(axis, plot[axis]) for axis in "xy" if axis in plot] + [("facet", key) for key in plot.get("facet", ())]
+    for option, name in named:
+        if name not in (*keys, *table.by, *AXES):
+            hint = f" '{name}' is a column, and `columns` chooses among those." if name in columns else ""
+            yield f"plot.{option}: {unknown('key', name, keys)}{hint}"
+
+
+def _grouping_misuses(settings: Settings, table: TableSpec) -> Iterator[str]:
+    if table.source not in settings.datasets:
+        return  # there, the name may be a key of the source
+    for key, name in dict.fromkeys(mentions(table)):
+        if name in settings.grouping_names:
+            remedy = "Give the grouping a name of its own." if key == "by" else "Only `by` can use a grouping."
+            yield f"{key}: '{name}' is a grouping, but is used as a variable, coordinate or label. {remedy}"
+
+
+def _unknown_columns(table: TableSpec, source: TableSpec) -> Iterator[str]:
+    known = output_columns(source)
+    # An axis can only be one of the source's plain keys.
+    has_plain_key = any(split_part(key)[1] in (None, "date") for key in source.by)
+    findable = {*known, *(AXES if has_plain_key else ())}
+    renamed = dict(zip(source.by, key_columns(source), strict=True))
+    for key, name in dict.fromkeys(mentions(table)):
+        if name not in findable and split_part(name)[0] not in findable:
+            problem = f"'{name}' is called '{renamed[name]}'." if name in renamed else unknown("column", name, known)
+            yield f"{key}: in the table '{source.name}', {problem}"

@@ -1,0 +1,114 @@
+"""The types of single config values, and what YAML may have made of them."""
+
+import math
+import re
+from contextlib import suppress
+from datetime import date
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, PlainValidator
+
+from cubetally.limits import NAME_CHARACTERS
+
+T = TypeVar("T")
+
+
+def described(value: Any) -> str:
+    if value is None:
+        return "nothing"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "a mapping" if isinstance(value, dict) else "a list" if isinstance(value, list) else f"'{value}'"
+
+
+def _scalar(value: Any, wanted: str = "a number, a date or text") -> int | float | str:
+    if isinstance(value, bool):
+        raise ValueError(
+            f"expected {wanted}, not {described(value)}. YAML reads yes, no, on, off, true and false that way "
+            "unless they are in quotes."
+        )
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, float) and math.isnan(value):
+        raise ValueError("NaN equals nothing, so it cannot be used here.")
+    if not isinstance(value, int | float | str):
+        hint = " Put text that starts with { in quotes." if isinstance(value, dict) else ""
+        raise ValueError(f"expected {wanted}, not {described(value)}.{hint}")
+    return value
+
+
+def _text(value: Any) -> str:
+    text = str(value if isinstance(value, PurePath) else _scalar(value, "text")).strip()
+    if not text:
+        raise ValueError("this is empty. Give a value, or remove the key.")
+    if "\0" in text:
+        raise ValueError("this holds a NUL character. Put text with backslashes in single quotes.")
+    return text
+
+
+def _number(value: Any) -> int | float:
+    """YAML leaves `1e20` as text."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(value)
+    raise ValueError(f"expected a number without a unit, not {described(value)}.")
+
+
+def _whole(value: Any) -> int:
+    number = _number(value)
+    if not 1 <= number < 2**63 or number % 1:
+        raise ValueError(f"expected a whole number from 1 up, not {described(value)}.")
+    return int(number)
+
+
+def _file_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]*", name) or len(name.encode()) > NAME_CHARACTERS:
+        raise ValueError(
+            f"this name becomes a file name, so use up to {NAME_CHARACTERS} letters, digits and _ . + -, "
+            "and start with a letter or digit."
+        )
+    return name
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def distinct(items: list[T]) -> list[T]:
+    for place, item in enumerate(items):
+        if item in items[:place]:
+            raise ValueError(f"'{item}' is listed twice.")
+    return items
+
+
+def filled(items: T) -> T:
+    if not items:
+        raise ValueError("this is empty. Give at least one entry.")
+    return items
+
+
+if TYPE_CHECKING:
+    OneOrMore = list
+else:
+
+    class OneOrMore:
+        """A list, of which a single item may be written without brackets."""
+
+        def __class_getitem__(cls, item):
+            return Annotated[list[item], BeforeValidator(listed, json_schema_input_type=item | list[item])]
+
+
+Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float)]
+FileName = Annotated[Text, AfterValidator(_file_name)]
+Names = Annotated[OneOrMore[Text], AfterValidator(distinct)]
+Value = Annotated[Any, PlainValidator(lambda value: _scalar(value), json_schema_input_type=str | float)]
+Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=str | float)]
+Whole = Annotated[int, BeforeValidator(_whole, json_schema_input_type=str | int)]

@@ -1,0 +1,182 @@
+"""From the config as YAML gives it to checked settings."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from cubetally.config import checks, models, specs
+from cubetally.config.document import read_config
+from cubetally.config.messages import explained, refusal
+from cubetally.config.naming import split_part, table_names
+from cubetally.config.paths import expanded
+from cubetally.errors import UserError, listing, unknown
+from cubetally.expressions.parser import parse_column, parse_condition
+from cubetally.expressions.tree import Node, Signature
+from cubetally.statistics.registry import SIGNATURES
+
+__all__ = ["load_settings", "read_config"]
+
+
+def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
+    """Raises a UserError that names all the mistakes found. Opens no file."""
+    try:
+        config = models.Config.model_validate(dict(raw) if isinstance(raw, Mapping) else raw)
+    except ValidationError as error:
+        raise refusal(explained(error)) from None
+    if not config.tables:
+        config.tables = {f"{name}_summary": models.Table.model_validate({"from": name}) for name in config.datasets}
+    problems: list[str] = []
+    tables = {name: _table(name, config, problems) for name in config.tables}
+    if problems:
+        raise refusal(problems)
+    settings = specs.Settings(
+        datasets={name: _dataset(name, dataset, tables) for name, dataset in config.datasets.items()},
+        tables=tables,
+        grouping_names=tuple(config.groupings),
+        output=expanded(config.output).rstrip(os.sep) or os.sep,
+        memory_mb=config.memory_mb,
+        scratch=config.scratch and expanded(config.scratch),
+        resolved=_resolved(config, tables),
+    )
+    if problems := list(dict.fromkeys(checks.problems(settings))):
+        raise refusal(problems)
+    return replace(settings, tables=checks.in_running_order(settings))
+
+
+def _dataset(name: str, dataset: models.Dataset, tables: dict[str, specs.TableSpec]) -> specs.DatasetSpec:
+    reading = specs.Reading(
+        group=dataset.group,
+        rename=dataset.rename,
+        time=dataset.time,
+        units=dataset.units,
+        missing_values={variable: tuple(values) for variable, values in dataset.missing_values.items()},
+        apply_valid_range=dataset.valid_range == "apply",
+    )
+    used = [split_part(each)[0] for table in tables.values() if table.source == name for each in table_names(table)]
+    used += [dataset.time or "", *(key for source in dataset.attach.values() for key in source.match or ())]
+    return specs.DatasetSpec(
+        name=name,
+        files=tuple(dataset.files or ()),
+        sheet=dataset.sheet and expanded(dataset.sheet),
+        labels=dataset.labels,
+        reading=reading,
+        attach={key: _attachment(key, source) for key, source in dataset.attach.items()},
+        overlap=dataset.overlap,
+        on_bad_file=dataset.on_bad_file,
+        convert=dataset.convert,
+        store=specs.StoreOptions(dataset.zarr.format, dataset.zarr.chunks),
+        fingerprint=dataset.fingerprint,
+        rollups=tuple(tuple(rollup) for rollup in dataset.rollups),
+        capitalised=tuple(sorted({each for each in used if dataset.sheet and each != each.lower()})),
+    )
+
+
+def _attachment(name: str, source: models.Attachment) -> specs.Attachment:
+    if source.table:
+        return specs.TableAttachment(source.table, source.column or name)
+    path = expanded(str(source.file))
+    if source.match:
+        return specs.CsvAttachment(path, tuple(source.match), source.column or name)
+    return specs.FileAttachment(path, source.variable or name)
+
+
+def _selection(selection: models.Selection) -> specs.Selection:
+    return {
+        name: tuple(specs.Range(item.min, item.max) if isinstance(item, models.Range) else item for item in items)
+        for name, items in selection.items()
+    }
+
+
+def _grouping(grouping: models.Grouping) -> specs.Grouping:
+    if grouping.subsets:
+        return specs.Subsets({name: _selection(selection) for name, selection in grouping.subsets.items()})
+    if grouping.of and grouping.edges:
+        return specs.Bins(grouping.of, tuple(grouping.edges))
+    return specs.Shapes(expanded(str(grouping.shapes)), str(grouping.name))
+
+
+def _table(name: str, config: models.Config, problems: list[str]) -> specs.TableSpec:
+    """Adds to `problems`, and then leaves out the parts concerned."""
+    table = config.tables[name]
+
+    def parsed(key: str, parse: Callable[[str, Mapping[str, Signature]], Node], text: str) -> Node | None:
+        try:
+            return parse(text, SIGNATURES)
+        except UserError as error:
+            problems.append(f"tables.{name}.{key}: {error}")
+            return None
+
+    if problem := _source_problem(name, config):
+        problems.append(f"tables.{name}.from: {problem}")
+    strays = {each: problem for each in table.statistics if (problem := _statistic_problem(each))}
+    problems += [f"tables.{name}.statistics: {problem}" for problem in strays.values()]
+    texts = table.columns or {each: f"{each}({specs.EACH_VARIABLE})" for each in table.statistics if each not in strays}
+    trees = {column: parsed(f"columns.{column}", parse_column, text) for column, text in texts.items()}
+    overrides = table.plot.model_dump(exclude_none=True) if isinstance(table.plot, models.Plot) else {}
+    return specs.TableSpec(
+        name=name,
+        source=table.source or next(iter(config.datasets)),
+        columns=tuple(specs.ColumnSpec(column, texts[column], tree) for column, tree in trees.items() if tree),
+        per_variable=not table.columns,
+        variables=tuple(table.variables) if table.variables else None,
+        select=_selection(table.select),
+        where=parsed("where", parse_condition, table.where) if table.where else None,
+        by=tuple(table.by),
+        groupings={key: _grouping(config.groupings[key]) for key in table.by if _is_grouping(key, table, config)},
+        weights=tuple(table.weights),
+        formats=tuple(table.formats),
+        plot=None if table.plot is False else overrides,
+    )
+
+
+def _is_grouping(key: str, table: models.Table, config: models.Config) -> bool:
+    """Over a table that is keyed on a grouping, its name means that key."""
+    source = None if table.source in config.datasets else config.tables.get(table.source or "")
+    return key in config.groupings and not (source and key in source.by)
+
+
+def _source_problem(name: str, config: models.Config) -> str | None:
+    source = config.tables[name].source
+    if source is None:
+        return f"say which dataset to read: {listing(config.datasets)}." if len(config.datasets) > 1 else None
+    if source in config.datasets and source in config.tables and source != name:
+        return f"'{source}' is both a dataset and a table. Rename one."
+    if source not in config.datasets and source not in config.tables:
+        return unknown("dataset or table", source, [*config.datasets, *(config.tables.keys() - {name})])
+    return None
+
+
+def _statistic_problem(name: str) -> str | None:
+    simple = [
+        function
+        for function, signature in SIGNATURES.items()
+        if signature.operands == 1 and all(default is not None for _, default in signature.options)
+    ]
+    if name in simple:
+        return None
+    if name.partition("(")[0] in SIGNATURES:
+        return f"'{name}' takes arguments, so it belongs in `columns`. Known here: {listing(simple)}."
+    return unknown("statistic", name, simple)
+
+
+def _resolved(config: models.Config, tables: dict[str, specs.TableSpec]) -> dict[str, Any]:
+    """The config with its defaults. Loading it gives the same settings."""
+    resolved = config.model_dump(by_alias=True, exclude_none=True)
+    for name, table in tables.items():
+        entry = {"from": table.source} | resolved["tables"][name]
+        if not table.per_variable:
+            del entry["statistics"]
+        resolved["tables"][name] = entry
+    return _finite(resolved)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

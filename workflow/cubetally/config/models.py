@@ -1,0 +1,306 @@
+"""The config format: the one source of its validation, defaults and JSON schema."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    field_validator,
+    model_validator,
+)
+
+from cubetally.config.fields import (
+    FileName,
+    Names,
+    Number,
+    OneOrMore,
+    Text,
+    Value,
+    Whole,
+    distinct,
+    filled,
+    listed,
+    lower_case,
+)
+from cubetally.errors import unknown
+
+FORM = "\0form:"  # marks the steps of an error's location that are not keys of the config
+DEFAULT_STATISTICS = ("count", "missing", "min", "max", "mean", "std")
+AnyCase = BeforeValidator(lower_case)
+Filled = AfterValidator(filled)
+
+
+class UnknownKeys(ValueError):
+    """Carries a message for each key."""
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+    @classmethod
+    def config_keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        """A key without a value counts as absent."""
+        if not isinstance(given, dict):
+            return {} if given is None else given
+        if strays := [key for key in given if key not in cls.config_keys()]:
+            raise UnknownKeys(*(_stray(str(key), given[key], cls.config_keys()) for key in strays))
+        return {key: value for key, value in given.items() if value is not None}
+
+    def _exactly_one(self, *keys: str) -> None:
+        given = [key for key in keys if key in self.model_fields_set]
+        if len(given) != 1:
+            wanted = " or ".join(f"`{key}`" for key in given or keys)
+            raise ValueError(f"give {wanted}, not both." if given else f"give {wanted}.")
+
+    def _only_with(self, form: str, *keys: str, required: bool = False) -> None:
+        for key in keys:
+            if key in self.model_fields_set and form not in self.model_fields_set:
+                raise ValueError(f"`{key}` applies only with `{form}`.")
+            if required and form in self.model_fields_set and key not in self.model_fields_set:
+                raise ValueError(f"`{form}` needs `{key}` as well.")
+
+
+def _stray(key: str, value: Any, known: list[str]) -> str:
+    if value is None and ":" in key:
+        return f"'{key}' needs a space after its colon."
+    return unknown("key", key, known)
+
+
+def _by_form(is_mapping: Callable[[Any], bool]) -> Discriminator:
+    return Discriminator(lambda value: FORM + ("mapping" if is_mapping(value) else "value"))
+
+
+AsMapping, AsValue = Tag(FORM + "mapping"), Tag(FORM + "value")
+
+
+class Range(Section):
+    """An inclusive range of numbers or times."""
+
+    min: Value | None = None
+    """The least value. A time stands for the start of the period that it names."""
+    max: Value | None = None
+    """The greatest value. A time stands for the end of the period that it names."""
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both.")
+        return self
+
+
+Choice = Annotated[
+    Annotated[Range, AsMapping] | Annotated[Value, AsValue], _by_form(lambda value: isinstance(value, dict | Range))
+]
+Selection = dict[Text, Annotated[OneOrMore[Choice], Filled]]
+
+
+class Grouping(Section):
+    """A key made of named subsets, of bins, or of polygons."""
+
+    subsets: Annotated[dict[Text, Selection], Filled] | None = None
+    """A selection for each name. Subsets may overlap."""
+    of: Text | None = None
+    """The coordinate or variable to put in bins."""
+    edges: Annotated[list[Value], Field(min_length=2)] | None = None
+    """The edges of the bins, ascending. A bin holds its lower edge, and the last its upper edge too."""
+    shapes: Text | None = None
+    """A GeoJSON file of polygons."""
+    name: Text | None = None
+    """The property that names each polygon."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        self._only_with("of", "edges", required=True)
+        self._only_with("shapes", "name", required=True)
+        self._exactly_one("subsets", "of", "shapes")
+        return self
+
+
+class Attachment(Section):
+    """A further variable, from a data file, a CSV file or another table."""
+
+    file: Text | None = None
+    """A netCDF, Zarr or CSV file. `{label}` stands for that label of each input."""
+    variable: Text | None = None
+    """The variable in a netCDF or Zarr file. By default, the attachment's name."""
+    match: Annotated[Names, Filled] | None = None
+    """The coordinates or labels on which the rows of a CSV file are matched."""
+    table: Text | None = None
+    """A table of this config, matched on its keys."""
+    column: Text | None = None
+    """The column of the CSV file or table. By default, the attachment's name."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        self._exactly_one("file", "table")
+        self._only_with("file", "variable", "match")
+        if self.match and self.variable:
+            raise ValueError("a CSV file has a `column`, not a `variable`.")
+        if self.file and not self.match and (self.column or self.file.lower().endswith((".csv", ".tsv"))):
+            raise ValueError("a CSV file needs `match`: the coordinates or labels that its rows are matched on.")
+        return self
+
+
+class Store(Section):
+    """How converted stores are written."""
+
+    format: Annotated[Literal[3, 2], BeforeValidator(lambda given: {"2": 2, "3": 3}.get(str(given), given))] = 3
+    """The Zarr format."""
+    chunks: dict[Text, Whole] = {}
+    """The chunk length along each named dimension. The others are chosen automatically."""
+
+
+def _nested(rollups: Any) -> Any:
+    """A flat list is one rollup."""
+    items = listed(rollups)
+    return [items] if items and not any(isinstance(item, list | tuple) for item in items) else items
+
+
+class Dataset(Section):
+    """Files that are read alike, and pooled."""
+
+    files: Annotated[OneOrMore[Text], Filled] | None = None
+    """Paths, folders or glob patterns."""
+    sheet: Text | None = None
+    """In place of `files`: a CSV or TSV file with a `file` column. Its other columns are labels."""
+    labels: Text | None = None
+    """A pattern for the end of each path, whose `{names}` become labels."""
+    group: str = ""
+    """The group that holds the variables. By default, the root."""
+    rename: dict[Text, Text] = {}
+    """For each name in the files, the name to use in this config."""
+    time: Text | None = None
+    """The variable or label that holds time. By default, it is found from the metadata."""
+    attach: dict[Text, Attachment] = {}
+    """Further variables, by name."""
+    units: dict[Text, Text] = {}
+    """For each variable, the units to convert its values to."""
+    missing_values: dict[Text, OneOrMore[Number]] = {}
+    """For each variable, further stored values that mean missing."""
+    valid_range: Annotated[Literal["apply", "ignore"], AnyCase] = "apply"
+    """Whether values outside `valid_range`, `valid_min` and `valid_max` are missing."""
+    overlap: Annotated[Literal["stop", "first", "last", "keep"], AnyCase] = "stop"
+    """What to do where two files hold the same cells."""
+    on_bad_file: Annotated[Literal["stop", "skip"], AnyCase] = "stop"
+    """What to do about files that cannot be read."""
+    convert: bool = True
+    """Whether netCDF files are converted to Zarr, or read in place."""
+    zarr: Store = Field(default_factory=Store)
+    """How converted stores are written."""
+    fingerprint: Annotated[Literal["chunks", "metadata"], AnyCase] = "chunks"
+    """Which files of a Zarr input are checked for changes."""
+    rollups: Annotated[list[Names], BeforeValidator(_nested, json_schema_input_type=list[Names])] = []
+    """Lists of coordinates along which each file's statistics are kept for later tables."""
+
+    @field_validator("group", mode="before", json_schema_input_type=str | int)
+    @classmethod
+    def _bare_group(cls, group: Any) -> Any:
+        return str(group).strip().strip("/") if type(group) in (str, int) else group
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        self._exactly_one("files", "sheet")
+        return self
+
+
+class Plot(Section):
+    """Overrides of the figure that is chosen from a table's keys."""
+
+    kind: Annotated[Literal["line", "map", "sky", "heatmap", "histogram", "bars"], AnyCase] | None = None
+    """The kind of figure."""
+    x: Text | None = None
+    """The key on the horizontal axis."""
+    y: Text | None = None
+    """The key on the vertical axis of a map or heat map; otherwise the key that has a line or bar per value."""
+    columns: Names | None = None
+    """The columns to draw."""
+    facet: Names | None = None
+    """The keys that have a panel per value."""
+    title: Text | None = None
+    """The title. By default, the table's name."""
+    log: bool | None = None
+    """Whether values are drawn on a logarithmic scale."""
+
+
+Format = Annotated[Literal["csv", "parquet", "netcdf", "zarr"], AnyCase]
+PlotOrSwitch = Annotated[
+    Annotated[Plot, AsMapping] | Annotated[bool, AsValue], _by_form(lambda value: not isinstance(value, bool))
+]
+
+
+class Table(Section):
+    """Statistics of a dataset or of another table."""
+
+    source: Text | None = Field(None, alias="from")
+    """A dataset or another table. By default, the only dataset."""
+    select: Selection = {}
+    """For each coordinate or label, a value, a range, or a list of these."""
+    where: Text | None = None
+    """A condition on values. Cells where it is false or missing are left out."""
+    by: Names = []
+    """The keys of the rows. Everything else is reduced."""
+    weights: Names = []
+    """`area`, `time` or variables, multiplied."""
+    columns: Annotated[dict[Text, Text], Filled] | None = None
+    """An expression for each column."""
+    variables: Annotated[Names, Filled] | None = None
+    """In place of `columns`: the variables that get a row each. By default, all numeric data variables."""
+    statistics: Annotated[Names, Filled] = list(DEFAULT_STATISTICS)
+    """In place of `columns`: the aggregates to compute for each variable."""
+    formats: Annotated[OneOrMore[Format], AfterValidator(distinct)] = ["csv", "parquet"]
+    """The files to write."""
+    plot: PlotOrSwitch = True
+    """`false` for no figure, or overrides of the chosen one."""
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _uncut(cls, columns: Any) -> Any:
+        for name, text in columns.items() if isinstance(columns, dict) else ():
+            if text is None and ")" in str(name):
+                raise ValueError(f"within {{ }}, a comma cut an expression before '{name}'. Put it in quotes.")
+        return columns
+
+    @model_validator(mode="after")
+    def _one_layout(self) -> Self:
+        if self.columns:
+            self._exactly_one("columns", "variables")
+            self._exactly_one("columns", "statistics")
+        return self
+
+
+class Config(Section):
+    """A cubetally config."""
+
+    version: Whole = 1
+    """The version of this format."""
+    output: Text = "results"
+    """The folder that receives everything."""
+    memory_mb: Whole = 2000
+    """The memory that one job may use, in megabytes."""
+    scratch: Text | None = None
+    """The folder for temporary files. By default, the first local, writable disk with room."""
+    datasets: Annotated[dict[FileName, Dataset], Filled]
+    """The inputs, by name."""
+    groupings: dict[Text, Grouping] = {}
+    """Further keys for `by`, by name."""
+    tables: dict[FileName, Table] = {}
+    """The outputs, by name. By default, a summary of each dataset."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _readable_version(cls, given: Any) -> Any:
+        """Comes before the check of keys, which a later version may add to."""
+        if isinstance(given, dict) and str(given.get("version")) not in ("None", "1", "1.0"):
+            raise ValueError(f"this release reads `version: 1`, not {given['version']}. Upgrade cubetally.")
+        return given
