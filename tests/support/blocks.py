@@ -74,30 +74,33 @@ def numbers(dtype, shape, random):
 
 
 @st.composite
-def cases(draw, operands=1, weighted=False, dtypes=DTYPES, lengths=(0, 1, 2, 2, 3, 3, 4, 5, 5), plain=False):
-    """With `plain`, weights are float64 and the operands are of one type, which keeps the kernels few."""
+def cases(draw, operands=1, weighted=False, dtypes=DTYPES, lengths=(0, 1, 2, 2, 3, 3, 4, 5, 5), extras=None):
+    """`extras` names those of "gaps", "weights", "keep" and "rows" that the case has. By default, any."""
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
     shape = tuple(int(length) for length in random.choice(lengths, random.choice([0, 1, 2, 2, 3, 3, 3, 4])))
+
+    def has(extra, chance):
+        return random.random() < chance if extras is None else extra in extras
 
     def some_shape(chance):
         return tuple(1 if random.random() < chance else length for length in shape)
 
     def operand(dtype):
         data = scrambled(numbers(dtype, some_shape(0.15), random), random)
-        gappy = data.dtype.kind != "f" and random.random() < 0.5
+        gappy = data.dtype.kind != "f" and has("gaps", 0.5)
         return Values(data, scrambled(np.asarray(random.random(data.shape) < 0.3), random) if gappy else None)
 
     weights = keep = rows = None
-    if weighted and random.random() < 0.6:  # these add up without rounding, so weighted quantiles have one answer
+    if weighted and has("weights", 0.6):  # these add up without rounding, so weighted quantiles have one answer
         weights = np.asarray(random.choice([0, 0.25, 1, 1.5, 7, np.nan], some_shape(0.4)))
-        weights = scrambled(weights.astype("f8" if plain else random.choice(["f4", "f8"])), random)
-    if random.random() < 0.4:
+        weights = scrambled(weights.astype(random.choice(["f4", "f8"])), random)
+    if has("keep", 0.4):
         keep = scrambled(np.asarray(random.random(some_shape(0.4)) < 0.7), random)
-    types = [random.choice(dtypes)] * operands if plain else random.choice(dtypes, operands)
+    types = random.choice(dtypes, operands)
     cells = Cells(shape, tuple(map(operand, types)), weights, keep, int(random.choice([1, 1, 3])))
     axes = tuple(axis for axis in range(len(shape)) if random.random() < 0.55)
     size = math.prod(cells.positions(axes))
-    if random.random() < 0.5:
+    if has("rows", 0.5):
         rows = random.integers(-1, size := int(random.integers(0, 5)), math.prod(cells.positions(axes)))
     return Case(cells, axes, rows, size)
 

@@ -9,6 +9,7 @@ from cubetally.expressions.values import Values
 from cubetally.statistics import integers
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.groups import Groups
+from cubetally.statistics.kernels.tally import Cell, Slots, Tally
 from cubetally.statistics.rowwise import RowwiseState, result
 
 
@@ -28,6 +29,12 @@ class Extremes(RowwiseState):
             return cls(operand.data, operand.data)
         valid = cells.valid()
         return cls(np.where(valid, operand.data, 1), np.where(valid, operand.data, 0))
+
+    @classmethod
+    def tallied(cls, tally: Tally) -> Self:
+        data = tally.cells.operands[0].data
+        bottom, top = map(data.dtype.type, _bounds(data, data))
+        return cls(*tally.run(_widen, top, bottom))
 
     def pooled(self, groups: Groups) -> Self:
         low, high = self.low, self.high
@@ -52,3 +59,10 @@ def _bounds(low: np.ndarray, high: np.ndarray) -> tuple[Any, Any]:
         reach = max(integers.magnitude(low), integers.magnitude(high), 1)
         return np.array(-reach, object), np.array(reach, object)
     return np.iinfo(low.dtype).min, np.iinfo(low.dtype).max
+
+
+def _widen(slots: Slots, at: int, cell: Cell) -> None:
+    x, _, _, valid, _ = cell
+    low, high = slots[0][at], slots[1][at]
+    slots[0][at] = x if valid & (x < low) else low
+    slots[1][at] = x if valid & (x > high) else high

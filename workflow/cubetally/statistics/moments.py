@@ -8,6 +8,7 @@ import numpy as np
 from cubetally.expressions.values import Values
 from cubetally.statistics.cells import Cells, zeroed
 from cubetally.statistics.groups import Groups
+from cubetally.statistics.kernels.tally import Cell, Slots, Tally
 from cubetally.statistics.rowwise import RowwiseState, result
 
 NOTHING = np.zeros(1)
@@ -26,6 +27,10 @@ class Moments(RowwiseState):
     def of_cells(cls, cells: Cells) -> Self:
         valid = cells.valid()
         return cls(cells.valid_weights(valid), zeroed(cells.operands[0].data, valid), NOTHING)
+
+    @classmethod
+    def tallied(cls, tally: Tally) -> Self:
+        return cls(*tally.run(_update, *[np.float64(0)] * 3))
 
     def pooled(self, groups: Groups) -> Self:
         weight = groups.sum(self.weight)
@@ -60,6 +65,10 @@ class Comoments(RowwiseState):
         a, b = (zeroed(operand.data, valid) for operand in cells.operands)
         return cls(cells.valid_weights(valid), a, b, NOTHING, NOTHING, NOTHING)
 
+    @classmethod
+    def tallied(cls, tally: Tally) -> Self:
+        return cls(*tally.run(_update_pair, *[np.float64(0)] * 6))
+
     def pooled(self, groups: Groups) -> Self:
         weight = groups.sum(self.weight)
         divisor = _divisor(weight)
@@ -93,3 +102,31 @@ def _centred(
     mean = groups.sum(weights * means) / divisor
     mean += groups.sum(weights * (means - groups.spread(mean))) / divisor
     return mean, means - groups.spread(mean)
+
+
+def _update(slots: Slots, at: int, cell: Cell) -> None:
+    """Welford's update, in West's form for weights."""
+    x, _, weight, valid, _ = cell
+    before, mean = slots[0][at], slots[1][at]
+    weight = weight if valid else 0.0
+    offset = x - mean if valid else 0.0
+    after = before + weight
+    shift = offset * (weight / (after if after > 0 else 1.0))
+    slots[0][at] = after
+    slots[1][at] = mean + shift
+    slots[2][at] += before * offset * shift
+
+
+def _update_pair(slots: Slots, at: int, cell: Cell) -> None:
+    a, b, weight, valid, _ = cell
+    before, mean_a, mean_b = slots[0][at], slots[1][at], slots[2][at]
+    weight = weight if valid else 0.0
+    a_offset, b_offset = (a - mean_a, b - mean_b) if valid else (0.0, 0.0)
+    after = before + weight
+    share = weight / (after if after > 0 else 1.0)
+    slots[0][at] = after
+    slots[1][at] = mean_a + share * a_offset
+    slots[2][at] = mean_b + share * b_offset
+    slots[3][at] += before * share * a_offset * a_offset
+    slots[4][at] += before * share * b_offset * b_offset
+    slots[5][at] += before * share * a_offset * b_offset

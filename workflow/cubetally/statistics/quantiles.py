@@ -48,7 +48,7 @@ class Quantiles(State):
         else:
             valid = np.ascontiguousarray(by_position(valid))
             points = [by_position(array)[valid] for array in sources]
-            lengths = valid.reshape(positions, depth).sum(axis=1) if depth > 1 else valid.ravel()
+            lengths = valid.reshape(positions, depth).sum(axis=1) if depth != 1 else valid.ravel()
         if rows is not None and depth <= 1:
             rows = rows[: len(points[0])] if lengths.all() else rows[lengths > 0]
             chosen = ragged.order_by(rows)

@@ -12,6 +12,7 @@ from cubetally.expressions.values import Values
 from cubetally.statistics import integers
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.groups import AlongAxes, ByRow, Groups, Stacked
+from cubetally.statistics.kernels.tally import Tally, pays
 from cubetally.statistics.state import State, aligned, destinations
 
 TILE = 16_384  # members merged at a time, so that temporaries stay in the processor's cache
@@ -19,7 +20,7 @@ TILE = 16_384  # members merged at a time, so that temporaries stay in the proce
 
 @dataclass(frozen=True, eq=False)
 class RowwiseState(State):
-    """A subclass is a frozen dataclass of arrays that defines `of_cells` and `pooled`."""
+    """A subclass is a frozen dataclass of arrays that defines `of_cells` and `pooled`, and for speed `tallied`."""
 
     additive: ClassVar[tuple[str, ...]] = ()  # the fields that double when every cell is counted twice
 
@@ -33,10 +34,24 @@ class RowwiseState(State):
         """The state of each group, from the states of its members."""
 
     @classmethod
+    def tallied(cls, tally: Tally) -> Self | None:
+        """The state of each slot, from a compiled loop. Without one, NumPy takes large blocks too."""
+        return None
+
+    @classmethod
     def lift(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
         with np.errstate(all="ignore"):
             cells = cells.prepared(axes)
-            state = cls.of_cells(cells).pooled(AlongAxes(cells.shape, axes, cells.positions(axes)))
+            positions = cells.positions(axes)
+            tally = Tally(cells, axes, rows, size) if pays(cells, axes, rows) else None
+            if tally is None or (state := cls.tallied(tally)) is None:
+                state = cls.of_cells(cells).pooled(AlongAxes(cells.shape, axes, positions))
+            elif tally.scatters:
+                rows = None
+            elif tally.walk.slots == positions:
+                state = state._changed(np.ravel)
+            else:
+                state = state.pooled(AlongAxes(tally.walk.slots, axes, positions))
             if rows is not None:
                 state = state.pooled(ByRow(rows, size))
             return state if cells.repeats == 1 else state._repeated(cells.repeats)

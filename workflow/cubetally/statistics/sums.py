@@ -9,6 +9,8 @@ from cubetally.expressions.values import Values
 from cubetally.statistics import integers
 from cubetally.statistics.cells import Cells, zeroed
 from cubetally.statistics.groups import Groups
+from cubetally.statistics.integers import HALF_BITS, LOW_HALF
+from cubetally.statistics.kernels.tally import Cell, Slots, Tally
 from cubetally.statistics.rowwise import RowwiseState, result
 
 
@@ -29,6 +31,23 @@ class Sums(RowwiseState):
         weights = cells.valid_weights(valid)
         return cls(valid, weights, weights * zeroed(data, valid))
 
+    @classmethod
+    def tallied(cls, tally: Tally) -> Self:
+        cells, zero = tally.cells, np.int64(0)
+        operand = cells.operands[0]
+        if cells.weights is not None:
+            return cls(*tally.run(_add_weighted, zero, np.float64(0), np.float64(0)))
+        if operand.data.dtype.kind == "f":
+            count, total = tally.run(_add_valid, zero, np.float64(0))
+        elif operand.data.itemsize == 8:
+            count, high, low = tally.run(_add_halves, zero, zero, zero)
+            total = integers.from_halves(high, low)
+        elif operand.gaps is None and cells.keep is None and not tally.scatters:
+            count, total = tally.depths(), tally.run(_add, zero)[0]
+        else:
+            count, total = tally.run(_add_valid, zero, zero)
+        return cls(count, count.astype(np.float64), total)
+
     def pooled(self, groups: Groups) -> Self:
         count = groups.sum(self.count)
         weight = count if self.weight is self.count else groups.sum(self.weight)
@@ -39,3 +58,27 @@ class Sums(RowwiseState):
 
     def mean(self) -> Values:
         return result(integers.as_floats(self.total) / self.weight, self.weight > 0)
+
+
+def _add(slots: Slots, at: int, cell: Cell) -> None:
+    slots[0][at] += cell[0]
+
+
+def _add_valid(slots: Slots, at: int, cell: Cell) -> None:
+    x, _, _, valid, _ = cell
+    slots[0][at] += valid
+    slots[1][at] += x if valid else False  # unlike 0, this leaves the type of x as it is
+
+
+def _add_halves(slots: Slots, at: int, cell: Cell) -> None:
+    x, _, _, valid, _ = cell
+    slots[0][at] += valid
+    slots[1][at] += np.int64(x >> HALF_BITS) * valid
+    slots[2][at] += (np.int64(x) & LOW_HALF) * valid
+
+
+def _add_weighted(slots: Slots, at: int, cell: Cell) -> None:
+    x, _, weight, valid, _ = cell
+    slots[0][at] += valid
+    slots[1][at] += weight if valid else 0.0
+    slots[2][at] += weight * x if valid else 0.0

@@ -1,0 +1,88 @@
+"""Turns a Python loop into a C function.
+
+Numba compiles it once. Later jobs load the machine code with llvmlite alone, which takes a tenth of the time that
+importing Numba and reading its own cache would. There is no `fastmath`, so every processor gives the same bits.
+"""
+
+import ctypes
+import hashlib
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from cubetally.statistics.kernels import code_cache
+
+ENTRY = "kernel"
+_LOCK = threading.Lock()
+
+
+def call(build: Callable[..., Callable], settings: tuple[Hashable, ...], *arguments: np.ndarray | int) -> None:
+    """Run the function `build(*settings)`, which sees each array as a bare pointer to its first element.
+
+    It may call the functions among the settings, and must neither allocate nor raise.
+    """
+    dtypes = tuple(each.dtype if isinstance(each, np.ndarray) else None for each in arguments)
+    with _LOCK:
+        function, _engine = _loaded(build, settings, dtypes)
+    function(*(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments))
+
+
+@cache
+def _loaded(build: Callable, settings: tuple, dtypes: tuple[np.dtype | None, ...]) -> tuple[Callable, object]:
+    """The function, and the owner of its memory."""
+    import llvmlite
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*processor, opt=3, jit=True)
+    recipe = [*map(_essence, (_compiled, build, *settings)), dtypes]
+    platform = [sys.implementation.cache_tag, llvmlite.__version__, machine.triple, processor]
+    key = f"kernel-{hashlib.sha256(repr([recipe, platform]).encode()).hexdigest()[:32]}"
+    if (code := code_cache.load(key)) is None:
+        code = _compiled(build, settings, dtypes, machine)
+        code_cache.save(key, code)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    prototype = ctypes.CFUNCTYPE(None, *(ctypes.c_int64 if dtype is None else ctypes.c_void_p for dtype in dtypes))
+    return prototype(engine.get_function_address(ENTRY)), engine
+
+
+def _compiled(build: Callable, settings: tuple, dtypes: tuple[np.dtype | None, ...], machine: Any) -> bytes:
+    import llvmlite.binding as llvm
+    import numba
+
+    numba.config.DISABLE_JIT = False  # type: ignore[attr-defined]
+    options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "_nrt": False}
+    inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+    function = build(*(inlined(each) if isinstance(each, FunctionType) else each for each in settings))
+    types = (numba.int64 if dtype is None else numba.types.CPointer(numba.from_dtype(dtype)) for dtype in dtypes)
+    compiled = numba.cfunc(numba.void(*types), **options)(function)
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    module.get_function(compiled.native_name).name = ENTRY
+    for each in module.functions:
+        if each.is_declaration and not each.name.startswith("llvm."):
+            raise NotImplementedError(f"{build.__name__} needs {each.name}, which a job without Numba lacks")
+        if not each.is_declaration and each.name != ENTRY:
+            each.linkage = "internal"
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return machine.emit_object(module)
+
+
+def _essence(thing: object) -> object:
+    """All that decides what a function compiles to, so that a change in it is noticed."""
+    if isinstance(thing, FunctionType):
+        named = map(thing.__globals__.get, thing.__code__.co_names)
+        return _essence(thing.__code__), [each for each in named if isinstance(each, int | float | str)]
+    if isinstance(thing, CodeType):
+        return thing.co_code, thing.co_names, [*map(_essence, thing.co_consts)]
+    return thing

@@ -1,0 +1,111 @@
+"""Adds every cell of a block to a slot, by a state's `step`.
+
+A step is a plain function `step(slots, at, cell)` that Numba can compile. `slots` starts with the arrays that were
+asked for, `at` is the place to update in them, and `cell` is `(a, b, weight, valid, exists)`: the two operands (both
+the same if there is one), the weight (1.0 if there is none), whether the cell counts, and whether `keep` holds it.
+A step vectorises if it chooses between values, rather than between statements.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from cubetally.statistics.cells import Cells
+from cubetally.statistics.kernels import machine_code
+from cubetally.statistics.kernels.walks import Strides, walk
+
+Slots = Any  # a tuple of pointers
+Cell = tuple[Any, Any, float, bool, bool]
+Step = Callable[[Slots, int, Cell], None]
+
+FEWEST_CELLS = 2**17  # NumPy takes smaller blocks, so that small runs load no compiled code
+SHALLOW = 8  # with fewer cells to a position, they go straight to their rows
+MOST_ARRAYS = 6
+UNUSED = np.zeros(1, np.uint8)
+
+
+def pays(cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None) -> bool:
+    """Kernels round differently from NumPy, so this depends on the block alone."""
+    reduces = rows is not None or any(cells.shape[axis] > 1 for axis in axes)
+    return reduces and math.prod(cells.shape) >= FEWEST_CELLS and all(x.data.dtype != object for x in cells.operands)
+
+
+class Tally:
+    """Prepared cells, laid out for the loop. The slots are the rows if `scatters`, and else lie on the block's axes."""
+
+    def __init__(self, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> None:
+        self.cells, self._size = cells, size
+        self.scatters = rows is not None and math.prod(cells.shape[axis] for axis in axes) < SHALLOW
+        gaps = [operand.gaps for operand in cells.operands if operand.gaps is not None]
+        inputs = [
+            cells.operands[0].data,
+            cells.operands[1].data if len(cells.operands) > 1 else None,
+            None if cells.weights is None else cells.weights.astype(np.float64, copy=False),
+            reduce(np.logical_or, gaps).view(np.uint8) if gaps else None,
+            None if cells.keep is None else cells.keep.view(np.uint8),
+            _checked(rows, size).reshape(cells.positions(axes)) if rows is not None and self.scatters else None,
+        ]
+        inputs = [array if array is None or array.flags.aligned else array.copy() for array in inputs]
+        self.walk = walk(cells.shape, () if self.scatters else axes, tuple(map(_strides, inputs)))
+        self._present = tuple(array is not None for array in inputs[1:])
+        self._inputs = [
+            UNUSED if array is None else array if copy is None else _copied(array, copy, self.walk.order)
+            for array, copy in zip(inputs, self.walk.copies, strict=True)
+        ]
+
+    def run(self, step: Step, *starts: np.generic) -> list[np.ndarray]:
+        """An array of slots for each starting value, in its type, after `step` has seen every cell."""
+        count = self._size + 1 if self.scatters else math.prod(self.walk.slots)
+        slots = [np.full(count, start) for start in starts]
+        spare = [UNUSED] * (MOST_ARRAYS - len(slots))
+        runs, period = self.walk.runs, self.walk.period
+        machine_code.call(_loop, (step, *self._present), runs, len(runs), period, *self._inputs, *slots, *spare)
+        return [array[1:] if self.scatters else self.walk.arranged(array) for array in slots]  # row -1 is slot 0
+
+    def depths(self) -> np.ndarray:
+        """How many cells each slot receives, unless the tally scatters."""
+        return np.full(self.walk.slots, self.walk.depths)
+
+
+def _loop(step: Step, paired: bool, weighted: bool, gappy: bool, masked: bool, scatters: bool) -> Callable:
+    def loop(runs, count, period, a, b, weights, gaps, keep, rows, s0, s1, s2, s3, s4, s5):  # type: ignore[no-untyped-def]
+        slots = (s0, s1, s2, s3, s4, s5)
+        for run in range(count):
+            length, first_slot = runs[8 * run], runs[8 * run + 1]
+            in_a, in_b, in_weights = runs[8 * run + 2], runs[8 * run + 3], runs[8 * run + 4]
+            in_gaps, in_keep, in_rows = runs[8 * run + 5], runs[8 * run + 6], runs[8 * run + 7]
+            done = 0
+            while done < length:
+                for lane in range(period if period < length - done else length - done):
+                    at = done + lane
+                    x = a[in_a + at]
+                    y = b[in_b + at] if paired else x
+                    weight = weights[in_weights + at] if weighted else 1.0
+                    exists = keep[in_keep + at] != 0 if masked else True
+                    filled = gaps[in_gaps + at] == 0 if gappy else True
+                    valid = exists & filled & (x == x) & (y == y) & (weight == weight)
+                    slot = rows[in_rows + at] + 1 if scatters else first_slot + lane
+                    step(slots, slot, (x, y, weight, valid, exists))
+                done += period
+
+    return loop
+
+
+def _checked(rows: np.ndarray, size: int) -> np.ndarray:
+    """The loop has no bounds checks."""
+    if rows.min() < -1 or rows.max() >= size:
+        raise IndexError(f"rows must lie between -1 and {size - 1}")
+    return rows.astype(np.int64, copy=False)
+
+
+def _strides(array: np.ndarray | None) -> Strides | None:
+    if array is None:
+        return None
+    return tuple(step // array.itemsize if n > 1 else 0 for n, step in zip(array.shape, array.strides, strict=True))
+
+
+def _copied(array: np.ndarray, shape: tuple[int, ...], order: tuple[int, ...]) -> np.ndarray:
+    return np.ascontiguousarray(np.broadcast_to(array, shape).transpose(order))
