@@ -13,7 +13,9 @@ KINDS = ("line", "map", "sky", "heatmap", "histogram", "bars")
 MESHES = ("map", "sky", "heatmap")
 OPTIONS = ("kind", "x", "y", "columns", "facet", "title", "log")
 SKY_NAMES = {"azimuth": ("azimuth", "az", "azim"), "elevation": ("elevation", "el", "elev", "altitude", "alt")}
+GRID_ROWS = ("y", "j", "nj", "ny", "yc", "rlat", "nlat", "south_north")  # of grids without 1-D latitudes
 MOST_SERIES = 10
+FEWEST_SECTION_LEVELS = 6
 MOST_BARS = 40
 
 
@@ -85,7 +87,17 @@ def _find(role: str, among: Sequence[Dimension]) -> Dimension | None:
 
 def _by_merit(among: Sequence[Dimension]) -> list[Dimension]:
     """The best x axis first: bins, then time, then numbers, then text; among equals the longest."""
-    return sorted(among, key=lambda d: (d.edges is None, not d.is_time, d.positions is None, -d.size))
+
+    def rank(d: Dimension) -> tuple[bool, bool, bool, bool, int]:
+        stands_upright = d.points_down or d.name.lower() in GRID_ROWS
+        return d.edges is None, not d.is_time, d.positions is None, stands_upright, -d.size
+
+    return sorted(among, key=rank)
+
+
+def _wants_an_axis(dimension: Dimension) -> bool:
+    """Whether a colour for each level would serve it badly."""
+    return dimension.size > MOST_SERIES or (dimension.points_down and dimension.size >= FEWEST_SECTION_LEVELS)
 
 
 def _kind(x: Dimension | None, y: Dimension | None, free: Sequence[Dimension]) -> str:
@@ -98,7 +110,7 @@ def _kind(x: Dimension | None, y: Dimension | None, free: Sequence[Dimension]) -
             return kind
     first, *others = pool
     both_bins = first.edges is not None and any(d.edges is not None for d in others)
-    if both_bins or any(d.size > MOST_SERIES for d in others) or (y and not x and others):
+    if both_bins or any(map(_wants_an_axis, others)) or (y and not x and others):
         return "heatmap"
     if first.edges is not None:
         return "histogram"
@@ -121,7 +133,7 @@ def _axes(
         return x, y
     x = x or (pool.pop(0) if pool else None)
     if kind == "heatmap":
-        y = y or next(iter([d for d in pool if d.size > MOST_SERIES or d.edges is not None] + pool), None)
+        y = y or next(iter([d for d in pool if _wants_an_axis(d) or d.edges is not None] + pool), None)
     else:
         fitting = [d for d in pool if d in varying and d.size <= MOST_SERIES]
         y = y or next(iter(fitting), None)

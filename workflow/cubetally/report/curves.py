@@ -93,7 +93,7 @@ def bars(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
     axes.set(ylim=(shown - 0.4, -0.6), xlabel=panel.label, ylabel=x.label)
     axes.tick_params(axis="y", length=0)
     axes.locator_params(axis="x", nbins=ticks)
-    axes.margins(x=0.16)
+    axes.margins(x=0.04 if panel.measure.bands else 0.16)
     axes.grid(axis="x")
 
 

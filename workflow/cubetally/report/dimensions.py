@@ -1,6 +1,7 @@
 """What a figure can lay along an axis: a key, or several parts of a time that together make one."""
 
 import calendar
+import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from cubetally.tables.display import key_units, shown_levels
 from cubetally.tables.table import Key
 from cubetally.tables.times import calendar_holding, date_stamps, part_of, stamp
 
+PRESSURE_UNITS = ("Pa", "hPa", "mb", "mbar", "millibar", "millibars", "dbar")
 DEGREES = {"lat": "°N", "lon": "°E"}
 # Parts of a time that join, longest first. The others follow the first, which has the year.
 JOINING_PARTS = (
@@ -56,6 +58,12 @@ class Dimension:
     @property
     def is_time(self) -> bool:
         return self.times is not None
+
+    @property
+    def points_down(self) -> bool:
+        """Pressure and depth, which a section shows growing downward."""
+        is_vertical = self.key.traits.units in PRESSURE_UNITS or "depth" in self.name.lower()
+        return is_vertical and self.positions is not None and self.edges is None
 
     @property
     def varies(self) -> bool:
@@ -122,7 +130,9 @@ def _stamp_share(key: Key) -> np.ndarray:
 def _single(key: Key) -> Dimension:
     label = with_units(key.name, _units(key))
     if key.traits.kind == "text":
-        return Dimension((key,), label, key.codes, len(key.levels), lambda level: str(key.levels[level]), None)
+        folder = _shared_folder(key)
+        label = f"{label} in {shortened(folder, 40)}" if folder else label
+        return Dimension((key,), label, key.codes, len(key.levels), lambda i: str(key.levels[i])[len(folder) :], None)
     marks = key.levels if key.edges is None else key.edges
     kind, times = None, None
     if key.traits.kind == "time":
@@ -146,6 +156,14 @@ def _single(key: Key) -> Dimension:
     return Dimension(
         (key,), label, codes, size, lambda i: f"{mark_name(i)} to {mark_name(i + 1)}", centres, edges, kind, times
     )
+
+
+def _shared_folder(key: Key) -> str:
+    """What all the files' paths start with, which would crowd out what tells them apart."""
+    if key.origin != "file" or len(key.levels) < 2:
+        return ""
+    shared = os.path.commonprefix([str(key.levels[0]), str(key.levels[-1])])
+    return shared[: shared.rfind("/") + 1]
 
 
 def _finite(places: np.ndarray) -> np.ndarray:

@@ -61,7 +61,7 @@ def _draw_panels(figure: Figure, panels: list[Panel], across: int, width: float,
             _draw_curves(sharing, x, ticks)
     for index, (panel, axes) in enumerate(zip(panels, figure.axes, strict=False)):
         _drop_repeated_labels(axes, panel, panels[index - 1] if index % across else None, panels[index + across :])
-    return down * _panel_height(chart, x, width / across, down) + 0.45
+    return down * _panel_height(chart, x, width / across, down) + 0.3
 
 
 def _drop_repeated_labels(axes: Axes, panel: Panel, to_the_left: Panel | None, below: list[Panel]) -> None:
@@ -81,12 +81,15 @@ def _panel_height(chart: Chart, x: Dimension, width: float, down: int) -> float:
     if chart.kind == "bars":
         series = min(chart.y.size, MOST_SERIES) if chart.y else 1
         return min(min(x.size, MOST_BARS) * (0.13 + 0.14 * series), 30 / down, 12) + 0.55
-    return min(width * 0.8, 3.6) if down == 1 else 2.3
+    usual = min(width * 0.8, 3.6) if down == 1 else 2.3
+    if chart.kind == "heatmap" and chart.y and chart.y.positions is None:
+        return max(usual, 0.16 * min(chart.y.size, meshes.MOST_NAMED_ROWS) + 0.4)
+    return usual
 
 
 def _draw_meshes(figure: Figure, sharing: dict[Panel, Axes], x: Dimension, y: Dimension, ticks: int) -> None:
     first = next(iter(sharing))
-    colours = meshes.colouring(list(sharing))
+    colours, passed_ends = meshes.colouring(list(sharing)) or ({}, "")
     for panel, axes in sharing.items():
         paint = meshes.sky if panel.chart.kind == "sky" else meshes.plane
         paint(axes, panel, x, y, colours or {"vmin": 0, "vmax": 1}, ticks)
@@ -98,7 +101,7 @@ def _draw_meshes(figure: Figure, sharing: dict[Panel, Axes], x: Dimension, y: Di
         beside = {"cax": sharing[first].inset_axes((1.14 if first.chart.kind == "sky" else 1.03, 0, 0.035, 1))}
     else:
         beside = {"ax": list(sharing.values()), "fraction": 0.02, "pad": 0.02, "aspect": 25}
-    bar = figure.colorbar(ScalarMappable(**colours), label=first.label, **beside)
+    bar = figure.colorbar(ScalarMappable(**colours), label=first.label, extend=passed_ends, **beside)
     bar.outline.set_linewidth(0)
     if first.chart.log:
         mark_logarithms(bar.ax.yaxis, colours["norm"].vmin, colours["norm"].vmax)
@@ -138,7 +141,9 @@ def _frame(figure: Figure, chart: Chart, notes: list[str], width: float, height:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
             entries.setdefault(label, handle)
     columns = max(1, int(width / (0.7 + 0.075 * max(map(len, entries), default=0))))
-    subtitle = shortened(", ".join(constant.describe(0) for constant in chart.constants), int(width * 13))
+    said = [chart.measures[0].definition] if chart.x and len(chart.measures) == 1 else []
+    said += [constant.describe(0) for constant in chart.constants]
+    subtitle = shortened(", ".join(filter(None, said)), int(width * 13))
     footer = textwrap.wrap(shortened(" ".join(notes), 1000), int(width * 15.5))
     heading = MARGIN + 0.3 + (0.2 if subtitle else 0)
     above = heading + 0.23 * math.ceil(len(entries) / columns)

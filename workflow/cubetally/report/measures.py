@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cubetally.config.specs import EACH_VARIABLE
 from cubetally.errors import UserError
 from cubetally.expressions.parser import parse_column
 from cubetally.expressions.tree import Aggregate, aggregates, show
@@ -24,6 +25,19 @@ class Measure:
     @property
     def name(self) -> str:
         return self.column.name if self.column else band_name(self.bands[0])
+
+    @property
+    def quantity(self) -> str:
+        """What the axis measures. A band is no one column, so it goes by what its columns are statistics of."""
+        if not self.bands:
+            return self.name
+        aggregate, family = _parts(self.columns[0])
+        operand = show(aggregate.operands[0]) if aggregate else ""
+        return operand if family == f"<{operand}>" and operand != EACH_VARIABLE else self.name
+
+    @property
+    def definition(self) -> str:
+        return f"{self.name} = {self.column.expression}" if self.column else ""
 
 
 def band_name(band: tuple[Column, Column]) -> str:

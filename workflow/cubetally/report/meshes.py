@@ -11,29 +11,38 @@ from matplotlib.colors import LogNorm, Normalize
 from cubetally.report import spacing
 from cubetally.report.dimensions import Dimension
 from cubetally.report.panels import Panel
-from cubetally.report.style import MUTED, mark_dimension
+from cubetally.report.style import mark_dimension
 
 MOST_CELLS = 1000  # along an axis; past this, neighbours are averaged
 MOST_SKY_CELLS = 360
+MOST_NAMED_ROWS = 42  # of a heat map; past this, only some have their name beside them
 MOST_DOTS = 20_000
 SCATTERED = 20  # cells per row, past which the keys are taken for points and not for a grid
-DOWNWARD_UNITS = ("Pa", "hPa", "mb", "mbar", "millibar", "millibars", "dbar")
+OUTLYING = 0.005  # the share of values at each end that may lie off the colour scale
+STRETCH = 5  # they do, if they would make it this many times as long
 
 
-def colouring(panels: Sequence[Panel]) -> dict[str, Any] | None:
-    """The colour scale that the panels share, or None if they have no values."""
+def colouring(panels: Sequence[Panel]) -> tuple[dict[str, Any], str] | None:
+    """The colour scale that the panels share and the ends that values pass, or None if they have no values."""
     values = np.concatenate([panel.values(panel.measure.columns[0]) for panel in panels])
-    if np.isnan(values).all():
+    values = values[~np.isnan(values)]
+    if not len(values):
         return None
-    low, high = float(np.nanmin(values)), float(np.nanmax(values))
-    if low == high:
+    least, greatest = low, high = float(values.min()), float(values.max())
+    if least == greatest:
         low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
     if panels[0].chart.log:
-        return {"norm": LogNorm(low, high), "cmap": "viridis"}
+        return {"norm": LogNorm(low, high), "cmap": "viridis"}, "neither"
+    inner = np.quantile(values, [OUTLYING, 1 - OUTLYING], method="nearest").tolist()
+    if 0 < STRETCH * (inner[1] - inner[0]) < high - low:
+        low, high = inner
+        panels[0].note(f"The colours of {panels[0].measure.name} end short of its extremes.")
     reach = max(-low, high)
-    if min(-low, high) > reach / 3 and np.nanmin(values) < 0:  # about as much on each side of zero
-        return {"norm": Normalize(-reach, reach), "cmap": "RdBu_r"}
-    return {"norm": Normalize(low, high), "cmap": "viridis"}
+    is_signed = least < 0 and min(-low, high) > reach / 3  # about as much on each side of zero
+    if is_signed:
+        low, high = -reach, reach
+    passed = ("neither", "min", "max", "both")[(least < low) + 2 * (greatest > high)]
+    return {"norm": Normalize(low, high), "cmap": "RdBu_r" if is_signed else "viridis"}, passed
 
 
 def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, Any], ticks: int) -> None:
@@ -41,14 +50,14 @@ def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[st
     across = _unwrapped(x) if x.key.traits.axis == "lon" and x.edges is None else x.places
     _paint(axes, panel, (x, across), (y, y.places), colours)
     mark_dimension(axes.xaxis, x, ticks)
-    mark_dimension(axes.yaxis, y, 7)
+    mark_dimension(axes.yaxis, y, 7 if y.positions is not None else MOST_NAMED_ROWS // 3)
     axes.spines[:].set_visible(True)
     south, north = axes.get_ylim()
     if y.key.traits.axis == "lat":
         axes.set_ylim(max(south, -90), min(north, 90))
     if is_map:
         axes.set_box_aspect(map_shape(x, y))
-    elif y.positions is None or y.key.traits.units in DOWNWARD_UNITS or "depth" in y.name.lower():
+    elif y.positions is None or y.points_down:
         axes.set_ylim(north, south)
 
 
@@ -70,12 +79,12 @@ def sky(axes: Any, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, 
     rings = range(lowest + 30, 90, 30)
     axes.set_yticks([])
     for ring in rings:
-        axes.plot(np.linspace(0, 2 * math.pi, 181), np.full(181, 90 - ring), color=MUTED, linewidth=0.5)
+        axes.plot(np.linspace(0, 2 * math.pi, 181), np.full(181, 90 - ring), color="#9aa5b1", linewidth=0.6)
         backing = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
         axes.text(math.radians(22.5), 90 - ring, f"{ring}°", size=7.5, ha="center", va="center", bbox=backing)
     axes.tick_params(pad=0)
     axes.grid(False)
-    panel.note(f"{x.name} runs clockwise from north; rings mark {y.name}.")
+    panel.note(f"Clockwise from north: {x.name}. Rings: {y.name}.")
 
 
 def _paint(

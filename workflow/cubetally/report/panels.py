@@ -27,7 +27,7 @@ class Panel:
 
     @property
     def label(self) -> str:
-        return with_units(self.measure.name, self.units)
+        return with_units(self.measure.quantity, self.units)
 
     def values(self, column: Column) -> np.ndarray:
         """The panel's rows, with NaN for those that its scale cannot show."""
@@ -35,7 +35,7 @@ class Panel:
         if (unbounded := np.abs(values) > DRAWABLE).any():
             self.note("Infinite and huge values are drawn as missing.")
             values[unbounded] = np.nan
-        if self.chart.log and (unfit := values <= 0).any():
+        if self.chart.log and (unfit := values < 1 / DRAWABLE).any():
             self.note("Zero and negative values are drawn as missing, on the log scale.")
             values[unfit] = np.nan
         return values
@@ -67,14 +67,16 @@ def arrange(table: Table, chart: Chart, notes: dict[str, None]) -> tuple[list[Pa
     panels = [_panel(chart, measure, part, notes) for measure in measures for part in members]
     if len(measures) > 1 and 1 < shown <= 4:
         return panels, shown
-    if chart.kind == "line" and len(panels) <= 3:
+    if not panels or (chart.kind == "line" and len(panels) <= 3):
         return panels, 1
-    return panels, len(panels) if len(panels) <= 3 else max(2, min(3, math.ceil(math.sqrt(len(panels)))))
+    return panels, len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
 
 
 def _panel(chart: Chart, measure: Measure, rows: np.ndarray, notes: dict[str, None]) -> Panel:
     levels = {facet: int(facet.codes[rows[0]]) for facet in chart.facets}
     title = ", ".join(facet.describe(level) for facet, level in levels.items())
+    if len(chart.measures) > 1 and not title:
+        title = measure.definition
     column, variable = measure.columns[0], -1
     units = column.units
     for facet, level in levels.items():

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axis import Axis
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from cubetally.report import timeline
 from cubetally.report.dimensions import Dimension
-from cubetally.report.wording import shortened
+from cubetally.report.wording import shortened, with_units
 from cubetally.tables.times import part_of
 
 INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
 # Okabe and Ito's colours, which people with colour blindness can tell apart, and three more.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#882255", "#999933", "#8c6bb1")
+SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 9.5,
@@ -60,7 +61,7 @@ def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
         places, labels = timeline.ticks(dimension.times, dimension.calendar, most)
         axis.set_ticks(places, labels)
     elif dimension.positions is None:
-        levels = range(0, dimension.size, math.ceil(dimension.size / (3 * most)))
+        levels = range(0, dimension.size, math.ceil(dimension.size / ((3 if upright else 2) * most)))
         labels = [shortened(dimension.level_name(level), 28) for level in levels]
         slanted = not upright and len(labels) * max(map(len, labels)) > 8 * most
         axis.set_ticks(
@@ -70,11 +71,20 @@ def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
         letters = 3 if upright or most >= dimension.size / 2 else 1
         axis.set_ticks(dimension.positions, [dimension.level_name(level)[:letters] for level in range(dimension.size)])
     else:
-        steps = [1, 2, 3, 6, 10] if dimension.key.traits.axis or part_of(dimension.key) == "hour" else [1, 2, 5, 10]
+        span, largest = float(np.ptp(dimension.positions)), float(np.abs(dimension.positions).max())
+        in_thirds = (dimension.key.traits.axis and span > 100) or part_of(dimension.key) == "hour"
+        steps = [1, 2, 3, 6, 9, 10] if in_thirds else [1, 2, 5, 10]
         axis.set_major_locator(MaxNLocator(most, steps=steps, integer=dimension.key.traits.kind == "integer"))
-        largest = float(np.abs(dimension.positions).max())
-        if largest >= 1e6 and np.ptp(dimension.positions) > largest / 1000:
-            axis.set_major_formatter(EngFormatter(sep=""))
+        if largest >= 1e6 and span > largest / 1000:
+            _mark_in_thousands(axis, dimension, int(math.log10(largest / 10) // 3))
+
+
+def _mark_in_thousands(axis: Axis, dimension: Dimension, power: int) -> None:
+    """So that 950,000,000 Hz reads 950 MHz."""
+    units = dimension.key.traits.units
+    factor = f"\N{MULTIPLICATION SIGN}10{str(3 * power).translate(SUPERSCRIPTS)} {units or ''}".rstrip()
+    axis.set_label_text(with_units(dimension.name, f"{'kMGT'[power - 1]}Hz" if units == "Hz" and power < 5 else factor))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value / 1000.0**power:g}"))
 
 
 def mark_logarithms(axis: Axis, low: float, high: float) -> None:
