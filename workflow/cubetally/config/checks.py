@@ -122,6 +122,9 @@ def _plot_problems(table: TableSpec) -> Iterator[str]:
     yield from (f"plot.columns: {unknown('column', n, columns)}" for n in plot.get("columns", ()) if n not in columns)
     keys = output_columns(table)[: -len(columns)]
     named = [(axis, plot[axis]) for axis in "xy" if axis in plot] + [("facet", key) for key in plot.get("facet", ())]
+    renamed = dict(zip(table.by, keys, strict=False))
+    if len({renamed.get(name, name) for _, name in named}) < len(named):
+        yield "plot: x, y and facet must name different keys."
     for option, name in named:
         if name not in (*keys, *table.by, *AXES):
             hint = f" '{name}' is a column, and `columns` chooses among those." if name in columns else ""

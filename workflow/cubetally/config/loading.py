@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cubetally.config import checks, models, specs
-from cubetally.config.document import read_config
+from cubetally.config.document import read_config, reread
 from cubetally.config.messages import explained, refusal
 from cubetally.config.naming import split_part, table_names
 from cubetally.config.paths import expanded
@@ -18,7 +18,7 @@ from cubetally.expressions.parser import parse_column, parse_condition
 from cubetally.expressions.tree import Node, Signature
 from cubetally.statistics.registry import SIGNATURES
 
-__all__ = ["load_settings", "read_config"]
+__all__ = ["load_settings", "read_config", "reread"]
 
 
 def load_settings(raw: Mapping[str, Any]) -> specs.Settings:

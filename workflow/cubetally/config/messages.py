@@ -44,7 +44,9 @@ def _problems(found: Any) -> Iterator[str]:
         cause = context["error"]
         yield from cause.args if isinstance(cause, UnknownKeys) else [str(cause)]
     elif kind == "literal_error":
-        yield unknown("value", described(given).strip("'"), re.findall(r"\w+", context["expected"].replace(" or ", " ")))
+        yield unknown(
+            "value", described(given).strip("'"), re.findall(r"\w+", context["expected"].replace(" or ", " "))
+        )
     elif kind == "missing":
         yield "this key is required."
     elif kind == "too_short":

@@ -1,7 +1,6 @@
 """The config format: the one source of its validation, defaults and JSON schema."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -77,10 +76,7 @@ def _stray(key: str, value: Any, known: list[str]) -> str:
     return unknown("key", key, known)
 
 
-def _by_form(is_mapping: Callable[[Any], bool]) -> Discriminator:
-    return Discriminator(lambda value: FORM + ("mapping" if is_mapping(value) else "value"))
-
-
+ByForm = Discriminator(lambda value: FORM + ("mapping" if isinstance(value, dict | Section) else "value"))
 AsMapping, AsValue = Tag(FORM + "mapping"), Tag(FORM + "value")
 
 
@@ -99,9 +95,7 @@ class Range(Section):
         return self
 
 
-Choice = Annotated[
-    Annotated[Range, AsMapping] | Annotated[Value, AsValue], _by_form(lambda value: isinstance(value, dict | Range))
-]
+Choice = Annotated[Annotated[Range, AsMapping] | Annotated[Value, AsValue], ByForm]
 Selection = dict[Text, Annotated[OneOrMore[Choice], Filled]]
 
 
@@ -214,10 +208,13 @@ class Dataset(Section):
         return self
 
 
+Kind = Literal["line", "map", "sky", "heatmap", "histogram", "bars"]
+
+
 class Plot(Section):
     """Overrides of the figure that is chosen from a table's keys."""
 
-    kind: Annotated[Literal["line", "map", "sky", "heatmap", "histogram", "bars"], AnyCase] | None = None
+    kind: Annotated[Kind, AnyCase] | None = None
     """The kind of figure."""
     x: Text | None = None
     """The key on the horizontal axis."""
@@ -234,9 +231,7 @@ class Plot(Section):
 
 
 Format = Annotated[Literal["csv", "parquet", "netcdf", "zarr"], AnyCase]
-PlotOrSwitch = Annotated[
-    Annotated[Plot, AsMapping] | Annotated[bool, AsValue], _by_form(lambda value: not isinstance(value, bool))
-]
+PlotOrSwitch = Annotated[Annotated[Plot, AsMapping] | Annotated[bool, AsValue], ByForm]
 
 
 class Table(Section):
@@ -270,6 +265,13 @@ class Table(Section):
             if text is None and ")" in str(name):
                 raise ValueError(f"within {{ }}, a comma cut an expression before '{name}'. Put it in quotes.")
         return columns
+
+    @field_validator("plot", mode="before")
+    @classmethod
+    def _kind_needs_its_key(cls, plot: Any) -> Any:
+        if plot in get_args(Kind):
+            raise ValueError(f"write it as {{kind: {plot}}}.")
+        return plot
 
     @model_validator(mode="after")
     def _one_layout(self) -> Self:

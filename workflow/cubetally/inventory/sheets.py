@@ -127,5 +127,7 @@ def _header(path: str, text: str, needed: list[str]) -> tuple[str, Row]:
     best = max(candidates, key=merit)
     names = [name for name in best[1][1] if name]
     if absent := [name for name in needed if name not in names]:
-        raise UserError(f"{path}, line {best[1][0]}: the header needs '{absent[0]}': {unknown('column', absent[0], names)}")
+        raise UserError(
+            f"{path}, line {best[1][0]}: the header needs '{absent[0]}': {unknown('column', absent[0], names)}"
+        )
     return best
