@@ -10,6 +10,7 @@ from cubetally.expressions.values import Values
 from cubetally.storage.source import Array, Box
 
 Kind = Literal["float", "integer", "text", "time"]  # a time is an int64 stamp: see cf.stamps
+Axis = Literal["lat", "lon"]
 Role = Literal["data", "coordinate", "other"]  # other: bounds, grid mappings, cell measures, further times
 
 
@@ -20,7 +21,7 @@ class Traits:
     kind: Kind
     units: str | None = None
     calendar: str | None = None  # of a time
-    axis: Literal["lat", "lon"] | None = None
+    axis: Axis | None = None
     narrow: bool = False  # known to float32 precision only
 
 
@@ -49,9 +50,9 @@ class Field:
 
 def held(name: str, dims: tuple[str, ...], values: Values, traits: Traits, role: Role = "coordinate") -> Field:
     """A field whose values are in memory."""
+    return Field(name, dims, values.data.shape, traits, role, lambda box: part_of(values, box))
 
-    def reader(box: Box) -> Values:
-        index: Any = (*box, ...)
-        return values.rearranged(lambda array: array[index])
 
-    return Field(name, dims, values.data.shape, traits, role, reader)
+def part_of(values: Values, box: Box) -> Values:
+    index: Any = (*box, ...)
+    return values.rearranged(lambda array: array[index])

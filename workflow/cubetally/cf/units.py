@@ -9,7 +9,12 @@ import numpy as np
 
 # UDUNITS reads "C" as coulomb and "deg C" not at all, but in data files both are temperatures.
 _TEMPERATURE = re.compile(r"(?:(?i:deg(?:ree)?s?)|°)?[ _.]*(?P<scale>[CFK]|(?i:celsius|fahrenheit|kelvins?))")
-_SPELLINGS = {"deg": "degree", "unitless": "1", "dimensionless": "1", "fraction": "1", "(0 - 1)": "1", "mb": "mbar"}
+_SPELLINGS = {
+    **dict.fromkeys(("unitless", "dimensionless", "fraction", "(0 - 1)"), "1"),
+    **dict.fromkeys(("m^2", "m**2"), "m2"),
+    "deg": "degree",
+    "mb": "mbar",
+}
 
 
 @dataclass(frozen=True)
@@ -21,18 +26,17 @@ class Conversion:
     offset: float = 0.0
     nonlinear: tuple[Any, Any] | None = None  # the two cf_units.Unit
 
-    def apply(self, data: np.ndarray) -> np.ndarray:
-        """Convert float64 values, in place if possible."""
+    def apply(self, data: np.ndarray) -> None:
+        """Convert float64 values in place."""
         if self.nonlinear:
             old, new = self.nonlinear
-            return np.asarray(old.convert(data.reshape(-1), new)).reshape(data.shape)
+            data[...] = np.reshape(old.convert(data.reshape(-1), new), data.shape)
         if self.factor != 1:
             data *= self.factor
         if self.divisor != 1:
             data /= self.divisor
         if self.offset:
             data += self.offset
-        return data
 
 
 def same_units(a: str | None, b: str | None) -> bool:

@@ -1,0 +1,219 @@
+"""From stored numbers to values: signedness, missing markers, valid limits, packing and units."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cubetally.cf.attributes import Attributes, Number, numbers, text
+from cubetally.cf.units import Conversion
+from cubetally.errors import UserError
+from cubetally.expressions.values import Values
+from cubetally.storage.source import Array
+
+FLOAT_FILL = 9.969209968386869e36  # netCDF's default, the same for float and double
+_INTEGER_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+}
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_HUGE = 1e10  # no measurement is this large and equal to a marker in its first seven digits by chance
+_BLOCK = 1 << 17  # cells at a time, so that the passes over them stay in the CPU's cache
+
+
+@dataclass(frozen=True)
+class Decoder:
+    dtype: np.dtype  # of the stored values, after `_Unsigned`
+    tests: tuple[tuple[np.ufunc, np.generic], ...]  # a cell that passes any of these comparisons is missing
+    scale: float
+    offset: float
+    conversion: Conversion | None
+    narrow: bool  # the values are known to float32 precision only
+
+    @property
+    def rescales(self) -> bool:
+        return self.scale != 1 or self.offset != 0 or self.conversion is not None
+
+    @property
+    def gives_floats(self) -> bool:
+        return self.rescales or self.dtype.kind == "f"
+
+    def is_verbatim(self, stored: np.dtype) -> bool:
+        return stored == self.dtype and not self.tests and not self.rescales
+
+    def __call__(self, stored: np.ndarray) -> Values:
+        """May overwrite `stored`."""
+        data = stored.view(self.dtype) if stored.itemsize == self.dtype.itemsize else stored.astype(self.dtype)
+        if not self.gives_floats:
+            return Values(data, self._gaps(data))
+        if self.rescales:
+            result = np.empty(data.shape, np.float64)
+        else:
+            result = data = np.require(data, requirements="CW")
+        source, target = data.reshape(-1), result.reshape(-1)
+        for start in range(0, source.size, _BLOCK):
+            block, into = source[start : start + _BLOCK], target[start : start + _BLOCK]
+            if self.rescales:
+                self._rescale(block, into)
+            if (gaps := self._gaps(block)) is not None:
+                np.copyto(into, np.nan, where=gaps)
+        return Values(result)
+
+    def _gaps(self, data: np.ndarray) -> np.ndarray | None:
+        gaps = None
+        for compare, value in self.tests:
+            found = np.asarray(compare(data, value))
+            if found.any():
+                gaps = found if gaps is None else np.logical_or(gaps, found, out=gaps)
+        return gaps
+
+    def _rescale(self, block: np.ndarray, into: np.ndarray) -> None:
+        with np.errstate(all="ignore"):  # markers may overflow
+            into[:] = block
+            if self.scale != 1:
+                into *= self.scale
+            if self.offset:
+                into += self.offset
+            if self.conversion:
+                self.conversion.apply(into)
+
+
+def decoder_of(
+    array: Array, more_markers: Iterable[Number], apply_limits: bool, conversion: Conversion | None = None
+) -> Decoder:
+    attrs = array.attrs
+    dtype = _meant_type(array)
+    scale, offset = _packing(attrs, "scale_factor", 1), _packing(attrs, "add_offset", 0)
+    packed = scale != 1 or offset != 0
+    narrow = dtype == np.float32 or (packed and any(isinstance(part, np.float32) for part in (scale, offset)))
+    markers = [*_declared_markers(array), *more_markers]
+    lows, highs = _declared_limits(attrs) if apply_limits else ([], [])
+    if dtype.kind == "f":
+        tests = _float_tests(markers, lows, highs, dtype)
+    else:
+        if packed:
+            lows, highs = _packed_limits(lows, highs, scale, offset)
+        tests = _integer_tests(markers, lows, highs, dtype, array.dtype)
+    return Decoder(dtype, tests, float(scale), float(offset), conversion, narrow)
+
+
+def _meant_type(array: Array) -> np.dtype:
+    dtype, attrs = array.dtype, array.attrs
+    if dtype.kind == "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    if dtype.kind == "b":
+        return np.dtype(np.uint8)
+    unsigned = text(attrs, "_Unsigned").lower() or str(attrs.get("_Unsigned", "")).lower()
+    if not unsigned and dtype == np.int8:
+        # Before `_Unsigned`, the netCDF guide had writers mark unsigned bytes by limits of a wider type.
+        lows, highs = _declared_limits(attrs)
+        if lows and highs and min(lows) >= 0 and isinstance(highs[0], int) and 127 < highs[0] <= 255:
+            unsigned = "true"
+    kind = {"true": "u", "1": "u", "false": "i"}.get(unsigned, "u" if dtype.kind == "u" else "i")
+    return np.dtype(f"{kind}{dtype.itemsize}")
+
+
+def _packing(attrs: Attributes, name: str, default: int) -> Number:
+    if name not in attrs:
+        return default
+    found = numbers(attrs, name)
+    if len(set(found)) != 1 or not math.isfinite(found[0]):
+        raise UserError(f"its {name}, {attrs[name]}, is not one finite number. Mend the attribute, with ncatted, say.")
+    return found[0]
+
+
+def _declared_markers(array: Array) -> list[Number]:
+    markers = numbers(array.attrs, "_FillValue")
+    if not markers and array.from_netcdf and (default := _INTEGER_FILLS.get(array.dtype.str[1:])):
+        markers.append(default)
+    if array.dtype.kind in "mM":
+        markers.append(-(2**63))  # NaT
+    return markers + numbers(array.attrs, "missing_value") + numbers({"fill": array.fill_marker}, "fill")
+
+
+def _declared_limits(attrs: Attributes) -> tuple[list[Number], list[Number]]:
+    both = numbers(attrs, "valid_range")
+    both = both if len(both) == 2 else []
+    lows, highs = both[:1] + numbers(attrs, "valid_min")[:1], both[1:] + numbers(attrs, "valid_max")[:1]
+    return [low for low in lows if math.isfinite(low)], [high for high in highs if math.isfinite(high)]
+
+
+def _packed_limits(
+    lows: list[Number], highs: list[Number], scale: Number, offset: Number
+) -> tuple[list[Number], list[Number]]:
+    """Floating-point limits on packed integers are in unpacked units. Here they become stored integers."""
+    sides: dict[bool, list[Number]] = {False: [], True: []}
+    for is_high, limits in ((False, lows), (True, highs)):
+        for limit in limits:
+            if isinstance(limit, int):
+                sides[is_high].append(limit)
+            elif scale:
+                # 16000 times a float32 0.01 falls just short of 160, and is meant to be valid at that limit.
+                rough = any(isinstance(number, np.float32) for number in (limit, scale, offset))
+                error = (abs(float(limit)) + abs(float(offset))) * (2.0**-23 if rough else 2.0**-50)
+                slack = min(error / abs(float(scale)), 0.5)
+                stored = min(max((float(limit) - float(offset)) / float(scale), -1e30), 1e30)
+                upper = is_high == bool(scale > 0)
+                sides[upper].append(stored + slack if upper else stored - slack)
+    return sides[False], sides[True]
+
+
+def _float_tests(
+    markers: list[Number], lows: list[Number], highs: list[Number], dtype: np.dtype
+) -> tuple[tuple[np.ufunc, np.generic], ...]:
+    spellings = {FLOAT_FILL, *(spelling for marker in markers if marker == marker for spelling in _spellings(marker))}
+    with np.errstate(over="ignore"):
+        low = dtype.type(max((min(_spellings(low)) for low in lows), default=-math.inf))
+        high = dtype.type(min((max(_spellings(high)) for high in highs), default=math.inf))
+        rounded = {dtype.type(marker) for marker in spellings if math.isinf(dtype.type(marker)) == math.isinf(marker)}
+    tests: list[tuple[np.ufunc, np.generic]] = [(np.equal, one) for one in sorted(rounded) if low <= one <= high]
+    if lows:
+        tests.append((np.less, low))
+    if highs:
+        tests.append((np.greater, high))
+    return tuple(tests)
+
+
+def _spellings(number: Number) -> tuple[float, ...]:
+    """The float64 values that an attribute may stand for, where it or the data has passed through float32."""
+    if isinstance(number, np.float32):
+        return float(number), float(str(number))
+    if _HUGE < abs(number) <= _FLOAT32_MAX:
+        return float(number), float(np.float32(number))
+    return (float(number),)
+
+
+def _integer_tests(
+    markers: list[Number], lows: list[Number], highs: list[Number], dtype: np.dtype, stored: np.dtype
+) -> tuple[tuple[np.ufunc, np.generic], ...]:
+    if not (markers or lows or highs):
+        return ()
+    least, greatest = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+    def meant(number: Number) -> Number:
+        """Attributes have the stored type, so under `_Unsigned` a byte's -1 is 255."""
+        if stored.kind in "iu" and stored != dtype and isinstance(number, int):
+            limits = np.iinfo(stored)
+            if limits.min <= number <= limits.max:
+                return (number - least) % (greatest - least + 1) + least
+        return number
+
+    high = min([greatest, *(math.floor(meant(high)) for high in highs)])
+    # A lower limit that would wrap past the upper one was meant as it stands.
+    low = max([least, *(math.ceil(meant(low) if meant(low) <= high else low) for low in lows)])
+    if low > high:
+        return ((np.greater_equal, dtype.type(least)),)
+    whole = {int(meant(int(marker))) for marker in markers if math.isfinite(marker) and marker == int(marker)}
+    tests: list[tuple[np.ufunc, np.generic]] = [
+        (np.equal, dtype.type(one)) for one in sorted(whole) if low <= one <= high
+    ]
+    if low > least:
+        tests.append((np.less, dtype.type(low)))
+    if high < greatest:
+        tests.append((np.greater, dtype.type(high)))
+    return tuple(tests)

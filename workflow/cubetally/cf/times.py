@@ -1,0 +1,187 @@
+"""From the numbers or text of a time variable to elapsed time (see cf.calendars)."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from cubetally.cf.attributes import Attributes, text
+from cubetally.cf.calendars import (
+    CALENDARS,
+    DAY,
+    HOUR,
+    ISO,
+    LAST_YEAR,
+    MINUTE,
+    MONTH,
+    SECOND,
+    YEAR,
+    month_start,
+    to_elapsed,
+    to_stamps,
+)
+from cubetally.cf.dates import parse_date
+from cubetally.errors import UserError, listing
+from cubetally.expressions.values import Values
+
+# Microseconds. Months and years vary, so they are counted in months.
+_LENGTHS: dict[str, int | float] = {
+    **dict.fromkeys(("nanosecond", "nanosec", "nsec", "ns"), 0.001),
+    **dict.fromkeys(("microsecond", "microsec", "usec", "us"), 1),
+    **dict.fromkeys(("millisecond", "millisec", "msec", "ms"), 1000),
+    **dict.fromkeys(("second", "sec", "s"), SECOND),
+    **dict.fromkeys(("minute", "min", "m"), MINUTE),
+    **dict.fromkeys(("hour", "hr", "h"), HOUR),
+    **dict.fromkeys(("day", "d"), DAY),
+    **dict.fromkeys(("week", "w"), 7 * DAY),
+    "common_year": 365 * DAY,
+}
+_MONTHS = {"month": 1, "mon": 1, "calendar_month": 1, "year": 12, "yr": 12, "y": 12, "calendar_year": 12}
+_SINCE = re.compile(r"(?:.*\s)??(\w+)\s+(?:since|after|from|ref)\s+(.+)", re.IGNORECASE | re.DOTALL)
+_SPELT_OUT = {"day as %Y%m%d.%f": 1, "month as %Y%m.%f": 100, "year as %Y.%f": 10_000}  # CDO's absolute time axes
+_REMEDY = "Mend the attribute, or set the dataset's `time` to another variable or to a time label."
+
+
+def has_time_units(units: str) -> bool:
+    """Whether the units are meant as those of a time. "days since sowing" is a duration."""
+    found = _SINCE.fullmatch(units)
+    if not found:
+        return units in _SPELT_OUT
+    return _unit(found[1]) is not None and bool(re.search(r"\d", found[2]))
+
+
+def _unit(word: str) -> str | None:
+    word = word.lower()
+    return next((name for name in (word, word.removesuffix("s")) if name in _LENGTHS or name in _MONTHS), None)
+
+
+def calendar_of(attrs: Attributes, default: str = "standard") -> str:
+    name = (text(attrs, "calendar") or text(attrs, "calendar_type")).lower()
+    if name not in CALENDARS and (name or "month_lengths" in attrs):
+        known = listing(dict.fromkeys(CALENDARS.values()))
+        raise UserError(f"its calendar, '{name or 'month_lengths'}', is not one of {known}. {_REMEDY}")
+    return CALENDARS[name or default]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What the numbers of a time variable count."""
+
+    units: str
+    calendar: str
+    unit: str = "day"
+    day: int = 0  # the stamp of the origin's midnight
+    since_midnight: int = 0
+
+    def elapsed(self, numbers: Values, narrow: bool) -> Values:
+        gaps = numbers.missing()
+        if numbers.data.dtype == np.int64:
+            gaps = gaps | (numbers.data == -(2**63))  # xarray writes NaT so, without declaring it
+        has_gaps = bool(gaps.any())
+        counts = (np.where(gaps, 0, numbers.data) if has_gaps else numbers.data).reshape(-1)
+        if self.units in _SPELT_OUT:
+            found = self._spelt_out(counts.astype(np.float64), gaps.reshape(-1))
+        elif self.unit in _MONTHS:
+            self._check_range(counts, _MONTHS[self.unit] * MONTH)
+            found = self._after_months(counts.astype(np.float64) * _MONTHS[self.unit], narrow)
+        else:
+            self._check_range(counts, _LENGTHS[self.unit])
+            origin = int(to_elapsed(np.array(self.day), self.calendar)) + self.since_midnight
+            found = origin + _microseconds(counts, _LENGTHS[self.unit], narrow)
+        return Values(found.reshape(gaps.shape), np.asarray(gaps) if has_gaps else None)
+
+    def _check_range(self, counts: np.ndarray, length: float) -> None:
+        for extreme in (counts.min(), counts.max()) if counts.size else ():
+            if abs(float(extreme)) * length + abs(self.day) > LAST_YEAR * 360 * DAY:
+                raise _no_date(extreme, self.units)
+
+    def _after_months(self, months: np.ndarray, narrow: bool) -> np.ndarray:
+        """A fraction is a share of the month that it falls in."""
+        nearest = np.rint(months)  # a twelfth of a year is seldom stored exactly
+        months = np.where(
+            np.abs(months - nearest) <= np.abs(months) * (2.0**-23 if narrow else 2.0**-50), nearest, months
+        )
+        whole = np.floor(months)
+        first = self.day // MONTH + whole.astype(np.int64)
+        start, end = self._same_day_of(first), self._same_day_of(first + 1)
+        seconds = np.rint((months - whole) * ((end - start) // SECOND)).astype(np.int64)
+        return start + self.since_midnight + seconds * SECOND
+
+    def _same_day_of(self, months: np.ndarray) -> np.ndarray:
+        return np.minimum(
+            month_start(months, self.calendar) + self.day % MONTH, month_start(months + 1, self.calendar) - DAY
+        )
+
+    def _spelt_out(self, numbers: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        self._check_range(numbers, YEAR / 10_000 * _SPELT_OUT[self.units])
+        digits = np.floor(numbers).astype(np.int64) * _SPELT_OUT[self.units]
+        digits += {1: 0, 100: 1, 10_000: 101}[_SPELT_OUT[self.units]]
+        month, day = digits // 100 % 100, digits % 100
+        wrong = ~gaps & ((month < 1) | (month > 12) | (day < 1) | (day > 31))
+        if wrong.any():
+            raise _no_date(numbers[wrong][0], self.units)
+        months = digits // 10_000 * 12 + month - 1
+        start = to_elapsed(months * MONTH + (day - 1) * DAY, self.calendar)
+        span = _MONTHS.get(self.units.split()[0], 0)
+        length = month_start(months + span, self.calendar) - start if span else DAY
+        return start + np.rint(numbers % 1 * length / SECOND).astype(np.int64) * SECOND
+
+
+def _no_date(number: object, units: str) -> UserError:
+    return UserError(
+        f"its value {number} is no date in the units '{units}'. If it marks a gap, list it in `missing_values`."
+    )
+
+
+@lru_cache(maxsize=256)
+def clock_of(units: str, calendar: str) -> Clock:
+    """For units that `has_time_units` accepts."""
+    found = _SINCE.fullmatch(units)
+    if not found:
+        return Clock(units, calendar)
+    origin = parse_date(found[2])
+    if origin is None:
+        raise UserError(f"its units, '{units}', name no date such as 2001-12-31 06:00:00. {_REMEDY}")
+    day = origin.day
+    if day < 0 and calendar in ("standard", "julian"):
+        day += YEAR  # these calendars go from year -1 to year 1
+    if to_stamps(to_elapsed(np.array(day), calendar), calendar) != day:
+        raise UserError(f"its units, '{units}', name a day that the {calendar} calendar does not have. {_REMEDY}")
+    return Clock(units, calendar, _unit(found[1]) or "", day, origin.clock)
+
+
+def _microseconds(counts: np.ndarray, length: int | float, narrow: bool) -> np.ndarray:
+    if length < 1:
+        return (np.rint(counts * np.float64(length)) if counts.dtype.kind == "f" else counts // 1000).astype(np.int64)
+    if counts.dtype.kind != "f":
+        return counts.astype(np.int64) * int(length)
+    counts = counts.astype(np.float64)
+    whole = np.floor(counts)
+    rest = (counts - whole) * length
+    found = np.rint(rest).astype(np.int64)
+    if (found % HOUR).any():
+        # A 24th of a day cannot be stored exactly. Take the roundest time that the stored number can stand for.
+        error = np.abs(counts) * (2.0**-24 if narrow else 2.0**-52) * length + max(1e-8 * length, 0.5)
+        for step in (1000, SECOND, MINUTE, HOUR):
+            if step <= length:
+                rounded = np.rint(rest / step).astype(np.int64) * step
+                found = np.where(np.abs(rounded - rest) <= error, rounded, found)
+    return whole.astype(np.int64) * int(length) + found
+
+
+def elapsed_of_text(texts: Values, calendar: str = ISO) -> Values:
+    distinct, places = np.unique(np.where(texts.missing(), "1970-01-01", texts.data), return_inverse=True)
+    dates = []
+    for spelt in distinct.tolist():
+        if (date := parse_date(spelt)) is None:
+            raise UserError(f"its value '{spelt}' is not a date such as 2001-12-31T06:00:00 or 2001-12-31_06:00:00.")
+        dates.append((date.day, date.clock))
+    days, clocks = np.array(dates, np.int64).reshape(-1, 2).T
+    midnights = to_elapsed(days, calendar)
+    if (absent := to_stamps(midnights, calendar) != days).any():
+        raise UserError(
+            f"its value '{distinct[absent][0]}' is not a day of the {calendar} calendar. "
+            "Give the variable a `calendar` attribute."
+        )
+    return Values((midnights + clocks)[places.reshape(-1)].reshape(texts.data.shape), texts.gaps)
