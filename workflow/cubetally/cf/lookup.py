@@ -1,5 +1,7 @@
 """From a name in the config to the field that it means."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from cubetally.cf import stamps
@@ -10,8 +12,13 @@ from cubetally.expressions.values import Values
 from cubetally.storage.source import Box
 
 
-def lookup(cube: Cube, name: str) -> Field | None:
-    """A field, an alias, a part of a time, or the index along a dimension. None if the cube has no such thing."""
+def lookup(cube: Cube, name: str, dims: Collection[str] = ()) -> Field | None:
+    """A field, an alias, a part of a time, or the index along a dimension. None if the cube has no such thing.
+
+    `dims` are those of the variables that it will meet, whose grid decides what `lat` and `lon` find.
+    """
+    if dims and name in ("lat", "lon") and (own := horizontal(cube, name, dims)) is not None:
+        return own
     if name in cube.unusable:
         raise UserError(f"{cube.path}: cannot use '{name}': {cube.unusable[name]}")
     if (found := cube.find(name)) is not None:
@@ -42,7 +49,7 @@ def known_names(cube: Cube) -> list[str]:
     return sorted(names - cube.unusable.keys())
 
 
-def horizontal(cube: Cube, axis: str, dims: tuple[str, ...]) -> Field | None:
+def horizontal(cube: Cube, axis: str, dims: Collection[str]) -> Field | None:
     """The latitude ("lat") or longitude ("lon") of a variable with these dimensions.
 
     That is the cube's own, unless the variable lies on another grid of the file, as staggered winds do.
