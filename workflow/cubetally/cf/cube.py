@@ -15,6 +15,8 @@ class Cube:
     unusable: dict[str, str] = field(default_factory=dict)  # names that exist but cannot be read or told apart, and why
     # "area" and "time" weights, for a variable's name. They raise UserError where the cube has no such measure.
     measures: Mapping[str, Callable[[str], Field]] = field(default_factory=dict)
+    # Reasons to doubt the numbers, as sentences without the file's path. Finding them reads coordinates.
+    warnings: Callable[[], list[str]] = list
 
     def find(self, name: str) -> Field | None:
         return self.fields.get(self.aliases.get(name, name))

@@ -53,6 +53,15 @@ def held(name: str, dims: tuple[str, ...], values: Values, traits: Traits, role:
     return Field(name, dims, values.data.shape, traits, role, lambda box: part_of(values, box))
 
 
+def index_field(dim: str, size: int) -> Field:
+    """The positions along a dimension that has no coordinate."""
+
+    def reader(box: Box) -> Values:
+        return Values(np.arange(box[0].start, box[0].stop, box[0].step, dtype=np.int64))
+
+    return Field(dim, (dim,), (size,), Traits("integer"), "coordinate", reader)
+
+
 def part_of(values: Values, box: Box) -> Values:
     index: Any = (*box, ...)
     return values.rearranged(lambda array: array[index])

@@ -2,11 +2,9 @@
 
 from collections.abc import Collection
 
-import numpy as np
-
 from cubetally.cf import stamps
 from cubetally.cf.cube import Cube
-from cubetally.cf.field import Field, Traits
+from cubetally.cf.field import Field, Traits, index_field
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.values import Values
 from cubetally.storage.source import Box
@@ -24,7 +22,7 @@ def lookup(cube: Cube, name: str, dims: Collection[str] = ()) -> Field | None:
     if (found := cube.find(name)) is not None:
         return found
     if name in cube.sizes:
-        return Field(name, (name,), (cube.sizes[name],), Traits("integer"), "coordinate", _positions)
+        return index_field(name, cube.sizes[name])
     whole, _, part = name.rpartition(".")
     time = lookup(cube, whole) if whole else None
     if time is None:
@@ -67,10 +65,6 @@ def horizontal(cube: Cube, axis: str, dims: Collection[str]) -> Field | None:
     if len(fitting) > 1:
         fitting = [found for found in fitting if found.role == "coordinate"]
     return fitting[0] if len(fitting) == 1 else main
-
-
-def _positions(box: Box) -> Values:
-    return Values(np.arange(box[0].start, box[0].stop, box[0].step, dtype=np.int64))
 
 
 def _time_part(name: str, time: Field, part: str) -> Field:

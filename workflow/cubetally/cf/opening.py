@@ -7,6 +7,7 @@ from cubetally.cf.aliases import find_horizontal, find_time
 from cubetally.cf.areas import Areas
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
+from cubetally.cf.reshaping import with_samples_linked, without_stray_dimensions
 from cubetally.cf.roles import Roles
 from cubetally.cf.scope import Scope, Variable
 from cubetally.cf.variables import FieldMaker, WrongUnits
@@ -39,7 +40,10 @@ def open_cube(source: Source, reading: Reading) -> Cube:
     cube = Cube(source.path, fields, scope.sizes, aliases, dict(sorted(unusable.items())))
     time = found["time"] if "time" in aliases else None
     durations = cache(partial(_durations, cube, maker, time))
-    return replace(cube, measures={"area": Areas(cube, scope, roles), "time": lambda _variable: durations()})
+    cube = replace(cube, measures={"area": Areas(cube, scope, roles), "time": lambda _variable: durations()})
+    cube, warnings = with_samples_linked(cube, scope)
+    cube = replace(cube, warnings=lambda: warnings + (maker.bounds_warnings(time) if time else []))
+    return without_stray_dimensions(cube)
 
 
 def _find_aliases(scope: Scope, roles: Roles, reading: Reading, unusable: dict[str, str]) -> dict[str, Variable]:

@@ -73,6 +73,10 @@ class Scope:
             return []
         return list(filter(None, (self.referred(variable, word) for word in words(attrs, attribute))))
 
+    def dimension_name(self, stored: str) -> str:
+        """The name in the config of a dimension that an attribute mentions."""
+        return next((name for identity, name in self._dimensions.items() if identity[0] == stored), stored)
+
     def _named(self, paths: list[str]) -> dict[str, tuple[str, int]]:
         prefixes, rename, present = _prefixes(self._reading.group), self._reading.rename, set(paths)
         names: dict[str, tuple[str, int]] = {}

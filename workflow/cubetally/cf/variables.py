@@ -23,6 +23,7 @@ from cubetally.storage.source import Box
 Reader = Callable[[Box], Values]
 _DEGREES = {"lat": "degrees_north", "lon": "degrees_east"}
 _FROM_RADIANS = Conversion(factor=180 / math.pi)
+_CHECKED_TIMES = 1000
 _MOST_KEPT_TIMES = 1_000_000  # each part of a time would otherwise decode it again
 
 
@@ -70,6 +71,24 @@ class FieldMaker:
             return Values(np.where(gaps, np.nan, np.abs(end - start) / DAY))
 
         return Field("time", time.dims, time.shape, Traits("float", "days"), "other", self._explained(time, read))
+
+    def bounds_warnings(self, time: Variable) -> list[str]:
+        """Tools that rewrite a time often leave its bounds in the old units."""
+        ends = self._ends(time)
+        if ends is None:
+            return []
+        box = tuple(slice(0, min(size, _CHECKED_TIMES)) for size in time.shape)
+        try:
+            times, (start, end, gaps) = self._elapsed(time, time)[1](box), ends(box)
+        except BadFile:
+            raise
+        except UserError:
+            return []  # reading the time says why
+        far = np.abs(times.data - (start + (end - start) // 2)) > 2 * np.abs(end - start)
+        if not (far & (start != end) & ~gaps & ~times.missing()).any():
+            return []
+        bounds = self._roles.bounds[time].name
+        return [f"'{time.name}' lies far outside its bounds, '{bounds}'. The middle of the bounds is used as the time."]
 
     def _decoder(self, variable: Variable, change: Conversion | None = None) -> Decoder:
         # Limits of -180 to 180 outlive a change to 0 to 360, and an axis has no missing values.
