@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from cubetally.config.naming import FILE_KEY, key_columns, mentions, needed_tables, output_columns, split_part
+from cubetally.config.naming import FILE_KEY, mentions, needed_tables, output_columns, split_part
 from cubetally.config.paths import path_problem
 from cubetally.config.patterns import label_names, placeholders
 from cubetally.config.specs import DatasetSpec, Settings, Shapes, TableAttachment, TableSpec
@@ -144,9 +144,7 @@ def _unknown_columns(table: TableSpec, source: TableSpec) -> Iterator[str]:
     known = output_columns(source)
     # An axis can only be one of the source's plain keys.
     has_plain_key = any(split_part(key)[1] in (None, "date") for key in source.by)
-    findable = {*known, *(AXES if has_plain_key else ())}
-    renamed = dict(zip(source.by, key_columns(source), strict=True))
+    findable = {*known, *source.by, *(AXES if has_plain_key else ())}
     for key, name in dict.fromkeys(mentions(table)):
         if name not in findable and split_part(name)[0] not in findable:
-            problem = f"'{name}' is called '{renamed[name]}'." if name in renamed else unknown("column", name, known)
-            yield f"{key}: in the table '{source.name}', {problem}"
+            yield f"{key}: in the table '{source.name}', {unknown('column', name, known)}"

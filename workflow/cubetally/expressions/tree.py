@@ -14,9 +14,16 @@ ATOM = 9
 PLAIN_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Number:
     value: int | float
+
+    def __eq__(self, other: object) -> bool:
+        """2 and 2.0 differ, for only the first keeps integers exact."""
+        return isinstance(other, Number) and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
 
 
 @dataclass(frozen=True)
