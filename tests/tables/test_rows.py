@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.tables import batches
+from cubetally.tables import batches, csv_file, parquet_file
 from cubetally.tables.frames import to_frame
 from cubetally.tables.stored import save_table
 from cubetally.tables.writing import write_table
@@ -56,16 +56,22 @@ def test_csv_floats_round_trip(tmp_path_factory, numbers):
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-2+3", "@SUM(A1)", "\tx", "\r=1", " =1", '=A("b,c")', "-1\n=2"])
 def test_formulas_gain_an_apostrophe(tmp_path, text):
     rows = csv_rows(table(key("k", [text, "plain"]), column(text, [-1.5, 2])), tmp_path)
-    assert rows == [["k", f"'{text}"], [f"'{text}", "-1.5"], ["plain", "2"]]
+    assert rows == [["k", f"'{text}"], [f"'{text}", "-1.5"], ["plain", "2.0"]]
 
 
 @pytest.mark.parametrize("text", ["a=b", "-5", "-1.5e3", 'say "no", twice', "two\nlines", "é", "NA", ""])
 def test_other_text_is_kept(tmp_path, text):
-    assert csv_rows(table(key("k", [text]), column("m", [1])), tmp_path)[1] == [text, "1"]
+    assert csv_rows(table(key("k", [text]), column("m", [1])), tmp_path)[1] == [text, "1.0"]
+
+
+def test_infinities_beside_gaps(tmp_path):
+    values = [-math.inf, None, 2.0, math.inf]
+    source = table(key("k", values), column("m", values))
+    assert written(source, tmp_path)[0].read_text() == "k,m\n-inf,-inf\n,\n2.0,2.0\ninf,inf\n"
 
 
 def test_a_semicolon_cannot_start_a_cell(tmp_path):
-    assert written(table(key("k", ["a;=1"]), column("m", [1])), tmp_path)[0].read_text() == 'k,m\n"a;=1",1\n'
+    assert written(table(key("k", ["a;=1"]), column("m", [1])), tmp_path)[0].read_text() == 'k,m\n"a;=1",1.0\n'
 
 
 def test_a_lone_missing_value_keeps_its_row(tmp_path):
@@ -120,13 +126,15 @@ def test_integers_of_any_size_are_exact(tmp_path, number, dtype, stored):
 def test_float32_keys_read_as_typed(tmp_path):
     levels = [float(np.float32(10.1)), 20.123456789012]  # the second from a float64 file
     text, parquet = written(table(key("lat", levels, narrow=True), key("wide", levels), column("m", [1, 2])), tmp_path)
-    assert text.read_text().splitlines()[1] == "10.1,10.100000381469727,1"
+    assert text.read_text().splitlines()[1] == "10.1,10.100000381469727,1.0"
     assert pd.read_parquet(parquet).lat.tolist() == [10.1, 20.123456789012]
 
 
 def test_batches_do_not_change_the_content(tmp_path, monkeypatch):
     whole = written(MIXED, tmp_path / "whole")
-    monkeypatch.setattr(batches, "BATCH_ROWS", 1)
+    monkeypatch.setattr(batches, "FEW_LEVELS", 1)
+    monkeypatch.setattr(csv_file, "LINES_AT_ONCE", 1)
+    monkeypatch.setattr(parquet_file, "GROUP_ROWS", 1)
     parts = written(MIXED, tmp_path / "parts")
     assert parts[0].read_bytes() == whole[0].read_bytes()
     assert pq.ParquetFile(parts[1]).num_row_groups == 3

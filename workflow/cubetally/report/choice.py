@@ -64,7 +64,7 @@ def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
 
 
 def _named_keys(table: Table, names: Any, place: str) -> list[Key]:
-    keys = {key.traits.axis: key for key in table.keys if key.traits.axis}
+    keys: dict[str, Key] = {key.traits.axis: key for key in table.keys if key.traits.axis}
     known = {**keys, **{key.origin: key for key in table.keys}, **{key.name: key for key in table.keys}}
     for name in _listed(names):
         if name not in known:

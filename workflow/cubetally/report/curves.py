@@ -23,7 +23,7 @@ def lines(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
     for look, rows in _series(panel):
         rows = rows[np.argsort(x.codes[panel.rows[rows]], kind="stable")]
         places = x.places[x.codes[panel.rows[rows]]]
-        breaks = spacing.holes(places)
+        breaks = spacing.holes(x, places)
         places = np.insert(places, breaks, places[breaks])
 
         def along(column: Column, rows: np.ndarray = rows, breaks: np.ndarray = breaks) -> np.ndarray:
@@ -46,7 +46,7 @@ def lines(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
 def histogram(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
     if panel.measure.bands or not panel.measure.column or x.size > MOST_POINTS:
         return lines(axes, panel, x, ticks)
-    edges, cells = spacing.cells_around(x.places) if x.edges is None else (x.edges, np.arange(x.size))
+    edges, cells = spacing.cells_around(x, x.places) if x.edges is None else (x.edges, np.arange(x.size))
     values = panel.values(panel.measure.column)
     for look, rows in _series(panel):
         heights = np.full(len(edges) - 1, np.nan)
@@ -116,12 +116,12 @@ def _legend_text(text: str) -> str:
     return " " + shortened(text, 44)  # Matplotlib leaves out a label that starts with an underscore
 
 
-def _band_label(panel: Panel, depth: int, look: dict[str, Any]) -> str | None:
+def _band_label(panel: Panel, depth: int, look: dict[str, Any]) -> str:
     """With several series the legend names those, and a note names the bands."""
     if not panel.chart.y:
         return _legend_text(band_name(panel.measure.bands[depth]))
     panel.note(f"Shaded: {', '.join(band_name(band) for band in panel.measure.bands)}.")
-    return None if panel.measure.column else look["label"]
+    return "" if panel.measure.column else look["label"]
 
 
 def _line(axes: Axes, places: np.ndarray, values: np.ndarray, joined: bool, look: dict[str, Any]) -> None:

@@ -1,9 +1,9 @@
 """What a figure can lay along an axis: a key, or several parts of a time that together make one."""
 
 import calendar
-import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -162,8 +162,9 @@ def _shared_folder(key: Key) -> str:
     """What all the files' paths start with, which would crowd out what tells them apart."""
     if key.origin != "file" or len(key.levels) < 2:
         return ""
-    shared = os.path.commonprefix([str(key.levels[0]), str(key.levels[-1])])
-    return shared[: shared.rfind("/") + 1]
+    first, last = (str(path).split("/")[:-1] for path in key.levels[[0, -1]])  # the others sort between them
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+    return "".join(f"{name}/" for name, _ in shared)
 
 
 def _finite(places: np.ndarray) -> np.ndarray:

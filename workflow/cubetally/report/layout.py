@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -52,7 +52,7 @@ def _draw_panels(figure: Figure, panels: list[Panel], across: int, width: float,
     scales: dict[Any, dict[Panel, Axes]] = {}
     for index, panel in enumerate(panels):
         axes = figure.add_subplot(cells[index], projection="polar" if chart.kind == "sky" else None)
-        axes.set_title(shortened(panel.title, 100 // across + 6))
+        axes.set_title(shortened(panel.title, 96 // across))
         scales.setdefault(panel.scale, {})[panel] = axes
     for sharing in scales.values():
         if chart.kind in MESHES and chart.y:
@@ -97,6 +97,7 @@ def _draw_meshes(figure: Figure, sharing: dict[Panel, Axes], x: Dimension, y: Di
             _say_empty(axes, f"{panel.label}: no values")
     if not colours:
         return
+    beside: dict[str, Any]
     if len(sharing) == 1:  # as tall as the panel, whatever its shape
         beside = {"cax": sharing[first].inset_axes((1.14 if first.chart.kind == "sky" else 1.03, 0, 0.035, 1))}
     else:
@@ -109,7 +110,7 @@ def _draw_meshes(figure: Figure, sharing: dict[Panel, Axes], x: Dimension, y: Di
 
 def _draw_curves(sharing: dict[Panel, Axes], x: Dimension, ticks: int) -> None:
     chart = next(iter(sharing)).chart
-    name = "x" if chart.kind == "bars" else "y"
+    name: Literal["x", "y"] = "x" if chart.kind == "bars" else "y"
     first, *others = sharing.values()
     for axes in others:
         getattr(axes, f"share{name}")(first)

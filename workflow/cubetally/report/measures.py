@@ -37,7 +37,10 @@ class Measure:
 
     @property
     def definition(self) -> str:
-        return f"{self.name} = {self.column.expression}" if self.column else ""
+        if not self.column:
+            return ""
+        is_plain = self.name == statistic_of(self.column)
+        return self.column.expression if is_plain else f"{self.name} = {self.column.expression}"
 
 
 def band_name(band: tuple[Column, Column]) -> str:

@@ -95,7 +95,7 @@ def _paint(
     values = panel.values(panel.measure.columns[0])
     rows = len(x[0].codes)
     scattered = x[0].size * y[0].size > SCATTERED * rows and all(
-        d.positions is not None and d.edges is None and not spacing.regular_step(d.places) for d, _ in (x, y)
+        d.positions is not None and d.edges is None and not spacing.regular_step(d, d.places) for d, _ in (x, y)
     )
     if scattered and len(values) <= MOST_DOTS:
         across, up = (places[dimension.codes[panel.rows]] for dimension, places in (x, y))
@@ -134,7 +134,7 @@ def _cells(dimension: Dimension, places: np.ndarray, panel: Panel, most: int) ->
     """The edges of the cells along an axis, and the cell of each of the panel's rows."""
     if dimension.edges is None:
         distinct, level_places = np.unique(places, return_inverse=True)
-        edges, cells = spacing.cells_around(distinct)
+        edges, cells = spacing.cells_around(dimension, distinct)
         cells = cells[level_places]
     else:
         edges, cells = dimension.edges, np.arange(dimension.size)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from cubetally.report import run_sections
 from cubetally.report.markup import Html, tag
@@ -58,7 +59,7 @@ def _read_inputs(path: Path) -> list[dict[str, str]]:
 
 
 def _anchor(name: str) -> str:
-    return f"table-{name}"
+    return f"table-{quote(name).replace('%', ':')}"
 
 
 def _totals(provenance: dict[str, Any]) -> Html:

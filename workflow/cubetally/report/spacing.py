@@ -2,28 +2,30 @@
 
 import numpy as np
 
+from cubetally.report.dimensions import Dimension
 
-def regular_step(places: np.ndarray) -> float | None:
+
+def regular_step(dimension: Dimension, places: np.ndarray) -> float | None:
     """The step of places that are evenly spaced, but for some that are absent."""
     steps = np.diff(places)
-    if len(steps) < 3:
+    if len(steps) < 3 or dimension.points_down:  # vertical levels are uneven by design
         return None
     step = float(np.quantile(steps, 0.5, method="lower"))
     return step if steps.min() > 0.4 * step and np.mean(np.abs(steps - step) <= 0.12 * step) >= 0.5 else None
 
 
-def holes(places: np.ndarray) -> np.ndarray:
+def holes(dimension: Dimension, places: np.ndarray) -> np.ndarray:
     """The indices of the places that come after a hole."""
-    step = regular_step(places)
+    step = regular_step(dimension, places)
     return np.flatnonzero(np.diff(places) > 1.6 * step) + 1 if step else np.zeros(0, np.intp)
 
 
-def cells_around(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def cells_around(dimension: Dimension, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The edges of cells, and the cell of each place. A hole gets a cell of its own, which stays empty."""
     if len(places) == 1:
         half = max(0.5, abs(places[0]) * 1e-9)
         return places[0] + np.array([-half, half]), np.zeros(1, np.intp)
-    steps, step, after = np.diff(places), regular_step(places), holes(places)
+    steps, step, after = np.diff(places), regular_step(dimension, places), holes(dimension, places)
     edges = np.concatenate(
         [places[:1] - (step or steps[0]) / 2, places[:-1] + steps / 2, places[-1:] + (step or steps[-1]) / 2]
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, YAxis
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from cubetally.report import timeline
@@ -16,6 +16,7 @@ from cubetally.tables.times import part_of
 INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
 # Okabe and Ito's colours, which people with colour blindness can tell apart, and three more.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#882255", "#999933", "#8c6bb1")
+SLANT: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
@@ -24,6 +25,7 @@ SETTINGS: dict[Any, Any] = {
     "axes.labelcolor": INK,
     "axes.edgecolor": "#9aa5b1",
     "axes.titlesize": 9.5,
+    "axes.titleweight": "bold",
     "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -56,7 +58,7 @@ def colour_of(series: Dimension | None, level: int) -> Any:
 def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
     """Label an axis, with about `most` ticks."""
     axis.set_label_text(dimension.label)
-    upright = axis.axis_name == "y"
+    upright = isinstance(axis, YAxis)
     if dimension.times is not None:
         places, labels = timeline.ticks(dimension.times, dimension.calendar, most)
         axis.set_ticks(places, labels)
@@ -64,9 +66,7 @@ def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
         levels = range(0, dimension.size, math.ceil(dimension.size / ((3 if upright else 2) * most)))
         labels = [shortened(dimension.level_name(level), 28) for level in levels]
         slanted = not upright and len(labels) * max(map(len, labels)) > 8 * most
-        axis.set_ticks(
-            levels, labels, **({"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {})
-        )
+        axis.set_ticks(levels, labels, **(SLANT if slanted else {}))
     elif part_of(dimension.key) == "month":
         letters = 3 if upright or most >= dimension.size / 2 else 1
         axis.set_ticks(dimension.positions, [dimension.level_name(level)[:letters] for level in range(dimension.size)])

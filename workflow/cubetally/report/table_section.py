@@ -66,7 +66,7 @@ def _image(path: Path, table: Table) -> Html:
     image = tag(
         "img", src=source, width=width, height=height, alt=f"Figure of {columns}{f' by {keys}' if keys else ''}"
     )
-    return tag("figure", image, class_="scroll")
+    return tag("figure", image)
 
 
 def _definition(definition: dict[str, Any], groupings: dict[str, Any]) -> str:

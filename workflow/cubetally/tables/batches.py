@@ -13,7 +13,7 @@ from cubetally.expressions.values import Values
 from cubetally.tables.display import column_notes, key_notes, narrowed, printable, shown_levels
 from cubetally.tables.table import Column, Key, Table
 
-BATCH_ROWS = 2**17
+FEW_LEVELS = 2**17
 DECIMAL_TYPES = (pa.decimal128(38, 0), pa.decimal256(76, 0))
 
 Recode = Callable[[pa.Array], pa.Array]
@@ -32,9 +32,9 @@ def arrow_columns(table: Table, recode: Recode = lambda array: array) -> list[Ar
     return [*(_key(key, recode) for key in table.keys), *(_column(column, recode) for column in table.columns)]
 
 
-def batches(columns: Sequence[ArrowColumn], rows: int) -> Iterator[list[pa.Array]]:
-    for start in range(0, rows, BATCH_ROWS):
-        yield [column.read(slice(start, start + BATCH_ROWS)) for column in columns]
+def batches(columns: Sequence[ArrowColumn], rows: int, step: int) -> Iterator[list[pa.Array]]:
+    for start in range(0, rows, step):
+        yield [column.read(slice(start, start + step)) for column in columns]
 
 
 def text_array(texts: Sequence[str], gaps: np.ndarray | None = None) -> pa.Array:
@@ -44,7 +44,7 @@ def text_array(texts: Sequence[str], gaps: np.ndarray | None = None) -> pa.Array
 def _key(key: Key, recode: Recode) -> ArrowColumn:
     levels = shown_levels(key)
     convert = _converter(levels)
-    few = recode(convert(Values(levels))) if len(levels) <= BATCH_ROWS else None
+    few = recode(convert(Values(levels))) if len(levels) <= FEW_LEVELS else None
 
     def read(rows: slice) -> pa.Array:
         codes = key.codes[rows]

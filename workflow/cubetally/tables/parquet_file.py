@@ -11,6 +11,7 @@ from cubetally.tables.batches import ArrowColumn, arrow_columns, batches
 from cubetally.tables.display import TABLE_FORMAT
 from cubetally.tables.table import Table
 
+GROUP_ROWS = 2**17
 NULLABLE_IN_PANDAS = {"int64": "Int64", "uint64": "UInt64"}
 
 
@@ -28,7 +29,8 @@ def record_batches(table: Table) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     fields = [pa.field(column.name, column.read(slice(0, 0)).type, metadata=column.notes) for column in columns]
     metadata = {"cubetally_format": str(TABLE_FORMAT), "pandas": _pandas_hints(columns, fields)}
     schema = pa.schema(fields, metadata)
-    return schema, (pa.RecordBatch.from_arrays(arrays, schema=schema) for arrays in batches(columns, len(table)))
+    groups = batches(columns, len(table), GROUP_ROWS)
+    return schema, (pa.RecordBatch.from_arrays(arrays, schema=schema) for arrays in groups)
 
 
 def _pandas_hints(columns: Sequence[ArrowColumn], fields: Sequence[pa.Field]) -> str:
