@@ -1,6 +1,7 @@
 """What every reader offers: a file's arrays, exactly as stored."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -43,9 +44,13 @@ class Source:
     arrays: dict[str, Array]  # of all groups, by path
     group_attrs: dict[str, dict[str, Any]]  # of every group, by path; "" is the root
     unreadable: dict[str, str] = field(default_factory=dict)  # variables that are not in `arrays`, and why
+    release: Callable[[], None] | None = None
 
     def close(self) -> None:
         """Release the file, if one is held."""
+        release, self.release = self.release, None
+        if release:
+            release()
 
     def __enter__(self) -> Self:
         return self

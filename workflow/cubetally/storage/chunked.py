@@ -1,0 +1,99 @@
+"""Arrays whose chunks we fetch and decode ourselves."""
+
+from abc import abstractmethod
+from math import prod
+
+import numpy as np
+
+from cubetally import limits
+from cubetally.errors import BadFile
+from cubetally.storage.boxes import Shape, chunk_box, lengths, overlaps, whole
+from cubetally.storage.faults import blame
+from cubetally.storage.source import Array, Box
+
+CONSTANT_RATIO = 16  # a chunk that shrank less is not worth testing for a single value
+MOST_CONSTANTS = 8
+
+
+class ChunkedArray(Array):
+    """A chunk whose stored bytes equal those of one that held a single value is not decoded again."""
+
+    def __init__(self, file: str, path: str, shape: Shape, chunks: Shape, fill: np.ndarray) -> None:
+        """`fill` is what an absent chunk holds, as a 0-d array."""
+        self.file, self.path, self.shape, self.chunks, self.dtype = file, path, shape, chunks, fill.dtype
+        self._fill = fill
+        self._constants: tuple[tuple[bytes, np.ndarray], ...] = ()  # replaced whole, so threads need no lock
+        check_chunk_size(file, path, chunks, fill.dtype)
+
+    @abstractmethod
+    def _fetch(self, index: Shape) -> bytes | None:
+        """The stored bytes; None if the chunk is absent."""
+
+    @abstractmethod
+    def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
+        """As `Pipeline.decode`."""
+
+    def read(self, box: Box | None = None) -> np.ndarray:
+        box = whole(self.shape) if box is None else box
+        out = np.empty(lengths(box), self.dtype)
+        spare = None
+        for index, inner, outer in overlaps(box, self.chunks):
+            target = out[(*outer, ...)]
+            if target.shape == self.chunks and target.flags.c_contiguous:
+                if (chunk := self._load(index, target)) is not target:
+                    target[...] = chunk
+                continue
+            spare = np.empty(self.chunks, self.dtype) if spare is None else spare
+            chunk = self._load(index, spare, self._stretch(inner))
+            target[...] = chunk[inner] if chunk.ndim else chunk
+        return out
+
+    def read_chunk(self, index: Shape, buffer: np.ndarray) -> np.ndarray:
+        chunk = self._load(index, buffer)
+        if chunk is not buffer:
+            return chunk.copy()
+        clipped = lengths(chunk_box(index, self.chunks, self.shape))
+        return buffer if clipped == self.chunks else buffer[whole(clipped)]
+
+    def _stretch(self, inner: Box) -> slice | None:
+        """From the first to the last cell of a part of a chunk, counted flat; None for all of it."""
+        first = last = 0
+        for span, length in zip(inner, self.chunks, strict=True):
+            first, last = first * length + span.start, last * length + span.stop - 1
+        return slice(first, last + 1) if last + 1 - first < prod(self.chunks) else None
+
+    def _load(self, index: Shape, buffer: np.ndarray, wanted: slice | None = None) -> np.ndarray:
+        """`buffer`, filled; or the chunk's one value. Which of them depends on the chunk alone, not on earlier reads."""
+        try:
+            payload = self._fetch(index)
+            if payload is None:
+                return self._fill
+            for known, value in self._constants:
+                if payload == known:
+                    return value
+            self._decode(index, payload, buffer, wanted)
+        except Exception as error:
+            raise blame(error, self.file, f"chunk {list(index)} of {self.path}") from None
+        if wanted is None and 0 < len(payload) * CONSTANT_RATIO <= buffer.nbytes and is_constant(buffer):
+            value = buffer.reshape(-1)[:1].reshape(()).copy()
+            self._constants = ((payload, value), *self._constants[: MOST_CONSTANTS - 1])
+            return value
+        return buffer
+
+
+def is_constant(values: np.ndarray) -> bool:
+    """Bit for bit, so that NaN equals NaN and zeros keep their sign."""
+    if values.dtype.kind == "O":
+        return False
+    bits = values.reshape(-1).view(f"u{values.itemsize}")
+    # A prime stride meets every position of the short last axes.
+    return all(part.min() == part.max() for part in (bits[:: 1 + 1008 * (bits.size > 2**16)], bits))
+
+
+def check_chunk_size(file: str, path: str, chunks: Shape, dtype: np.dtype) -> None:
+    if (size := prod(chunks) * dtype.itemsize) > limits.CHUNK_BYTES:
+        raise BadFile(
+            file,
+            f"a chunk of {path} decodes to {size:,} bytes, and the limit is {limits.CHUNK_BYTES:,}; "
+            "rewrite the file with smaller chunks",
+        )

@@ -1,0 +1,113 @@
+"""Reads a netCDF-4 variable's bytes from the places that h5py finds, outside HDF5 and its lock."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from cubetally.storage.boxes import Shape, chunk_box, lengths, whole
+from cubetally.storage.chunked import ChunkedArray
+from cubetally.storage.pipeline import Pipeline
+from cubetally.storage.source import Array, Box
+from cubetally.storage.strided import StridedArray, read_exactly
+
+DEFLATE, SHUFFLE, ZSTD = 1, 2, 32015
+PIPELINES = {
+    (*shuffle, *filters): Pipeline(shuffle=bool(shuffle), compressor=compressor)
+    for shuffle in ((), (SHUFFLE,))
+    for filters, compressor in (((), None), ((DEFLATE,), "zlib"), ((ZSTD,), "zstd"))
+}
+Reader = Callable[[Box], np.ndarray]
+
+
+class Hdf5Chunks(ChunkedArray):
+    """Chunks with other filters, or with a filter left out, are decoded by the library."""
+
+    def __init__(self, file: BinaryIO, like: Array, dataset: Any, general: Reader, fill: np.ndarray) -> None:
+        chunks = dataset.chunks or like.chunks
+        super().__init__(file.name, like.path, dataset.shape, chunks, fill)
+        self._file, self._general = file, general
+        properties = dataset.id.get_create_plist()
+        pipeline = PIPELINES.get(tuple(properties.get_filter(at)[0] for at in range(properties.get_nfilters())))
+        self._pipeline = pipeline and replace(pipeline, swapped=not dataset.dtype.isnative)
+        self._places: dict[Shape, tuple[int, int]] = {}
+
+        def note(chunk: Any) -> None:
+            index = tuple([start // step for start, step in zip(chunk.chunk_offset, chunks, strict=True)])
+            self._places[index] = (chunk.size if pipeline and not chunk.filter_mask else 0, chunk.byte_offset)
+
+        if dataset.chunks:
+            dataset.id.chunk_iter(note)
+
+    def _fetch(self, index: Shape) -> bytes | None:
+        place = self._places.get(index)
+        return None if place is None else read_exactly(self._file.fileno(), *place)
+
+    def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
+        if payload and self._pipeline:
+            self._pipeline.decode(payload, out, wanted)
+        else:
+            box = chunk_box(index, self.chunks, self.shape)
+            out[whole(lengths(box))] = self._general(box)
+
+
+class Padded(Array):
+    """A variable that ends before its unlimited dimension does."""
+
+    def __init__(self, written: Array, shape: Shape, fill: np.ndarray) -> None:
+        self._written, self._fill = written, fill
+        self.shape, self.chunks = shape, written.chunks
+
+    def read(self, box: Box | None = None) -> np.ndarray:
+        box = whole(self.shape) if box is None else box
+        out = np.full(lengths(box), self._fill)
+        inside = tuple(slice(min(s.start, n), min(s.stop, n)) for s, n in zip(box, self._written.shape, strict=True))
+        out[whole(lengths(inside))] = self._written.read(inside)
+        return out
+
+
+class Hdf5File:
+    """Opened on first use. Callers hold the library's lock, for h5py and netCDF-C may share one HDF5."""
+
+    def __init__(self, path: str, file: BinaryIO) -> None:
+        self.path, self._file = path, file
+        self._opened: Any = None
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+
+    def array(self, like: Array, general: Reader, fill: np.ndarray) -> Array | None:
+        """A reader of the variable's values, or None for a layout that is left to the library."""
+        import h5py
+
+        if not self._opened:
+            self._opened = h5py.File(self._file, "r")
+        group, _, name = like.path.rpartition("/")
+        # netCDF renames a variable that has a dimension's name without being its coordinate.
+        found = (self._opened.get(f"{group}/{prefix}{name}") for prefix in ("_nc4_non_coord_", ""))
+        dataset = next((each for each in found if isinstance(each, h5py.Dataset)), None)
+        if dataset is None or self._opened.userblock_size or not _is_plain(dataset, like):
+            return None
+        properties, layouts = dataset.id.get_create_plist(), h5py.h5d
+        if properties.get_layout() not in (layouts.CHUNKED, layouts.CONTIGUOUS) or properties.get_external_count():
+            return None
+        written: Array
+        if not dataset.chunks and (offset := dataset.id.get_offset()) is not None:
+            written = StridedArray(self._file, like.path, dataset.shape, dataset.dtype, offset)
+        else:
+            is_filled = properties.get_fill_time() != layouts.FILL_TIME_NEVER and properties.fill_value_defined()
+            absent = np.array(dataset.fillvalue, like.dtype) if is_filled else fill
+            written = Hdf5Chunks(self._file, like, dataset, general, absent)
+        return written if dataset.shape == like.shape else Padded(written, like.shape, fill)
+
+
+def _is_plain(dataset: Any, like: Array) -> bool:
+    """Whether the stored bytes are NumPy's for that type; HDF5 also has numbers of odd precision."""
+    import h5py
+
+    if dataset.shape is None or len(dataset.shape) != len(like.shape) or dataset.dtype.newbyteorder("=") != like.dtype:
+        return False
+    stored = dataset.id.get_type()
+    return like.dtype.kind == "S" or stored == h5py.h5t.py_create(dataset.dtype, logical=True)
