@@ -13,7 +13,7 @@ MANIFEST = ".cubetally.json"
 @dataclass
 class Manifest:
     format: int
-    origin: str  # the source's fingerprint
+    origin: str  # names what the store was made from, such as the source's fingerprint
     sizes: dict[str, int]  # of the store's other files
     documents: dict[str, str]  # the checksums of those that hold metadata
     checksums: dict[str, str]  # of each array's values
@@ -40,10 +40,10 @@ def write_manifest(store: StrPath, manifest: Manifest) -> None:
         os.utime(path, ns=(newest, newest))
 
 
-def is_intact(store: StrPath) -> bool:
-    """Whether every file of a converted store is there, at its size, and was not written to since."""
+def is_intact(store: StrPath, origin: str) -> bool:
+    """Whether the store was converted with this `origin`, and each of its files is there and untouched since."""
     try:
-        if not (manifest := read_manifest(store)):
+        if not (manifest := read_manifest(store)) or manifest.origin != origin:
             return False
         finished = os.stat(os.path.join(store, MANIFEST)).st_mtime_ns
         for name, size in manifest.sizes.items():
