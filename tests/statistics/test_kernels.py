@@ -62,7 +62,7 @@ def test_any_layout(state, dtype, extras, data, scale):
     kind = STATES[state]
     case = data.draw(cases(kind.operands, True, [dtype], (1, 2, 3, 5, 8, 11), extras.split()))
     walks.walk.cache_clear()
-    shrunk = {"SHORTEST_RUN": 2 * scale, "VECTOR": scale, "WIDEST_PERIOD": 3 * scale, "TILE": 3, "CACHED_SLOTS": scale}
+    shrunk = {"SHORTEST_RUN": 2 * scale, "VECTOR": scale, "WIDEST_PERIOD": 3 * scale}
     with patch.multiple(walks, **shrunk, CELLS_PER_SLOT=2, FEWEST_CELLS_PER_SLOT=scale):
         assert_equals_general_path(kind, case)
 

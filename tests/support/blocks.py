@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cubetally.expressions.values import Values
 from cubetally.statistics.cells import Cells
-from cubetally.statistics.registry import STATISTICS
+from cubetally.statistics.registry import STATES, STATISTICS
 
 DTYPES = ("f4", "f8", "u2", "i8", "u8", "i1", "i4", "f2", ">f4", ">i2", "?", "O")
 
@@ -167,3 +167,16 @@ def assert_same(name, got, wanted, case):
     for ours, theirs in zip(got, wanted, strict=True):
         close = isinstance(theirs, float) and math.isclose(ours, theirs, rel_tol=1e-10, abs_tol=margin)
         assert ours == theirs or close, (got, wanted)
+
+
+def lifted(state, *operands, axes=None, rows=None, size=1, **more):
+    """The named state of whole arrays. By default it has one row."""
+    values = tuple(Values(np.asarray(operand)) for operand in operands)
+    shape = values[0].data.shape
+    axes = tuple(range(len(shape))) if axes is None else axes
+    return STATES[state].lift(Cells(shape, values, **more), axes, rows, size)
+
+
+def merged(*states):
+    """Of states that have the same rows."""
+    return type(states[0]).merge(states, [None] * len(states), len(states[0]))

@@ -1,1 +1,1 @@
-"""Statistics as small states that merge. No I/O."""
+"""Statistics as small states that merge."""

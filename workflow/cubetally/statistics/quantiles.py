@@ -10,7 +10,7 @@ import numpy as np
 from cubetally.expressions.values import Values
 from cubetally.statistics import integers, ragged, sketch
 from cubetally.statistics.cells import Cells
-from cubetally.statistics.groups import ByRow
+from cubetally.statistics.groups import ByRow, Stacked
 from cubetally.statistics.state import State, aligned, destinations
 
 POINT_ARRAYS = ("values", "floors", "ceilings")
@@ -67,20 +67,30 @@ class Quantiles(State):
             return cls.empty(size)
         if len(states) == 1 and aligned(states, rows, size):
             return states[0]
-        groups = ByRow(destinations(states, rows), size)
-        lengths = np.concatenate([state.offsets[1:] - state.offsets[:-1] for state in states])
-        order = ragged.order_by(np.where(lengths > 0, groups.rows, -1))
-        starts, points = ragged.offsets_of(lengths)[order], []
+        groups = Stacked(len(states)) if aligned(states, rows, size) else ByRow(destinations(states, rows), size)
+        joined = np.stack if isinstance(groups, Stacked) else np.concatenate
+        lengths = joined([np.diff(state.offsets) for state in states])
+        totals, cells = groups.sum(lengths), groups.sum(joined([state.cells for state in states]))
+        offsets = ragged.offsets_of(totals)
+        if isinstance(groups, Stacked):
+            places = lengths.cumsum(axis=0) - lengths + offsets[:-1]
+        else:
+            lengths = np.where(groups.rows < 0, 0, lengths)
+            order, places = ragged.order_by(np.where(lengths > 0, groups.rows, -1)), np.zeros_like(lengths)
+            places[order] = ragged.offsets_of(lengths[order])[:-1]
+        points = []
         for index in range(max(len(state.points) for state in states)):
-            joined = np.concatenate([state._point_array(index) for state in states])
-            points += ragged.gathered([joined], starts, lengths[order])
-        totals = groups.sum(lengths)
-        cells = groups.sum(np.concatenate([state.cells for state in states]))
+            sources = [state._point_array(index) for state in states]
+            points.append(np.empty(offsets[-1], np.result_type(*{source.dtype for source in sources})))
+            first = 0
+            for state, source in zip(states, sources, strict=True):
+                own = slice(first, first := first + len(state))
+                ragged.copy_stretches(source, state.offsets[:-1], lengths.ravel()[own], points[-1], places.ravel()[own])
         weighted, exact = any(state.weighted for state in states), any(state.exact for state in states)
         crowded = totals > sketch.WHOLE_POINTS
         if crowded.any():
             crowded &= groups.sum(lengths > 0) > 1  # a row that only moved stays as it is
-        return cls(ragged.offsets_of(totals), cells, tuple(points), weighted, exact)._thinned(crowded)
+        return cls(offsets, cells, tuple(points), weighted, exact)._thinned(crowded)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         if isinstance(rows, slice) and rows.step in (None, 1):

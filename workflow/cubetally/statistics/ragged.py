@@ -5,7 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from cubetally.statistics.kernels import stretches
+
 BATCH = 2**17  # points handled at a time, which bounds the temporaries
+LONG_STRETCH = 1024  # points that are worth a turn of a Python loop
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -34,17 +37,24 @@ def gathered(arrays: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarr
     """From each array, the given stretches, end to end."""
     offsets = offsets_of(lengths)
     results = [np.empty(offsets[-1], array.dtype) for array in arrays]
-    first = 0
-    while first < len(lengths):
-        last = max(int(offsets.searchsorted(offsets[first] + BATCH, "right")) - 1, first + 1)
-        begin, end = offsets[first], offsets[last]
-        index: slice | np.ndarray = slice(starts[first], starts[first] + end - begin)
-        if last > first + 1:
-            index = np.repeat(starts[first:last] - offsets[first:last], lengths[first:last]) + np.arange(begin, end)
-        for array, gathering in zip(arrays, results, strict=True):
-            gathering[begin:end] = array[index]
-        first = last
+    for array, gathering in zip(arrays, results, strict=True):
+        copy_stretches(array, starts, lengths, gathering, offsets[:-1])
     return results
+
+
+def copy_stretches(
+    source: np.ndarray, starts: np.ndarray, lengths: np.ndarray, target: np.ndarray, places: np.ndarray
+) -> None:
+    """Stretch i of the source goes to `target[places[i]:]`."""
+    total = int(lengths.sum())
+    if len(lengths) * LONG_STRETCH <= total:
+        for start, length, place in zip(starts.tolist(), lengths.tolist(), places.tolist(), strict=True):
+            target[place : place + length] = source[start : start + length]
+    elif total >= BATCH:
+        stretches.copy(source, starts, lengths, target, places)
+    else:
+        within = np.arange(total) - np.repeat(offsets_of(lengths)[:-1], lengths)
+        target[np.repeat(places, lengths) + within] = source[np.repeat(starts, lengths) + within]
 
 
 def rectangles(offsets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray | slice]]:

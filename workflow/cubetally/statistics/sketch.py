@@ -34,7 +34,7 @@ def thinned(
 ) -> Points:
     """Sorted, distinct points, among them the least and the greatest. Floors default to 1, and ceilings to floors."""
     share = allowance(cells)
-    if floors is None:
+    if floors is None or all((masses == 1).all() for masses in (floors, ceilings) if masses is not None):
         return _thinned_cells(np.sort(values), None, share)
     if ceilings is None or np.array_equal(floors, ceilings):
         order = _argsort(values)

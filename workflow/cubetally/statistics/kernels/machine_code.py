@@ -9,6 +9,7 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cache
 from types import CodeType, FunctionType
 from typing import Any
@@ -40,7 +41,9 @@ def _loaded(build: Callable, settings: tuple, dtypes: tuple[np.dtype | None, ...
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    processor = llvm.get_host_cpu_name(), ""
+    with suppress(RuntimeError):  # LLVM cannot list the features of every processor
+        processor = processor[0], llvm.get_host_cpu_features().flatten()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*processor, opt=3, jit=True)
     recipe = [*map(_essence, (_compiled, build, *settings)), dtypes]
     platform = [sys.implementation.cache_tag, llvmlite.__version__, machine.triple, processor]
@@ -61,7 +64,7 @@ def _compiled(build: Callable, settings: tuple, dtypes: tuple[np.dtype | None, .
 
     numba.config.DISABLE_JIT = False  # type: ignore[attr-defined]
     options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "_nrt": False}
-    inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+    inlined = numba.njit(**options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
     function = build(*(inlined(each) if isinstance(each, FunctionType) else each for each in settings))
     types = (numba.int64 if dtype is None else numba.types.CPointer(numba.from_dtype(dtype)) for dtype in dtypes)
     compiled = numba.cfunc(numba.void(*types), **options)(function)

@@ -24,6 +24,7 @@ Step = Callable[[Slots, int, Cell], None]
 FEWEST_CELLS = 2**17  # NumPy takes smaller blocks, so that small runs load no compiled code
 SHALLOW = 8  # with fewer cells to a position, they go straight to their rows
 MOST_ARRAYS = 6
+CACHE_LINE = 64
 UNUSED = np.zeros(1, np.uint8)
 
 
@@ -59,10 +60,10 @@ class Tally:
     def run(self, step: Step, *starts: np.generic) -> list[np.ndarray]:
         """An array of slots for each starting value, in its type, after `step` has seen every cell."""
         count = self._size + 1 if self.scatters else math.prod(self.walk.slots)
-        slots = [np.full(count, start) for start in starts]
+        slots = [_filled(count, start) for start in starts]
         spare = [UNUSED] * (MOST_ARRAYS - len(slots))
-        runs, period = self.walk.runs, self.walk.period
-        machine_code.call(_loop, (step, *self._present), runs, len(runs), period, *self._inputs, *slots, *spare)
+        plan = self.walk.runs, len(self.walk.runs), self.walk.length, self.walk.period
+        machine_code.call(_loop, (step, *self._present), *plan, *self._inputs, *slots, *spare)
         return [array[1:] if self.scatters else self.walk.arranged(array) for array in slots]  # row -1 is slot 0
 
     def depths(self) -> np.ndarray:
@@ -71,12 +72,11 @@ class Tally:
 
 
 def _loop(step: Step, paired: bool, weighted: bool, gappy: bool, masked: bool, scatters: bool) -> Callable:
-    def loop(runs, count, period, a, b, weights, gaps, keep, rows, s0, s1, s2, s3, s4, s5):  # type: ignore[no-untyped-def]
+    def loop(runs, count, length, period, a, b, weights, gaps, keep, rows, s0, s1, s2, s3, s4, s5):  # type: ignore[no-untyped-def]
         slots = (s0, s1, s2, s3, s4, s5)
         for run in range(count):
-            length, first_slot = runs[8 * run], runs[8 * run + 1]
-            in_a, in_b, in_weights = runs[8 * run + 2], runs[8 * run + 3], runs[8 * run + 4]
-            in_gaps, in_keep, in_rows = runs[8 * run + 5], runs[8 * run + 6], runs[8 * run + 7]
+            first_slot, in_a, in_b, in_weights = runs[7 * run], runs[7 * run + 1], runs[7 * run + 2], runs[7 * run + 3]
+            in_gaps, in_keep, in_rows = runs[7 * run + 4], runs[7 * run + 5], runs[7 * run + 6]
             done = 0
             while done < length:
                 for lane in range(period if period < length - done else length - done):
@@ -92,6 +92,14 @@ def _loop(step: Step, paired: bool, weighted: bool, gappy: bool, masked: bool, s
                 done += period
 
     return loop
+
+
+def _filled(count: int, start: np.generic) -> np.ndarray:
+    """Begins on a cache line, since a vector that straddles two is stored at half the speed."""
+    room = np.empty(count + CACHE_LINE // start.itemsize, start.dtype)
+    array = room[-room.ctypes.data % CACHE_LINE // start.itemsize :][:count]
+    array.fill(start)
+    return array
 
 
 def _checked(rows: np.ndarray, size: int) -> np.ndarray:

@@ -12,9 +12,7 @@ import numpy as np
 
 SHORTEST_RUN = 256
 VECTOR = 64  # cells that the processor takes in one turn of a loop, at most
-WIDEST_PERIOD = 1024  # slots that stay in the first-level cache
-TILE = 4096  # slots that are finished before the next are begun, where there are too many for the cache
-CACHED_SLOTS = 2**16
+WIDEST_PERIOD = 512  # slots that stay in the first-level cache
 CELLS_PER_SLOT = 128  # what makes the pooling cheap beside the loop
 FEWEST_CELLS_PER_SLOT = 8  # below this, transposing the block is cheaper
 
@@ -27,8 +25,9 @@ class Walk:
     order: tuple[int, ...]  # of the axes, from the outermost
     copies: tuple[Shape | None, ...]  # the shape in which an input must be copied, laid out in that order
     slots: Shape
+    length: int  # of every run
     period: int  # a run returns to its first slot after this many cells
-    runs: np.ndarray  # a row for each: its length, its first slot, and its first cell in each input
+    runs: np.ndarray  # a row for each: its first slot, and its first cell in each input
     depths: np.ndarray  # the cells that each slot receives; broadcasts to `slots`
 
     def arranged(self, flat: np.ndarray) -> np.ndarray:
@@ -62,24 +61,16 @@ def walk(shape: Shape, reduced: tuple[int, ...], inputs: tuple[Strides | None, .
     length, period = (math.prod(lengths[axis] for axis in inner) for lengths in (shape, slots))
     outer = [axis for axis in order if axis not in inner]
     repeats = math.prod(shape[axis] for axis in outer if axis in reduced)
-    tile = length
-    loops = [np.outer(np.arange(shape[axis]), [0, *(each[axis] for each in steps)]) for axis in outer]
-    place = len(loops)
-    if math.prod(slots) > CACHED_SLOTS:
-        tile = TILE if period == length else length
-        loops = [loops[at] for at in np.argsort([axis in reduced for axis in outer], kind="stable")]
-        place = sum(axis not in reduced for axis in outer)
-    starts = np.arange(0, length, tile)
-    loops.insert(place, np.column_stack([np.minimum(length - starts, tile), *[starts] * len(steps)]))
-    runs = np.zeros((1, len(steps) + 1), np.int64)
-    for loop in loops:
-        runs = (runs[:, None] + loop).reshape(-1, runs.shape[1])
+    runs = np.zeros((1, len(steps)), np.int64)
+    for axis in outer:
+        moves = np.outer(np.arange(shape[axis]), [each[axis] for each in steps])
+        runs = (runs[:, None] + moves).reshape(-1, len(steps))
 
     depths = np.full((1,) * len(shape), repeats * (length // period))
     if length % period:
         lanes = tuple(count if axis in inner else 1 for axis, count in enumerate(slots))
         depths = depths + repeats * _arranged(np.arange(period) < length % period, lanes, tuple(order))
-    return Walk(tuple(order), tuple(copies), slots, period, runs, depths)
+    return Walk(tuple(order), tuple(copies), slots, length, period, runs, depths)
 
 
 def _slots(shape: Shape, reduced: tuple[int, ...], order: list[int], inputs: list[Strides]) -> tuple[list[int], Shape]:
