@@ -1,6 +1,6 @@
 """Errors that are the user's to mend. They reach the console as one message, without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 NAMES_SHOWN = 40
@@ -33,3 +33,8 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     nearest = get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
     hint = f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
     return f"unknown {what} '{name}'.{hint} Known: {listing(sorted(by_lower.values())) or 'none'}."
+
+
+def bad_files(causes: Mapping[str, str]) -> str:
+    """A line for each path. None is left out, for the user has to mend them all."""
+    return "\n".join(f"  {path}: {cause}" for path, cause in sorted(causes.items()))

@@ -114,9 +114,7 @@ def _with_area(sweep: Sweep, cube: Cube, table: TableSpec, variable: str) -> Swe
         return sweep
     indexed = _dims(field for field in keyed if len(field.dims) == 1 and not sweep.exact)
     axes = {field.traits.axis for field in keyed}
-    has_lat, has_lon = (
-        axis is None or axis.traits.axis in axes or set(axis.dims) <= indexed for axis in (lat, lon)
-    )
+    has_lat, has_lon = (axis is None or axis.traits.axis in axes or set(axis.dims) <= indexed for axis in (lat, lon))
     if not has_lat or not lat.dims or (not has_lon and (sweep.exact or len(lat.dims) > 1)):
         return sweep
     with suppress(UserError):  # nobody asked for areas yet, so having none is no error

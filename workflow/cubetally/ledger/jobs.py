@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cubetally.errors import UserError
+from cubetally.ledger.keys import key_of
 from cubetally.ledger.places import Places
 from cubetally.storage import packing
 from cubetally.storage.atomic import write_bytes
@@ -21,6 +22,10 @@ class Job:
     seconds: float = 0.0  # estimated, on one core
     sizes: tuple[int, ...] = ()  # of the items on disk
     files: tuple[float, ...] = ()  # how many files each item amounts to
+
+
+def aggregate_name(audit: str, table: str) -> str:
+    return f"aggregate-{key_of(audit, table)[:12]}"
 
 
 def save_job(places: Places, name: str, job: Job) -> None:

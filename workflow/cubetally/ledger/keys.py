@@ -6,6 +6,8 @@ from hashlib import blake2b
 from cubetally.ledger.orders import Listed, RecordOrder
 from cubetally.storage import packing
 
+RECORD = ".record"  # names the closing job among the makers of tables
+
 
 def key_of(*texts: str) -> str:
     return blake2b("\0".join(texts).encode(errors="surrogateescape"), digest_size=12).hexdigest()

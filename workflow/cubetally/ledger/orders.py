@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cubetally.config.specs import DatasetSpec, Label, TableSpec
+from cubetally.config.specs import DatasetSpec, Grouping, Label, TableSpec
 from cubetally.expressions.tree import Aggregate
 
 
@@ -13,6 +13,7 @@ class InputFile:
     labels: dict[str, Label]
     fingerprint: str
     size: int
+    is_store: bool
     store: str | None  # the converted copy, relative to the output folder
     origin: str  # names this version of the file and the way that it is converted
     key: str  # names this version of the file, at this path, with these labels
@@ -52,6 +53,7 @@ class ReduceOrder:
     definitions: dict[str, str]  # a digest of each
     attached: dict[str, tuple[str, ...]]  # the tables that each uses as attachments
     demands: tuple[Demand, ...]
+    groupings: dict[str, Grouping]  # of the attached tables
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class DatasetAudit:
 class AuditOrder:
     datasets: tuple[DatasetAudit, ...]
     attachments: dict[str, str] = field(default_factory=dict)  # fingerprints by path
-    pointers: dict[str, str] = field(default_factory=dict)  # jobs by the table that they make
+    tables: dict[str, str] = field(default_factory=dict)  # keys by name, of the tables that wait for this audit
 
 
 @dataclass(frozen=True)

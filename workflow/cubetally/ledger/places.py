@@ -41,9 +41,9 @@ class Places:
     def table_receipt(self, table: str) -> Path:
         return self.results / f"{table}.json"
 
-    def pointer(self, subject: str) -> Path:
+    def pointer(self, table: str) -> Path:
         """Names the job that now makes a table, for a cluster job that parses the Snakefile again."""
-        return self.results / f"{subject}.job"
+        return self.results / f"{table}.job"
 
     def relative(self, path: Path) -> str:
         return str(path.relative_to(self.output))

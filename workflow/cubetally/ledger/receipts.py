@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from cubetally.errors import UserError
 from cubetally.ledger.places import Places
 from cubetally.storage.atomic import write_bytes
 
@@ -42,3 +44,11 @@ def checksums(places: Places, paths: list[Path]) -> dict[str, str | None]:
 
 def are_unchanged(places: Places, recorded: dict[str, str]) -> bool:
     return all(checksum(places.output / path) == wanted for path, wanted in recorded.items())
+
+
+def table_keys(places: Places, tables: Iterable[str]) -> list[str]:
+    """The keys of tables that must be finished by now."""
+    keys = {name: read_receipt(places.table_receipt(name)).get("key", "") for name in tables}
+    if gone := [name for name, key in keys.items() if not key]:
+        raise UserError(f"The table '{gone[0]}' vanished from {places.output} during the run. Run again.")
+    return list(keys.values())

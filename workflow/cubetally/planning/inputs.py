@@ -26,7 +26,7 @@ def _input(entry: Entry, dataset: DatasetSpec, conversion: str) -> InputFile:
     store = f"zarr/{dataset.name}/{_store_name(entry.path)}" if is_converted else None
     origin = key_of(found.digest, conversion if is_converted else "")
     key = key_of(entry.path, origin, repr(entry.labels))
-    return InputFile(entry.path, entry.labels, found.digest, found.size, store, origin, key)
+    return InputFile(entry.path, entry.labels, found.digest, found.size, found.is_store, store, origin, key)
 
 
 def _store_name(path: str) -> str:

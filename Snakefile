@@ -1,0 +1,16 @@
+"""Runs the config that is given, or else the bundled example."""
+
+EXAMPLE = "datasets" not in config and not workflow.overwrite_configfiles
+
+if EXAMPLE:
+
+    configfile: Path(workflow.basedir, "config", "config.yaml")
+
+
+include: "workflow/Snakefile"
+
+
+if EXAMPLE and workflow.is_main_process:
+    from cubetally.example.data import prepare
+
+    prepare(Path("example-data"))

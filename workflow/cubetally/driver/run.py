@@ -1,0 +1,90 @@
+"""The config and the plan, for the rules."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from cubetally.config.loading import load_settings, reread
+from cubetally.driver import closing, console
+from cubetally.driver.situation import situation_of, uses_conda
+from cubetally.ledger.jobs import Job, load_job
+from cubetally.ledger.places import Places
+from cubetally.planning.version import DRAWING, code_digest
+from cubetally.processes import launch
+from cubetally.storage.atomic import remove
+from cubetally.tables.writing import SUFFIXES
+
+if TYPE_CHECKING:
+    from cubetally.planning.plan import Plan
+
+
+class Run:
+    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self.workflow = workflow
+        self._is_module = not workflow.modifier.is_main_snakefile()
+        with console.stopping_on_error():
+            self.settings = load_settings(config if self._is_module else reread(config, workflow.overwrite_configfiles))
+        self.places = Places(self.settings.output)
+        self.drawn = [name for name, table in self.settings.tables.items() if table.formats and table.plot is not None]
+        self._saved: dict[str, Job] = {}
+        if workflow.dag_settings and not self._is_module:
+            workflow.dag_settings.force_incomplete = True  # none of our files is ever half written
+
+    @cached_property
+    def plan(self) -> "Plan":
+        """Made when the first rule asks, for only then does Snakemake know whether this is a dry run."""
+        from cubetally.driver.opening import announce
+        from cubetally.planning.plan import Plan
+
+        with console.stopping_on_error():
+            plan = Plan(self.settings, situation_of(self.workflow))
+            announce(plan)
+        return plan
+
+    def job(self, name: str) -> Job:
+        """One of this run, or of the earlier run that made what is still up to date."""
+        if self.workflow.is_main_process and name in self.plan.schedule.jobs:
+            return self.plan.schedule.jobs[name]
+        if name not in self._saved:
+            with console.stopping_on_error():
+                self._saved[name] = load_job(self.places, name)
+        return self._saved[name]
+
+    def maker(self, table: str) -> str:
+        return self.plan.makers[table] if self.workflow.is_main_process else self.places.pointer(table).read_text()
+
+    def listing(self, _wildcards: Any) -> list[str]:
+        return [str(self.places.output / path) for path in self.plan.listing]
+
+    def table_files(self, table: str) -> list[str]:
+        """A Zarr table is left out: Snakemake would put a file of its own into the store."""
+        formats = [name for name in self.settings.tables[table].formats if name != "zarr"]
+        written = [self.places.tables / f"{table}{SUFFIXES[name]}" for name in formats]
+        return list(map(str, [*written, self.places.stored_table(table), self.places.table_receipt(table)]))
+
+    def plot(self, wildcards: Any) -> str:
+        return json.dumps(self.settings.tables[wildcards.table].plot)
+
+    def drawing_code(self, _wildcards: Any) -> str:
+        return code_digest(DRAWING)
+
+    def command(self, wildcards: Any, output: Any) -> str:
+        """Taking `output` tells Snakemake that a change here, such as a moved Python, is no reason to run again."""
+        words = launch.command("cubetally.stages.main")
+        if uses_conda(self.workflow):
+            words[0] = "python"
+        has_handlers = not self._is_module and not self.workflow.execution_settings.no_hooks
+        return shlex.join([*words, f"--output={self.places.output}", *["--relayed"] * has_handlers])
+
+    def succeeded(self) -> None:
+        remove(self.places.errors)  # of attempts that a retry made good
+        targets = set(self.workflow.dag_settings.targets)
+        if targets == {"zarr"}:
+            closing.summarise_stores(self.places)
+        else:
+            closing.summarise(self.places, has_report=not targets or "all" in targets)
+
+    def failed(self) -> None:
+        closing.relay_errors(self.places)

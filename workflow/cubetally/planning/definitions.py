@@ -1,0 +1,34 @@
+"""Digests of what a table's results depend on, apart from the input files themselves."""
+
+from dataclasses import replace
+
+from cubetally.attachments.paths import used_attachments
+from cubetally.config.specs import Settings, Shapes, TableSpec
+from cubetally.engine.budget import AMPLE_MB
+from cubetally.planning.situation import Situation
+from cubetally.planning.version import COMPUTING, code_digest
+from cubetally.storage import packing
+from cubetally.storage.fingerprints import fingerprint
+
+
+def shape_files(table: TableSpec) -> dict[str, str]:
+    """Fingerprints by path."""
+    paths = [grouping.path for grouping in table.groupings.values() if isinstance(grouping, Shapes)]
+    return {path: fingerprint(path, "chunks").digest for path in paths}
+
+
+def part_definition(settings: Settings, table: TableSpec, situation: Situation) -> str:
+    """Leaves out the columns: each part names its own aggregates, so renaming a column reads no file again."""
+    dataset = settings.datasets.get(table.source)
+    return packing.digest(
+        code_digest(COMPUTING),
+        situation.environment,
+        min(settings.memory_mb, AMPLE_MB),
+        replace(table, name="", columns=(), formats=(), plot=None),
+        shape_files(table),
+        (dataset.reading, used_attachments(dataset.attach, table)) if dataset else None,
+    )
+
+
+def table_definition(settings: Settings, table: TableSpec, situation: Situation) -> str:
+    return packing.digest(part_definition(settings, table, situation), table.name, table.columns, table.formats)

@@ -1,0 +1,185 @@
+"""The plan of a run: convert, reduce, audit, aggregate, record.
+
+Snakemake cannot see inside stores, nor tell which files a change concerns, so the plan decides what is out of date.
+All that is comes after an audit job of this run, whose receipt does not exist yet; that is what makes Snakemake run it.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from cubetally.config.specs import Settings
+from cubetally.ledger.jobs import Job, aggregate_name
+from cubetally.ledger.keys import RECORD, listing_key, record_key
+from cubetally.ledger.orders import AggregateOrder, AuditOrder, DatasetAudit, Listed, Part, RecordOrder
+from cubetally.ledger.packs import packs_by_key
+from cubetally.ledger.places import Places
+from cubetally.ledger.receipts import read_receipt
+from cubetally.planning.archive import Archive
+from cubetally.planning.conversions import plan_conversions
+from cubetally.planning.costs import SECONDS_PER_FILE
+from cubetally.planning.reductions import plan_reductions
+from cubetally.planning.schedule import Schedule
+from cubetally.planning.situation import Situation
+from cubetally.planning.tables import TablePlan, plan_tables
+from cubetally.planning.wants import Want, Wants
+from cubetally.storage import packing
+
+
+class Plan:
+    def __init__(self, settings: Settings, situation: Situation) -> None:
+        self._settings, self.places = settings, Places(settings.output)
+        self.schedule = schedule = Schedule(self.places, situation, settings.memory_mb)
+        self.archives = {
+            name: Archive(settings, dataset, self.places, situation) for name, dataset in settings.datasets.items()
+        }
+        self._wants: dict[str, Wants] = {}
+        self._tables: dict[str, TablePlan] = {}
+        self._coming: dict[str, str] = {}  # the jobs that will make the missing parts, by their planned key
+        if not situation.stores_only:
+            self._wants = {name: Wants(settings, archive) for name, archive in self.archives.items()}
+            self._tables = plan_tables(settings, self._wants, schedule)
+        self.conversions = {name: plan_conversions(archive, schedule) for name, archive in self.archives.items()}
+        self.makers = {name: table.job for name, table in self._tables.items() if table.job}  # jobs, by table
+        if not situation.stores_only:
+            self._plan_tables()
+
+    @cached_property
+    def listing(self) -> tuple[str, ...]:
+        """What the `zarr` target waits for."""
+        order = replace(self._record_order, tables=None)
+        is_listed = read_receipt(self.places.catalog).get("key") == listing_key(order)
+        if is_listed and self.places.file_list.exists() and not self._converting() and not self._must_stop():
+            return ()
+        audit = self._audit(0, self._converting(), {}, [])
+        return self.schedule.receipts([self._add("listing", order, self.schedule.receipts([audit]))])
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(text for table in self._tables.values() for text in table.assignment.warnings))
+
+    def _plan_tables(self) -> None:
+        audits: list[str] = []
+        for wave in range(max(table.wave for table in self._tables.values()) + 1):
+            stale = [table for table in self._tables.values() if table.wave == wave and not table.job]
+            reading, jobs = self._reduce(wave, stale)
+            if wave == 0:
+                jobs += self._converting()
+                if not jobs and all(table.job for table in self._tables.values()) and self._is_recorded():
+                    return
+            if wave == 0 or stale:
+                audits.append(self._audit(wave, [*audits, *jobs], reading, stale))
+            for table in stale:
+                self._aggregate(table, audits[-1])
+        tables = [self.places.relative(self.places.table_receipt(name)) for name in self._tables]
+        order = replace(self._record_order, jobs=tuple(self.schedule.jobs))
+        self.makers[RECORD] = self._add("record", order, (*self.schedule.receipts(audits), *tables))
+
+    def _is_recorded(self) -> bool:
+        key = record_key(self._record_order, (table.key for table in self._tables.values()))
+        if not self._must_stop() and (job := self.schedule.finished_job(self.places.record, key)):
+            self.makers[RECORD] = job
+        return RECORD in self.makers
+
+    def _must_stop(self) -> bool:
+        return any(archive.bad and not archive.skips for archive in self.archives.values())
+
+    def _converting(self) -> list[str]:
+        return list(dict.fromkeys(job for jobs in self.conversions.values() for job in jobs.values()))
+
+    @cached_property
+    def _packs(self) -> dict[str, str]:
+        """Where the finished parts are, by key."""
+        return {} if self.schedule.situation.forced else packs_by_key(self.places)
+
+    def _reduce(self, wave: int, stale: list[TablePlan]) -> tuple[dict[str, set[int]], list[str]]:
+        """The files that the wave reads, by dataset, and its jobs."""
+        reading, names = {}, []
+        for dataset, wants in self._wants.items():
+            missing: list[Want] = [want for want in wants.rollups() if wave == 0 and want.key not in self._packs]
+            for table in stale:
+                if table.spec.source == dataset:
+                    pairs = zip(table.wants, table.part_keys, strict=True)
+                    missing += [want for want, key in pairs if key not in self._packs or self._may_shift(table)]
+            jobs = plan_reductions(
+                missing, wants, self._packs, self.conversions[dataset], self._settings, self.schedule
+            )
+            self._coming.update(jobs)
+            reading[dataset] = {member for want in missing for member in want.work.members}
+            names += dict.fromkeys(jobs.values())
+        return reading, names
+
+    def _may_shift(self, table: TablePlan) -> bool:
+        """Whether an attached table is being made from files of which one may yet be skipped."""
+        return any(not self._tables[name].job and self._rests_on_skipping(name) for name in table.needs)
+
+    def _rests_on_skipping(self, name: str) -> bool:
+        table = self._tables[name]
+        archive = self.archives.get(table.spec.source)
+        return bool(archive and archive.skips) or any(map(self._rests_on_skipping, table.needs))
+
+    def _audit(self, wave: int, after: list[str], reading: dict[str, set[int]], stale: list[TablePlan]) -> str:
+        datasets = []
+        for name, archive in self.archives.items():
+            read = reading.get(name, set())
+            converted = self.conversions[name] if wave == 0 else {}
+            files = {file.key: file.path for at, file in enumerate(archive.good) if at in read or file.key in converted}
+            settled = (archive.good[at].key for at in self._settled(name, wave)) if archive.skips else ()
+            kept = frozenset(key for key in settled if key in files)
+            datasets.append(DatasetAudit(archive.scope, archive.skips, archive.bad_paths(), files, kept))
+        order = AuditOrder(tuple(datasets), self._attachments(), {table.spec.name: table.key for table in stale})
+        return self._add("audit", order, self.schedule.receipts(after))
+
+    def _settled(self, dataset: str, wave: int) -> set[int]:
+        """Files in a table that will not be made after this wave's audit, and those that stand in for another."""
+        members: set[int] = set()
+        for table in self._tables.values():
+            if table.spec.source == dataset:
+                members |= table.assignment.paired
+                if table.job or table.wave < wave:
+                    members.update(member for work in table.assignment.work for member in work.members)
+        return members
+
+    def _attachments(self) -> dict[str, str]:
+        return {path: found for wants in self._wants.values() for path, found in wants.attachments.items()}
+
+    def _aggregate(self, table: TablePlan, audit: str) -> None:
+        order = AggregateOrder(table.spec, table.definition, table.needs)
+        if archive := self.archives.get(table.spec.source):
+            parts = tuple(
+                Part(
+                    want.key,
+                    self._coming.get(want.key) or self._packs[key],
+                    tuple(archive.good[member].key for member in want.work.members),
+                )
+                for want, key in zip(table.wants, table.part_keys, strict=True)
+            )
+            found = table.assignment
+            cells_per_row = max(found.cells / max(found.rows, 1), 1.0)
+            order = replace(order, scope=archive.scope, parts=parts, cells_per_row=cells_per_row, units=found.units)
+        needed = [self.places.relative(self.places.stored_table(name)) for name in table.needs]
+        seconds = len(order.parts) * (SECONDS_PER_FILE / 10) + table.assignment.rows * 1e-5
+        after = (*self.schedule.receipts([audit]), *needed)
+        job = Job("aggregate", self._packed(order), after=after, seconds=seconds)
+        self.makers[table.spec.name] = self.schedule.add(job, aggregate_name(audit, table.spec.name))
+
+    @cached_property
+    def _record_order(self) -> RecordOrder:
+        datasets = []
+        for name, archive in self.archives.items():
+            notes: dict[str, list[str]] = {}
+            for table in self._tables.values():
+                for at, note in table.assignment.notes.items() if table.spec.source == name else ():
+                    notes.setdefault(archive.good[at].key, []).append(f"{table.spec.name}: {note}")
+            joined = {key: "; ".join(texts) for key, texts in notes.items()}
+            datasets.append(Listed(archive.scope, tuple(archive.files), archive.bad, joined))
+        rollups = tuple(want.key for wants in self._wants.values() for want in wants.rollups())
+        config, tables = self._settings.resolved, tuple(self._tables)
+        return RecordOrder(config, tuple(datasets), tables, self._attachments(), self.warnings, rollups)
+
+    def _add(self, stage: str, order: Any, after: tuple[str, ...]) -> str:
+        return self.schedule.add(Job(stage, self._packed(order), after=after))
+
+    def _packed(self, order: Any) -> bytes:
+        """Packing takes time with many files, and a dry run never reads the order."""
+        return packing.dumps(order if self.schedule.situation.executes else len(self.schedule.jobs))

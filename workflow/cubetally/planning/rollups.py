@@ -1,0 +1,59 @@
+"""Which variables a file's rollup holds, and which tables it can answer."""
+
+from collections.abc import Collection
+
+from cubetally.cf.cube import Cube
+from cubetally.cf.lookup import known_names, lookup
+from cubetally.config.naming import FILE_KEY, mentions, split_part
+from cubetally.config.specs import DatasetSpec, TableSpec
+from cubetally.engine.rollups import ROLLED_UP
+from cubetally.errors import UserError, unknown
+from cubetally.expressions.tree import Name, names
+from cubetally.survey.work import Work
+
+
+def rollup_tables(dataset: DatasetSpec) -> list[TableSpec]:
+    """Named by their place in the config, which no table's name can be."""
+    return [
+        TableSpec(f"datasets.{dataset.name}.rollups[{at}]", dataset.name, (), by=tuple(coordinates))
+        for at, coordinates in enumerate(dataset.rollups)
+    ]
+
+
+def keyed_on(rollup: TableSpec, labels: Collection[str]) -> tuple[str, ...]:
+    """A file has one value of each label, so its rollup needs no key for them."""
+    return tuple(name for name in rollup.by if name != FILE_KEY and not {name, split_part(name)[0]} & set(labels))
+
+
+def rolled_variables(cube: Cube, coordinates: tuple[str, ...]) -> tuple[str, ...]:
+    """The variables with a key for every cell. A rollup would lose the cells of a missing coordinate."""
+    fields = [lookup(cube, name) for name in coordinates]
+    try:
+        if any(field is None or field.read().missing().any() for field in fields):
+            return ()
+    except LookupError:  # too large to be among the facts, and so to roll up along
+        return ()
+    dims = {dim for field in fields if field for dim in field.dims}
+    return tuple(name for name in cube.data_variables() if dims <= set(cube.fields[name].dims))
+
+
+def refuse_unused(rollup: TableSpec, cube: Cube, coordinates: tuple[str, ...]) -> None:
+    for name in coordinates:
+        if lookup(cube, name) is None:
+            raise UserError(f"{rollup.name}: {unknown('coordinate', name, known_names(cube))}")
+    raise UserError(
+        f"{rollup.name}: no variable has a value of {', '.join(coordinates)} for each of its cells. "
+        "List coordinates of one variable, without gaps."
+    )
+
+
+def may_answer(table: TableSpec, coordinates: tuple[str, ...], labels: Collection[str]) -> bool:
+    offered = {*coordinates, *labels, FILE_KEY}
+    wanted = [name for place, name in mentions(table) if place in ("select", "where", "by")]
+    return not table.weights and all(name in offered or split_part(name)[0] in offered for name in wanted)
+
+
+def answers(work: Work, variables: tuple[str, ...]) -> bool:
+    is_plain = all(found.function in ROLLED_UP and isinstance(found.operands[0], Name) for found in work.aggregates)
+    is_held = set(work.variables or names(*work.aggregates)) <= set(variables)
+    return is_plain and is_held and len(work.members) == 1 and not work.exclusions

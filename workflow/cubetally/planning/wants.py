@@ -1,0 +1,127 @@
+"""The parts that a dataset's tables are made of, each named by all that it depends on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from cubetally.attachments.paths import attachment_paths, used_attachments
+from cubetally.cf.cube import Cube
+from cubetally.config.specs import Settings, TableSpec
+from cubetally.engine.rollups import rollup_aggregates
+from cubetally.errors import UserError, bad_files
+from cubetally.expressions.tree import Aggregate
+from cubetally.ledger.keys import key_of
+from cubetally.ledger.orders import Demand
+from cubetally.planning import rollups
+from cubetally.planning.archive import Archive
+from cubetally.planning.costs import decoded_bytes, slab_count
+from cubetally.planning.definitions import shape_files
+from cubetally.planning.fitting import require_fit
+from cubetally.storage import packing
+from cubetally.storage.fingerprints import fingerprint
+from cubetally.survey.archive import Surveyed
+from cubetally.survey.assignment import assign
+from cubetally.survey.work import Assignment, Work
+
+
+@dataclass(frozen=True, slots=True)
+class Want:
+    key: str
+    demand: Demand
+    work: Work
+    slab: tuple[int, int]
+    rollup: "Want | None" = None  # answers it
+
+
+class Wants:
+    """`Work.members` are places among the archive's good files."""
+
+    def __init__(self, settings: Settings, archive: Archive) -> None:
+        self._settings, self.archive = settings, archive
+        self._files = archive.good
+        self._labels = tuple(self._files[0].labels)
+        self.attachments: dict[str, str] = {}  # fingerprints, by path
+        self._demand = cache(_demand)
+        self._rolled = {table.name: self._roll_up(table) for table in archive.rollups} if archive.facts else {}
+
+    @cached_property
+    def decoded(self) -> list[int]:
+        facts = self.archive.facts
+        return [decoded_bytes(facts[file.key]) if facts else 0 for file in self._files]
+
+    def rollups(self) -> list[Want]:
+        return [want for by_file in self._rolled.values() for slabs in by_file.values() for want in slabs]
+
+    def of(self, table: TableSpec) -> tuple[Assignment, list[Want]]:
+        assignment = self._assign(table)
+        require_fit(table, assignment.rows, self._settings.memory_mb)
+        self.attachments |= shape_files(table)
+        attachments = list(used_attachments(self.archive.dataset.attach, table).values())
+        usable = [
+            self._rolled[rollup.name]
+            for rollup in self.archive.rollups
+            if self._rolled and rollups.may_answer(table, rollups.keyed_on(rollup, self._labels), self._labels)
+        ]
+        wants: list[Want] = []
+        for work in assignment.work:
+            labels = self._files[work.members[0]].labels
+            paths = [path for source in attachments for path in attachment_paths(source, labels)]
+            rolled = (found for by_file in usable if (found := by_file.get(work.members[0])))
+            answering = next((slabs for slabs in rolled if rollups.answers(work, slabs[0].demand.variables)), None)
+            wants += self._slabs(table, work, list(map(self._fingerprint, paths)), answering)
+        return assignment, wants
+
+    def _assign(self, table: TableSpec) -> Assignment:
+        archive = self.archive
+        if archive.facts is None:
+            return Assignment(tuple(Work((at,), ()) for at in range(len(self._files))))
+        try:
+            return assign(table, archive.dataset, self._surveyed, self._settings.grouping_names)
+        except UserError as error:
+            if not archive.bad:
+                raise
+            raise UserError(f"{error}\nThese files could not be read:\n{bad_files(archive.bad_paths())}") from None
+
+    @cached_property
+    def _surveyed(self) -> list[Surveyed]:
+        assert self.archive.facts is not None
+        return [Surveyed(file.path, file.labels, self.archive.facts[file.key]) for file in self._files]
+
+    def _fingerprint(self, path: str) -> str:
+        if path not in self.attachments:
+            self.attachments[path] = fingerprint(path, "chunks").digest
+        return self.attachments[path]
+
+    def _slabs(
+        self, table: TableSpec, work: Work, attachments: list[str], rolled: list[Want] | None = None
+    ) -> Iterator[Want]:
+        demand, asked = self._demand(table.name, work.aggregates, work.variables)
+        files = [self._files[member] for member in work.members]
+        count = slab_count(sum(file.size for file in files), sum(self.decoded[member] for member in work.members))
+        excluded = packing.digest(work.exclusions) if work.exclusions else ""
+        inputs = (self.archive.definitions[table.name], asked, excluded, *(file.key for file in files), *attachments)
+        for at in range(count):
+            rollup = rolled[at] if rolled else None
+            key = key_of(*inputs, f"{at}/{count}", rollup.key if rollup else "")
+            yield Want(key, demand, work, (at, count), rollup)
+
+    def _roll_up(self, rollup: TableSpec) -> dict[int, list[Want]]:
+        """The slabs of each file that has a variable to roll up."""
+        coordinates = rollups.keyed_on(rollup, self._labels)
+        aggregates = cache(rollup_aggregates)
+        by_file = {}
+        for at in range(len(self._files)):
+            if variables := rollups.rolled_variables(self._skeleton(at), coordinates):
+                work = Work((at,), aggregates(variables), variables, decoded_bytes=self.decoded[at])
+                by_file[at] = list(self._slabs(rollup, work, []))
+        if not by_file:
+            rollups.refuse_unused(rollup, self._skeleton(0), coordinates)
+        return by_file
+
+    def _skeleton(self, at: int) -> Cube:
+        assert self.archive.facts is not None
+        return self.archive.facts[self._files[at].key].skeleton(self._files[at].path)
+
+
+def _demand(table: str, aggregates: tuple[Aggregate, ...], variables: tuple[str, ...]) -> tuple[Demand, str]:
+    return Demand(table, aggregates, variables), packing.digest(aggregates, variables)

@@ -1,0 +1,15 @@
+"""Converts a share of a dataset's netCDF files to Zarr."""
+
+from cubetally.ledger.failures import Failure, save_failures
+from cubetally.processes.isolation import Crash
+from cubetally.stages.running import Running
+from cubetally.storage import packing
+
+
+def run(running: Running) -> str:
+    failures = []
+    for item, result in zip(running.job.items, running.results("cubetally.stages.converter"), strict=True):
+        if result is not None:
+            failures.append(Failure(packing.loads(item).key, result.cause if isinstance(result, Crash) else result))
+    save_failures(running.places, running.name, running.order().name, failures)
+    return f"converted {len(running.job.items) - len(failures):,} files; {len(failures):,} were bad"

@@ -1,0 +1,65 @@
+"""What every rule runs: one stage, with its log and its receipt."""
+
+import argparse
+import socket
+import sys
+import time
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from cubetally.ledger.jobs import load_job
+from cubetally.ledger.places import Places
+from cubetally.ledger.receipts import write_receipt
+from cubetally.processes.explaining import explanation
+from cubetally.stages.running import Running
+from cubetally.storage.atomic import remove, write_bytes
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_args(arguments)
+    places, started = Places(options.output), time.monotonic()
+    _log(options.log, f"{options.stage} {' '.join(options.subject)} on {socket.gethostname()}")
+    try:
+        stage = import_module(f"cubetally.stages.{options.stage}")
+        if options.stage in ("figure", "report"):
+            stage.run(places, *options.subject)
+        else:
+            (name,) = options.subject
+            summary = stage.run(Running(places, name, load_job(places, name), options.threads))
+            _log(options.log, summary)
+            write_receipt(places.receipt(name), seconds=round(time.monotonic() - started, 3), host=socket.gethostname())
+            remove(places.progress / name)
+    except Exception as error:
+        message = explanation(error)
+        _log(options.log, message or traceback.format_exc())
+        _tell(message or traceback.format_exc(), places.errors / options.log.stem if options.relayed else None)
+        return 1
+    _log(options.log, f"finished in {time.monotonic() - started:.1f} s")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("stage")
+    parser.add_argument("subject", nargs="*", help="the job's name; for a figure, the table and its `plot` as JSON")
+    parser.add_argument("--output", required=True)
+    parser.add_argument("--log", type=Path, required=True)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--relayed", action="store_true", help="the main process shows errors at the end of the run")
+    return parser
+
+
+def _log(path: Path, text: str) -> None:
+    with suppress(OSError), path.open("a", errors="backslashreplace") as log:  # the disk may be full
+        print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=log)
+
+
+def _tell(message: str, relay: Path | None) -> None:
+    """A cluster job has no console, and a local one's words would be buried under Snakemake's."""
+    if relay:
+        with suppress(OSError):
+            write_bytes(relay, message.encode(errors="backslashreplace"))
+            return
+    print(f"Error: {message}", file=sys.stderr)

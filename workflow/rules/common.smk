@@ -1,0 +1,24 @@
+import os
+import sys
+
+# A checkout runs its own package, installed or not.
+CHECKOUT = os.path.dirname(str(workflow.current_basedir))
+if os.path.isdir(os.path.join(CHECKOUT, "cubetally")):
+    sys.path.insert(0, CHECKOUT)
+
+from cubetally.driver.run import Run
+from cubetally.driver.situation import conda_file
+from cubetally.driver.steps import ReceiptStep, RecordStep, TableStep
+
+RUN = Run(workflow, config)
+PLACES = RUN.places
+ENVIRONMENT = str(conda_file())
+SMALL_MB = 1000
+
+
+onsuccess:
+    RUN.succeeded()
+
+
+onerror:
+    RUN.failed()
