@@ -4,4 +4,4 @@ EXPRESSION_CHARACTERS = 4_000
 EXPRESSION_DEPTH = 100
 TABLE_ROWS = 100_000_000
 CHUNK_BYTES = 2**31 - 1  # decoded; also what Blosc can hold
-NAME_CHARACTERS = 100  # of a dataset or table, which becomes part of file names
+NAME_BYTES = 100  # of a dataset or table, which becomes part of file names

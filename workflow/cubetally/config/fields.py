@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
-from cubetally.limits import NAME_CHARACTERS
+from cubetally.limits import NAME_BYTES
 
 T = TypeVar("T")
 
@@ -66,9 +66,9 @@ def _whole(value: Any) -> int:
 
 
 def _file_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+-]*", name) or len(name.encode()) > NAME_CHARACTERS:
+    if not re.fullmatch(r"\w[\w.+-]*", name) or len(name.encode()) > NAME_BYTES:
         raise ValueError(
-            f"this name becomes a file name, so use up to {NAME_CHARACTERS} letters, digits and _ . + -, "
+            f"this name becomes a file name, so use up to {NAME_BYTES} letters, digits and _ . + -, "
             "and start with a letter or digit."
         )
     return name

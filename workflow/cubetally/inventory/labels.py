@@ -67,7 +67,7 @@ def _label(name: str, kind: str, parts: dict[str, str]) -> Label:
     text = " ".join(parts.values())
     try:
         if kind == "time":
-            return in_utc(datetime.strptime(text, " ".join(f"%{directive}" for directive in parts)))
+            return _time(parts)
         if kind == "unix":
             return EPOCH + timedelta(seconds=float(text))
     except (ValueError, OverflowError):
@@ -76,6 +76,14 @@ def _label(name: str, kind: str, parts: dict[str, str]) -> Label:
     if kind == "int" and abs(int(text)) >= 2**63:
         raise UserError(f"{{{name}}} is {text}, which is too large for `int`. Leave it as text.")
     return int(text) if kind == "int" else float(text) if kind == "float" else text
+
+
+def _time(parts: dict[str, str]) -> datetime:
+    time = datetime.strptime(" ".join(parts.values()), " ".join(f"%{directive}" for directive in parts))
+    # strptime lets day 366 run into the next year, and one of two parts that disagree win.
+    if any(int(time.strftime(f"%{part}")) != int(parts[part]) for part in parts if part in "Yymdj"):
+        raise ValueError
+    return in_utc(time)
 
 
 def in_utc(time: datetime) -> datetime:

@@ -117,17 +117,16 @@ def _each_once(inputs: list[Labelled]) -> list[Entry]:
 def _no_match(typed: str, output: str | None) -> str:
     pattern = expanded(typed)
     shown = f"'{typed}'" if pattern == typed else f"'{typed}' ({pattern})"
+    cause = path_problem(pattern) or _nearest_folder(pattern)
     if output is not None:
-        cause = f"Nothing under the output folder, '{output}', counts as input. Set `output` to a folder of its own."
-    else:
-        cause = path_problem(pattern) or _nearest_folder(pattern)
+        cause += f" Nothing under the output folder, '{output}', counts as input: `output` needs a folder of its own."
     start = "" if os.path.isabs(pattern) or "://" in pattern else f" Relative paths start at {os.getcwd()}."
     return f"no file matches {shown}. {cause}{start}"
 
 
 def _nearest_folder(pattern: str) -> str:
     if os.path.isdir(pattern):
-        return "That folder holds no netCDF files or Zarr stores."
+        return "Found no netCDF files or Zarr stores in that folder."
     folder, part = os.path.split(pattern.rstrip("/"))
     while folder and not os.path.isdir(folder):
         folder, part = os.path.split(folder)

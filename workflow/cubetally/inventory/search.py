@@ -12,6 +12,12 @@ from cubetally.storage.sniffing import is_data_file, is_zarr_store
 
 # Made by file systems and archivers, and often closed to users.
 _NEVER_SEARCHED = ("lost+found", "__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information")
+# What lies beside data, and is not meant by a bare `*`.
+_COMPANION = re.compile(
+    r"(?:\.(?:txt|md|rst|pdf|png|jpe?g|[ct]sv|xml|ya?ml|(?:geo)?json|log|md5|sha\d*|sh|py|ipynb)"
+    r"|(?:^|/)(?:readme|licen[cs]e|\w+sums))\Z",
+    re.IGNORECASE,
+)
 
 
 class Found(NamedTuple):
@@ -32,8 +38,8 @@ class Search:
 
     def inputs(self, pattern: str) -> list[Found]:
         self.met_output = False
-        pattern = pattern.rstrip("/") or "/"
-        matches = [self.at(pattern)] if os.path.lexists(pattern) else self._glob(pattern)
+        path = pattern.rstrip("/") or "/"
+        matches = [self.at(path)] if os.path.lexists(path) else self._glob(pattern)
         found: list[Found] = []
         for match in filter(self._is_outside_output, matches):
             found += self._data_in(match, ()) if _is_plain_folder(match) else [match]
@@ -57,7 +63,9 @@ class Search:
         matches = [self.at("/" if pattern.startswith("/") else "")._replace(is_folder=True)]
         for part in parts:
             matches = [match for folder in matches if folder.is_folder for match in self._matches(folder, part)]
-        return matches
+        if pattern.endswith("/"):
+            return [match for match in matches if match.is_folder]
+        return [match for match in matches if not _is_companion(match)] if parts[-1:] == ["*"] else matches
 
     def _matches(self, folder: Found, part: str) -> Iterator[Found]:
         literal = os.path.join(folder.path, part)
@@ -97,15 +105,30 @@ class Search:
 
     def _data_in(self, folder: Found, above: tuple[str, ...]) -> Iterator[Found]:
         above = (*above, folder.real)
+        data: list[Found] = []
+        others: list[Found] = []
         for child in filter(self._is_outside_output, self._children(folder)):
-            if _is_plain_folder(child):
-                yield from self._data_in(child, above) if self._leads_on(child, above) else ()
-            elif child.is_folder or is_data_file(child.path):
-                yield child
+            if not _is_plain_folder(child):
+                (data if child.is_folder or is_data_file(child.path) else others).append(child)
+            elif self._leads_on(child, above):
+                yield from self._data_in(child, above)
+        yield from data
+        if others:  # an empty wrfout_0002 beside wrfout_0001 is a bad file, and must be reported
+            series = set(map(_without_digits, data))
+            yield from (other for other in others if _without_digits(other) in series)
+
+
+def _without_digits(found: Found) -> str:
+    return re.sub("[0-9]+", "0", os.path.basename(found.path))
+
+
+def _is_companion(found: Found) -> bool:
+    return not found.is_folder and bool(_COMPANION.search(found.path)) and not is_data_file(found.path)
 
 
 def _is_plain_folder(found: Found) -> bool:
-    return found.is_folder and not is_zarr_store(found.path or ".")
+    """A store that has lost its metadata is known by its name."""
+    return found.is_folder and not found.path.endswith(".zarr") and not is_zarr_store(found.path or ".")
 
 
 def _unsearchable(folder: str, cause: str | None) -> UserError:

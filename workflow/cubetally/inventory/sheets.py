@@ -84,8 +84,8 @@ def read_rows(path: str, needed: Sequence[str]) -> Sheet:
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
     """The rows that are not empty, without stray spaces and without empty cells at their end."""
-    mark = re.escape(separator)
-    tidy = re.sub(f'" +(?={mark}|\n|\\Z)', '"', text)
+    # The csv module refuses spaces after a closing quote.
+    tidy = re.sub(rf'("[^"]*")(?: +(?={re.escape(separator)}|\n|\Z))?', r"\1", text)
     reader = csv.reader(io.StringIO(tidy), delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
