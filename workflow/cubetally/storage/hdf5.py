@@ -8,6 +8,7 @@ import numpy as np
 
 from cubetally.storage.boxes import Shape, chunk_box, lengths, whole
 from cubetally.storage.chunked import ChunkedArray
+from cubetally.storage.handles import Handle
 from cubetally.storage.pipeline import Pipeline
 from cubetally.storage.source import Array, Box
 from cubetally.storage.strided import StridedArray, read_exactly
@@ -67,40 +68,28 @@ class Padded(Array):
         return out
 
 
-class Hdf5File:
-    """Opened on first use. Callers hold the library's lock, for h5py and netCDF-C may share one HDF5."""
+def direct_array(handle: Handle, like: Array, general: Reader, fill: np.ndarray) -> Array | None:
+    """A reader of the variable's values, or None for a layout that is left to the library."""
+    import h5py
 
-    def __init__(self, path: str, file: BinaryIO) -> None:
-        self.path, self._file = path, file
-        self._opened: Any = None
-
-    def close(self) -> None:
-        if self._opened:
-            self._opened.close()
-
-    def array(self, like: Array, general: Reader, fill: np.ndarray) -> Array | None:
-        """A reader of the variable's values, or None for a layout that is left to the library."""
-        import h5py
-
-        if not self._opened:
-            self._opened = h5py.File(self._file, "r")
-        group, _, name = like.path.rpartition("/")
-        # netCDF renames a variable that has a dimension's name without being its coordinate.
-        found = (self._opened.get(f"{group}/{prefix}{name}") for prefix in ("_nc4_non_coord_", ""))
-        dataset = next((each for each in found if isinstance(each, h5py.Dataset)), None)
-        if dataset is None or self._opened.userblock_size or not _is_plain(dataset, like):
-            return None
-        properties, layouts = dataset.id.get_create_plist(), h5py.h5d
-        if properties.get_layout() not in (layouts.CHUNKED, layouts.CONTIGUOUS) or properties.get_external_count():
-            return None
-        written: Array
-        if not dataset.chunks and (offset := dataset.id.get_offset()) is not None:
-            written = StridedArray(self._file, like.path, dataset.shape, dataset.dtype, offset)
-        else:
-            is_filled = properties.get_fill_time() != layouts.FILL_TIME_NEVER and properties.fill_value_defined()
-            absent = np.array(dataset.fillvalue, like.dtype) if is_filled else fill
-            written = Hdf5Chunks(self._file, like, dataset, general, absent)
-        return written if dataset.shape == like.shape else Padded(written, like.shape, fill)
+    hdf5 = handle.hdf5()
+    group, _, name = like.path.rpartition("/")
+    # netCDF renames a variable that has a dimension's name without being its coordinate.
+    found = (hdf5.get(f"{group}/{prefix}{name}") for prefix in ("_nc4_non_coord_", ""))
+    dataset = next((each for each in found if isinstance(each, h5py.Dataset)), None)
+    if dataset is None or hdf5.userblock_size or not _is_plain(dataset, like):
+        return None
+    properties, layouts = dataset.id.get_create_plist(), h5py.h5d
+    if properties.get_layout() not in (layouts.CHUNKED, layouts.CONTIGUOUS) or properties.get_external_count():
+        return None
+    written: Array
+    if not dataset.chunks and (offset := dataset.id.get_offset()) is not None:
+        written = StridedArray(handle.file, like.path, dataset.shape, dataset.dtype, offset)
+    else:
+        is_filled = properties.get_fill_time() != layouts.FILL_TIME_NEVER and properties.fill_value_defined()
+        absent = np.array(dataset.fillvalue, like.dtype) if is_filled else fill
+        written = Hdf5Chunks(handle.file, like, dataset, general, absent)
+    return written if dataset.shape == like.shape else Padded(written, like.shape, fill)
 
 
 def _is_plain(dataset: Any, like: Array) -> bool:
