@@ -64,7 +64,8 @@ def _compiled(build: Callable, settings: tuple, dtypes: tuple[np.dtype | None, .
 
     numba.config.DISABLE_JIT = False  # type: ignore[attr-defined]
     options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "_nrt": False}
-    inlined = numba.njit(**options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
+    bare: dict[str, Any] = options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    inlined = numba.njit(**bare)
     function = build(*(inlined(each) if isinstance(each, FunctionType) else each for each in settings))
     types = (numba.int64 if dtype is None else numba.types.CPointer(numba.from_dtype(dtype)) for dtype in dtypes)
     compiled = numba.cfunc(numba.void(*types), **options)(function)
@@ -73,11 +74,6 @@ def _compiled(build: Callable, settings: tuple, dtypes: tuple[np.dtype | None, .
     for each in module.functions:
         if each.is_declaration and not each.name.startswith("llvm."):
             raise NotImplementedError(f"{build.__name__} needs {each.name}, which a job without Numba lacks")
-        if not each.is_declaration and each.name != ENTRY:
-            each.linkage = "internal"
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return machine.emit_object(module)
 
 
