@@ -25,11 +25,11 @@ from cubetally.storage.zarr_arrays import ABSENT
 
 STORE_FORMAT = 1  # raise it when stores written before must be converted again
 DISK_BLOCK = 4096
-GROWTH = 1.3  # of a store over a compressed source, at most, as a rule
+GROWTH = 1.5  # of a store over a compressed source, at most, as a rule
 
 
 def convert(path: StrPath, target: StrPath, options: StoreOptions, origin: str, threads: int, memory_mb: int) -> None:
-    """The store appears whole or not at all. `origin` is the source's fingerprint, for the record."""
+    """The store appears whole or not at all. `origin` is recorded for `is_intact`."""
     before = fingerprint(path)
     with published(Path(target)) as draft:
         try:
@@ -65,9 +65,9 @@ def _write_store(source: Source, folder: str, options: StoreOptions, origin: str
         manifest.typed[path] = attributes.typed(attrs)
     for path, array in source.arrays.items():
         _make_folder(source, folder, path)
-        plan, blosc = plan_array(array, options), compression.choose(array)
+        plan = plan_array(array, options)
         files = _ChunkFiles(folder, path, plan, options.format, manifest.sizes)
-        manifest.checksums[path] = _write_values(array, plan, blosc, files, threads, memory_mb)
+        blosc, manifest.checksums[path] = _write_values(array, plan, files, threads, memory_mb)
         nodes[path] = array_documents(array, plan, blosc, options.format)
         manifest.typed[path] = attributes.typed(array.attrs)
     for name, content in metadata_files(nodes, options.format).items():
@@ -121,11 +121,15 @@ class _ChunkFiles:
 
 
 def _write_values(
-    array: Array, plan: ArrayPlan, blosc: compression.Blosc, files: _ChunkFiles, threads: int, memory_mb: int
-) -> str:
-    """Returns their checksum."""
+    array: Array, plan: ArrayPlan, files: _ChunkFiles, threads: int, memory_mb: int
+) -> tuple[compression.Blosc, str]:
+    """Returns the compression that the first chunk suggested, and the values' checksum."""
+    blosc = compression.TIGHT
 
     def encode(index: Shape, values: np.ndarray) -> tuple[Shape, bytes, int]:
+        nonlocal blosc
+        if not any(index):
+            blosc = compression.choose(values)
         padded = values
         if values.shape != plan.chunks:
             padded = np.full(plan.chunks, fill_of(array))
@@ -137,4 +141,4 @@ def _write_values(
         files.add(index, payload)
         total += checksum
     files.finish()
-    return checksum_text(total)
+    return blosc, checksum_text(total)

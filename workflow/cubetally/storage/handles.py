@@ -15,6 +15,7 @@ from cubetally.storage.faults import blaming
 LOCK = threading.RLock()  # netCDF-C is not safe from several threads, even for different files
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
+CHUNK_CACHE = 2**20  # each variable that was read keeps this much until the file closes
 SKIPPED = re.compile(r"variable '(.*)' has unsupported")
 PLAIN_NAME = re.compile(r"[ -\[\]-~]*")  # the library turns backslashes into slashes, and needs valid UTF-8
 
@@ -71,7 +72,12 @@ def _open(path: str, file: BinaryIO) -> _Shared:
     name = os.path.join(os.getcwd(), path)  # a relative one may pass for an address
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        dataset = netCDF4.Dataset(name if PLAIN_NAME.fullmatch(name) else f"/dev/fd/{file.fileno()}")
+        usual = netCDF4.get_chunk_cache()
+        netCDF4.set_chunk_cache(CHUNK_CACHE)
+        try:
+            dataset = netCDF4.Dataset(name if PLAIN_NAME.fullmatch(name) else f"/dev/fd/{file.fileno()}")
+        finally:
+            netCDF4.set_chunk_cache(*usual)
     dataset.set_auto_maskandscale(False)
     dataset.set_auto_chartostring(False)
     return _Shared(dataset, [found[1] for warning in caught if (found := SKIPPED.search(str(warning.message)))])

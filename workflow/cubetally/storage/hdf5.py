@@ -19,6 +19,7 @@ PIPELINES = {
     for shuffle in ((), (SHUFFLE,))
     for filters, compressor in (((), None), ((DEFLATE,), "zlib"), ((ZSTD,), "zstd"))
 }
+NOT_COORDINATE = "_nc4_non_coord_"  # marks a variable that has a dimension's name without being its coordinate
 Reader = Callable[[Box], np.ndarray]
 
 
@@ -72,12 +73,8 @@ def direct_array(handle: Handle, like: Array, general: Reader, fill: np.ndarray)
     """A reader of the variable's values, or None for a layout that is left to the library."""
     import h5py
 
-    hdf5 = handle.hdf5()
-    group, _, name = like.path.rpartition("/")
-    # netCDF renames a variable that has a dimension's name without being its coordinate.
-    found = (hdf5.get(f"{group}/{prefix}{name}") for prefix in ("_nc4_non_coord_", ""))
-    dataset = next((each for each in found if isinstance(each, h5py.Dataset)), None)
-    if dataset is None or hdf5.userblock_size or not _is_plain(dataset, like):
+    dataset = _dataset(handle, like.path)
+    if dataset is None or handle.hdf5().userblock_size or not _is_plain(dataset, like):
         return None
     properties, layouts = dataset.id.get_create_plist(), h5py.h5d
     if properties.get_layout() not in (layouts.CHUNKED, layouts.CONTIGUOUS) or properties.get_external_count():
@@ -90,6 +87,43 @@ def direct_array(handle: Handle, like: Array, general: Reader, fill: np.ndarray)
         absent = np.array(dataset.fillvalue, like.dtype) if is_filled else fill
         written = Hdf5Chunks(handle.file, like, dataset, general, absent)
     return written if dataset.shape == like.shape else Padded(written, like.shape, fill)
+
+
+def legacy_strings(handle: Handle, path: str, box: Box) -> np.ndarray:
+    """Strings of which some are not UTF-8, which netCDF4-python refuses. Those are read as Latin-1."""
+
+    def decoded(stored: bytes) -> str:
+        try:
+            return stored.decode()
+        except UnicodeDecodeError:
+            return stored.decode("latin-1")
+
+    stored = np.asarray(_dataset(handle, path)[box], object)
+    texts = np.full(lengths(box), "", object)
+    texts[whole(stored.shape)] = np.frompyfunc(decoded, 1, 1)(stored)
+    return texts
+
+
+def dataset_paths(handle: Handle) -> list[str]:
+    """Of all that hold values. netCDF passes over those whose type it lacks."""
+    import h5py
+
+    paths = []
+
+    def note(path: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset) and not node.is_scale:
+            paths.append(path.replace(NOT_COORDINATE, ""))
+
+    handle.hdf5().visititems(note)
+    return paths
+
+
+def _dataset(handle: Handle, path: str) -> Any:
+    import h5py
+
+    group, _, name = path.rpartition("/")
+    found = (handle.hdf5().get(f"{group}/{prefix}{name}") for prefix in (NOT_COORDINATE, ""))
+    return next((each for each in found if isinstance(each, h5py.Dataset)), None)
 
 
 def _is_plain(dataset: Any, like: Array) -> bool:

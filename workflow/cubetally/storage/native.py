@@ -10,6 +10,7 @@ import threading
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from cubetally.storage.faults import Damaged
 BLOSC_HEADER = struct.Struct("<BBBBiii")  # version, codec's version, flags, item size, decoded, block and stored sizes
 BLOSC_SHUFFLED, BLOSC_UNSPLIT, BLOSC_LZ4 = 0x01, 0x10, 0x20
 SCRATCH_KEPT = 2**24
+SPARSE_RATIO, LEAST_TWIN_BYTES = 8, 2**16
 _ONE_BLOCK = struct.Struct(BLOSC_HEADER.format + "ii")  # and the block's offset and length
 
 _BLOSC, _DEFLATE = ("numcodecs", "blosc.*"), ("deflate", "_deflate.*")
@@ -81,15 +83,50 @@ def blosc_decode(payload: bytes, out: np.ndarray, wanted: slice | None = None) -
 
         blosc.decompress(payload, out)
         return
-    width = payload[3]
-    if wanted and width and out.size % width == 0 and wanted.stop - wanted.start < 0.75 * out.size:
-        first, last = wanted.start // width, -(-wanted.stop // width)
-        missing = (last - first) * width
-        missing -= function("blosc_getitem")(payload, first, last - first, out.ctypes.data + first * width)
-    else:
-        missing = out.size - decompress(payload, out.ctypes.data, out.size, 1)
-    if missing:
+    *_, width, size, block, stored = BLOSC_HEADER.unpack_from(payload)
+    has_parts = width and block > 0 and size % width == block % width == 0
+    if has_parts and wanted and wanted.stop - wanted.start < 0.75 * size:
+        _decode_part(payload, out, wanted.start // width * width, -(-wanted.stop // width) * width)
+    elif has_parts and stored * SPARSE_RATIO < size and (twins := _twin_blocks(payload, size, block, stored)):
+        _decode_once(payload, out, block, twins)
+    elif decompress(payload, out.ctypes.data, size, 1) != size:
         raise Damaged("Blosc cannot decode it")
+
+
+def _decode_part(payload: bytes, out: np.ndarray, start: int, stop: int) -> None:
+    width, size = payload[3], stop - start
+    if size and function("blosc_getitem")(payload, start // width, size // width, out.ctypes.data + start) != size:
+        raise Damaged("Blosc cannot decode it")
+
+
+def _twin_blocks(payload: bytes, size: int, block: int, stored: int) -> dict[int, int]:
+    """Blocks whose stored bytes equal an earlier one's, as in empty stretches, if they are enough to matter."""
+    count = -(-size // block)
+    if block < LEAST_TWIN_BYTES or BLOSC_HEADER.size + 4 * count > stored:
+        return {}
+    starts = struct.unpack_from(f"<{count}i", payload, BLOSC_HEADER.size)
+    ends = dict(pairwise([*sorted(starts), stored]))  # threads write the blocks in any order
+    firsts: dict[bytes, int] = {}
+    twins = {}
+    for at, start in enumerate(starts[: size // block]):
+        if 0 < ends[start] - start < block // 64 and (first := firsts.setdefault(payload[start : ends[start]], at)) != at:
+            twins[at] = first
+    return twins if 3 * len(twins) > count else {}
+
+
+def _decode_once(payload: bytes, out: np.ndarray, block: int, twins: dict[int, int]) -> None:
+    """Copying a block is several times as fast as decoding it. A run is copied in one call, to spare the GIL."""
+    runs: list[list[int]] = []  # start, stop, and the block that they repeat
+    for at, first in twins.items():
+        if runs and runs[-1][1:] == [at, first]:
+            runs[-1][1] += 1
+        else:
+            runs.append([at, at + 1, first])
+    blocks, done = out[: out.size // block * block].reshape(-1, block), 0
+    for start, stop, first in runs:
+        _decode_part(payload, out, done * block, start * block)
+        blocks[start:stop], done = blocks[first], stop
+    _decode_part(payload, out, done * block, out.size)
 
 
 def blosc_encode(data: np.ndarray, width: int, codec: str, level: int, shuffle: bool, block: int) -> bytes:

@@ -10,7 +10,7 @@ import numpy as np
 from cubetally.storage.boxes import Shape, flat_chunks, lengths, whole
 from cubetally.storage.chunked import check_chunk_size
 from cubetally.storage.handles import LOCK, Handle
-from cubetally.storage.hdf5 import direct_array
+from cubetally.storage.hdf5 import dataset_paths, direct_array, legacy_strings
 from cubetally.storage.source import Array, Box, Source
 
 DIRECT_BYTES = 2**20  # for less, opening the file a second time costs more than it saves
@@ -40,7 +40,10 @@ class LibraryArray(Array):
         if 0 in (shape := lengths(box)):
             return np.empty(shape, self.dtype)
         with self._handle.reading(self.path):
-            values = self._variable[box[: self._rank] or ...]
+            try:
+                values = self._variable[box[: self._rank] or ...]
+            except UnicodeDecodeError:
+                values = legacy_strings(self._handle, self.path, box)
         for name in self._member:
             values = values[name]
         values = np.asarray(values, self.dtype).reshape(shape[: self._rank] + self.shape[self._rank :])
@@ -84,10 +87,14 @@ def open_netcdf4(path: str, file: BinaryIO) -> Source:
     try:
         with LOCK:
             _add_group(source, handle, handle.dataset, "")
+            source.unreadable |= dict.fromkeys(handle.skipped, "its type is opaque or nests other user-defined types")
+            dims = [dim for array in source.arrays.values() for dim in array.dims]
+            if not source.arrays or any(dim.startswith("phony_dim_") for dim in dims):  # plain HDF5, perhaps
+                lacking = (path for path in dataset_paths(handle) if path not in source.arrays)
+                source.unreadable = dict.fromkeys(lacking, "netCDF has no such type") | source.unreadable
     except BaseException:
         source.close()
         raise
-    source.unreadable |= dict.fromkeys(handle.skipped, "its type is opaque or nests other user-defined types")
     return source
 
 

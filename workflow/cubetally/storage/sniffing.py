@@ -9,7 +9,7 @@ from cubetally.errors import BadFile
 from cubetally.storage.faults import truncated
 
 StrPath = str | os.PathLike[str]
-ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 DATA_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 HDF5 = b"\x89HDF\r\n\x1a\n"
 NETCDF3 = (b"CDF\x01", b"CDF\x02", b"CDF\x05")

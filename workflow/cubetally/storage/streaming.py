@@ -21,7 +21,10 @@ COPIES = 4  # of a region, for each thread: as read, as padded, and two results 
 def map_chunks(
     array: Array, chunks: Shape, function: Callable[[Shape, np.ndarray], Result], threads: int, memory_mb: int
 ) -> Iterator[Result]:
-    """Call `function` with each chunk's index and values. The order does not depend on the threads."""
+    """Call `function` with each chunk's index and values. The order does not depend on the threads.
+
+    The call for the first chunk ends before any other begins.
+    """
     grid = counts(array.shape, chunks)
     if prod(grid) <= 1:
         yield from (function(index, array.read()) for index in np.ndindex(grid))
@@ -41,12 +44,12 @@ def map_chunks(
     places = (place for place, _, _ in overlaps(whole(array.shape), region))
     thread_bytes = (COPIES * prod(region) + 3 * prod(array.chunks)) * array.dtype.itemsize
     threads = min(threads, spare // thread_bytes)
-    if threads <= 1:
-        for place in places:
-            yield from work(place)
-        return
+    for place in places:
+        yield from work(place)
+        if threads > 1:
+            break
     pending: deque[Future[list[Result]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(max(threads, 1)) as pool:
         for place in places:
             pending.append(pool.submit(work, place))
             if len(pending) == 2 * threads:

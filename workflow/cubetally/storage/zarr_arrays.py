@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Container
 from math import prod
 from typing import Any
 
@@ -27,9 +28,10 @@ class Unsupported(Exception):
 class DirectArray(ChunkedArray):
     """Holds no open file and no lock, and so also works in a forked process."""
 
-    def __init__(self, store: str, path: str, folder: str, shape: Shape, layout: Layout) -> None:
+    def __init__(self, store: str, path: str, folder: str, shape: Shape, layout: Layout, written: Container[str]) -> None:
+        """`written` holds the store's files that are known to have been there."""
         super().__init__(store, path, shape, layout.chunks, layout.fill)
-        self._folder, self._layout = folder, layout
+        self._folder, self._layout, self._written = folder, layout, written
         self._indexes: dict[str, np.ndarray] = {}
 
     def _fetch(self, index: Shape) -> bytes | None:
@@ -58,6 +60,8 @@ class DirectArray(ChunkedArray):
         """Data that are merely out of reach must not pass for the fill value."""
         if os.path.islink(name):
             raise Damaged(f"a dangling link to {os.readlink(name)}")
+        if self.path + name.removeprefix(self._folder) in self._written:
+            raise Damaged("its file is missing")
         if not os.access(self._folder, os.F_OK):
             raise Damaged("its folder was removed while it was read")
 

@@ -9,6 +9,7 @@ from cubetally.storage import attributes
 from cubetally.storage.boxes import Shape
 from cubetally.storage.faults import Damaged, blaming
 from cubetally.storage.manifest import MANIFEST, read_manifest
+from cubetally.storage.sniffing import ZARR_MARKERS
 from cubetally.storage.source import Array, Source
 from cubetally.storage.zarr_arrays import DirectArray, LibraryArray, Unsupported
 from cubetally.storage.zarr_layout import Document, checked_lengths, layout_of
@@ -18,11 +19,8 @@ DEEPEST_GROUP = 32  # links may form a loop
 
 
 def open_zarr(path: str) -> Source:
-    names = os.listdir(path)
-    if "zarr.json" in names:
-        return _Walk(path, 3).source
-    if {".zgroup", ".zarray", ".zmetadata"}.intersection(names):
-        return _Walk(path, 2).source
+    if markers := set(ZARR_MARKERS).intersection(os.listdir(path)):
+        return _Walk(path, 3 if "zarr.json" in markers else 2).source
     raise BadFile(path, "a folder, but no Zarr store: it has no zarr.json, .zgroup or .zarray")
 
 
@@ -35,6 +33,7 @@ class _Walk:
         self._unnamed: dict[int, int] = {}
         with blaming(path, MANIFEST):
             self._manifest = read_manifest(path)
+        self._written = self._manifest.sizes if self._manifest else {}
         self.source = Source(path, f"zarr{version}", {}, {}, dict(self._manifest.unreadable) if self._manifest else {})
         if version == 2:
             self._copies = (self._document(".zmetadata") or {}).get("metadata", {})
@@ -102,16 +101,19 @@ class _Walk:
             path = os.path.basename(self._folder).removesuffix(".zarr")
             self.source.group_attrs[""] = {}
         shape = checked_lengths(node["shape"], 0)
+        if self._version == 2 and len(shape) > 1 and not node.get("dimension_separator") and _is_nested(folder):
+            node = node | {"dimension_separator": "/"}
         array: Array
+        fill: Any
         if layout := layout_of(node):
-            array, fill = DirectArray(self._path, path, folder, shape, layout), layout.fill
+            array, fill = DirectArray(self._path, path, folder, shape, layout, self._written), layout.fill
         else:
             try:
                 array = general = LibraryArray(self._path, path, folder, node)
             except Unsupported as reason:
                 self.source.unreadable[path] = str(reason)
                 return
-            fill, attrs = general.fill, general.implied_attrs | attrs  # type: ignore[assignment]
+            fill, attrs = general.fill, general.implied_attrs | attrs
         array.dims = self._dimensions(node, attrs, shape)
         array.attrs = self._attributes(path, attrs, array)
         array.from_netcdf = self._manifest is not None and path in self._manifest.checksums
@@ -135,6 +137,12 @@ class _Walk:
     def _made_up(self, axis: int, size: int) -> str:
         """Unnamed axes are one dimension if they have the same place and length."""
         return f"dim_{axis}" if self._unnamed.setdefault(axis, size) == size else f"dim_{axis}_{size}"
+
+
+def _is_nested(folder: str) -> bool:
+    """Old writers put chunks in folders without saying so, and all of them would seem absent."""
+    with os.scandir(folder) as entries:
+        return next((entry.is_dir() for entry in entries if entry.name[0].isdigit()), False)
 
 
 def _has_chunks(folder: str) -> bool:
