@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 
+from cubetally.cf.dates import parse_date
 from cubetally.cf.field import Axis
 from cubetally.cf.roles import Roles, is_time, named_axis
 from cubetally.cf.scope import ABOVE, Scope, Variable
 from cubetally.cf.texts import read_text
-from cubetally.cf.times import elapsed_of_text
-from cubetally.errors import BadFile, UserError, listing, unknown
+from cubetally.errors import UserError, listing, unknown
 
 _SOUNDS_LIKE_TIME = re.compile(r"times?|dates?|date_?times?|time_?stamps?|time_utc", re.IGNORECASE)
 
@@ -45,13 +45,8 @@ def find_time(scope: Scope, roles: Roles, chosen: str | None) -> Variable | None
 
 
 def _holds_dates(variable: Variable) -> bool:
-    try:
-        elapsed_of_text(read_text(variable.array, tuple(slice(0, min(size, 1)) for size in variable.shape)))
-    except BadFile:
-        raise
-    except UserError:
-        return False
-    return True
+    first = read_text(variable.array, tuple(slice(0, min(size, 1)) for size in variable.shape))
+    return all(parse_date(spelt) for spelt in first.data[~first.missing()].tolist())
 
 
 def find_horizontal(scope: Scope, roles: Roles, axis: Axis) -> Variable | None:

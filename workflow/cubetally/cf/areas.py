@@ -48,9 +48,20 @@ class Areas:
         else:
             stored = [each for each in self._stored if each.dims and set(each.dims) <= {*dims, *grid}]
         usable = [self._cube.fields[each.name] for each in stored if each.name in self._cube.fields]
+        plain = self._cube.fields.get("area")  # by its name alone it could be a burnt area, which varies in time
+        if not usable and plain and plain.stored and plain.dims and set(plain.dims) <= (grid or set(dims)):
+            usable = [plain]
         if len(usable) == 1:
             return self._given(usable[0])
+        if lat and not lon and not self._is_zonal(lat, dims):
+            raise self._refusal("no longitude that is clearly the variable's")
         return self._computed(lat, lon)
+
+    def _is_zonal(self, lat: Field, dims: tuple[str, ...]) -> bool:
+        """Whether the variable has no dimension where CF puts that of longitude."""
+        time = self._cube.find("time")
+        later = dims[dims.index(lat.name) + 1 :] if lat.name in dims else ()
+        return lat.dims == (lat.name,) and set(later) <= set(time.dims if time else ())
 
     def _axis(self, variable: Variable | None, axis: str, dims: tuple[str, ...]) -> Field | None:
         listed = self._scope.listed(variable, "coordinates") if variable else []
@@ -79,8 +90,6 @@ class Areas:
             count = _vertices(lat, lat_bounds)
             if count > 2 and count == _vertices(lon, lon_bounds):
                 return _polygons(lat, lat_bounds, lon_bounds, count)
-        if lon is None and lat.dims != (lat.name,):
-            raise self._refusal("no longitude that is clearly the variable's")
         if len(lat.dims) > 1 or (lon and (len(lon.dims) > 1 or set(lat.dims) & set(lon.dims))):
             raise self._refusal(f"no bounds with the corners of the cells at '{lat.name}', which is not a grid's axis")
         if lat.shape in ((), (1,)) and lat_bounds is None:

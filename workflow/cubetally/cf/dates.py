@@ -13,6 +13,8 @@ _SEPARATED = rf"""(?P<year>[+-]?\d{{1,5}})(?:[-/](?P<month>\d\d?)(?:[-/](?P<day>
     {_ZONE})?)?"""
 _COMPACT = rf"""(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d)
     (?:[T_\s]?(?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:\.(?P<fraction>\d*))?)?)?)?{_ZONE}"""
+_MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAMED_MONTH = rf"^(\d\d?)[-\s]({'|'.join(_MONTH_NAMES)})[-\s](\d{{4}})"  # Ferret's 1-JAN-1950
 _FLAGS = re.VERBOSE | re.IGNORECASE | re.ASCII
 # Each field's name, least and greatest value, and length as a stamp.
 _FIELDS = (
@@ -31,8 +33,12 @@ class Date:
     span: int  # the length, as a stamp, of the last field that was written
 
 
+def _with_month_number(found: re.Match[str]) -> str:
+    return f"{found[3]}-{_MONTH_NAMES.index(found[2].lower()) + 1}-{found[1]}"
+
+
 def parse_date(text: str) -> Date | None:
-    text = text.strip()
+    text = re.sub(_NAMED_MONTH, _with_month_number, text.strip().removesuffix("(UTC)").strip(), flags=_FLAGS)
     found = re.fullmatch(_SEPARATED, text, _FLAGS) or re.fullmatch(_COMPACT, text, _FLAGS)
     if not found:
         return None

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 
@@ -23,6 +24,7 @@ _INTEGER_FILLS = {
 }
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _HUGE = 1e10  # no measurement is this large and equal to a marker in its first seven digits by chance
+_MOST_DECIMALS = 7  # a scale with more is not a round number
 _BLOCK = 1 << 17  # cells at a time, so that the passes over them stay in the CPU's cache
 
 
@@ -34,6 +36,7 @@ class Decoder:
     offset: float
     conversion: Conversion | None
     narrow: bool  # the values are known to float32 precision only
+    decimals: int | None = None  # to which unpacked values are rounded
 
     @property
     def rescales(self) -> bool:
@@ -45,6 +48,14 @@ class Decoder:
 
     def is_verbatim(self, stored: np.dtype) -> bool:
         return stored == self.dtype and not self.tests and not self.rescales
+
+    def for_coordinate(self) -> "Decoder":
+        """35 times a scale of 0.01 is not 0.35 in binary, but a selection or a key needs it to be."""
+        scale, offset = (Decimal(str(np.float32(x) if self.narrow else x)) for x in (self.scale, self.offset))
+        decimals = -min(int(number.as_tuple().exponent) for number in (scale, offset))
+        if self.dtype.kind == "f" or not self.rescales or decimals > _MOST_DECIMALS:
+            return self
+        return replace(self, scale=float(scale), offset=float(offset), decimals=decimals)
 
     def __call__(self, stored: np.ndarray) -> Values:
         """May overwrite `stored`."""
@@ -79,6 +90,8 @@ class Decoder:
                 into *= self.scale
             if self.offset:
                 into += self.offset
+            if self.decimals:
+                into.round(self.decimals, out=into)
             if self.conversion:
                 self.conversion.apply(into)
 

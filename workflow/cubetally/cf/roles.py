@@ -32,6 +32,7 @@ class Roles:
             for variable in (None, *variables)
             for attribute in _LISTS_OF_COORDINATES
             for found in scope.listed(variable, attribute)
+            if found is not variable
         )
         self._describing = {
             found

@@ -71,7 +71,10 @@ class Scope:
         attrs = variable.array.attrs if variable else self.attrs
         if attribute not in attrs:
             return []
-        return list(filter(None, (self.referred(variable, word) for word in words(attrs, attribute))))
+        names = words(attrs, attribute)
+        if attribute == "grid_mapping":  # its long form is "crs: x y"
+            names = [name[:-1] for name in names if name.endswith(":")] or names
+        return list(filter(None, (self.referred(variable, name) for name in names)))
 
     def dimension_name(self, stored: str) -> str:
         """The name in the config of a dimension that an attribute mentions."""

@@ -11,7 +11,6 @@ from cubetally.cf.calendars import (
     CALENDARS,
     DAY,
     HOUR,
-    ISO,
     LAST_YEAR,
     MINUTE,
     MONTH,
@@ -31,7 +30,7 @@ _LENGTHS: dict[str, int | float] = {
     **dict.fromkeys(("microsecond", "microsec", "usec", "us"), 1),
     **dict.fromkeys(("millisecond", "millisec", "msec", "ms"), 1000),
     **dict.fromkeys(("second", "sec", "s"), SECOND),
-    **dict.fromkeys(("minute", "min", "m"), MINUTE),
+    **dict.fromkeys(("minute", "min"), MINUTE),
     **dict.fromkeys(("hour", "hr", "h"), HOUR),
     **dict.fromkeys(("day", "d"), DAY),
     **dict.fromkeys(("week", "w"), 7 * DAY),
@@ -48,7 +47,7 @@ def has_time_units(units: str) -> bool:
     found = _SINCE.fullmatch(units)
     if not found:
         return units in _SPELT_OUT
-    return _unit(found[1]) is not None and bool(re.search(r"\d", found[2]))
+    return _unit(found[1]) is not None and bool(re.search(r"\d{4}|\d[-/]\d", found[2]))
 
 
 def _unit(word: str) -> str | None:
@@ -170,7 +169,7 @@ def _microseconds(counts: np.ndarray, length: int | float, narrow: bool) -> np.n
     return whole.astype(np.int64) * int(length) + found
 
 
-def elapsed_of_text(texts: Values, calendar: str = ISO) -> Values:
+def elapsed_of_text(texts: Values, calendar: str) -> Values:
     distinct, places = np.unique(np.where(texts.missing(), "1970-01-01", texts.data), return_inverse=True)
     dates = []
     for spelt in distinct.tolist():

@@ -52,6 +52,8 @@ class FieldMaker:
             )
         units, change = self._units(variable, parent)
         decode = self._decoder(variable, change)
+        if role == "coordinate" and decode.rescales:
+            decode = decode.for_coordinate()
         traits = Traits(
             "float" if decode.gives_floats else "integer", units, None, self._roles.axes.get(variable), decode.narrow
         )

@@ -1,0 +1,232 @@
+import numpy as np
+import pytest
+
+from cubetally.cf.lookup import lookup
+from cubetally.cf.opening import open_cube
+from cubetally.config.specs import Reading
+from cubetally.errors import UserError
+from support.cubes import characters, cube_of, listed, source_of, values_of
+from support.workspace import LATITUDE, LONGITUDE, days_since
+
+GROUPS = {
+    "slow/time": ("time", [0, 1], days_since()),
+    "slow/latitude": ("time", [5.0, 6], LATITUDE),
+    "slow/flag": ("time", [0, 1]),
+    "slow/ku/swh": ("time", [1.0, 2], {"coordinates": "/slow/latitude"}),
+    "slow/c/swh": ("time", [3.0, 4], {"coordinates": "../latitude"}),
+    "fast/time": ("time", [31, 32], days_since()),
+    "fast/swh": ("time", [5.0, 6]),
+}
+
+
+def test_a_group_sees_its_parents_and_can_name_any_variable():
+    cube = cube_of({"group": "slow/ku"}, **GROUPS)
+    assert cube.data_variables() == ["swh"]
+    names = ("swh", "time.month", "lat", "flag", "/slow/c/swh")
+    assert [values_of(cube, name) for name in names] == [[1, 2], [1, 1], [5, 6], [0, 1], [3, 4]]
+    assert {lookup(cube, name).dims for name in names} == {("time",)}
+    assert cube.fields["/fast/swh"].dims == ("/fast/time",)
+
+
+def test_variables_below_the_group_go_by_their_paths():
+    cube = cube_of(**GROUPS)
+    assert cube.data_variables() == ["fast/swh", "slow/c/swh", "slow/flag", "slow/ku/swh"]
+    assert cube.fields["fast/swh"].dims != cube.fields["slow/ku/swh"].dims
+    with pytest.raises(UserError, match="fast/time, slow/time"):
+        lookup(cube, "time")
+    assert values_of(cube_of({"time": "fast/time"}, **GROUPS), "time.month") == [2, 2]
+
+
+def test_coordinates_in_a_sibling_group():
+    variables = {"data/chl": ("line", [1.0, 2]), "navigation/latitude": ("line", [5.0, 6], LATITUDE)}
+    assert lookup(cube_of({"group": "data"}, **variables), "lat").dims == ("line",)
+
+
+def test_dimensions_of_one_name_and_two_lengths():
+    cube = cube_of(**{"a/v": ("x", [1]), "b/v": ("x", [1, 2]), "square": ("n n", np.eye(3))})
+    assert cube.sizes == {"n": 3, "n_2": 3, "x": 1, "b/x": 2}
+    assert values_of(cube, "n_2") == [0, 1, 2]
+
+
+def test_an_unknown_group():
+    with pytest.raises(UserError, match=r"a\.nc.*Did you mean 'slow/ku'"):
+        cube_of({"group": "slow/kv"}, **GROUPS)
+
+
+def test_renaming_keeps_what_attributes_refer_to():
+    cube = cube_of(
+        {"rename": {"t": "when", "t2m": "tas", "b": "ends", "x": "cell", "absent": "tas"}},
+        t=("t", [31.0], days_since(bounds="b")),
+        b=("t nv", [[0.0, 31]]),
+        t2m=("t x", [[1.0, 2]]),
+    )
+    assert cube.data_variables() == ["tas"] and cube.fields["tas"].dims == ("when", "cell")
+    assert values_of(cube, "time.month") == [1]
+    with pytest.raises(UserError, match="both 'a' and 'b'"):
+        cube_of({"rename": {"a": "b"}}, a=("x", [1]), b=("x", [2]))
+
+
+def test_a_renamed_variable_becomes_the_coordinate_of_its_dimension():
+    cube = cube_of({"rename": {"pressure": "level"}}, pressure=("level", [500, 850]), v=("level", [1, 2]))
+    assert cube.data_variables() == ["v"] and values_of(cube, "level") == [500, 850]
+
+
+def test_what_is_not_a_data_variable():
+    variables = {
+        "v": ("x", [1.0, 2], {"coordinates": "height gone", "grid_mapping": "crs: x", "cell_measures": "area: a"}),
+        "total": ("", 3.0),
+        "x": ("x", [0, 1], {"bounds": "edges"}),
+        "edges": ("x nv", [[0, 1], [1, 2]]),
+        "height": ("", 2.0),
+        "member": ("", 1, {"standard_name": "realization"}),
+        "crs": ("", 0),
+        "a": ("x", [1.0, 1]),
+        "seen": ("x", [0, 1], days_since()),
+        "created": ("", 0, days_since()),
+        "depth": ("x", [5, 6]),
+        "name": ("x", ["a", "b"]),
+    }
+    source = source_of(variables, {"coordinates": "depth"})
+    cube = open_cube(source, Reading())
+    assert cube.data_variables() == ["total", "v"]
+    assert {name for name, field in cube.fields.items() if field.role == "coordinate"} == {
+        "x",
+        "height",
+        "member",
+        "depth",
+    }
+    assert cube.measures["area"]("v").name == "a"
+    assert not any(array.reads for array in source.arrays.values())
+
+
+def test_text_of_every_kind():
+    cube = cube_of(
+        station=("station length", characters(["Zürich ".encode(), "Genève".encode("latin-1"), b""], 9)),
+        flag=("station", np.array([b"A", b"B", b" "], "S1")),
+        title=("letters", characters("sea\0x", 5)),
+        string=("station", np.array(["a", "none", "c"], object), {"_FillValue": "none"}),
+        fixed=("station", np.array([b"ab", b"c", b"d"])),
+        v=("station", [1, 2, 3]),
+    )
+    assert values_of(cube, "station") == ["Zürich", "Genève", None] and cube.fields["station"].role == "coordinate"
+    assert listed(cube.fields["station"], (slice(1, 2),)) == ["Genève"]
+    found = [values_of(cube, name) for name in ("flag", "title", "string", "fixed")]
+    assert found == [["A", "B", None], "sea", ["a", None, "c"], ["ab", "c", "d"]]
+    assert cube.sizes == {"station": 3} and cube.data_variables() == ["v"]
+
+
+def test_variables_that_are_not_numbers_say_so_and_block_nothing():
+    source = source_of({"pair": ("x", np.zeros(1, "i4,f4")), "wave": ("x", [1j]), "v": ("x", [1.0])})
+    source.unreadable["lists"] = "it is ragged"
+    cube = open_cube(source, Reading())
+    assert cube.data_variables() == ["v"]
+    for name, said in (("pair", "compound"), ("wave", "complex"), ("lists", "ragged")):
+        with pytest.raises(UserError, match=f"'{name}'.*{said}"):
+            lookup(cube, name)
+
+
+def test_an_empty_granule():
+    cube = cube_of(time=("n", np.empty(0), days_since()), v=("n", np.empty(0, "i2"), {"scale_factor": 2.0}))
+    assert [values_of(cube, name) for name in ("v", "time.date", "time.dayofyear", "n")] == [[]] * 4
+
+
+@pytest.mark.parametrize(
+    "name, attrs, found",
+    [
+        ("y", {"units": "degree_N"}, True),
+        ("y", {"standard_name": "latitude"}, True),
+        ("y", {"_CoordinateAxisType": "Lat"}, True),
+        ("Latitude", {"units": "deg"}, True),
+        ("y", {"units": "degrees", "standard_name": "grid_latitude", "axis": "Y"}, False),
+        ("y", {"units": "m", "axis": "Y"}, False),
+    ],
+)
+def test_latitude_is_found(name, attrs, found):
+    assert (lookup(cube_of(**{name: (name, [1.0, 2], attrs)}), "lat") is not None) == found
+
+
+def test_radians_become_degrees():
+    field = lookup(cube_of(clon=("cell", [np.pi], {"units": "radian", "standard_name": "longitude"})), "lon")
+    assert listed(field) == [180] and field.traits.axis == "lon"
+
+
+def test_a_satellite_s_position_is_not_that_of_its_pixels():
+    cube = cube_of(subpoint=("", 0.0, LATITUDE), crs=("", 0), v=("y", [1.0, 2], {"grid_mapping": "crs"}))
+    assert lookup(cube, "lat") is None
+
+
+def test_staggered_variables_find_their_own_grid():
+    cube = cube_of(
+        XLAT=("x", [1.0, 2], LATITUDE),
+        XLAT_U=("stagger", [0.5, 1.5, 2.5], LATITUDE),
+        T=("x", [1, 2], {"coordinates": "XLAT"}),
+        P=("x", [1, 2], {"coordinates": "XLAT"}),
+        U=("stagger", [1, 2, 3], {"coordinates": "XLAT_U"}),
+    )
+    assert [lookup(cube, "lat", dims).name for dims in ((), ("x",), ("stagger",))] == ["XLAT", "XLAT", "XLAT_U"]
+
+
+def test_two_latitudes_on_one_grid_are_never_guessed():
+    variables = {
+        "TLAT": ("x", [1.0, 2], LATITUDE),
+        "ULAT": ("x", [1.5, 2.5], LATITUDE),
+        "T": ("x", [1, 2], {"coordinates": "TLAT"}),
+        "U": ("x", [1, 2], {"coordinates": "ULAT"}),
+    }
+    with pytest.raises(UserError, match=r"TLAT, ULAT.*rename"):
+        lookup(cube_of(**variables), "lat", ("x",))
+    assert values_of(cube_of({"rename": {"ULAT": "lat"}}, **variables), "lat") == [1.5, 2.5]
+
+
+def test_a_coordinate_on_a_stray_dimension_is_a_scalar():
+    cube = cube_of(
+        time=("time", [45.0], days_since(bounds="b")),
+        b=("time nv", [[31.0, 59]]),
+        depth=("depth", [5]),
+        v=("depth x", [[1.0, 2]]),
+    )
+    assert values_of(cube, "time.month") == 2 and listed(cube.measures["time"]("v")) == 28
+    assert values_of(cube, "depth") == [5] and "time" not in cube.sizes
+
+
+def test_contiguous_ragged_stations():
+    cube = cube_of(
+        rows=("station", [2, 0, 1], {"sample_dimension": "obs"}),
+        name=("station", ["a", "b", "c"], {"cf_role": "timeseries_id"}),
+        lat=("station", [10.0, 20, 30], LATITUDE),
+        v=("obs", [1, 2, 3, 4]),
+    )
+    assert values_of(cube, "name") == ["a", "a", "c", None]
+    assert values_of(cube, "station") == [0, 0, 2, None]
+    assert listed(lookup(cube, "lat"), (slice(1, 4),)) == [10, 30, None]
+    assert cube.data_variables() == ["v"] and cube.sizes == {"obs": 4}
+
+
+def test_profiles_at_indexed_stations():
+    cube = cube_of(
+        rows=("profile", [1, 2, 1], {"sample_dimension": "obs"}),
+        index=("profile", [1, 0, -1], {"instance_dimension": "station"}),
+        station=("station", [700, 800]),
+        time=("profile", [0, 31, 59], days_since()),
+        v=("obs", [1, 2, 3, 4]),
+    )
+    assert values_of(cube, "station") == [800, 700, 700, None]
+    assert values_of(cube, "time.month") == [1, 2, 2, 3]
+
+
+def test_gathered_land_points_have_places_and_areas():
+    grid = {"lat": ("lat", [0.0, 60], LATITUDE), "lon": ("lon", [0.0, 10, 30], LONGITUDE)}
+    cube = cube_of(land=("land", [1, 3, 5], {"compress": "lat lon"}), v=("t land", [[1, 2, 3]]), **grid)
+    assert (values_of(cube, "lat"), values_of(cube, "lon")) == ([0, 60, 60], [10, 0, 30])
+    whole = cube_of(**grid).measures["area"]("v").read().data
+    assert listed(cube.measures["area"]("v")) == whole.ravel()[[1, 3, 5]].tolist()
+
+
+def test_stations_with_two_lists_of_observations_give_a_warning():
+    cube = cube_of(
+        t_rows=("cast", [1, 1], {"sample_dimension": "t_obs"}),
+        s_rows=("cast", [1, 2], {"sample_dimension": "s_obs"}),
+        t=("t_obs", [1, 2]),
+        s=("s_obs", [1, 2, 3]),
+    )
+    assert len(cube.warnings()) == 2 and values_of(cube, "s") == [1, 2, 3]
