@@ -86,7 +86,8 @@ class FieldReader:
         ]
         wanted = np.zeros([len(along) for along in starts], bool)
         for flags in self._selections:
-            wanted |= outer([np.logical_or.reduceat(f[s], at) for f, s, at in zip(flags, box, starts, strict=True)])
+            axes = zip(flags, box, starts, strict=True)
+            wanted |= outer([np.asarray(np.logical_or.reduceat(along[span], at)) for along, span, at in axes])
         if wanted.all():
             return stored.array.read(box)
         block = np.zeros([span.stop - span.start for span in box], stored.array.dtype)

@@ -108,7 +108,7 @@ def _key(spec: TableSpec, found: KeyCodes, name: str, source: Table | None) -> K
     grouping = spec.groupings.get(found.name)
     key = Key(name, found.name, found.levels, found.codes, found.traits)
     inherited = next((old for old in (source.keys if source else ()) if found.name in (old.name, old.origin)), None)
-    if isinstance(grouping, Bins):
+    if isinstance(grouping, Bins) and len(found.levels):
         return replace(key, edges=bin_levels(grouping.edges, found.traits, f"groupings.{found.name}.edges"))
     if isinstance(grouping, Subsets):
         return _in_order(key, list(grouping.subsets))

@@ -20,9 +20,9 @@ def require_matches(sweeps: Sequence[Sweep], attached: Attached, place: str, mem
         field = attached.cube.fields[name]
         coordinates = [found for dim in matched.dims if (found := lookup(attached.cube, dim)) is not None]
         searches = [_search(sweep, field, matched, coordinates) for sweep in sweeps if field in sweep.fields()]
-        (found,) = reduce_sweeps([searches], memory_mb)
-        if found.pieces:
-            where = ", ".join(f"{key.name} = {_first(key)}" for key in found.pieces[0].load().keys)
+        (unmatched,) = reduce_sweeps([searches], memory_mb)
+        if unmatched.pieces:
+            where = ", ".join(f"{key.name} = {_first(key)}" for key in unmatched.pieces[0].load().keys)
             raise UserError(
                 f"{place}.{name}: {attached.sources[name]} has no match for selected cells of {attached.cube.path}"
                 f"{', first at ' + where if where else ''}. Extend the attachment, or narrow the table's `select`."

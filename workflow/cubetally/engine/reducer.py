@@ -138,7 +138,8 @@ class Reducer:
     def kept(self, part: Part, read: Callable[[Field], Values]) -> np.ndarray | None:
         """None if all cells are. Fields are read only while some cell is left."""
         keep = None
-        for condition in (*self._masks, *self._conditions):
+        conditions: list[np.ndarray | Term[np.ndarray]] = [*self._masks, *self._conditions]
+        for condition in conditions:
             if isinstance(condition, Term):
                 mask = self._ranked(condition.compute(*map(read, condition.fields)))
             else:

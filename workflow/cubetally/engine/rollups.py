@@ -62,12 +62,12 @@ def regroup(
 def _as_cube(rolled: Partial, variables: Sequence[str]) -> Cube:
     fields = {key.name: held(key.name, (ROW,), Values(key.levels[key.codes]), key.traits) for key in rolled.keys}
     fields |= {name: held(name, (ROW,), Values(np.arange(rolled.size)), Traits("integer")) for name in variables}
-    aliases = {key.traits.axis: key.name for key in rolled.keys if key.traits.axis}
+    aliases: dict[str, str] = {key.traits.axis: key.name for key in rolled.keys if key.traits.axis}
     measures = {}
     if (state := rolled.states.get(slot_of(CELL_AREA, False).name)) is not None:
         area = held(AREA, (ROW,), STATISTICS[CELL_AREA.function].finish(state, {}), Traits("float"))
         measures["area"] = lambda _variable: area
-    return Cube("a rollup", fields, {ROW: rolled.size}, {**aliases}, measures=measures)
+    return Cube("a rollup", fields, {ROW: rolled.size}, aliases, measures=measures)
 
 
 def _answered(sweep: Sweep, rolled: Partial) -> Sweep | None:

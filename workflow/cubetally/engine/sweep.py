@@ -9,7 +9,7 @@ import numpy as np
 
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, held
-from cubetally.cf.lookup import known_names, lookup
+from cubetally.cf.lookup import horizontal, known_names, lookup
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.engine.slots import AREA, CELL_AREA, Slot, slot_of
 from cubetally.engine.terms import Factor, Term, exclusion_term, fixed_key, key_term, selection_term, where_terms
@@ -18,6 +18,7 @@ from cubetally.expressions.tree import Aggregate, names
 from cubetally.expressions.values import Values
 from cubetally.survey.work import Work
 
+AXES = ("lat", "lon")
 ROW = "row"  # the one dimension of a table's cube
 
 
@@ -51,14 +52,29 @@ def bind(cube: Cube, table: TableSpec, work: Work, over_table: bool = False) -> 
     by_names: dict[tuple[str, ...], list[Aggregate]] = {}
     for aggregate in work.aggregates:
         by_names.setdefault(tuple(sorted(names(aggregate))), []).append(aggregate)
-    keys = {name: key_term(cube, table, name) for name in table.by}
+    keys: dict[tuple[str | None, ...], dict[str, Term[Factor] | None]] = {}  # for each horizontal grid
     for variable in work.variables if table.per_variable else (None,):
         for used, aggregates in by_names.items():
             actual = {name: variable if variable and name == EACH_VARIABLE else name for name in used}
-            sweep = _sweep(cube, table, work, aggregates, actual, keys)
+            own = _on_grid_of(cube, actual.values())
+            grid = tuple(map(own.aliases.get, AXES))
+            if grid not in keys:
+                keys[grid] = {name: key_term(own, table, name) for name in table.by}
+            sweep = _sweep(own, table, work, aggregates, actual, keys[grid])
             if variable:
                 sweep = replace(sweep, keys={**sweep.keys, EACH_VARIABLE: fixed_key(variable)})
-            yield _with_area(replace(sweep, exact=over_table), cube, table, next(iter(actual.values()), ""))
+            yield _with_area(replace(sweep, exact=over_table), own, table, next(iter(actual.values()), ""))
+
+
+def _on_grid_of(cube: Cube, operands: Iterable[str]) -> Cube:
+    """Where a file has staggered grids, `lat` and `lon` mean those of the operands."""
+    dims = _dims(field for name in operands if name not in AXES and (field := cube.find(name)))
+    found = {axis: horizontal(cube, axis, dims) for axis in AXES if dims}
+    moved = {axis: field.name for axis, field in found.items() if field and field is not cube.find(axis)}
+    if not moved:
+        return cube
+    unusable = {name: why for name, why in cube.unusable.items() if name not in moved}
+    return replace(cube, aliases=cube.aliases | moved, unusable=unusable)
 
 
 def _sweep(

@@ -13,6 +13,7 @@ from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, Traits, held
 from cubetally.cf.lookup import lookup
 from cubetally.cf.selection import matches
+from cubetally.config.naming import grouping_inputs
 from cubetally.config.specs import Bins, Condition, Shapes, Subsets, TableSpec
 from cubetally.engine.rows import distinct
 from cubetally.expressions.evaluator import evaluate, holds
@@ -71,7 +72,7 @@ def where_terms(where: Node, fields: dict[str, Field]) -> list[Term[np.ndarray]]
 
 def exclusion_term(exclusion: Exclusion) -> Term[np.ndarray]:
     fields = tuple(held("overlap", mask.dims, Values(mask.flags), Traits("integer")) for mask in exclusion.masks)
-    return Term(fields, lambda *masks: ~reduce(np.logical_and, (mask.data for mask in masks), np.True_))
+    return Term(fields, lambda *masks: ~reduce(np.logical_and, (mask.data for mask in masks), np.ones((), bool)))
 
 
 def fixed_key(level: str | None) -> Term[Factor]:
@@ -94,12 +95,7 @@ def plain_key(field: Field) -> Term[Factor]:
 def key_term(cube: Cube, table: TableSpec, name: str) -> Term[Factor] | None:
     """None if the cube lacks what the key needs."""
     grouping = table.groupings.get(name)
-    if isinstance(grouping, Subsets):
-        needed = tuple(dict.fromkeys(name for selection in grouping.subsets.values() for name in selection))
-    elif isinstance(grouping, Shapes):
-        needed = ("lat", "lon")
-    else:
-        needed = (grouping.of if grouping else name,)
+    needed = grouping_inputs(grouping) if grouping else (name,)
     fields = {name: field for name in needed if (field := lookup(cube, name)) is not None}
     if len(fields) < len(needed):
         return None

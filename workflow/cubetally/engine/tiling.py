@@ -39,7 +39,7 @@ class RowOrder:
         self._keys: Keys = ()
         rows = 0
         for at in range(0, len(pieces), LEVELS_AT_ONCE):
-            key_sets = [self._keys] if at else []
+            key_sets: list[Keys] = [self._keys] if at else []
             for piece in pieces[at : at + LEVELS_AT_ONCE]:
                 partial = piece.load()
                 rows += partial.size

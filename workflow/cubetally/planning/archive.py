@@ -1,9 +1,10 @@
 """A dataset as this run finds it: its files, their headers, and which of them are bad."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 from cubetally.config.specs import DatasetSpec, Settings, TableSpec
-from cubetally.errors import UserError, bad_files
+from cubetally.errors import UserError, bad_files, unknown
 from cubetally.ledger.failures import CHANGED, forget_failures, load_failures
 from cubetally.ledger.orders import InputFile, Scope
 from cubetally.ledger.places import Places
@@ -28,7 +29,7 @@ class Archive:
         self.scope = Scope(dataset.name, frozenset(self.definitions.values()))
         self.bad = self._known_failures(places, situation)  # causes, by key
         self.facts: dict[str, Facts] | None = None  # by key; None if the headers were not read
-        if not situation.stores_only:
+        if not situation.stores_only or dataset.store.chunks:
             self._survey(places, situation)
         if not self.good:
             raise UserError(f"datasets.{dataset.name}: none of its files can be read.\n{bad_files(self.bad_paths())}")
@@ -65,3 +66,12 @@ class Archive:
         headers.read(unread)
         self.bad |= headers.causes
         self.facts = headers.by_key()
+        self._check_chunks(self.facts.values())
+
+    def _check_chunks(self, facts: Collection[Facts]) -> None:
+        in_files = {new: old for old, new in self.dataset.reading.rename.items()}
+        layouts = {found.layout for found in facts}
+        dims = {name for layout in layouts for dim in layout.sizes for name in (dim, in_files.get(dim, dim))}
+        for dim in self.dataset.store.chunks if facts else ():
+            if dim not in dims:
+                raise UserError(f"datasets.{self.dataset.name}.zarr.chunks: {unknown('dimension', dim, dims)}")

@@ -18,7 +18,7 @@ def plan_conversions(archive: Archive, schedule: Schedule) -> dict[str, str]:
         return schedule.situation.forced or not is_intact(schedule.places.output / file.store, file.origin)
 
     files = list(filter(is_missing, archive.good))
-    jobs = {}
+    jobs: dict[str, str] = {}
     for share in schedule.deal(list(map(conversion_seconds, files))):
         own = [files[at] for at in share.items]
         job = Job(

@@ -94,7 +94,8 @@ class Plan:
 
     def _reduce(self, wave: int, stale: list[TablePlan]) -> tuple[dict[str, set[int]], list[str]]:
         """The files that the wave reads, by dataset, and its jobs."""
-        reading, names = {}, []
+        reading: dict[str, set[int]] = {}
+        names: list[str] = []
         for dataset, wants in self._wants.items():
             missing: list[Want] = [want for want in wants.rollups() if wave == 0 and want.key not in self._packs]
             for table in stale:

@@ -34,7 +34,7 @@ def plan_reductions(
         else 10 * SECONDS_PER_FILE
         for group, size in zip(groups, sizes, strict=True)
     ]
-    jobs = {}
+    jobs: dict[str, str] = {}
     for share in schedule.deal(seconds):
         demands: dict[int, tuple[int, Demand]] = {}
         tasks = [_task(groups[at], wants, demands, packs) for at in share.items]

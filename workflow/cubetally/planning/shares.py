@@ -47,7 +47,7 @@ def deal(seconds: Sequence[float], situation: Situation, memory_mb: int) -> list
 
 
 def _balanced(seconds: Sequence[float], count: int) -> list[list[int]]:
-    """Large items go to the emptiest share. Small ones stay with their neighbours, so that jobs depend on few others."""
+    """Large items go to the emptiest share. Small ones stay with their neighbours, so a job waits for few others."""
     level = sum(seconds) / count
     shares: list[list[int]] = [[] for _ in range(count)]
     loads = [(0.0, share) for share in range(count)]

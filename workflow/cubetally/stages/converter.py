@@ -10,7 +10,6 @@ from cubetally.errors import BadFile
 from cubetally.ledger.failures import CHANGED
 from cubetally.ledger.orders import InputFile
 from cubetally.storage import packing
-from cubetally.storage.atomic import remove
 from cubetally.storage.conversion import convert
 from cubetally.storage.fingerprints import fingerprint
 
@@ -25,15 +24,11 @@ def convert_file(output: Path, dataset: DatasetSpec, threads: int, memory_mb: in
     assert file.store
     if has_changed(file, dataset):
         return CHANGED
-    cause = None
     try:
         convert(file.path, output / file.store, dataset.store, file.origin, threads, memory_mb)
     except BadFile as error:
-        cause = error.cause
-    cause = CHANGED if has_changed(file, dataset) else cause
-    if cause:
-        remove(output / file.store)  # of an earlier version, or of a mixture of two
-    return cause
+        return error.cause
+    return None
 
 
 def has_changed(file: InputFile, dataset: DatasetSpec) -> bool:

@@ -15,8 +15,8 @@ from cubetally.stages.running import Running
 from cubetally.storage.atomic import write_bytes
 
 PROVENANCE_FORMAT = 1
-PACKAGES = ("cubetally", "snakemake", "numpy", "numba", "numcodecs", "zarr", "netCDF4", "h5py", "deflate", "cftime")
-PACKAGES += ("cf-units", "shapely", "pyarrow")
+PACKAGES = ["cubetally", "snakemake", "numpy", "numba", "numcodecs", "zarr", "netCDF4", "h5py", "deflate", "cftime"]
+PACKAGES += ["cf-units", "shapely", "pyarrow"]
 
 
 def run(running: Running) -> str:
