@@ -125,6 +125,11 @@ def test_files_alone_give_a_summary_and_the_defaults_of_the_specs():
     assert replace(loaded, resolved={}) == specs.Settings(loaded.datasets, loaded.tables)
 
 
+def test_chunks_may_name_a_renamed_dimension():
+    loaded = load_settings(one_table({}, rename={"valid_time": "time"}, zarr={"chunks": {"time": 4}}))
+    assert loaded.datasets["d"].store.chunks == {"time": 4, "valid_time": 4}
+
+
 def test_home_and_environment_variables(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     monkeypatch.setenv("FX", "/fx")

@@ -58,8 +58,10 @@ def test_one_column_may_hold_any_separator(sheet):
         ("file,Site,site\na,b,c", "two columns are named 'site'"),
         ("file,site\na,Paris, Texas", "line 2: 'Texas' is under no header"),
         ('file,site\na,"Oslo\nb,Rome', "line 2: a double quote"),
+        ("file\n" + "a\n" * 3000 + "\0/b", "line 3002: .*NUL"),
         (b"PK\x03\x04\x14\0", "Save it as CSV"),
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_unreadable_sheets(sheet, content, said):
     with pytest.raises(UserError, match=f"s.csv.*{said}"):
@@ -73,6 +75,10 @@ def test_unreadable_sheets(sheet, content, said):
         (["10", "2.5"], ",", [10.0, 2.5]),
         (["10", "2,5"], ";", [10.0, 2.5]),
         (["2001-02-03", "2001-02-03T12:00+02:00"], ",", [datetime(2001, 2, 3), datetime(2001, 2, 3, 10)]),
+        (["2/13/2001 6:30", "1/2/2001"], ",", [datetime(2001, 2, 13, 6, 30), datetime(2001, 1, 2)]),
+        (["13/02/2001", "01/02/2001"], ",", [datetime(2001, 2, 13), datetime(2001, 2, 1)]),
+        (["01.02.2001"], ";", [datetime(2001, 2, 1)]),
+        (["2001/2/3 4:05:06.5"], ",", [datetime(2001, 2, 3, 4, 5, 6, 500000)]),
         (["01", "10"], ",", None),
         (["1.1", "1.10"], ",", None),
         (["12E4", "3"], ",", None),

@@ -58,6 +58,9 @@ def _dataset(name: str, dataset: models.Dataset, tables: dict[str, specs.TableSp
     )
     used = [split_part(each)[0] for table in tables.values() if table.source == name for each in table_names(table)]
     used += [dataset.time or "", *(key for source in dataset.attach.values() for key in source.match or ())]
+    # Stores keep the files' names for dimensions.
+    lengths = dataset.zarr.chunks
+    chunks = lengths | {old: lengths[new] for old, new in dataset.rename.items() if new in lengths}
     return specs.DatasetSpec(
         name=name,
         files=tuple(dataset.files or ()),
@@ -68,7 +71,7 @@ def _dataset(name: str, dataset: models.Dataset, tables: dict[str, specs.TableSp
         overlap=dataset.overlap,
         on_bad_file=dataset.on_bad_file,
         convert=dataset.convert,
-        store=specs.StoreOptions(dataset.zarr.format, dataset.zarr.chunks),
+        store=specs.StoreOptions(dataset.zarr.format, chunks),
         fingerprint=dataset.fingerprint,
         rollups=tuple(tuple(rollup) for rollup in dataset.rollups),
         capitalised=tuple(sorted({each for each in used if dataset.sheet and each != each.lower()})),

@@ -34,7 +34,11 @@ def read_text(path: str) -> str:
         if not text:
             line = content.count(b"\n", 0, error.start) + 1
             raise UserError(f"{path}, line {line}: cannot tell the text's encoding. Save it as UTF-8.") from None
-    return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").rstrip("\0\x1a"))
+    text = re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").rstrip("\0\x1a"))
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"{path}, line {line}: there is a NUL character, so the file is damaged. Save it again.")
+    return text
 
 
 def _encoding(start: bytes) -> str:

@@ -12,7 +12,15 @@ NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _CODE = re.compile(r"[-+]?0[0-9]|\+|[0-9]+[eE][0-9]")  # 007 and 12E4 are names
-_ISO_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ].+)?")
+# Spreadsheets rewrite ISO dates in their locale's order. Each pattern comes with the way back.
+_DATES = [
+    (re.compile(rf"\A{date}((?:[T ].+)?)\Z", re.ASCII), iso + r"\4")
+    for date, iso in (
+        (r"(\d{4})[-/](\d\d?)[-/](\d\d?)", r"\1-\2-\3"),
+        (r"(\d\d?)[./](\d\d?)[./](\d{4})", r"\3-\2-\1"),
+        (r"(\d\d?)/(\d\d?)/(\d{4})", r"\3-\1-\2"),
+    )
+]
 
 
 def numbers_of(texts: list[str], separator: str) -> list[int | float | None]:
@@ -48,7 +56,15 @@ def labels_of(texts: list[str], separator: str) -> list[Label]:
         typed: list[Label] = [*numbers] if all(type(n) is int for n in numbers) else [*map(float, numbers)]
         if len(set(typed)) == len(set(texts)):  # versions 1.1 and 1.10 differ
             return typed
-    if all(map(_ISO_TIME.fullmatch, texts)):
-        with suppress(ValueError, OverflowError):
-            return [in_utc(datetime.fromisoformat(text)) for text in texts]
-    return [*texts]
+    return [*(_times(texts) or texts)]
+
+
+def _times(texts: list[str]) -> tuple[datetime, ...] | None:
+    """None unless the column has exactly one reading: 01/02/2001 alone has two."""
+    readings = set()
+    for pattern, iso in _DATES:
+        if all(pattern.fullmatch(text) for text in texts):
+            padded = (re.sub(r"(?<![0-9.])(?=[0-9][-T :]|[0-9]$)", "0", pattern.sub(iso, text)) for text in texts)
+            with suppress(ValueError, OverflowError):
+                readings.add(tuple(in_utc(datetime.fromisoformat(text)) for text in padded))
+    return readings.pop() if len(readings) == 1 else None
