@@ -1,6 +1,7 @@
 """Whatever a table holds, it gets a figure; a `plot` key that cannot work gets an explanation."""
 
 from dataclasses import replace
+from typing import get_args
 
 import matplotlib.style
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cubetally.config.models import Kind
 from cubetally.errors import UserError
-from cubetally.report.choice import KINDS, choose
+from cubetally.report.choice import choose
 from cubetally.report.layout import compose
 from cubetally.report.style import SETTINGS
 from support.tables import column, crossed, key, stamp, table
@@ -76,10 +78,10 @@ def test_any_table_is_drawn(source):
 @settings(max_examples=12)
 @given(tables(), st.data())
 def test_any_override_is_drawn_or_explained(source, data):
-    names = st.sampled_from([None, None, *(each.name for each in source.keys)])
-    options = {"kind": st.sampled_from([None, *KINDS]), "x": names, "y": names, "facet": names, "log": st.booleans()}
+    names = st.sampled_from([*(each.name for each in source.keys), "time"])
+    options = {"kind": st.sampled_from(get_args(Kind)), "x": names, "y": names, "facet": st.lists(names, max_size=1)}
     try:
-        chart = choose(source, data.draw(st.fixed_dictionaries(options)))
+        chart = choose(source, data.draw(st.fixed_dictionaries({"log": st.booleans()}, optional=options)))
     except UserError as error:
         assert str(error).startswith("tables.t.plot")
     else:

@@ -65,8 +65,9 @@ def test_the_keys_choose(by, expected):
     [
         ("year month", {"x": "time.month"}, ("line", "month", "year", [])),
         ("year month", {"kind": "heatmap", "y": "year"}, ("heatmap", "month", "year", [])),
-        ("band year", {"facet": "band"}, ("line", "year", None, ["band"])),
+        ("band year", {"facet": ["band"]}, ("line", "year", None, ["band"])),
         ("y x", {"kind": "map", "x": "x", "y": "y"}, ("map", "x", "y", [])),
+        ("level year month", {"y": "time"}, ("heatmap", "level", "year+month", [])),
         ("year", {"kind": "bars"}, ("bars", "year", None, [])),
     ],
 )
@@ -77,14 +78,12 @@ def test_plot_overrides(by, plot, expected):
 @pytest.mark.parametrize(
     ("plot", "message"),
     [
-        ({"x": "yaer"}, r"plot\.x: unknown key 'yaer'\. Did you mean 'year'"),
-        ({"y": "m"}, "'m' is a column"),
-        ({"x": "year", "facet": "year"}, "different keys"),
+        ({"x": "lon"}, r"plot\.x: unknown key 'lon'.* Known: band, year"),
+        ({"x": "year", "facet": ["time"]}, "the same key"),
         ({"kind": "map"}, "needs numeric keys for lon and lat"),
-        ({"kind": "heatmap", "facet": "band"}, "needs two keys"),
+        ({"kind": "heatmap", "facet": ["band"]}, "needs two keys"),
         ({"kind": "histogram", "x": "band"}, "Use 'bars'"),
         ({"facet": ["band", "year"]}, "no key for the x axis"),
-        ({"columns": ["n"]}, r"plot\.columns: unknown column 'n'"),
     ],
 )
 def test_an_override_that_cannot_work(plot, message):

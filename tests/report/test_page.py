@@ -73,7 +73,7 @@ def report(tmp_path_factory):
     for each in TABLES.values():
         write_table(each, output / "tables", ["csv"])
         draw(each, {}, output / "figures")
-    return report_in(output, [MARKUP, "=1+1.nc", "long" * 60], [MARKUP])
+    return report_in(output, [MARKUP, "=1+1.nc", "long" * 60], ["datasets.d: skipped 3 of 5 files", MARKUP])
 
 
 def rows_of(browser, section):

@@ -7,11 +7,9 @@ from typing import Any
 from cubetally.errors import UserError, listing, unknown
 from cubetally.report.dimensions import Dimension, dimensions_of
 from cubetally.report.measures import Measure, banded, statistic_of
-from cubetally.tables.table import Column, Key, Table
+from cubetally.tables.table import Key, Table
 
-KINDS = ("line", "map", "sky", "heatmap", "histogram", "bars")
 MESHES = ("map", "sky", "heatmap")
-OPTIONS = ("kind", "x", "y", "columns", "facet", "title", "log")
 SKY_NAMES = {"azimuth": ("azimuth", "az", "azim"), "elevation": ("elevation", "el", "elev", "altitude", "alt")}
 GRID_ROWS = ("y", "j", "nj", "ny", "yc", "rlat", "nlat", "south_north")  # of grids without 1-D latitudes
 MOST_SERIES = 10
@@ -21,7 +19,7 @@ MOST_BARS = 40
 
 @dataclass(frozen=True)
 class Chart:
-    kind: str  # one of KINDS, or "summary" for a table with nothing to lay along an axis
+    kind: str  # one of `plot.kind`, or "summary" for a table with nothing to lay along an axis
     x: Dimension | None
     y: Dimension | None  # the second axis of a mesh; otherwise a line or bar for each of its levels
     facets: tuple[Dimension, ...]  # a panel for each combination
@@ -32,25 +30,19 @@ class Chart:
 
 
 def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
+    """The config's checks have passed `plot`, as far as they can without the files."""
     place = f"tables.{table.name}.plot"
-    plot = {option: value for option, value in plot.items() if value is not None}
-    for option in plot.keys() - OPTIONS:
-        raise UserError(f"{place}: {unknown('key', str(option), OPTIONS)}")
-    kind = plot.get("kind")
-    if kind is not None and kind not in KINDS:
-        raise UserError(f"{place}.kind: {unknown('kind', str(kind), KINDS)}")
-
-    named = {option: _named_keys(table, plot.get(option), f"{place}.{option}") for option in ("x", "y", "facet")}
-    taken = [key for keys in named.values() for key in keys]
-    if len({key.name for key in taken}) < len(taken):
-        raise UserError(f"{place}: x, y and facet must name different keys.")
-    dimensions = dimensions_of(table.keys, taken)
-    given = {option: [d for d in dimensions if any(d.key is key for key in keys)] for option, keys in named.items()}
+    named = {option: [plot[option]] if option in plot else [] for option in "xy"} | {"facet": plot.get("facet", [])}
+    names = [name for names in named.values() for name in names]
+    dimensions = dimensions_of(table.keys, [key for key in table.keys if key.name in names or key.origin in names])
+    given = {option: [_named(name, dimensions, f"{place}.{option}") for name in named[option]] for option in named}
+    if len({d for used in given.values() for d in used}) < len(names):
+        raise UserError(f"{place}: two of {listing(names)} are the same key. Name it once.")
     free = [d for d in dimensions if d.size and not any(d in used for used in given.values())]
     x, y = (next(iter(given[option]), None) for option in ("x", "y"))
 
     varying = [d for d in free if d.varies and not d.is_variable]
-    kind = kind or _kind(x, y, varying)
+    kind = plot.get("kind") or _kind(x, y, varying)
     if kind == "summary" and given["facet"]:
         raise UserError(f"{place}.facet: that leaves no key for the x axis. Remove `facet`, or add a key to `by`.")
     if kind != "summary":
@@ -58,24 +50,19 @@ def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
     rest = [d for d in dimensions if d not in (x, y)]
     facets = tuple(d for d in rest if d.varies or d.is_variable or d in given["facet"])
     constants = tuple(d for d in rest if d not in facets and d.size)
-    measures = _measures(table, plot.get("columns"), kind, any(d.is_variable for d in dimensions), place)
+    measures = _measures(table, plot.get("columns", []), kind, any(d.is_variable for d in dimensions))
     title = str(plot.get("title", table.name))
     return Chart(kind, x, y, facets, constants, tuple(measures), title, bool(plot.get("log")))
 
 
-def _named_keys(table: Table, names: Any, place: str) -> list[Key]:
-    keys: dict[str, Key] = {key.traits.axis: key for key in table.keys if key.traits.axis}
-    known = {**keys, **{key.origin: key for key in table.keys}, **{key.name: key for key in table.keys}}
-    for name in _listed(names):
-        if name not in known:
-            is_column = any(column.name == name for column in table.columns)
-            hint = f" '{name}' is a column, and `columns` chooses among those." if is_column else ""
-            raise UserError(f"{place}: {unknown('key', name, (key.name for key in table.keys))}{hint}")
-    return [known[name] for name in _listed(names)]
-
-
-def _listed(names: Any) -> list[str]:
-    return [] if names is None else [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
+def _named(name: str, dimensions: Sequence[Dimension], place: str) -> Dimension:
+    """`time`, `lat` and `lon` also find the keys that play those parts under other names."""
+    exact = [d for d in dimensions if name in (d.key.name, d.key.origin)]
+    playing = [d for d in dimensions if d.key.traits.axis == name or (name == "time" and d.is_time)]
+    parts = [d for d in dimensions if d.key.origin.rpartition(".")[0] == name]
+    if found := exact or playing or parts:
+        return found[0]
+    raise UserError(f"{place}: {unknown('key', name, (key.name for d in dimensions for key in d.keys))}")
 
 
 def _find(role: str, among: Sequence[Dimension]) -> Dimension | None:
@@ -145,12 +132,9 @@ def _axes(
     return x, y
 
 
-def _measures(table: Table, names: Any, kind: str, per_variable: bool, place: str) -> list[Measure]:
+def _measures(table: Table, names: Sequence[str], kind: str, per_variable: bool) -> list[Measure]:
     by_name = {column.name: column for column in table.columns}
-    for name in _listed(names):
-        if name not in by_name:
-            raise UserError(f"{place}.columns: {unknown('column', name, by_name)}")
-    columns: list[Column] = [by_name[name] for name in _listed(names)] or list(table.columns)
+    columns = [by_name[name] for name in names] or list(table.columns)
     measures = [Measure(column) for column in columns] if kind in (*MESHES, "summary") else banded(columns)
     if per_variable and not names and kind != "summary":  # the panels go to the variables
         typical = [m for m in measures if m.bands or (m.column and statistic_of(m.column) in ("mean", "median"))]

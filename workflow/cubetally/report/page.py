@@ -26,6 +26,8 @@ def write_report(output: Path, load_table: Callable[[str], Table]) -> None:
     inputs = _read_inputs(output / "files.csv")
     config = provenance["config"]
     names = [name for name in {**config["tables"], **provenance["tables"]} if name in provenance["tables"]]
+    skips = tuple(f"datasets.{name}: skipped " for name in provenance["inputs"])  # the page lists those files itself
+    warnings = [warning for warning in provenance["warnings"] if not warning.startswith(skips)]
     title = output.resolve().name
     head = tag(
         "head",
@@ -39,7 +41,7 @@ def write_report(output: Path, load_table: Callable[[str], Table]) -> None:
     body = tag(
         "body",
         tag("header", tag("p", "cubetally report", class_="muted"), tag("h1", title), _totals(provenance)),
-        run_sections.attention(provenance["warnings"], inputs),
+        run_sections.attention(warnings, inputs),
         _contents(names),
         tag(
             "main",
