@@ -16,7 +16,7 @@ DATES = ([0, 333.9, 334, 364.99, 365], days_since())  # either side of December 
 
 
 def sample(stored, attrs=None):
-    field = cube_of(c=("x", stored, attrs)).fields["c"]
+    field = cube_of(c=("c", stored, attrs)).fields["c"]
     return field.read(), field.traits
 
 

@@ -36,7 +36,7 @@ def bin_codes(values: Values, traits: Traits, edges: Sequence[Scalar], place: st
     else:
         steps, bins = _integer_steps(numbers, bins, data.dtype)
     flat, table = data.reshape(-1), np.array(bins, np.intp)
-    codes = np.empty(flat.size, np.intp)
+    codes: np.ndarray = np.empty(flat.size, np.intp)
     even = _evenly_spaced(steps)
     for start in range(0, flat.size, _BLOCK):
         block = slice(start, start + _BLOCK)

@@ -51,7 +51,7 @@ class Decoder:
 
     def for_coordinate(self) -> "Decoder":
         """35 times a scale of 0.01 is not 0.35 in binary, but a selection or a key needs it to be."""
-        scale, offset = (Decimal(str(np.float32(x) if self.narrow else x)) for x in (self.scale, self.offset))
+        scale, offset = _as_written(self.scale), _as_written(self.offset)
         decimals = -min(int(number.as_tuple().exponent) for number in (scale, offset))
         if self.dtype.kind == "f" or not self.rescales or decimals > _MOST_DECIMALS:
             return self
@@ -65,7 +65,7 @@ class Decoder:
         if self.rescales:
             result = np.empty(data.shape, np.float64)
         else:
-            result = data = np.require(data, requirements="CW")
+            result = data = np.require(data, requirements=["C", "W"])
         source, target = data.reshape(-1), result.reshape(-1)
         for start in range(0, source.size, _BLOCK):
             block, into = source[start : start + _BLOCK], target[start : start + _BLOCK]
@@ -94,6 +94,11 @@ class Decoder:
                 into.round(self.decimals, out=into)
             if self.conversion:
                 self.conversion.apply(into)
+
+
+def _as_written(number: float) -> Decimal:
+    is_float32 = abs(number) <= _FLOAT32_MAX and float(np.float32(number)) == number and not number.is_integer()
+    return Decimal(str(np.float32(number) if is_float32 else number))
 
 
 def decoder_of(

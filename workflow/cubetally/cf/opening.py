@@ -48,12 +48,15 @@ def open_cube(source: Source, reading: Reading) -> Cube:
 
 def _find_aliases(scope: Scope, roles: Roles, reading: Reading, unusable: dict[str, str]) -> dict[str, Variable]:
     """What they find becomes a coordinate. Those that are in doubt go into `unusable`."""
+    finders = {
+        "time": partial(find_time, scope, roles, reading.time),
+        "lat": partial(find_horizontal, scope, roles, "lat"),
+        "lon": partial(find_horizontal, scope, roles, "lon"),
+    }
     found = {}
-    for alias in ("time", "lat", "lon"):
+    for alias, find in finders.items():
         try:
-            variable = (
-                find_time(scope, roles, reading.time) if alias == "time" else find_horizontal(scope, roles, alias)
-            )
+            variable = find()
         except BadFile:
             raise
         except UserError as error:

@@ -175,7 +175,7 @@ class FieldMaker:
 
         def read(box: Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             found = read_vertices(elapsed, bounds.dims, 2, dict(zip(time.dims, box, strict=True)))
-            return found.data[..., 0], found.data[..., 1], found.missing().any(axis=-1)
+            return found.data[..., 0], found.data[..., 1], np.asarray(found.missing().any(axis=-1))
 
         return read
 
