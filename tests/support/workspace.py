@@ -1,11 +1,15 @@
 """A folder in which a test writes files and a config, and runs the workflow as a user would."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
+
+from cubetally.errors import UserError
 
 PROJECT = Path(__file__).resolve().parents[2]
 LATITUDE = {"units": "degrees_north"}
@@ -94,6 +98,26 @@ class Workspace:
         assert self.attempt(config, *arguments, env=env) != 0, self.console
         assert "Traceback" not in self.console, self.console
         return self.console
+
+    def tally(self, config, cores=2):
+        """Like `run`, but quickly, without Snakemake or child processes. Returns the plan that was carried out."""
+        from support.direct import run_directly
+
+        return run_directly(self.folder, yaml.safe_load(config) if isinstance(config, str) else config, cores)
+
+    def ask(self, table, top=None, **dataset):
+        """The result of `one_table`."""
+        self.tally(one_table(table, top, **dataset))
+        return self.table()
+
+    def refusal(self, config):
+        """The message with which `tally` stops."""
+        with pytest.raises(UserError) as stop:
+            self.tally(config)
+        return str(stop.value)
+
+    def warnings(self):
+        return json.loads((self.results / "provenance.json").read_text())["warnings"]
 
     def table(self, name="t"):
         import pandas as pd
