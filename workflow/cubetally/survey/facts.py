@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubetally.cf.cube import Cube
-from cubetally.cf.field import Field, Role, Traits, held
+from cubetally.cf.field import Field, Role, Traits, held, part_of
 from cubetally.cf.levels import NOISE
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
 from cubetally.storage.source import Box
 
-# Cells up to which a coordinate's values are kept. Auxiliary ones get less, for each swath has its own.
-AXIS_CELLS = 300_000
-AUXILIARY_CELLS = 50_000
+# Cells up to which a coordinate's values are kept. Files share their axes, but each has its own times and swath.
+AXIS_CELLS = 10_000
+TIME_CELLS = 800
+AUXILIARY_CELLS = 200
 SUMMARISED_CELLS = 200_000_000  # beyond this, a coordinate is not read at all
 SLAB_CELLS = 2_000_000
 PATH_MARK = "\0"  # stands for the file's path in messages, so that files can share a schema
@@ -52,12 +53,12 @@ class Layout:
 
 class Coordinate(NamedTuple):
     digest: bytes
-    rough: bytes  # equal for values that are equal as float32, whatever their type and shape
+    rough: bytes  # equal for values that are equal as float32, whatever their type, shape and direction
     dtype: str
     shape: tuple[int, ...]
     data: bytes | None  # None if it is too large to keep
     gaps: bytes | None
-    low: Any  # None for text, and if no value is valid
+    low: Any  # None if no value is valid
     high: Any
 
     def flat(self) -> Values:
@@ -73,8 +74,8 @@ class Facts(NamedTuple):
     layout: Layout
     coordinates: dict[str, Coordinate]  # and scalars
 
-    def skeleton(self, path: str) -> Cube:
-        """A cube with the file's fields, of which only the coordinates that were kept can be read."""
+    def skeleton(self, path: str, fetch: Callable[[str], Values] | None = None) -> Cube:
+        """A cube with the file's fields. Only coordinates can be read: those that were kept, or that `fetch` gives."""
         fields = {}
         for name, dims, traits, role, _, _ in self.schema.fields:
             coordinate = self.coordinates.get(name)
@@ -82,6 +83,8 @@ class Facts(NamedTuple):
                 fields[name] = held(name, dims, coordinate.values(), traits, role)
             else:
                 fields[name] = unread(name, dims, self.layout.sizes, traits, role)
+                if coordinate is not None and fetch is not None:
+                    fields[name] = replace(fields[name], reader=partial(_fetched, fetch, name))
         unusable = {name: why.replace(PATH_MARK, path) for name, why in self.schema.unusable}
         kinds = {kind for found in self.schema.fields for kind, _ in found.measures}
         measures = {kind: partial(self._measure, path, kind) for kind in sorted(kinds)}
@@ -104,7 +107,11 @@ def unread(name: str, dims: tuple[str, ...], sizes: dict[str, int], traits: Trai
     return Field(name, dims, tuple(sizes[dim] for dim in dims), traits, role, refuse)
 
 
-def facts_of(cube: Cube, keep_all: bool = False) -> Facts:
+def _fetched(fetch: Callable[[str], Values], name: str, box: Box) -> Values:
+    return part_of(fetch(name), box)
+
+
+def facts_of(cube: Cube) -> Facts:
     """Reads the coordinates and scalars, and nothing else."""
     coordinates, unusable = {}, dict(cube.unusable)
     for name, found in cube.fields.items():
@@ -113,8 +120,10 @@ def facts_of(cube: Cube, keep_all: bool = False) -> Facts:
         scalar = not found.dims and found.role == "data"
         if (found.role == "coordinate" or small_time or scalar) and cells <= SUMMARISED_CELLS:
             try:
-                kept = keep_all or cells <= (AXIS_CELLS if found.dims == (name,) else AUXILIARY_CELLS)
-                coordinates[name] = coordinate_of(found.read(), found.traits) if kept else _summary(found)
+                is_axis = found.dims == (name,)
+                most = TIME_CELLS if found.traits.kind == "time" else AXIS_CELLS if is_axis else AUXILIARY_CELLS
+                kept = cells <= most
+                coordinates[name] = coordinate_of(found.read(), found.traits, is_axis) if kept else _summary(found)
             except BadFile:
                 raise
             except UserError as error:
@@ -151,23 +160,27 @@ def layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Layo
     return Layout(_digest(ascii((sizes, chunks)).encode()), sizes, chunks)
 
 
-def coordinate_of(values: Values, traits: Traits) -> Coordinate:
+def coordinate_of(values: Values, traits: Traits, is_axis: bool = False) -> Coordinate:
     data = values.data
     if data.dtype.kind == "O":
         data = data.astype(np.float64)
     gaps = values.gaps if values.gaps is not None and values.gaps.any() else None
     stored, marks = data.tobytes(), None if gaps is None else gaps.tobytes()
     digest = _digest(f"{data.dtype.str}{data.shape}".encode(), stored, marks or b"")
+    valid = data.reshape(-1) if gaps is None else data[~gaps]
+    valid = np.sort(valid) if is_axis else valid
     low = high = None
     if traits.kind == "text":
-        rough = _digest("\0".join(data.ravel().tolist()).encode(errors="surrogatepass"))
+        texts = valid.tolist()
+        low, high = min(texts, default=None), max(texts, default=None)
+        rough = "\0".join(texts).encode(errors="surrogatepass")
     else:
-        valid = data if gaps is None else data[~gaps]
         if valid.size:
-            low, high = np.fmin.reduce(valid, None).item(), np.fmax.reduce(valid, None).item()
+            low, high = np.fmin.reduce(valid).item(), np.fmax.reduce(valid).item()
             low, high = (None, None) if low != low else (low, high)
-        rough = _digest(valid.tobytes() if traits.kind == "time" else _as_float32(values.floats(), low, high))
-    return Coordinate(digest, rough, data.dtype.str, data.shape, stored, marks, low, high)
+        is_exact = traits.kind == "time" or (traits.kind == "integer" and max(-(low or 0), high or 0) > 2**24)
+        rough = valid.astype(np.int64).tobytes() if is_exact else _as_float32(valid.astype(np.float64), low, high)
+    return Coordinate(digest, _digest(rough), data.dtype.str, data.shape, stored, marks, low, high)
 
 
 def _as_float32(data: np.ndarray, low: Any, high: Any) -> bytes:
@@ -177,7 +190,8 @@ def _as_float32(data: np.ndarray, low: Any, high: Any) -> bytes:
 
 
 def _summary(found: Field) -> Coordinate:
-    pieces = [coordinate_of(found.read(box), found.traits)._replace(data=None, gaps=None) for box in _slabs(found)]
+    whole = (coordinate_of(found.read(box), found.traits, found.dims == (found.name,)) for box in _slabs(found))
+    pieces = [piece._replace(data=None, gaps=None) for piece in whole]
     valid = [piece for piece in pieces if piece.low is not None]
     low, high = min((piece.low for piece in valid), default=None), max((piece.high for piece in valid), default=None)
     digest, rough = _digest(*(piece.digest for piece in pieces)), _digest(*(piece.rough for piece in pieces))

@@ -1,0 +1,150 @@
+"""Puts a variable of one cube on the dimensions of another, by coordinate value."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from cubetally.attachments.gathering import HELD_CELLS, Aligned, Link, Route, by_value, gathered, spread
+from cubetally.attachments.rows import RowIndex, factorised
+from cubetally.cf.cube import Cube
+from cubetally.cf.field import Field
+from cubetally.cf.levels import comparable_units, same_values
+from cubetally.cf.lookup import lookup
+from cubetally.config.naming import TIME_PARTS
+from cubetally.errors import UserError, listing
+
+Pair = tuple[Field, Field]  # a coordinate of the source, and the cube's
+
+
+def shared_name(cube: Cube, name: str) -> str:
+    """The name by which other files know the field: "lat" for "latitude"."""
+    return next((alias for alias, actual in cube.aliases.items() if actual == name), name)
+
+
+def counterpart(cube: Cube, source: Cube, name: str) -> Field | None:
+    """The cube's field for the source's coordinate. A `month` that the cube lacks is that of its time."""
+    found = cube.find(shared_name(source, name)) or cube.fields.get(name)
+    time = cube.find("time")
+    if found is None and name in TIME_PARTS and time is not None and time.traits.kind == "time":
+        return lookup(cube, f"time.{name}")
+    return found
+
+
+class Aligner:
+    def __init__(self, source: Cube, cube: Cube) -> None:
+        self._source, self._cube = source, cube
+        self._same: dict[str, bool] = {}
+
+    def align(self, field: Field) -> Aligned:
+        renamed: dict[str, str] = {}  # dimensions along which the two agree cell by cell
+        routes = []
+        for dims, pairs in self._groups(field):
+            if (names := self._agreeing(dims, pairs)) is not None:
+                renamed |= names
+            elif pairs:
+                routes.append(self._route(dims, pairs))
+            elif self._source.sizes[dims[0]] != 1:
+                raise UserError(self._unalignable(field, dims[0]))
+        if len(set(renamed.values())) == len(field.dims):
+            return Aligned(replace(field, dims=tuple(renamed[dim] for dim in field.dims)))
+        for dim, name in renamed.items():
+            positions = lookup(Cube("", {}, self._cube.sizes), name)
+            assert positions is not None
+            routes.append(Route((dim,), (Link((positions,), lambda values: values.data),), None))
+        return gathered(field, routes, dimension_order(self._cube), self._source.path)
+
+    def _groups(self, field: Field) -> list[tuple[tuple[str, ...], list[Pair]]]:
+        """Dimensions that are matched together, and the coordinates that they are matched on."""
+        source = self._source
+        pairs = [
+            (own, other)
+            for own in source.fields.values()
+            if own is not field and own.dims and set(own.dims) <= set(field.dims)
+            if own.role == "coordinate" and (other := counterpart(self._cube, source, own.name)) is not None
+        ]
+        # Time, latitude and longitude say more than an axis that merely numbers the cells.
+        telling = [pair for pair in pairs if _is_telling(source, pair[0])]
+        left = set(field.dims) - _dims(telling)
+        named = [pair for pair in pairs if pair[0].traits.kind == "text" and set(pair[0].dims) <= left]
+        axes = [pair for pair in pairs if pair[0].dims == (pair[0].name,) and pair[0].name in left]
+        axes = [pair for pair in axes if not (_is_counter(pair[0]) and pair[0].name in _dims(named))]
+        others = [pair for pair in pairs if pair not in axes and set(pair[0].dims) <= left - _dims(axes)]
+        # Where a dimension has a true axis, other coordinates along it add nothing.
+        true_axes = [pair for pair in pairs if pair[0].dims == (pair[0].name,) and pair in telling]
+        telling = [pair for pair in telling if pair in true_axes or not set(pair[0].dims) <= _dims(true_axes)]
+        groups: list[tuple[set[str], list[Pair]]] = [({dim}, []) for dim in field.dims]
+        for pair in (*telling, *axes, *(pair for pair in others if pair in named or not _dims([pair]) <= _dims(named))):
+            touched = [group for group in groups if group[0].intersection(pair[0].dims)]
+            merged = (set().union(*(dims for dims, _ in touched)), [*(p for _, found in touched for p in found), pair])
+            groups = [*(group for group in groups if all(group is not other for other in touched)), merged]
+        return [(tuple(dim for dim in field.dims if dim in dims), found) for dims, found in groups]
+
+    def _agreeing(self, dims: tuple[str, ...], pairs: list[Pair]) -> dict[str, str] | None:
+        if not pairs:
+            (dim,) = dims
+            return {dim: dim} if self._cube.sizes.get(dim) == self._source.sizes[dim] else None
+        names: dict[str, str] = {}
+        for own, other in pairs:
+            if own.name not in self._same:
+                self._same[own.name] = (
+                    own.shape == other.shape and comparable_units(own.traits, other.traits) and _equal(own, other)
+                )
+            if not self._same[own.name]:
+                return None
+            if any(names.setdefault(dim, name) != name for dim, name in zip(own.dims, other.dims, strict=True)):
+                return None
+        return names
+
+    def _route(self, dims: tuple[str, ...], pairs: list[Pair]) -> Route:
+        shape = [self._source.sizes[dim] for dim in dims]
+        links, codes, counts = [], [], []
+        for own, other in pairs:
+            values = spread(own.read(), own.dims, dims).rearranged(lambda array: np.broadcast_to(array, shape))
+            levels, places = factorised(values)
+            links.append(by_value(other, levels, own.traits, self._source.path, self._cube.path))
+            codes.append(places)
+            counts.append(len(levels))
+        return Route(dims, tuple(links), RowIndex(codes, counts))
+
+    def _unalignable(self, field: Field, dim: str) -> str:
+        sizes = self._cube.sizes
+        start = f"'{field.name}' of {self._source.path} has {self._source.sizes[dim]:,} cells along '{dim}'"
+        if dim in sizes:
+            return f"{start} and {self._cube.path} has {sizes[dim]:,}, with no coordinate in both to match them by."
+        return (
+            f"{start}, a dimension that {self._cube.path} lacks. Its dimensions are {listing(sizes) or 'none'}. "
+            "If one of them is the same, give both one name with the dataset's `rename`."
+        )
+
+
+def dimension_order(cube: Cube) -> list[str]:
+    """As the largest field has them, so that what is attached lies in memory as the data do."""
+    largest = max(cube.fields.values(), key=lambda field: (field.role == "data", len(field.dims)), default=None)
+    return list(dict.fromkeys([*(largest.dims if largest else ()), *cube.sizes]))
+
+
+def _equal(own: Field, other: Field) -> bool:
+    step = max(1, HELD_CELLS // max(1, math.prod(own.shape[1:])))
+    for start in range(0, own.shape[0], step):
+        box = (slice(start, min(start + step, own.shape[0])), *(slice(0, size) for size in own.shape[1:]))
+        one, two = own.read(box), other.read(box)
+        if one.data.dtype == two.data.dtype and one.gaps is two.gaps and np.array_equal(one.data, two.data):
+            continue
+        if not same_values(one, own.traits, two, other.traits).all():
+            return False
+    return True
+
+
+def _is_telling(source: Cube, coordinate: Field) -> bool:
+    return bool(coordinate.traits.axis) or source.aliases.get("time", "time") == coordinate.name
+
+
+def _is_counter(axis: Field) -> bool:
+    data = axis.read().data
+    return axis.traits.kind == "integer" and bool((np.diff(data) == 1).all() and (data[:1] <= 1).all())
+
+
+def _dims(pairs: Iterable[Pair]) -> set[str]:
+    return {dim for own, _ in pairs for dim in own.dims}

@@ -1,0 +1,92 @@
+"""A column of a CSV file, matched on coordinates or labels."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from cubetally.attachments.aligning import dimension_order
+from cubetally.attachments.gathering import Aligned, Route, by_value, gathered
+from cubetally.attachments.paths import file_version
+from cubetally.attachments.rows import RowIndex, factorised
+from cubetally.cf.comparing import period
+from cubetally.cf.cube import Cube
+from cubetally.cf.field import Field, Traits, held
+from cubetally.cf.lookup import known_names, lookup
+from cubetally.config.naming import split_part
+from cubetally.config.specs import CsvAttachment
+from cubetally.errors import UserError, unknown
+from cubetally.expressions.values import Values
+from cubetally.inventory.cells import NO_VALUE, numbers_of
+from cubetally.inventory.sheets import Sheet, read_rows
+
+Offer = tuple[Field, list[tuple[np.ndarray, Traits]], RowIndex]  # the column, each key's levels, and their rows
+
+
+def csv_column(path: str, spec: CsvAttachment, cube: Cube) -> Aligned:
+    wanted = []
+    for name in spec.match:
+        if (found := lookup(cube, name)) is None:
+            raise UserError(f"`match` names, in {cube.path}, an {unknown('coordinate', name, known_names(cube))}")
+        wanted.append(found)
+    field, keys, index = _offer(path, file_version(path), spec, tuple(found.traits.kind for found in wanted))
+    links = tuple(by_value(found, *key, path, cube.path) for found, key in zip(wanted, keys, strict=True))
+    return gathered(field, [Route(field.dims, links, index)], dimension_order(cube), path)
+
+
+@lru_cache(maxsize=8)
+def _offer(path: str, version: tuple[int, ...], spec: CsvAttachment, kinds: tuple[str, ...]) -> Offer:
+    sheet = read_rows(path, [spec.column])
+    # `time.month` may be headed `month`, as in the tables that we write.
+    headers = [part if part and name.lower() not in sheet.names else name for name, part in _with_parts(spec.match)]
+    keys = [_key(sheet, header, kind) for header, kind in zip(headers, kinds, strict=True)]
+    levels, codes = zip(*(factorised(values) for values, _ in keys), strict=True)
+    values, traits = _column(sheet, spec.column)
+    cells = [None if gap else cell for cell, gap in zip(values.data.tolist(), values.missing(), strict=True)]
+    firsts: dict[tuple[int, ...], int] = {}
+    for row, key in enumerate(zip(*(column.tolist() for column in codes), strict=True)):
+        is_whole = all(code < len(found) for code, found in zip(key, levels, strict=True))
+        if is_whole and cells[first := firsts.setdefault(key, row)] != cells[row]:
+            raise UserError(
+                f"{path}: lines {sheet.lines[first]} and {sheet.lines[row]} have the same {', '.join(headers)} but "
+                f"differ in '{spec.column}'. Remove one, or add the column that tells them apart to `match`."
+            )
+    rows = np.array(list(firsts.values()), np.intp)
+    field = held(spec.column, ("row",), values.rearranged(lambda array: array[rows]), traits, "other")
+    index = RowIndex([column[rows] for column in codes], list(map(len, levels)))
+    return field, [(found, own) for found, (_, own) in zip(levels, keys, strict=True)], index
+
+
+def _with_parts(names: tuple[str, ...]) -> list[tuple[str, str | None]]:
+    return [(name, split_part(name)[1]) for name in names]
+
+
+def _key(sheet: Sheet, header: str, kind: str) -> tuple[Values, Traits]:
+    """Read as what it will be compared with."""
+    texts = sheet.texts(header)
+    if kind == "text":
+        return Values(np.array(texts, str)), Traits("text")
+    if kind != "time":
+        return _numbers(sheet.numbers(header))
+    traits = Traits("time")
+    places = (f"{sheet.path}, line {line}" for line in sheet.lines)
+    starts = [period(text, traits, place)[0] if text else 0 for text, place in zip(texts, places, strict=True)]
+    return Values(np.array(starts, np.int64), np.array(texts) == ""), traits
+
+
+def _column(sheet: Sheet, header: str) -> tuple[Values, Traits]:
+    """Where most cells are numbers, all must be: "1 200 m" is a slip, not a name. Codes such as 007 are text."""
+    texts = sheet.texts(header)
+    filled = [text for text in texts if text.lower() not in NO_VALUE]
+    plain = sum(number is not None for number in numbers_of(filled, sheet.separator))
+    if 2 * plain >= len(filled) and not any(text[0] == "0" and text[1:2].isdigit() for text in filled):
+        return _numbers(sheet.numbers(header))
+    data = np.array(texts, str)
+    return Values(data, data == ""), Traits("text")
+
+
+def _numbers(numbers: list[int | float | None]) -> tuple[Values, Traits]:
+    if all(number is None or (isinstance(number, int) and abs(number) < 2**63) for number in numbers):
+        gaps = np.array([number is None for number in numbers])
+        data = np.array([number or 0 for number in numbers], np.int64)
+        return Values(data, gaps if gaps.any() else None), Traits("integer")
+    return Values(np.array(numbers, np.float64)), Traits("float")

@@ -1,0 +1,32 @@
+"""Which attachments a table uses, and which files they are."""
+
+import os
+from collections.abc import Mapping
+
+from cubetally.config.naming import split_part, table_names
+from cubetally.config.specs import Attachment, Label, TableAttachment, TableSpec
+from cubetally.errors import UserError
+from cubetally.inventory.labels import fill
+
+
+def used_attachments(specs: Mapping[str, Attachment], table: TableSpec) -> dict[str, Attachment]:
+    if not specs:
+        return {}
+    names = {*table.weights, *table_names(table), *(split_part(name)[0] for name in table_names(table))}
+    return {name: spec for name, spec in specs.items() if name in names}
+
+
+def attachment_paths(spec: Attachment, labels: dict[str, Label]) -> list[str]:
+    """The one file that these labels choose; none for a table."""
+    if isinstance(spec, TableAttachment):
+        return []
+    return [fill(spec.file, labels)]
+
+
+def file_version(path: str) -> tuple[int, ...]:
+    """Changes with the file, for what is kept in memory from one use to the next."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise UserError(f"cannot open {path}: {error.strerror}.") from None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

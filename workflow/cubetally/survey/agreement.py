@@ -1,0 +1,166 @@
+"""Whether the files that a table pools agree on units, and on the coordinates that they have."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from cubetally.attachments.from_file import open_variable
+from cubetally.attachments.paths import attachment_paths
+from cubetally.cf.field import Traits
+from cubetally.cf.levels import KIND_WORDS, comparable_units
+from cubetally.cf.lookup import lookup
+from cubetally.config.naming import FILE_KEY
+from cubetally.config.specs import Attachment, CsvAttachment, DatasetSpec, FileAttachment, TableSpec
+from cubetally.errors import UserError
+from cubetally.survey.archive import Archive
+from cubetally.survey.covering import Binding, Cover, Members
+from cubetally.survey.needs import is_attached, key_inputs
+
+
+@dataclass
+class Usage:
+    """The units of work that have a name in one form."""
+
+    traits: Traits
+    holder: int | str  # which of a unit's members has it, or the path of an attachment
+    units: list[Members] = field(default_factory=list)
+
+
+class Agreement:
+    def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive, attached: Collection[str]) -> None:
+        self._table, self._dataset, self._archive, self._attached = table, dataset, archive, attached
+        self.warnings: list[str] = []
+
+    def variables(self, covers: Sequence[Cover], selected: dict[Binding, Collection[Members]]) -> dict[str, str | None]:
+        """The units of each. Thresholds and weights must agree as well, or they mean another thing in each file."""
+        usages: dict[str, list[Usage]] = {}
+        for cover in covers:
+            for name in dict.fromkeys(name for need in cover.needs for name in need.required):
+                usages.setdefault(name, []).extend(self._usages(name, cover.bindings, selected))
+        return {name: self._common_units(name, found) for name, found in usages.items()}
+
+    def coordinates(self, covers: Sequence[Cover], selected: dict[Binding, Collection[Members]]) -> None:
+        bindings = [binding for cover in covers for binding in cover.bindings]
+        for name in key_inputs(self._table):
+            if not is_attached(name, self._attached):
+                self._require_alike(name, list(self._usages(name, bindings, selected)))
+                self._require_present(name, covers, selected)
+
+    def selections(self, covers: Sequence[Cover]) -> None:
+        """Over unselected files too: 500 matches nothing in Pa, and that must not pass for a selection."""
+        every: dict[Binding, Collection[Members]] = {each: each.units for cover in covers for each in cover.bindings}
+        for name in (name for name in self._table.select if not is_attached(name, self._attached)):
+            usages = self._usages(name, list(every), every)
+            self._require_alike(name, [usage for usage in usages if usage.traits.units or usage.traits.kind == "time"])
+            for cover in covers:
+                self._warn_if_uneven("select", name, cover, every, "so all of their cells are kept")
+
+    def attachments(self, specs: dict[str, Attachment], units: Sequence[Members]) -> dict[str, str | None]:
+        """Opens the attached files, so that one that is absent or lacks its variable stops the run now."""
+        found = {}
+        for name, spec in specs.items():
+            if not isinstance(spec, FileAttachment | CsvAttachment):
+                continue
+            usages: dict[str, Usage] = {}
+            paths: dict[int, str] = {}
+            try:
+                for members in units:
+                    if (group := self._archive.label_group[members[0]]) not in paths:
+                        (paths[group],) = attachment_paths(spec, self._archive.files[members[0]].labels)
+                    if (path := paths[group]) not in usages:
+                        usages[path] = Usage(self._attached_traits(path, name, spec, members[0]), path)
+                    usages[path].units.append(members)
+            except UserError as error:
+                raise UserError(f"datasets.{self._dataset.name}.attach.{name}: {error}") from None
+            found[name] = self._common_units(name, list(usages.values()))
+        return found
+
+    def _attached_traits(self, path: str, name: str, spec: FileAttachment | CsvAttachment, at: int) -> Traits:
+        if isinstance(spec, FileAttachment):
+            return open_variable(path, spec.variable, name, self._dataset.reading)[1].traits
+        from cubetally.inventory.sheets import read_rows
+
+        read_rows(path, [spec.column])
+        return Traits("float")
+
+    def _usages(
+        self, name: str, bindings: Iterable[Binding], selected: dict[Binding, Collection[Members]]
+    ) -> Iterator[Usage]:
+        for binding in bindings:
+            if selected[binding] and (found := lookup(binding.cube, name, binding.dims)) is not None:
+                kinds = (self._archive.kind_of[at] for at in binding.units[0])
+                holder = next((place for place, kind in enumerate(kinds) if kind.cube.find(name)), 0)
+                yield Usage(found.traits, holder, list(selected[binding]))
+
+    def _common_units(self, name: str, usages: list[Usage]) -> str | None:
+        if (pair := _disagreement(usages)) is None:
+            return usages[0].traits.units if usages else None
+        # Rows that are keyed on the file or on a label pool only some of the files.
+        apart: dict[Hashable, dict[int, Usage]] = {}
+        for place, usage in enumerate(usages):
+            for members in usage.units:
+                apart.setdefault(self._row(members[0]), {}).setdefault(
+                    place, Usage(usage.traits, usage.holder, [members])
+                )
+        for pooled in apart.values():
+            self._require_alike(name, list(pooled.values()))
+        self.warnings.append(f"tables.{self._table.name}: rows differ in their units. {self._difference(name, *pair)}")
+        return None
+
+    def _row(self, at: int) -> Hashable:
+        labels = self._archive.files[at].labels
+        return at if FILE_KEY in self._table.by else tuple(labels.get(key) for key in self._table.by)
+
+    def _require_alike(self, name: str, usages: list[Usage]) -> None:
+        if (pair := _disagreement(usages)) is not None:
+            raise UserError(f"tables.{self._table.name}: {self._difference(name, *pair)}")
+
+    def _difference(self, name: str, one: Usage, other: Usage) -> str:
+        first, second = (
+            usage.holder if isinstance(usage.holder, str) else self._archive.path(usage.units[0][usage.holder])
+            for usage in (one, other)
+        )
+        words = [KIND_WORDS[usage.traits.kind] for usage in (one, other)]
+        if words[0] != words[1]:
+            return f"'{name}' holds {words[0]} in {first} but {words[1]} in {second}. Put them in separate datasets."
+        shown = [f"is in '{usage.traits.units}'" if usage.traits.units else "has no units" for usage in (one, other)]
+        member = one.holder if isinstance(one.holder, int) else None
+        field = None if member is None else self._archive.kind_of[one.units[0][member]].cube.find(name)
+        remedy = f"units: {{{field.name if field else name}: {one.traits.units or other.traits.units}}}"
+        return (
+            f"'{name}' {shown[0]} in {first} but {shown[1]} in {second}. "
+            f"Give all the same units with `{remedy}` under datasets.{self._dataset.name}."
+        )
+
+    def _require_present(
+        self, name: str, covers: Sequence[Cover], selected: dict[Binding, Collection[Members]]
+    ) -> None:
+        bindings = [binding for cover in covers for binding in cover.bindings if selected[binding]]
+        if not any(lookup(binding.cube, name, binding.dims) for binding in bindings):
+            raise UserError(
+                f"tables.{self._table.name}.by: '{name}' is in none of the files that hold {covers[0].needs[0].text}, "
+                f"such as {bindings[0].cube.path}. If another file has it for them, use the dataset's `attach`."
+            )
+        for cover in covers:
+            self._warn_if_uneven("by", name, cover, selected, "so their rows have that key empty")
+
+    def _warn_if_uneven(
+        self, place: str, name: str, cover: Cover, selected: dict[Binding, Collection[Members]], effect: str
+    ) -> None:
+        bindings = [binding for binding in cover.bindings if selected[binding]]
+        lacking = [binding for binding in bindings if lookup(binding.cube, name, binding.dims) is None]
+        if 0 < len(lacking) < len(bindings):
+            example = self._archive.path(next(iter(selected[lacking[0]]))[0])
+            self.warnings.append(
+                f"tables.{self._table.name}.{place}: some files with {cover.needs[0].text}, such as {example}, have "
+                f"no '{name}', {effect}. If it has another name there, use the dataset's `rename`."
+            )
+
+
+def _disagreement(usages: Sequence[Usage]) -> tuple[Usage, Usage] | None:
+    for usage in usages[1:]:
+        first, other = usages[0].traits, usage.traits
+        if KIND_WORDS[first.kind] != KIND_WORDS[other.kind] or (
+            first.kind != "text" and not comparable_units(first, other)
+        ):
+            return usages[0], usage
+    return None

@@ -1,0 +1,208 @@
+"""Cells that several files hold, and that a row would count twice."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cache, reduce
+
+import numpy as np
+
+from cubetally.attachments.gathering import HELD_CELLS, spread
+from cubetally.cf import stamps
+from cubetally.cf.bins import bin_codes
+from cubetally.cf.cube import Cube
+from cubetally.cf.field import Field
+from cubetally.cf.lookup import lookup
+from cubetally.cf.selection import matches
+from cubetally.config.naming import FILE_KEY, grouping_inputs
+from cubetally.config.specs import Bins, DatasetSpec, Selection, Subsets, TableSpec
+from cubetally.errors import UserError
+from cubetally.expressions.evaluator import evaluate, holds
+from cubetally.expressions.tree import Node, Operation, names
+from cubetally.expressions.values import Values
+from cubetally.survey.archive import Archive
+from cubetally.survey.covering import Binding, Members
+from cubetally.survey.footprints import Comparer, Footprint, frame_of, neighbourhoods
+from cubetally.survey.masks import Cells, merged
+from cubetally.survey.work import Mask
+
+PAIRS_SHOWN = 5
+
+
+@dataclass
+class Overlaps:
+    """By lead file."""
+
+    excluded: dict[int, list[Cells]] = field(default_factory=dict)
+    replaced: dict[int, int] = field(default_factory=dict)  # files all of whose cells another supplies
+    involved: set[int] = field(default_factory=set)
+
+
+class OverlapFinder:
+    def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive) -> None:
+        self._table, self._dataset, self._archive = table, dataset, archive
+        self._comparer = Comparer(archive)
+
+    def find(self, selected: dict[Binding, dict[Members, Cells]], variable: str) -> Overlaps:
+        """Stops the run if the dataset says so."""
+        overlaps, policy = Overlaps(), self._dataset.overlap
+        if policy == "keep" or FILE_KEY in self._table.by:
+            return overlaps
+        complaints = []
+        counted = cache(self._counted)
+        binding_of = {members[0]: binding for binding, units in selected.items() for members in units}
+        for own, other in self._meetings(selected, overlaps):
+            cells = self._comparer.shared(own, other)
+            twice = None if cells is None else merged([*cells, *counted(own.file, binding_of[own.file].dims)])
+            if cells is None or twice is None:
+                continue
+            overlaps.involved |= {own.file, other.file}
+            if policy == "stop":
+                complaints.append(self._complaint(own, other, twice))
+                if len(complaints) > PAIRS_SHOWN:
+                    break
+            elif cells:
+                overlaps.excluded.setdefault(own.file, []).append(cells)
+            else:
+                overlaps.replaced[own.file] = other.file
+        if complaints:
+            complaints[PAIRS_SHOWN:] = ["  and more"] * (len(complaints) > PAIRS_SHOWN)
+            raise UserError(
+                f"tables.{self._table.name}: files overlap in time, so '{variable}' would be counted twice:\n"
+                + "\n".join(complaints)
+                + f"\nSet datasets.{self._dataset.name}.overlap to first or last (in path order), or to keep (both). "
+                "If the files are different models or members, tell them apart with `labels`."
+            )
+        return overlaps
+
+    def _meetings(
+        self, selected: dict[Binding, dict[Members, Cells]], overlaps: Overlaps
+    ) -> Iterator[tuple[Footprint, Footprint]]:
+        """Files whose times may meet; the second has precedence. Skips those that were replaced meanwhile."""
+        sign = -1 if self._dataset.overlap == "last" else 1
+        for group in self._by_labels(selected):
+            for near in neighbourhoods(group):
+                rivals: dict[int, list[Footprint]] = {footprint.file: [] for footprint in near}
+                running: list[Footprint] = []
+                for footprint in sorted(near, key=lambda each: _times(each)[0]):
+                    running = [each for each in running if _times(each)[1] >= _times(footprint)[0]]
+                    for each in running:
+                        winner, loser = sorted((each, footprint), key=lambda found: sign * found.file)
+                        rivals[loser.file].append(winner)
+                    running.append(footprint)
+                for own in sorted(near, key=lambda each: sign * each.file):
+                    for other in sorted(rivals[own.file], key=lambda each: sign * each.file):
+                        if own.file not in overlaps.replaced and other.file not in overlaps.replaced:
+                            yield own, other
+
+    def _by_labels(self, selected: dict[Binding, dict[Members, Cells]]) -> Iterator[list[Footprint]]:
+        archive = self._archive
+        groups: dict[int, list[tuple[int, Binding]]] = {}
+        for binding, units in selected.items():
+            for members in units:
+                groups.setdefault(archive.label_group[members[0]], []).append((members[0], binding))
+        frames = {}
+        for group in (group for group in groups.values() if len(group) > 1):
+            footprints = []
+            for at, binding in group:
+                facts = archive.files[at].facts
+                if (key := (binding, facts.layout.digest)) not in frames:
+                    frames[key] = frame_of(binding.kind.cube, binding.own_dims, facts.layout.sizes, self._table.by)
+                if (frame := frames[key]) is not None:
+                    known = facts.coordinates
+                    found = {name: known[each.name] for name, each in frame.fields.items() if each.name in known}
+                    if time := found.get(frame.time) or archive.coordinate(at, frame.fields[frame.time].name):
+                        found[frame.time] = time
+                        footprints += [Footprint(at, frame, found)] * (time.low is not None)
+            yield footprints
+
+    def _counted(self, at: int, dims: tuple[str, ...]) -> list[Mask]:
+        """The cells that reach a row, by the conditions and groupings that need nothing but coordinates."""
+        table, cube = self._table, self._archive.cube(at)
+        unread = {name for name in cube.fields if self._archive.coordinate(at, name) is None}
+        cells = _Cells(cube, dims, unread, f"tables.{table.name}")
+        masks = [cells.selected([{name: condition}]) for name, condition in table.select.items()]
+        masks += [cells.where(term) for term in (_terms(table.where) if table.where else ())]
+        for grouping in table.groupings.values():
+            if isinstance(grouping, Subsets):
+                masks.append(cells.selected(grouping.subsets.values()))
+            elif isinstance(grouping, Bins):
+                masks.append(cells.binned(grouping))
+        return [mask for mask in masks if mask is not None]
+
+    def _complaint(self, own: Footprint, other: Footprint, cells: Cells) -> str:
+        time = own.frame.fields[own.frame.time]
+        times = self._archive.values(own.file, time.name)
+        flags = ~times.missing()
+        for mask in cells:
+            dims = tuple(dim for dim in mask.dims if dim in time.dims)
+            others = tuple(axis for axis, dim in enumerate(mask.dims) if dim not in dims)
+            flags = flags & spread(Values(np.asarray(mask.flags.any(others))), dims, time.dims).data
+        found = times.data[flags]
+        ends = dict.fromkeys(stamps.formatted(np.array([found.min(), found.max()])).tolist())
+        return f"  {self._archive.path(other.file)} and {self._archive.path(own.file)} both hold {' to '.join(ends)}"
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """Each method gives None where coordinates do not tell."""
+
+    cube: Cube
+    dims: tuple[str, ...]
+    unread: Collection[str]
+    place: str
+
+    def selected(self, selections: Collection[Selection]) -> Mask | None:
+        found = self._read(list(dict.fromkeys(name for selection in selections for name in selection)))
+        if found is None:
+            return None
+        dims, fields = found
+        inside = np.zeros((), bool)
+        for selection in selections:
+            flags = (
+                matches(fields[name][0], fields[name][1].traits, selection[name], self.place) for name in selection
+            )
+            inside = inside | reduce(np.logical_and, flags, np.True_)
+        return self._mask(dims, inside)
+
+    def binned(self, bins: Bins) -> Mask | None:
+        if (found := self._read(grouping_inputs(bins))) is None:
+            return None
+        values, source = found[1][bins.of]
+        return self._mask(found[0], bin_codes(values, source.traits, bins.edges, self.place) >= 0)
+
+    def where(self, term: Node) -> Mask | None:
+        if (found := self._read(names(term))) is None:
+            return None
+        operands = {name: _as_operand(values, source) for name, (values, source) in found[1].items()}
+        return self._mask(found[0], holds(evaluate(term, lambda leaf: operands[names(leaf)[0]])))
+
+    def _read(self, wanted: Collection[str]) -> tuple[tuple[str, ...], dict[str, tuple[Values, Field]]] | None:
+        fields = {name: found for name in wanted if (found := lookup(self.cube, name, self.dims)) is not None}
+        dims = tuple(dict.fromkeys(dim for found in fields.values() for dim in found.dims))
+        is_unread = any({found.name, name.rpartition(".")[0]} & set(self.unread) for name, found in fields.items())
+        if len(fields) < len(wanted) or is_unread or not set(dims) <= set(self.dims):
+            return None
+        if len(fields) > 1 and math.prod(self.cube.sizes[dim] for dim in dims) > HELD_CELLS:
+            return None
+        return dims, {name: (spread(found.read(), found.dims, dims), found) for name, found in fields.items()}
+
+    def _mask(self, dims: tuple[str, ...], flags: np.ndarray) -> Mask:
+        return Mask(dims, np.broadcast_to(flags, [self.cube.sizes[dim] for dim in dims]))
+
+
+def _as_operand(values: Values, source: Field) -> Values:
+    if source.traits.kind != "time":
+        return values
+    return Values(np.where(values.missing(), np.nan, stamps.decimal_year(values.data, source.traits.calendar)))
+
+
+def _terms(where: Node) -> list[Node]:
+    if isinstance(where, Operation) and where.operator == "and":
+        return [term for operand in where.operands for term in _terms(operand)]
+    return [where]
+
+
+def _times(footprint: Footprint) -> tuple[int, int]:
+    time = footprint.coordinates[footprint.frame.time]
+    return time.low, time.high

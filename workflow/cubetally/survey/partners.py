@@ -1,0 +1,102 @@
+"""Which files hold another variable for the same cells."""
+
+from collections.abc import Hashable, Iterable
+from functools import cache
+from typing import NamedTuple
+
+from cubetally.attachments.aligning import counterpart
+from cubetally.cf.field import Field
+from cubetally.survey.archive import Archive, Kind
+
+Names = tuple[tuple[str, str], ...]  # the lead's name for a coordinate, and the partner's
+
+
+class Terms(NamedTuple):
+    """What must be equal between two kinds of file."""
+
+    coordinates: Names
+    dims: tuple[str, ...]  # those without a coordinate, by their length
+    scalars: Names  # only where they tell files apart: members do, but heights of 2 m and 10 m do not
+    preferred: Names  # decide between several candidates
+
+
+class Partners:
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+        self._terms = cache(_terms)
+
+    def find(self, leads: Iterable[int], holders: Iterable[int], name: str) -> dict[int, list[int]]:
+        """For each lead, the holders of `name` that have its labels and coordinates, in path order."""
+        found: dict[int, list[int]] = {}
+        offers = self._sorted(holders)
+        for group, by_kind in self._sorted(leads).items():
+            for kind, own in by_kind.items():
+                found.update((lead, []) for lead in own)
+            for other_kind, others in offers.get(group, {}).items():
+                for kind, own in by_kind.items():
+                    terms = self._terms(kind, other_kind, name)
+                    telling = [pair for pair in terms.scalars if self._tells(pair, by_kind, offers[group])]
+                    pairs = (*terms.coordinates, *telling)
+                    index: dict[Hashable, list[int]] = {}
+                    for other in others:
+                        index.setdefault(self._key(other, pairs, 1, terms.dims), []).append(other)
+                    for lead in own:
+                        found[lead] += index.get(self._key(lead, pairs, 0, terms.dims), ())
+        return {lead: self._best(lead, sorted(all_), name) if len(all_) > 1 else all_ for lead, all_ in found.items()}
+
+    def _sorted(self, files: Iterable[int]) -> dict[int, dict[Kind, list[int]]]:
+        groups: dict[int, dict[Kind, list[int]]] = {}
+        label_group, kind_of = self._archive.label_group, self._archive.kind_of
+        for at in files:
+            groups.setdefault(label_group[at], {}).setdefault(kind_of[at], []).append(at)
+        return groups
+
+    def _key(self, at: int, pairs: Iterable[tuple[str, str]], side: int, dims: tuple[str, ...]) -> Hashable:
+        facts = self._archive.files[at].facts
+        found = [facts.coordinates.get(pair[side]) for pair in pairs]
+        return *[each and each.rough for each in found], *[facts.layout.sizes.get(dim, 1) for dim in dims]
+
+    def _tells(self, pair: tuple[str, str], leads: dict[Kind, list[int]], others: dict[Kind, list[int]]) -> bool:
+        own, theirs = (
+            {self._key(at, [pair], side, ()) for files in by_kind.values() for at in files}
+            for side, by_kind in enumerate((leads, others))
+        )
+        return not own.isdisjoint(theirs)
+
+    def _best(self, lead: int, candidates: list[int], name: str) -> list[int]:
+        files, kind_of = self._archive.files, self._archive.kind_of
+
+        def agreement(other: int) -> int:
+            terms = self._terms(kind_of[lead], kind_of[other], name)
+            own, theirs = files[lead].facts.coordinates, files[other].facts.coordinates
+            known = [(own[a], theirs[b]) for a, b in (*terms.preferred, *terms.coordinates) if a in own and b in theirs]
+            # Values that differ by less than float32 shows, such as Julian days, still tell files apart.
+            return sum(a.rough == b.rough and (a.dtype != b.dtype or a.low == b.low) for a, b in known)
+
+        scores = list(map(agreement, candidates))
+        best = max(scores)
+        return [other for other, score in zip(candidates, scores, strict=True) if score == best]
+
+
+def _terms(lead: Kind, partner: Kind, name: str) -> Terms:
+    found = partner.cube.find(name)
+    dims = set(found.dims if found else ())
+    used = {dim for field in partner.cube.fields.values() if field.role == "data" for dim in field.dims}
+    coordinates, scalars, preferred, covered = [], [], [], set()
+    for theirs in partner.cube.fields.values():
+        own = counterpart(lead.cube, partner.cube, theirs.name) if theirs.role == "coordinate" else None
+        if own is None or own.name not in lead.cube.fields:
+            continue
+        pair = (own.name, theirs.name)
+        if not theirs.dims and not _is_place(theirs):
+            scalars += [pair] * (not own.dims)
+        elif set(theirs.dims) <= dims or (_is_place(theirs) and used.isdisjoint(theirs.dims)):
+            coordinates.append(pair)
+            covered.update(theirs.dims)
+        else:
+            preferred.append(pair)
+    return Terms(tuple(coordinates), tuple(sorted(dims - covered)), tuple(scalars), tuple(preferred))
+
+
+def _is_place(coordinate: Field) -> bool:
+    return coordinate.traits.kind == "time" or coordinate.traits.axis is not None
