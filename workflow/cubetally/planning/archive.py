@@ -69,9 +69,8 @@ class Archive:
         self._check_chunks(self.facts.values())
 
     def _check_chunks(self, facts: Collection[Facts]) -> None:
-        in_files = {new: old for old, new in self.dataset.reading.rename.items()}
-        layouts = {found.layout for found in facts}
-        dims = {name for layout in layouts for dim in layout.sizes for name in (dim, in_files.get(dim, dim))}
+        dims = {dim for layout in {found.layout for found in facts} for dim in layout.sizes}
+        dims |= {old for old, new in self.dataset.reading.rename.items() if new in dims}
         for dim in self.dataset.store.chunks if facts else ():
             if dim not in dims:
                 raise UserError(f"datasets.{self.dataset.name}.zarr.chunks: {unknown('dimension', dim, dims)}")
