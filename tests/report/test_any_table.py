@@ -6,7 +6,7 @@ from typing import get_args
 import matplotlib.style
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from cubetally.config.models import Kind
@@ -66,16 +66,17 @@ def rendered(source, chart):
     return np.asarray(figure.canvas.buffer_rgba())
 
 
+FEW = settings(max_examples=12, phases=[Phase.generate])  # shrinking would draw figures for minutes
 pytestmark = pytest.mark.filterwarnings("error", "ignore:Glyph .* missing from font")
 
 
-@settings(max_examples=12)
+@FEW
 @given(tables())
 def test_any_table_is_drawn(source):
     assert rendered(source, choose(source, {})).min() < 255
 
 
-@settings(max_examples=12)
+@FEW
 @given(tables(), st.data())
 def test_any_override_is_drawn_or_explained(source, data):
     names = st.sampled_from([*(each.name for each in source.keys), "time"])

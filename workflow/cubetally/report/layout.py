@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -110,24 +110,27 @@ def _draw_meshes(figure: Figure, sharing: dict[Panel, Axes], x: Dimension, y: Di
 
 def _draw_curves(sharing: dict[Panel, Axes], x: Dimension, ticks: int) -> None:
     chart = next(iter(sharing)).chart
-    name: Literal["x", "y"] = "x" if chart.kind == "bars" else "y"
+    name = "x" if chart.kind == "bars" else "y"
     first, *others = sharing.values()
     for axes in others:
         getattr(axes, f"share{name}")(first)
-    any_values = False
+    extremes: list[float] = []
     for panel, axes in sharing.items():
         CURVES[chart.kind](axes, panel, x, ticks)
-        if all(np.isnan(panel.values(column)).all() for column in panel.measure.columns):
+        values = np.concatenate([panel.values(column) for column in panel.measure.columns])
+        if np.isnan(values).all():
             _say_empty(axes)
         else:
-            any_values = True
+            extremes += [np.nanmin(values), np.nanmax(values)]
     value_axis = getattr(first, f"{name}axis")
-    if not any_values:
+    if not extremes:
         value_axis.set_ticks([])
     elif chart.log:
+        margin = max(1.2, (max(extremes) / min(extremes)) ** 0.08)
+        limits = min(extremes) / margin, max(extremes) * margin
+        first.set(**{f"{name}lim": limits})
         first.set(**{f"{name}scale": "log"})
-        first.autoscale(axis=name)
-        mark_logarithms(value_axis, *getattr(first, f"get_{name}lim")())
+        mark_logarithms(value_axis, *limits)
 
 
 def _say_empty(axes: Axes, text: str = "no values") -> Axes:

@@ -16,6 +16,7 @@ from cubetally.report.style import mark_dimension
 MOST_CELLS = 1000  # along an axis; past this, neighbours are averaged
 MOST_SKY_CELLS = 360
 MOST_NAMED_ROWS = 42  # of a heat map; past this, only some have their name beside them
+MOST_SAMPLED = 100_000  # values that decide a colour scale
 MOST_DOTS = 20_000
 SCATTERED = 20  # cells per row, past which the keys are taken for points and not for a grid
 OUTLYING = 0.005  # the share of values at each end that may lie off the colour scale
@@ -24,8 +25,8 @@ STRETCH = 5  # they do, if they would make it this many times as long
 
 def colouring(panels: Sequence[Panel]) -> tuple[dict[str, Any], str] | None:
     """The colour scale that the panels share and the ends that values pass, or None if they have no values."""
-    values = np.concatenate([panel.values(panel.measure.columns[0]) for panel in panels])
-    values = values[~np.isnan(values)]
+    stride = 1 + sum(len(panel.rows) for panel in panels) // MOST_SAMPLED
+    values = np.concatenate([_ordered_sample(panel, stride) for panel in panels])
     if not len(values):
         return None
     least, greatest = low, high = float(values.min()), float(values.max())
@@ -43,6 +44,13 @@ def colouring(panels: Sequence[Panel]) -> tuple[dict[str, Any], str] | None:
         low, high = -reach, reach
     passed = ("neither", "min", "max", "both")[(least < low) + 2 * (greatest > high)]
     return {"norm": Normalize(low, high), "cmap": "RdBu_r" if is_signed else "viridis"}, passed
+
+
+def _ordered_sample(panel: Panel, stride: int) -> np.ndarray:
+    """Every so many of the panel's values by rank, the least and the greatest among them."""
+    values = panel.values(panel.measure.columns[0])
+    values = np.sort(values[~np.isnan(values)])
+    return np.concatenate([values[:-1:stride], values[-1:]])
 
 
 def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, Any], ticks: int) -> None:

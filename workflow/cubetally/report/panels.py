@@ -51,11 +51,11 @@ def arrange(table: Table, chart: Chart, notes: dict[str, None]) -> tuple[list[Pa
         if axis and (empty := axis.codes == axis.size).any():
             notes[f"Not drawn: {counted(int(empty.sum()), 'row')} without {axis.name}."] = None
             placed &= ~empty
-    rows = np.flatnonzero(placed)
-    groups = np.zeros(len(rows), np.int64)
+    groups = np.zeros(len(table), np.min_scalar_type(math.prod(facet.size + 1 for facet in chart.facets)))
     for facet in chart.facets:
-        groups = np.unique(groups * (facet.size + 1) + facet.codes[rows], return_inverse=True)[1]
-    count = int(groups.max(initial=-1)) + 1
+        groups = groups * (facet.size + 1) + facet.codes.astype(groups.dtype)
+    present = np.unique(groups[placed])
+    count = len(present)
 
     measures = chart.measures[:MOST_MEASURES]
     shown = min(count, max(2, MOST_PANELS // len(measures)))
@@ -63,7 +63,7 @@ def arrange(table: Table, chart: Chart, notes: dict[str, None]) -> tuple[list[Pa
         notes[f"Showing the first {len(measures)} of {len(chart.measures)} columns."] = None
     if shown < count:
         notes[f"Showing the first {shown} of {count:,} values of {', '.join(f.name for f in chart.facets)}."] = None
-    members = [rows[groups == group] for group in range(shown)]
+    members = [np.flatnonzero(placed & (groups == group)) for group in present[:shown]]
     panels = [_panel(chart, measure, part, notes) for measure in measures for part in members]
     if len(measures) > 1 and 1 < shown <= 4:
         return panels, shown
