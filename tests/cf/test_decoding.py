@@ -51,6 +51,7 @@ CASES = {
         {"scale_factor": f4(0.01), "valid_min": f4(160)},
         [None, 16000 * float(f4(0.01))],
     ),
+    "unpacked marker": ("i2", [-9999, 5], {"scale_factor": 0.1, "missing_value": f4(-999.9)}, [None, 0.5]),
     "packed floats": ("f4", [2, 8], {"scale_factor": 0.5, "valid_max": f4(5)}, [1, None]),
     "unsigned": ("i1", [100, -56, -1], {"_Unsigned": "true", "_FillValue": i1(-1)}, [100, 200, None]),
     "unsigned limits": ("i2", [-6, -5], {"_Unsigned": "True", "valid_range": np.array([0, -6], "i2")}, [65530, None]),

@@ -22,7 +22,7 @@ VARIABLES = {
     "unwritten": ("time", np.array([-32767, 0], "i2")),
     "marked": ("time", [-99.9, np.nan], {"_FillValue": np.nan, "missing_value": f4(-99.9)}),
     "zero": ("time", np.array([0, 1], "i2"), {"_FillValue": i2(0)}),
-    "name": ("y letters", characters(["ab", ""], 3)),
+    "site": ("y letters", characters(["ab", ""], 3)),
     "height": ("", f4(2), {"axis": "Z"}),
 }
 MEANT = {
@@ -33,7 +33,7 @@ MEANT = {
     "unwritten": [None, 0],
     "marked": [None, None],
     "zero": [None, 1],
-    "name": ["ab", None],
+    "site": ["ab", None],
     "height": 2,
 }
 

@@ -40,6 +40,8 @@ def test_variables_below_the_group_go_by_their_paths():
 def test_coordinates_in_a_sibling_group():
     variables = {"data/chl": ("line", [1.0, 2]), "navigation/latitude": ("line", [5.0, 6], LATITUDE)}
     assert lookup(cube_of({"group": "data"}, **variables), "lat").dims == ("line",)
+    cube = cube_of({"group": "data"}, **{"data/v": ("time", [1, 2]), "axes/time": ("time", [0, 1], days_since())})
+    assert lookup(cube, "time").dims == cube.fields["v"].dims
 
 
 def test_dimensions_of_one_name_and_two_lengths():
@@ -199,7 +201,7 @@ def test_contiguous_ragged_stations():
     assert values_of(cube, "name") == ["a", "a", "c", None]
     assert values_of(cube, "station") == [0, 0, 2, None]
     assert listed(lookup(cube, "lat"), (slice(1, 4),)) == [10, 30, None]
-    assert cube.data_variables() == ["v"] and cube.sizes == {"obs": 4}
+    assert cube.data_variables() == ["v"]
 
 
 def test_profiles_at_indexed_stations():

@@ -138,6 +138,15 @@ def test_bounds_of_months_and_bounds_that_lost_their_attribute():
     assert listed(cube.measures["time"]("v")) == [31, 29]
 
 
+def test_bounds_that_two_times_share():
+    cube = cube_of(
+        time=("time", [32.0], days_since(bounds="b")),
+        time_offset=("time", [1.0], days_since("2001-02-01", bounds="b")),
+        b=("time nv", [[31.0, 32]]),
+    )
+    assert values_of(cube, "time") == values_of(cube, "time_offset") == ["2001-02-01T12:00:00"]
+
+
 def test_unfilled_bounds_give_way_to_the_time():
     cube = cube_of(time=("time", [40.0, 70], days_since(bounds="b")), b=("time nv", [[0, 0], [np.nan, 90]]))
     assert values_of(cube, "time.month") == [2, 3]

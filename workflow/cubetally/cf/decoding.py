@@ -116,6 +116,7 @@ def decoder_of(
     else:
         if packed:
             lows, highs = _packed_limits(lows, highs, scale, offset)
+            markers = [_packed_marker(marker, scale, offset, dtype) for marker in markers]
         tests = _integer_tests(markers, lows, highs, dtype, array.dtype)
     return Decoder(dtype, tests, float(scale), float(offset), conversion, narrow)
 
@@ -159,6 +160,18 @@ def _declared_limits(attrs: Attributes) -> tuple[list[Number], list[Number]]:
     both = both if len(both) == 2 else []
     lows, highs = both[:1] + numbers(attrs, "valid_min")[:1], both[1:] + numbers(attrs, "valid_max")[:1]
     return [low for low in lows if math.isfinite(low)], [high for high in highs if math.isfinite(high)]
+
+
+def _packed_marker(marker: Number, scale: Number, offset: Number, dtype: np.dtype) -> Number:
+    """A marker that no stored integer can equal, such as -999.9, may be in unpacked units."""
+    if (
+        isinstance(marker, int)
+        or not scale
+        or (float(marker).is_integer() and abs(marker) <= 2 ** (8 * dtype.itemsize))
+    ):
+        return marker
+    stored = (float(marker) - float(offset)) / float(scale)
+    return round(stored) if math.isfinite(stored) and math.isclose(stored, round(stored), rel_tol=1e-6) else marker
 
 
 def _packed_limits(

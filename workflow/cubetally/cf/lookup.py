@@ -60,10 +60,8 @@ def horizontal(cube: Cube, axis: str, dims: Collection[str]) -> Field | None:
     fitting = [
         found
         for found in cube.fields.values()
-        if found.traits.axis == axis and found.dims and set(found.dims) <= set(dims)
+        if found.traits.axis == axis and found.role == "coordinate" and found.dims and set(found.dims) <= set(dims)
     ]
-    if len(fitting) > 1:
-        fitting = [found for found in fitting if found.role == "coordinate"]
     return fitting[0] if len(fitting) == 1 else main
 
 

@@ -35,7 +35,7 @@ def without_stray_dimensions(cube: Cube) -> Cube:
     if not stray or not used:
         return cube
     squeezed = cache(partial(_squeezed, stray))
-    return _changed(cube, squeezed, stray)
+    return replace(_changed(cube, squeezed), sizes={dim: size for dim, size in cube.sizes.items() if dim not in stray})
 
 
 def _squeezed(stray: set[str], field: Field) -> Field:
@@ -67,7 +67,7 @@ def with_samples_linked(cube: Cube, scope: Scope) -> tuple[Cube, list[str]]:
             continue
         bare = {dim: index_field(dim, cube.sizes[dim]) for dim in link.owners if cube.find(dim) is None}
         repeated = cache(partial(_on_samples, link, cube.sizes))
-        cube = _changed(replace(cube, fields={**cube.fields, **bare}), repeated, set(link.owners))
+        cube = _changed(replace(cube, fields={**cube.fields, **bare}), repeated)
     return cube, warnings
 
 
@@ -79,12 +79,13 @@ def _links(cube: Cube, scope: Scope) -> Iterator[_Link]:
                 continue
             dims = tuple(scope.dimension_name(stored) for stored in words(variable.array.attrs, attribute))
             field = cube.fields[name]
-            if field.stored is None or field.dims[0] in dims or not all(dim in cube.sizes for dim in dims):
+            distinct = len({*dims, *field.dims}) == len(dims) + 1
+            if field.stored is None or not dims or not distinct or not all(dim in cube.sizes for dim in dims):
                 continue
-            size = math.prod(cube.sizes[dim] for dim in dims)
             if attribute == "sample_dimension":
-                yield _Link(dims[0], field.dims, cache(partial(_places_from_counts, field, size)))
+                yield _Link(dims[0], field.dims, cache(partial(_places_from_counts, field, cube.sizes[dims[0]])))
             else:
+                size = math.prod(cube.sizes[dim] for dim in dims)
                 yield _Link(field.dims[0], dims, cache(partial(_places_from_indexes, field, size)))
 
 
@@ -112,7 +113,7 @@ def _on_samples(link: _Link, sizes: dict[str, int], field: Field) -> Field:
 
     def read(box: Box) -> Values:
         places, whole = link.places()[box[0]], by_owner()
-        if not whole.data.size:
+        if not whole.data.size or (places < 0).all():
             data = np.zeros([span.stop - span.start for span in box], whole.data.dtype)
             return _with_gaps(Values(data), np.ones(data.shape, bool))
         along = np.unravel_index(np.maximum(places, 0), [sizes[dim] for dim in link.owners])
@@ -131,15 +132,13 @@ def _with_gaps(values: Values, gaps: np.ndarray) -> Values:
     return Values(values.data, values.missing() | gaps)
 
 
-def _changed(cube: Cube, change: Callable[[Field], Field], gone: set[str]) -> Cube:
+def _changed(cube: Cube, change: Callable[[Field], Field]) -> Cube:
     def measured(measure: Callable[[str], Field], variable: str) -> Field:
         return change(measure(variable))
 
     fields = {name: change(field) for name, field in cube.fields.items()}
-    gone = gone - {dim for field in fields.values() for dim in field.dims}
     return replace(
         cube,
         fields=fields,
-        sizes={dim: size for dim, size in cube.sizes.items() if dim not in gone},
         measures={kind: partial(measured, measure) for kind, measure in cube.measures.items()},
     )

@@ -9,7 +9,7 @@ from cubetally.cf.scope import BELOW, OWN, Scope, Variable
 from cubetally.cf.times import has_time_units
 
 _DEGREES_TOWARDS = re.compile(r"(?:decimal[ _])?deg(?:ree)?s?[ _.]*(n|north|e|east)", re.IGNORECASE)
-_ANGLE = re.compile(r"|1|(?:decimal[ _])?deg(?:ree)?s?|°|rad(?:ian)?s?", re.IGNORECASE)
+_ANGLE = re.compile(r"|1|(?:decimal[ _])?deg(?!.*(?:south|west|_[sw]$)).*|°[ne]?|rad(?:ian)?s?", re.IGNORECASE)
 _AXES: dict[str, Axis] = {"lat": "lat", "latitude": "lat", "lon": "lon", "longitude": "lon"}
 _USUAL_NAMES: dict[str, Axis] = {
     **_AXES,
@@ -25,7 +25,8 @@ class Roles:
         self._scope = scope
         variables = scope.variables.values()
         self.bounds = {variable: found for variable in variables if (found := self._bounds_of(variable))}
-        self.bounded = {bounds: variable for variable, bounds in self.bounds.items()}
+        # Bounds that two times share are in the units of the axis.
+        self.bounded = {self.bounds[variable]: variable for variable in sorted(self.bounds, key=lambda v: v.is_axis)}
         self.areas = {variable: found for variable in variables if (found := self._area_of(variable))}
         self.mentions = Counter(
             found

@@ -43,11 +43,15 @@ class Scope:
         if reading.group and reading.group not in source.group_attrs:
             raise UserError(f"{source.path}: {unknown('`group`', reading.group, filter(None, source.group_attrs))}")
         self.path, self.attrs = source.path, source.group_attrs.get(reading.group, {})
-        self._source, self._reading = source, reading
+        self._reading = reading
         self._names = self._named([*source.arrays, *source.unreadable])
         self.unreadable = {self._names[path][0]: why for path, why in source.unreadable.items()}
         self.sizes: dict[str, int] = {}
         self._dimensions: dict[tuple[str, int, str | None], str] = {}
+        self._axes: dict[tuple[str, int], list[str]] = {}
+        for path, array in source.arrays.items():
+            if array.dims[:1] == (path.rpartition("/")[2],):
+                self._axes.setdefault((array.dims[0], array.shape[0]), []).append(path)
         counted = {dim for array in source.arrays.values() if array.dtype != "S1" for dim in array.dims}
         self._by_path: dict[str, Variable] = {}
         # Nearer variables come first, and so their dimensions get the plain names. The file's order must not matter.
@@ -116,9 +120,10 @@ class Scope:
 
     def _dimension(self, stored: str, size: int, group: str) -> str:
         """Groups may each define a dimension of one name. Their lengths and coordinates tell them apart."""
-        arrays = self._source.arrays
-        axes = (arrays[prefix + stored] for prefix in _prefixes(group) if prefix + stored in arrays)
-        axis = next((axis.path for axis in axes if axis.dims[:1] == (stored,) and axis.shape[0] == size), None)
+        axes = self._axes.get((stored, size), [])
+        # CF looks for a coordinate variable in the parents, and then anywhere.
+        nearest = (prefix + stored for prefix in _prefixes(group) if prefix + stored in axes)
+        axis = next(nearest, axes[0] if len(axes) == 1 else None)
         identity = stored, size, axis
         if identity not in self._dimensions:
             name = self._names[axis][0] if axis else self._reading.rename.get(stored, stored)

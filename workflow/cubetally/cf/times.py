@@ -155,13 +155,15 @@ def _microseconds(counts: np.ndarray, length: int | float, narrow: bool) -> np.n
         return (np.rint(counts * np.float64(length)) if counts.dtype.kind == "f" else counts // 1000).astype(np.int64)
     if counts.dtype.kind != "f":
         return counts.astype(np.int64) * int(length)
-    counts = counts.astype(np.float64)
+    stored, counts = counts, counts.astype(np.float64)
     whole = np.floor(counts)
     rest = (counts - whole) * length
     found = np.rint(rest).astype(np.int64)
     if (found % HOUR).any():
         # A 24th of a day cannot be stored exactly. Take the roundest time that the stored number can stand for.
-        error = np.abs(counts) * (2.0**-24 if narrow else 2.0**-52) * length + max(1e-8 * length, 0.5)
+        packed = narrow and stored.dtype != np.float32
+        precision = np.abs(counts) * 2.0**-24 if packed else np.abs(np.spacing(stored), dtype=np.float64) / 2
+        error = (precision + 1e-8) * length + 0.5
         for step in (1000, SECOND, MINUTE, HOUR):
             if step <= length:
                 rounded = np.rint(rest / step).astype(np.int64) * step

@@ -167,11 +167,12 @@ class FieldMaker:
     def _ends(self, time: Variable) -> Callable[[Box], tuple[np.ndarray, np.ndarray, np.ndarray]] | None:
         """A reader of the steps' two bounds, and of where either is missing."""
         bounds = self._roles.bounds.get(time)
-        if bounds is None or math.prod(bounds.shape) != 2 * math.prod(time.shape):
+        if bounds is None or sorted(bounds.shape) != sorted((*time.shape, 2)):
             return None
         if not is_time(bounds) and (time.is_text or time.array.dtype.kind == "M"):
             return None
-        _, elapsed = self._elapsed(bounds, time)
+        owner = self._roles.bounded[bounds]
+        _, elapsed = self._elapsed(bounds, owner if is_time(owner) else time)
 
         def read(box: Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             found = read_vertices(elapsed, bounds.dims, 2, dict(zip(time.dims, box, strict=True)))
