@@ -9,7 +9,7 @@ from cubetally.storage.pipeline import as_bytes
 
 BLOCK_BYTES = 2**18  # Blosc decodes a part of a chunk in these steps
 SAMPLES, SAMPLE_BYTES = 4, 2**15
-SMALL_BYTES = 2**12  # a file takes this much of the disk anyway
+SMALL_BYTES = 2**16  # trying would cost more than compressing
 TELLING_RATIO = 50  # a sample that shrinks more is mostly gaps, and says nothing of the rest
 
 

@@ -40,5 +40,11 @@ def blaming(path: str, part: str = "") -> Iterator[None]:
         raise blame(error, path, part) from None
 
 
+def check_link(path: str) -> None:
+    """A link whose target was never fetched, as git-annex leaves them, must not pass for an absent file."""
+    if os.path.islink(path) and not os.path.exists(path):
+        raise Damaged(f"a dangling link to {os.readlink(path)}")
+
+
 def truncated(path: str, size: int, expected: int) -> BadFile:
     return BadFile(path, f"truncated: it has {size:,} of {expected:,} bytes; copy or download it again")

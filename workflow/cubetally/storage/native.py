@@ -20,7 +20,7 @@ from cubetally.storage.faults import Damaged
 
 BLOSC_HEADER = struct.Struct("<BBBBiii")  # version, codec's version, flags, item size, decoded, block and stored sizes
 BLOSC_SHUFFLED, BLOSC_UNSPLIT, BLOSC_LZ4 = 0x01, 0x10, 0x20
-SCRATCH_KEPT = 2**24
+SCRATCH_KEPT, UNSHUFFLE_BYTES = 2**24, 2**20
 SPARSE_RATIO, LEAST_TWIN_BYTES = 8, 2**16
 _ONE_BLOCK = struct.Struct(BLOSC_HEADER.format + "ii")  # and the block's offset and length
 
@@ -109,7 +109,10 @@ def _twin_blocks(payload: bytes, size: int, block: int, stored: int) -> dict[int
     firsts: dict[bytes, int] = {}
     twins = {}
     for at, start in enumerate(starts[: size // block]):
-        if 0 < ends[start] - start < block // 64 and (first := firsts.setdefault(payload[start : ends[start]], at)) != at:
+        if (
+            0 < ends[start] - start < block // 64
+            and (first := firsts.setdefault(payload[start : ends[start]], at)) != at
+        ):
             twins[at] = first
     return twins if 3 * len(twins) > count else {}
 
@@ -136,7 +139,7 @@ def blosc_encode(data: np.ndarray, width: int, codec: str, level: int, shuffle: 
 
         blosc.use_threads = False  # its threads would order the blocks by chance
         return bytes(blosc.compress(data, codec.encode(), level, int(shuffle), block, width))
-    out = scratch(data.size + BLOSC_HEADER.size)
+    out = scratch("chunk", data.size + BLOSC_HEADER.size)
     size = compress(
         level, shuffle, width, data.size, data.ctypes.data, out.ctypes.data, out.size, codec.encode(), block, 1
     )
@@ -169,32 +172,29 @@ def inflate(payload: bytes, out: np.ndarray, wrapper: str) -> None:
         raise Damaged("it does not inflate")
 
 
-def shuffled_bytes(size: int) -> np.ndarray:
-    """Room for byte planes, which the same thread then gives to `unshuffle`."""
-    return scratch(_ONE_BLOCK.size + size)[_ONE_BLOCK.size :]
-
-
 def unshuffle(planes: np.ndarray, out: np.ndarray, width: int) -> None:
-    """`planes` comes from `shuffled_bytes`. Dressed as one stored Blosc block, they get Blosc's vectorised loop."""
-    decompress, size = function("blosc_decompress_ctx"), out.size
-    if decompress and size <= SCRATCH_KEPT - _ONE_BLOCK.size:
-        frame = planes.base
-        assert frame is not None
-        flags = BLOSC_SHUFFLED | BLOSC_UNSPLIT | BLOSC_LZ4
-        _ONE_BLOCK.pack_into(frame.data, 0, 2, 1, flags, width, size, size, _ONE_BLOCK.size + size, 20, size)
-        if decompress(frame.ctypes.data, out.ctypes.data, size, 1) == size:
-            return
-    for at, plane in enumerate(planes.reshape(width, -1)):
-        out[at::width] = plane
+    """Interleave byte planes. Dressed as stored Blosc blocks, they get Blosc's vectorised loop."""
+    planes = planes.reshape(width, -1)
+    if not (decompress := function("blosc_decompress_ctx")):
+        out.reshape(-1, width)[:] = planes.T
+        return
+    flags, step = BLOSC_SHUFFLED | BLOSC_UNSPLIT | BLOSC_LZ4, UNSHUFFLE_BYTES // width
+    for start in range(0, planes.shape[1], step):
+        part = planes[:, start : start + step]
+        frame = scratch("frame", _ONE_BLOCK.size + (size := part.size))
+        _ONE_BLOCK.pack_into(frame.data, 0, 2, 1, flags, width, size, size, frame.size, BLOSC_HEADER.size + 4, size)
+        frame[_ONE_BLOCK.size :].reshape(part.shape)[:] = part
+        if decompress(frame.ctypes.data, out.ctypes.data + start * width, size, 1) != size:
+            raise MemoryError("Blosc could not unshuffle a chunk")
 
 
-def scratch(size: int) -> np.ndarray:
-    """Bytes that are this thread's until its next call. Fresh memory would cost a page fault every 4 kB."""
+def scratch(purpose: str, size: int) -> np.ndarray:
+    """Bytes that are this thread's until it asks again. Fresh memory would cost a page fault every 4 kB."""
     if size > SCRATCH_KEPT:
         return np.empty(size, np.uint8)
-    if len(getattr(_local, "scratch", ())) < size:
-        _local.scratch = np.empty(size, np.uint8)
-    return _local.scratch[:size]
+    if len(kept := getattr(_local, purpose, ())) < size:
+        setattr(_local, purpose, kept := np.empty(size, np.uint8))
+    return np.asarray(kept[:size])
 
 
 def _fill(out: np.ndarray, decoded: Any) -> None:

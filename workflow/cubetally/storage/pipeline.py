@@ -30,7 +30,7 @@ class Pipeline:
         if out.dtype.kind == "O":
             stored.reshape(-1)[:] = self._texts(payload, out.size)
         elif self.shuffle and out.itemsize > 1:
-            planes = native.shuffled_bytes(out.nbytes)
+            planes = native.scratch("chunk", out.nbytes)
             self._expand(payload, planes, None)
             native.unshuffle(planes, as_bytes(stored), out.itemsize)
         else:

@@ -21,13 +21,23 @@ class ArrayPlan:
     files: int
 
 
+def _divided(unit: list[int], shape: list[int], cells: int, fixed: list[int]) -> Shape:
+    """A part of `unit` with at most `cells` that divides it evenly, unless only a tiny one does."""
+    loose = shrunk(unit, cells, fixed)
+    exact = tuple(
+        length if whole == size else next(part for part in range(length, 0, -1) if whole % part == 0)
+        for length, whole, size in zip(loose, unit, shape, strict=True)
+    )
+    return exact if 32 * prod(exact) >= cells else loose
+
+
 def plan_array(array: Array, options: StoreOptions) -> ArrayPlan:
     shape = [max(size, 1) for size in array.shape]
     fixed = [axis for axis, dim in enumerate(array.dims) if dim in options.chunks]
     unit = [min(options.chunks.get(dim, n), size) for dim, n, size in zip(array.dims, array.chunks, shape, strict=True)]
     cells = TEXT_CELLS if array.dtype.kind == "O" else CHUNK_CELLS
-    # Whole source chunks make up a chunk, so that each is inflated once.
-    block = shrunk(unit, cells, fixed) if prod(unit) > 2 * cells else grown(unit, shape, cells, fixed)
+    # Chunks are multiples or even parts of the source's, so that each of those is inflated once.
+    block = _divided(unit, shape, cells, fixed) if prod(unit) > 2 * cells else grown(unit, shape, cells, fixed)
     chunks = tuple(map(min, block, shape))
     size = prod(chunks) * array.dtype.itemsize
     if size > limits.CHUNK_BYTES - 16:  # Blosc's header

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.storage.boxes import Shape, lengths, whole
+from cubetally.storage.boxes import Shape, lengths, overlaps, whole
 from cubetally.storage.chunked import ChunkedArray, check_chunk_size
-from cubetally.storage.faults import Damaged, blaming
+from cubetally.storage.faults import Damaged, blaming, check_link
 from cubetally.storage.source import Array, Box
 from cubetally.storage.strided import read_exactly
 from cubetally.storage.zarr_layout import Document, Layout, Sharding
@@ -28,7 +28,9 @@ class Unsupported(Exception):
 class DirectArray(ChunkedArray):
     """Holds no open file and no lock, and so also works in a forked process."""
 
-    def __init__(self, store: str, path: str, folder: str, shape: Shape, layout: Layout, written: Container[str]) -> None:
+    def __init__(
+        self, store: str, path: str, folder: str, shape: Shape, layout: Layout, written: Container[str]
+    ) -> None:
         """`written` holds the store's files that are known to have been there."""
         super().__init__(store, path, shape, layout.chunks, layout.fill)
         self._folder, self._layout, self._written = folder, layout, written
@@ -58,8 +60,7 @@ class DirectArray(ChunkedArray):
 
     def _check_absent(self, name: str) -> None:
         """Data that are merely out of reach must not pass for the fill value."""
-        if os.path.islink(name):
-            raise Damaged(f"a dangling link to {os.readlink(name)}")
+        check_link(name)
         if self.path + name.removeprefix(self._folder) in self._written:
             raise Damaged("its file is missing")
         if not os.access(self._folder, os.F_OK):
@@ -105,7 +106,7 @@ class LibraryArray(Array):
             self.chunks = tuple(max(length, 1) for length in self._array.chunks)
         except (ValueError, KeyError, TypeError, NotImplementedError) as error:
             raise Unsupported(f"zarr-python cannot read it: {error}") from None
-        self._store, self.path, self.shape = store, path, self._array.shape
+        self._store, self._folder, self.path, self.shape = store, folder, path, self._array.shape
         stored = self._array.dtype
         self.dtype = _nearest_type(stored)
         self.implied_attrs = _time_attributes(stored) if stored.kind in "mM" else {}
@@ -116,6 +117,8 @@ class LibraryArray(Array):
     def read(self, box: Box | None = None) -> np.ndarray:
         box = whole(self.shape) if box is None else box
         with blaming(self._store, f"a chunk of {self.path}"):
+            for index, _, _ in overlaps(box, self._array.shards or self.chunks):
+                check_link(f"{self._folder}/{self._array.metadata.encode_chunk_key(index)}")
             return self._converted(np.asarray(self._array[box])).reshape(lengths(box))
 
     def _converted(self, values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 from cubetally.errors import BadFile
 from cubetally.storage import attributes
 from cubetally.storage.boxes import Shape
-from cubetally.storage.faults import Damaged, blaming
+from cubetally.storage.faults import Damaged, blaming, check_link
 from cubetally.storage.manifest import MANIFEST, read_manifest
 from cubetally.storage.sniffing import ZARR_MARKERS
 from cubetally.storage.source import Array, Source
@@ -52,8 +52,7 @@ class _Walk:
                 with open(f"{self._folder}/{name}", "rb", buffering=0) as file:
                     document = json.loads(file.read())
             except FileNotFoundError:
-                if os.path.islink(f"{self._folder}/{name}"):
-                    raise Damaged("a dangling link") from None
+                check_link(f"{self._folder}/{name}")
                 return self._copies.get(name)
             if not isinstance(document, dict):
                 raise Damaged("it is not a JSON object")
