@@ -56,8 +56,9 @@ def attach(
             matched[name] = aligned.matched
     if not fields:
         return Attached(cube, {}, {})
-    # An attachment called `area` is the area.
-    measures = {**cube.measures, **{kind: partial(_same_for_all, fields[kind]) for kind in MEASURES if kind in fields}}
+    measures = dict(cube.measures)
+    for kind in fields.keys() & MEASURES:  # an attachment called `area` is the area
+        measures[kind] = partial(_same_for_all, fields[kind])
     unusable = {name: why for name, why in cube.unusable.items() if name not in fields}
     return Attached(
         replace(cube, fields={**cube.fields, **fields}, unusable=unusable, measures=measures), matched, sources

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class Link:
 
     def codes(self, spans: Spans) -> Values:
         """On the axes of `spans`, with gaps where the cube's own key is missing."""
-        box = (*(spans[dim] for dim in self.sizes), ...)
+        box: Any = (*(spans[dim] for dim in self.sizes), ...)
         found = self._computed(spans) if self.whole is None else self.whole.rearranged(lambda array: array[box])
         return spread(found, tuple(self.sizes), tuple(spans))
 
@@ -54,7 +55,7 @@ class Link:
         dims = tuple(self.sizes)
         parts = [spread(f.read(tuple(spans[dim] for dim in f.dims)), f.dims, dims) for f in self.fields]
         shape = [spans[dim].stop - spans[dim].start for dim in dims]
-        gaps = reduce(np.logical_or, (part.missing() for part in parts), np.False_)
+        gaps = reduce(np.logical_or, (part.missing() for part in parts), np.zeros((), bool))
         codes = np.broadcast_to(self.locate(*parts), shape)
         return Values(codes, np.broadcast_to(gaps, shape) if gaps.any() else None)
 
@@ -74,7 +75,8 @@ def by_value(wanted: Field, levels: np.ndarray, traits: Traits, source: str, pat
                 f"'{wanted.name}' is in '{own.units}' in {path} but in '{traits.units}' in {source}, "
                 "so the two cannot be matched."
             )
-        levels = change.apply(levels.astype(np.float64))
+        levels = levels.astype(np.float64)
+        change.apply(levels)
         levels = levels.astype(np.float32) if traits.narrow else levels
         traits = replace(traits, kind="float")
     return Link((wanted,), lambda values: locate(values, own, levels, traits))
@@ -122,7 +124,7 @@ def gathered(field: Field, routes: Sequence[Route], order: Sequence[str], source
         return rows
 
     def reader(box: Box) -> Values:
-        positions, lost = {}, np.False_
+        positions, lost = {}, np.zeros((), bool)
         for route, rows in zip(routes, rows_in(box), strict=True):
             flat = rows.data
             if (absent := flat < 0).any():
@@ -135,7 +137,7 @@ def gathered(field: Field, routes: Sequence[Route], order: Sequence[str], source
         size = tuple(span.stop - span.start for span in box)
         if not (math.prod(size) and math.prod(field.shape)):
             blank = {"float": np.float64, "text": np.str_}.get(field.traits.kind, np.int64)
-            return _without(Values(np.zeros(size, blank)), np.True_)
+            return _without(Values(np.zeros(size, blank)), np.ones((), bool))
         values = _fetched(field, [positions.get(dim, np.zeros((), np.intp)) for dim in field.dims])
         values = values.rearranged(lambda array: array if array.shape == size else np.broadcast_to(array, size))
         return _without(values, lost) if lost.any() else values
@@ -150,7 +152,7 @@ def gathered(field: Field, routes: Sequence[Route], order: Sequence[str], source
     return Aligned(aligned, Field(field.name, dims, shape, Traits("integer"), "other", matches))
 
 
-def _without(values: Values, lost: np.ndarray | np.bool_) -> Values:
+def _without(values: Values, lost: np.ndarray) -> Values:
     if values.data.dtype.kind == "f":
         return Values(np.where(lost, values.data.dtype.type(np.nan), values.data))
     return Values(values.data, np.asarray(values.missing() | lost))

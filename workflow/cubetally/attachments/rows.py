@@ -38,7 +38,7 @@ class RowIndex:
             self._ids, ids = np.unique(ids, return_inverse=True)
             ids, bound = ids + 1, len(self._ids) + 1
         rows = np.arange(len(ids), dtype=np.int32 if len(ids) < 2**31 else np.int64)
-        self._rows = np.full(bound, ABSENT, rows.dtype)
+        self._rows: np.ndarray = np.full(bound, ABSENT, rows.dtype)
         self._rows[ids] = rows
         self._rows[ids[self._rows[ids] != rows]] = REPEATED
         self.is_complete = int(np.count_nonzero(self._rows >= 0)) == len(ids) == np.prod(counts, dtype=object) and all(

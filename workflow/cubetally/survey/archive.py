@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,7 +109,8 @@ class Archive:
             return found
         if name in labels or name == FILE_KEY:
             label = labels.get(name, path)
-            if (key := (type(label), label)) not in self._made:
+            key: Any = (type(label), label)
+            if key not in self._made:
                 self._made[key] = _label_coordinate(label)
             return self._made[key]
         if name in self.kind_of[at].cube.fields:

@@ -15,7 +15,7 @@ from cubetally.survey.covering import FILES_SHOWN, Binding, Cover, Coverer, Memb
 from cubetally.survey.facts import facts_of
 from cubetally.survey.masks import Cells
 from cubetally.survey.needs import check_names, left_out, needs_of
-from cubetally.survey.overlap import OverlapFinder, Overlaps
+from cubetally.survey.overlap import OverlapFinder, Overlaps, repeats
 from cubetally.survey.pairing import require_pairs
 from cubetally.survey.pools import pool_of
 from cubetally.survey.selecting import Selector
@@ -74,6 +74,7 @@ class _Assigner:
             cover: [members for units in found.values() for members in units] for cover, found in selected.items()
         }
         require_pairs(table, archive, counted, involved)
+        self._warnings += repeats(table, archive, selected, bool(involved))
 
         flat: dict[Binding, Collection[Members]] = {b: units for each in selected.values() for b, units in each.items()}
         units = agreement.variables(covers, flat)
@@ -88,7 +89,7 @@ class _Assigner:
         return Assignment(
             work,
             self._all_notes(work, covers),
-            tuple(dict.fromkeys([*self._warnings, *agreement.warnings])),
+            tuple(dict.fromkeys([*self._warnings, *agreement.warnings, *self._doubts(work)])),
             units,
             max(sum(rows) if table.per_variable else max(rows), 1),
             cells,
@@ -244,3 +245,12 @@ class _Assigner:
             for at in range(len(self._archive.files))
             if at not in used
         }
+
+    def _doubts(self, work: Sequence[Work]) -> Iterator[str]:
+        """What the files that are read give reason to doubt, each said once."""
+        files = self._archive.files
+        firsts: dict[str, str] = {}
+        for at in sorted({at for found in work for at in found.members if files[at].facts.schema.warnings}):
+            for doubt in files[at].facts.schema.warnings:
+                firsts.setdefault(doubt, files[at].path)
+        return (f"{path}: {doubt}" for doubt, path in firsts.items())

@@ -9,7 +9,7 @@ import msgpack
 from cubetally.cf.field import Traits
 from cubetally.survey.facts import Coordinate, Facts, FieldFacts, Layout, Schema
 
-FACTS_FORMAT = 1  # also raise it when the same file would give other facts
+FACTS_FORMAT = 2  # also raise it when the same file would give other facts
 
 
 def dump_facts(files: Sequence[Facts]) -> bytes:
@@ -26,7 +26,10 @@ def dump_facts(files: Sequence[Facts]) -> bytes:
     ]
     content = (
         FACTS_FORMAT,
-        [(schema.digest, _plain(schema.fields), schema.aliases, schema.unusable) for schema in schemas.values()],
+        [
+            (schema.digest, _plain(schema.fields), schema.aliases, schema.unusable, schema.warnings)
+            for schema in schemas.values()
+        ],
         [(layout.digest, layout.sizes, layout.chunks) for layout in layouts.values()],
         list(coordinates),
         rows,

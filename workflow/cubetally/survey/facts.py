@@ -42,6 +42,7 @@ class Schema:
     fields: tuple[FieldFacts, ...]
     aliases: tuple[tuple[str, str], ...]
     unusable: tuple[tuple[str, str], ...]
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ class Facts(NamedTuple):
             if coordinate is not None and coordinate.data is not None:
                 fields[name] = held(name, dims, coordinate.values(), traits, role)
             else:
-                fields[name] = unread(name, dims, self.layout.sizes, traits, role)
+                fields[name] = _unread(name, dims, self.layout.sizes, traits, role)
                 if coordinate is not None and fetch is not None:
                     fields[name] = replace(fields[name], reader=partial(_fetched, fetch, name))
         unusable = {name: why.replace(PATH_MARK, path) for name, why in self.schema.unusable}
@@ -96,11 +97,11 @@ class Facts(NamedTuple):
         answers = [dict(found.measures).get(kind, "") for found in own or measured]
         for answer in answers:
             if not isinstance(answer, str):
-                return unread(kind, answer, self.layout.sizes, Traits("float"), "other")
+                return _unread(kind, answer, self.layout.sizes, Traits("float"), "other")
         raise UserError(str(answers[0]).replace(PATH_MARK, path))
 
 
-def unread(name: str, dims: tuple[str, ...], sizes: dict[str, int], traits: Traits, role: Role) -> Field:
+def _unread(name: str, dims: tuple[str, ...], sizes: dict[str, int], traits: Traits, role: Role) -> Field:
     def refuse(box: Box) -> Values:
         raise LookupError(f"the values of '{name}' are not among a file's facts")
 
@@ -134,10 +135,10 @@ def facts_of(cube: Cube) -> Facts:
         sizes.update(zip(found.dims, found.shape, strict=True))
         if found.stored:
             chunks[name] = tuple(map(int, found.stored.array.chunks))
-    return Facts(schema_of(replace(cube, unusable=unusable)), layout_of(sizes, chunks), coordinates)
+    return Facts(_schema_of(replace(cube, unusable=unusable)), _layout_of(sizes, chunks), coordinates)
 
 
-def schema_of(cube: Cube) -> Schema:
+def _schema_of(cube: Cube) -> Schema:
     fields = tuple(
         FieldFacts(
             name,
@@ -152,10 +153,10 @@ def schema_of(cube: Cube) -> Schema:
         for name, found in cube.fields.items()
     )
     unusable = tuple((name, _marked(why, cube.path)) for name, why in cube.unusable.items())
-    return _shared_schema(fields, tuple(cube.aliases.items()), unusable)
+    return _shared_schema(fields, tuple(cube.aliases.items()), unusable, tuple(cube.warnings()))
 
 
-def layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Layout:
+def _layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Layout:
     sizes = {dim: int(size) for dim, size in sizes.items()}
     return Layout(_digest(ascii((sizes, chunks)).encode()), sizes, chunks)
 
@@ -220,10 +221,8 @@ def _marked(message: str, path: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _shared_schema(
-    fields: tuple[FieldFacts, ...], aliases: tuple[tuple[str, str], ...], unusable: tuple[tuple[str, str], ...]
-) -> Schema:
-    return Schema(_digest(ascii((fields, aliases, unusable)).encode()), fields, aliases, unusable)
+def _shared_schema(*content: Any) -> Schema:
+    return Schema(_digest(ascii(content).encode()), *content)
 
 
 def _digest(*pieces: bytes) -> bytes:

@@ -46,14 +46,12 @@ class Axis(NamedTuple):
     digest: bytes
 
 
-def frame_of(cube: Cube, dims: tuple[str, ...], sizes: dict[str, int], keys: Collection[str]) -> Frame | None:
+def frame_of(cube: Cube, dims: tuple[str, ...], keys: Collection[str]) -> Frame | None:
     """None for a variable without a time. `keys` are further scalars that tell files apart."""
-    used = {dim for field in cube.fields.values() if field.role == "data" for dim in field.dims}
-    spanned = {*dims, *(dim for dim, size in sizes.items() if size == 1 and dim not in used)}
     fields = {
         shared_name(cube, name): field
         for name, field in cube.fields.items()
-        if (field.role == "coordinate" and set(field.dims) <= spanned)
+        if (field.role == "coordinate" and set(field.dims) <= set(dims))
         or (not field.dims and (name in keys or (field.traits.kind == "time" and _REFERENCE_TIME.search(name))))
     }
     times = [name for name, field in fields.items() if field.traits.kind == "time"]

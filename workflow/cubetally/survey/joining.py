@@ -33,9 +33,8 @@ def _with(cube: Cube, other: Cube) -> Cube:
                 raise
             except UserError as error:
                 unusable[name] = str(error)  # which matters only if the table uses it
-        elif own is not None and field.role == "coordinate" and not field.dims and not own.dims:
-            if not same_values(own.read(), own.traits, field.read(), field.traits):
-                unusable[name] = f"it differs from the '{name}' of {other.path}, which this file is joined with."
+        elif own is not None and _scalars_differ(own, field):
+            unusable[name] = f"it differs from the '{name}' of {other.path}, which this file is joined with."
     unusable |= {name: why for name, why in other.unusable.items() if cube.find(name) is None and name not in added}
     aliases = {shared_name(other, name): name for name in added if shared_name(other, name) != name}
     aliases |= {
@@ -53,6 +52,11 @@ def _with(cube: Cube, other: Cube) -> Cube:
         unusable=unusable | cube.unusable,
         measures=measures,
     )
+
+
+def _scalars_differ(own: Field, other: Field) -> bool:
+    are_scalars = other.role == "coordinate" and not own.dims and not other.dims
+    return are_scalars and not same_values(own.read(), own.traits, other.read(), other.traits)
 
 
 def _aligned(aligner: Aligner, field: Field, cube: Cube, other: Cube) -> Field:

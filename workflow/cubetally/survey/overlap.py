@@ -1,6 +1,7 @@
 """Cells that several files hold, and that a row would count twice."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cache, reduce
@@ -18,15 +19,17 @@ from cubetally.config.naming import FILE_KEY, grouping_inputs
 from cubetally.config.specs import Bins, DatasetSpec, Selection, Subsets, TableSpec
 from cubetally.errors import UserError
 from cubetally.expressions.evaluator import evaluate, holds
-from cubetally.expressions.tree import Node, Operation, names
+from cubetally.expressions.tree import Node, Operation, names, show
 from cubetally.expressions.values import Values
+from cubetally.statistics.registry import STATISTICS
 from cubetally.survey.archive import Archive
-from cubetally.survey.covering import Binding, Members
+from cubetally.survey.covering import Binding, Cover, Members
 from cubetally.survey.footprints import Comparer, Footprint, frame_of, neighbourhoods
 from cubetally.survey.masks import Cells, merged
 from cubetally.survey.work import Mask
 
 PAIRS_SHOWN = 5
+TOTALS = ("sum", "count", "missing")
 
 
 @dataclass
@@ -101,15 +104,12 @@ class OverlapFinder:
         for binding, units in selected.items():
             for members in units:
                 groups.setdefault(archive.label_group[members[0]], []).append((members[0], binding))
-        frames = {}
+        frames = {each: frame_of(each.kind.cube, each.own_dims, self._table.by) for each in selected}
         for group in (group for group in groups.values() if len(group) > 1):
             footprints = []
             for at, binding in group:
-                facts = archive.files[at].facts
-                if (key := (binding, facts.layout.digest)) not in frames:
-                    frames[key] = frame_of(binding.kind.cube, binding.own_dims, facts.layout.sizes, self._table.by)
-                if (frame := frames[key]) is not None:
-                    known = facts.coordinates
+                if (frame := frames[binding]) is not None:
+                    known = archive.files[at].facts.coordinates
                     found = {name: known[each.name] for name, each in frame.fields.items() if each.name in known}
                     if time := found.get(frame.time) or archive.coordinate(at, frame.fields[frame.time].name):
                         found[frame.time] = time
@@ -143,6 +143,28 @@ class OverlapFinder:
         return f"  {self._archive.path(other.file)} and {self._archive.path(own.file)} both hold {' to '.join(ends)}"
 
 
+def repeats(
+    table: TableSpec, archive: Archive, selected: dict[Cover, dict[Binding, dict[Members, Cells]]], has_overlap: bool
+) -> Iterator[str]:
+    """Warnings of what `overlap` cannot put right: the total of a mask, say, that each month's file repeats."""
+    for cover, found in selected.items() if not table.per_variable and FILE_KEY not in table.by else ():
+        is_attached = not cover.needs[0].required
+        functions = STATISTICS.keys() - {"min", "max"} if is_attached and has_overlap else TOTALS
+        totals = [each for need in cover.needs for each in need.aggregates if each.function in functions]
+        groups = Counter(
+            archive.label_group[members[0]]
+            for binding, units in found.items()
+            if totals and (time := binding.cube.find("time")) and time.traits.kind == "time"
+            if time.dims and (is_attached or set(time.dims).isdisjoint(binding.dims))
+            for members in units
+        )
+        if (most := max(groups.values(), default=0)) > 1:
+            yield (
+                f"tables.{table.name}: {show(totals[0])} reads no variable of the files that has a time, so it takes "
+                f"its cells from each of {most:,} files with equal labels, even where they repeat each other."
+            )
+
+
 @dataclass(frozen=True)
 class _Cells:
     """Each method gives None where coordinates do not tell."""
@@ -162,7 +184,7 @@ class _Cells:
             flags = (
                 matches(fields[name][0], fields[name][1].traits, selection[name], self.place) for name in selection
             )
-            inside = inside | reduce(np.logical_and, flags, np.True_)
+            inside = inside | reduce(np.logical_and, flags, np.ones((), bool))
         return self._mask(dims, inside)
 
     def binned(self, bins: Bins) -> Mask | None:

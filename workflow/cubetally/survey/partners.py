@@ -30,8 +30,7 @@ class Partners:
         found: dict[int, list[int]] = {}
         offers = self._sorted(holders)
         for group, by_kind in self._sorted(leads).items():
-            for kind, own in by_kind.items():
-                found.update((lead, []) for lead in own)
+            found.update((lead, []) for own in by_kind.values() for lead in own)
             for other_kind, others in offers.get(group, {}).items():
                 for kind, own in by_kind.items():
                     terms = self._terms(kind, other_kind, name)
@@ -81,8 +80,8 @@ class Partners:
 def _terms(lead: Kind, partner: Kind, name: str) -> Terms:
     found = partner.cube.find(name)
     dims = set(found.dims if found else ())
-    used = {dim for field in partner.cube.fields.values() if field.role == "data" for dim in field.dims}
-    coordinates, scalars, preferred, covered = [], [], [], set()
+    coordinates, scalars, preferred = [], [], []
+    covered: set[str] = set()
     for theirs in partner.cube.fields.values():
         own = counterpart(lead.cube, partner.cube, theirs.name) if theirs.role == "coordinate" else None
         if own is None or own.name not in lead.cube.fields:
@@ -90,7 +89,7 @@ def _terms(lead: Kind, partner: Kind, name: str) -> Terms:
         pair = (own.name, theirs.name)
         if not theirs.dims and not _is_place(theirs):
             scalars += [pair] * (not own.dims)
-        elif set(theirs.dims) <= dims or (_is_place(theirs) and used.isdisjoint(theirs.dims)):
+        elif set(theirs.dims) <= dims:
             coordinates.append(pair)
             covered.update(theirs.dims)
         else:

@@ -28,7 +28,8 @@ class Pool:
 def pool_of(archive: Archive, kind: Kind, name: str) -> Pool | None:
     """None for data, whose values the facts lack."""
     places: dict[bytes, int] = {}
-    coordinates, examples, entry = [], [], {}
+    coordinates: list[Coordinate] = []
+    examples, entry = [], {}
     for at in kind.files:
         if (coordinate := archive.coordinate(at, name)) is None:
             return None

@@ -1,0 +1,3 @@
+from support.archives import archive
+
+__all__ = ["archive"]
