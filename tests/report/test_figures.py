@@ -170,6 +170,31 @@ def test_bars_name_their_files_and_their_gaps():
     assert {"file in data/", "missing"} <= set(words(figure))
 
 
+def legend_of(names):
+    keys = crossed(key("file", names), key("year", [2001, 2002], "time.year"))
+    figure = figure_of(*keys, column("m", np.ones(2 * len(names))))
+    return [text.get_text().strip() for text in figure.legends[0].texts]
+
+
+def test_long_names_keep_what_tells_them_apart():
+    names = [f"tas_Amon_{model}_historical_r1i1p1f1_gn_185001-201412.nc" for model in ("CESM2", "MIROC6")]
+    assert legend_of(names) == ["…CESM2…", "…MIROC6…"]
+    assert len(set(legend_of([f"{'x' * 50}{n}{'x' * 50}" for n in range(3)]))) == 3
+
+
+def test_a_stretched_grid_has_no_holes():
+    lat, lon = crossed(key("lat", [66.0, 68, 70, 72, 74, 76.6, 80.2, 85], axis="lat"), key("lon", [0, 9], axis="lon"))
+    assert "Hatched: no value." not in words(figure_of(lat, lon, column("t", held(lat))))
+
+
+def test_constant_variables_make_room_in_a_long_summary():
+    names = [f"qc{n}" for n in range(50)] + ["tas"]
+    columns = [column(name, [0] * 50 + [n], f"{name}(variable)") for n, name in enumerate(("min", "mean", "max"))]
+    said = words(figure_of(key("variable", names), *columns))
+    assert [text for text in said if text in names] == ["tas"]
+    assert any("50 variables with no spread" in text for text in said)
+
+
 def test_each_variable_has_its_own_units_and_scale():
     month, variable = crossed(key("month", [1, 2], "time.month"), key("variable", ["pr", "tas"]))
     variable = replace(variable, level_units=("mm", "K"))

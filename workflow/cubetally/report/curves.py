@@ -106,10 +106,12 @@ def _series(panel: Panel) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
         return
     if series.size > MOST_SERIES:
         panel.note(f"Showing the first {MOST_SERIES} of {series.size:,} values of {series.name}.")
-    codes = series.codes[panel.rows]
-    for level in range(min(series.size + 1, MOST_SERIES) if series.size != MOST_SERIES else MOST_SERIES + 1):
+    codes, labels = series.codes[panel.rows], []
+    for level in range(MOST_SERIES if series.size > MOST_SERIES else series.size + 1):
+        label = _legend_text(series.describe(level))
+        labels.append(f"{label} ({level + 1})" if label in labels else label)  # the legend has each label once
         if (rows := np.flatnonzero(codes == level)).size:
-            yield {"color": colour_of(series, level), "label": _legend_text(series.describe(level))}, rows
+            yield {"color": colour_of(series, level), "label": labels[-1]}, rows
 
 
 def _legend_text(text: str) -> str:

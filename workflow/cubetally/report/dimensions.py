@@ -9,7 +9,7 @@ import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.report import timeline
-from cubetally.report.wording import number, shortened, with_units
+from cubetally.report.wording import number, shortened, told_apart, with_units
 from cubetally.tables.display import key_units, shown_levels
 from cubetally.tables.table import Key
 from cubetally.tables.times import calendar_holding, date_stamps, part_of, stamp
@@ -132,7 +132,8 @@ def _single(key: Key) -> Dimension:
     if key.traits.kind == "text":
         folder = _shared_folder(key)
         label = f"{label} in {shortened(folder, 40)}" if folder else label
-        return Dimension((key,), label, key.codes, len(key.levels), lambda i: str(key.levels[i])[len(folder) :], None)
+        names = told_apart([text[len(folder) :] for text in key.levels.tolist()])
+        return Dimension((key,), label, key.codes, len(names), names.__getitem__, None)
     marks = key.levels if key.edges is None else key.edges
     kind, times = None, None
     if key.traits.kind == "time":

@@ -37,7 +37,7 @@ class Measure:
 
     @property
     def definition(self) -> str:
-        if not self.column:
+        if not self.column or f"({EACH_VARIABLE})" in self.column.expression:
             return ""
         is_plain = self.name == statistic_of(self.column)
         return self.column.expression if is_plain else f"{self.name} = {self.column.expression}"

@@ -148,7 +148,7 @@ def _cells(dimension: Dimension, places: np.ndarray, panel: Panel, most: int) ->
         edges, cells = dimension.edges, np.arange(dimension.size)
     fewer, merged = spacing.coarsened(edges, most)
     if len(fewer) < len(edges):
-        panel.note(f"Neighbouring values of {dimension.name} are averaged, to fit the picture.")
+        panel.note("Neighbouring cells are averaged, to fit the picture.")
     return fewer, merged[cells][dimension.codes[panel.rows]]
 
 

@@ -11,6 +11,11 @@ def regular_step(dimension: Dimension, places: np.ndarray) -> float | None:
     if len(steps) < 3 or dimension.points_down:  # vertical levels are uneven by design
         return None
     step = float(np.quantile(steps, 0.5, method="lower"))
+    if not step:  # integers too large for a float to tell apart
+        return None
+    # A grid may stretch, as towards a pole. Only in time can a hole be of any length.
+    if not dimension.is_time and np.abs(steps - step * np.round(steps / step)).max() > 0.12 * step + 1e-4 * steps.max():
+        return None
     return step if steps.min() > 0.4 * step and np.mean(np.abs(steps - step) <= 0.12 * step) >= 0.5 else None
 
 
@@ -43,4 +48,6 @@ def coarsened(edges: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         return edges, cells
     even = np.linspace(edges[0], edges[-1], most + 1)[:-1]
     starts = np.unique(np.searchsorted(edges[:-1], even).clip(max=len(cells) - 1))
+    widths = np.diff(edges[starts], append=edges[-1])
+    starts = starts[(widths > 0.7 * (edges[-1] - edges[0]) / most) | (starts == 0)]  # a sliver may catch no point
     return np.append(edges[starts], edges[-1]), np.searchsorted(starts, cells, side="right") - 1

@@ -10,12 +10,13 @@ from matplotlib.figure import Figure
 from cubetally.report.choice import Chart
 from cubetally.report.measures import band_name, banded, statistic_of
 from cubetally.report.style import COLOURS, MUTED, RULE
-from cubetally.report.wording import number, shortened, value_at, with_units
+from cubetally.report.wording import counted, number, shortened, value_at, with_units
 from cubetally.tables.table import Column
 
 MOST_CARDS = 24
 CARDS_ACROSS = 4
 MOST_VARIABLES = 40
+FEW_VARIABLES = 12
 MOST_NUMBERS = 6
 
 Item = TypeVar("Item")
@@ -29,14 +30,15 @@ def draw_summary(figure: Figure, chart: Chart, notes: dict[str, None]) -> float:
     if not chart.facets:
         return _cards(axes, _first(columns, MOST_CARDS, "columns", notes))
     (variable,) = chart.facets
-    rows = _first(list(range(len(variable.codes))), MOST_VARIABLES, "variables", notes)
+    ranged = next((measure for measure in banded(columns) if measure.bands and measure.column), None)
+    rows = list(range(len(variable.codes)))
+    rows = _first(_changing(rows, ranged.bands[0], notes) if ranged else rows, MOST_VARIABLES, "variables", notes)
     axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.9))
     for row in rows:
         level, units = int(variable.codes[row]), variable.key.level_units
         name = shortened(variable.describe(level), 26)
         axes.text(0, row, with_units(name, units[level] if units else columns[-1].units), va="center", size=9)
         axes.axhline(row - 0.5, color=RULE, linewidth=0.7)
-    ranged = next((measure for measure in banded(columns) if measure.bands and measure.column), None)
     if ranged and ranged.column:
         spread = next((column for column in columns if statistic_of(column) == "std"), None)
         _ranges(axes, rows, ranged.column, ranged.bands[0], spread)
@@ -49,6 +51,15 @@ def draw_summary(figure: Figure, chart: Chart, notes: dict[str, None]) -> float:
             for row in rows:
                 axes.text(right, row, number(value_at(column, row)), ha="right", va="center")
     return 0.42 * len(rows) + 0.3
+
+
+def _changing(rows: list[int], band: tuple[Column, Column], notes: dict[str, None]) -> list[int]:
+    """Among many variables, constant ones such as quality flags would crowd out the others."""
+    changing = [row for row in rows if value_at(band[0], row) != value_at(band[1], row)]
+    if len(rows) <= FEW_VARIABLES or len(changing) in (0, len(rows)):
+        return rows
+    notes[f"Not drawn: {counted(len(rows) - len(changing), 'variable')} with no spread."] = None
+    return changing
 
 
 def _cards(axes: Axes, columns: list[Column]) -> float:

@@ -13,6 +13,7 @@ from cubetally.tables.table import Key, Table
 from cubetally.tables.writing import SUFFIXES
 
 FIRST_ROWS = 10
+SHOWN_WHOLE = 24
 DIGITS = 6
 FORMAT_NAMES = {"csv": "CSV", "parquet": "Parquet", "netcdf": "netCDF", "zarr": "Zarr"}
 SCREEN_PIXELS = 0.72  # for each of a figure's, which makes its lettering the size of the page's
@@ -26,7 +27,7 @@ def table_section(table: Table, anchor: str, config: dict[str, Any], output: Pat
     links = _table_links(table.name, output)
     if has_figure:
         links += [file_link(f"figures/{table.name}.{suffix}", suffix.upper()) for suffix in ("png", "pdf")]
-    shown = min(len(table), FIRST_ROWS)
+    shown = len(table) if len(table) <= SHOWN_WHOLE else FIRST_ROWS
     caption = f"First {shown} rows" if shown < len(table) else "Rows"
     return tag(
         "section",

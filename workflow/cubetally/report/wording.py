@@ -8,6 +8,8 @@ from cubetally.tables.display import printable
 from cubetally.tables.table import Column
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+WORD = re.compile(r"[^/_]*[/_]|[^/_]+")
+LONG_NAME = 28
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -23,6 +25,16 @@ def shortened(text: str, most: int) -> str:
     """One line. The middle goes, since paths and labels tend to differ at their ends."""
     text = CONTROL.sub(" ", printable(text))
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
+
+
+def told_apart(names: list[str]) -> list[str]:
+    """Long names without the words that they all share, so that what differs survives `shortened`."""
+    if len(names) < 2 or max(map(len, names)) <= LONG_NAME:
+        return names
+    split = [WORD.findall(name) for name in names]
+    shared = {index for index, words in enumerate(zip(*split, strict=False)) if len(set(words)) == 1}
+    marked = ("".join("…" if index in shared else word for index, word in enumerate(words)) for words in split)
+    return [re.sub("[/_]?…+", "…", name) for name in marked]
 
 
 def with_units(name: str, units: str | None) -> str:
@@ -52,7 +64,7 @@ def value_at(column: Column, row: int) -> float:
 
 
 def as_yaml(config: dict[str, Any]) -> str:
-    """As people write a config: short lists and ranges on one line, and a line for each column."""
+    """As people write a config: lists and ranges on one line, and a line for each column."""
     import yaml
 
     class Dumper(yaml.SafeDumper):
@@ -60,7 +72,10 @@ def as_yaml(config: dict[str, Any]) -> str:
             is_range = mapping.keys() <= {"min", "max"} and not any("(" in str(end) for end in mapping.values())
             return super().represent_mapping(tag, mapping, is_range)
 
+        def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
+            return super().represent_sequence(tag, sequence, True)
+
         def ignore_aliases(self, data: Any) -> bool:
             return True
 
-    return yaml.dump(config, None, Dumper, default_flow_style=None, sort_keys=False, allow_unicode=True).rstrip()
+    return yaml.dump(config, None, Dumper, sort_keys=False, allow_unicode=True).rstrip()
