@@ -10,6 +10,8 @@ if EXAMPLE:
 include: "workflow/Snakefile"
 
 
+workflow.default_target = "all"  # an include keeps its own to itself
+
 if EXAMPLE and workflow.is_main_process:
     from cubetally.example.data import prepare
 

@@ -30,6 +30,7 @@ tables:
     by: [band, azimuth, elevation]
     columns:
       probability: sum(master) / sum(counter)
+    plot: {log: true}
 
   # A table over another table's rows gives statistics of statistics.
   sky_summary:

@@ -75,7 +75,7 @@ class Run:
         words = launch.command("cubetally.stages.main")
         if uses_conda(self.workflow):
             words[0] = "python"
-        has_handlers = not self._is_module and not self.workflow.execution_settings.no_hooks
+        has_handlers = not self._is_module and not getattr(self.workflow.execution_settings, "no_hooks", True)
         return shlex.join([*words, f"--output={self.places.output}", *["--relayed"] * has_handlers])
 
     def succeeded(self) -> None:
