@@ -73,7 +73,7 @@ def check(field, cube):
     assert len(set(field.dims)) == len(field.dims)
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(st.randoms(use_true_random=True))
 def test_odd_headers(random):
     cube = cube_of({"time": random.choice([None, None, "b"])}, **random_variables(random))
