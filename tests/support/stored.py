@@ -50,7 +50,8 @@ def assert_reads(array, expected, random):
     assert_same(array.read(), expected)
     for _ in range(3):
         box = random_box(random, array.shape)
-        assert (part := array.read(box)).flags.c_contiguous
+        part = array.read(box)
+        assert part.flags.c_contiguous
         assert_same(part, expected[(*box, ...)])
     buffer = np.empty(array.chunks, array.dtype)
     for index in list(np.ndindex(*(-(-n // step) for n, step in zip(array.shape, array.chunks, strict=True))))[-30:]:

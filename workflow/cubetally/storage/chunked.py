@@ -38,7 +38,7 @@ class ChunkedArray(Array):
         out = np.empty(lengths(box), self.dtype)
         spare = None
         for index, inner, outer in overlaps(box, self.chunks):
-            target = out[(*outer, ...)]
+            target = out[outer or ...]
             if target.shape == self.chunks and target.flags.c_contiguous:
                 if (chunk := self._load(index, target)) is not target:
                     target[...] = chunk
@@ -63,7 +63,7 @@ class ChunkedArray(Array):
         return slice(first, last + 1) if last + 1 - first < prod(self.chunks) else None
 
     def _load(self, index: Shape, buffer: np.ndarray, wanted: slice | None = None) -> np.ndarray:
-        """`buffer`, filled; or the chunk's one value. Which of them depends on the chunk alone, not on earlier reads."""
+        """`buffer`, filled; or the chunk's one value. Earlier reads have no bearing on which."""
         try:
             payload = self._fetch(index)
             if payload is None:

@@ -5,13 +5,13 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
-import xxhash
 
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, UserError
 from cubetally.storage import attributes, compression
 from cubetally.storage.atomic import published
 from cubetally.storage.boxes import Shape, whole
+from cubetally.storage.checksums import checksum_text, chunk_checksum, document_checksum
 from cubetally.storage.fingerprints import METADATA_FILES, fingerprint
 from cubetally.storage.manifest import MANIFEST, Manifest, write_manifest
 from cubetally.storage.opening import open_source
@@ -20,7 +20,7 @@ from cubetally.storage.sniffing import StrPath
 from cubetally.storage.source import Array, Source
 from cubetally.storage.store_documents import array_documents, fill_of, group_documents, metadata_files
 from cubetally.storage.store_plan import ArrayPlan, plan_array
-from cubetally.storage.streaming import checksum_text, chunk_checksum, map_chunks
+from cubetally.storage.streaming import map_chunks
 from cubetally.storage.zarr_arrays import ABSENT
 
 STORE_FORMAT = 1  # raise it when stores written before must be converted again
@@ -72,7 +72,7 @@ def _write_store(source: Source, folder: str, options: StoreOptions, origin: str
         manifest.typed[path] = attributes.typed(array.attrs)
     for name, content in metadata_files(nodes, options.format).items():
         _append(folder, name, content, manifest.sizes)
-        manifest.documents[name] = xxhash.xxh3_64_hexdigest(content)
+        manifest.documents[name] = document_checksum(content)
     write_manifest(folder, manifest)
 
 

@@ -25,7 +25,8 @@ class LibraryArray(Array):
         self, handle: Handle, path: str, variable: Any, attrs: dict[str, Any], member: tuple[str, ...] = ()
     ) -> None:
         self._handle, self._variable, self._member, self._rank = handle, variable, member, variable.ndim
-        stored, inner = np.dtype(object if variable.dtype is str else variable.dtype), ()
+        stored: Any = np.dtype(object if variable.dtype is str else variable.dtype)
+        inner: Shape = ()
         for name in member:
             inner, stored = (*inner, *stored[name].shape), stored[name].base
         self.path, self.attrs, self.dtype = path, attrs, stored.newbyteorder("=")
@@ -47,7 +48,7 @@ class LibraryArray(Array):
         for name in self._member:
             values = values[name]
         values = np.asarray(values, self.dtype).reshape(shape[: self._rank] + self.shape[self._rank :])
-        return np.asarray(values[(..., *box[self._rank :])], order="C")
+        return np.asarray(values[whole(shape[: self._rank]) + box[self._rank :] or ...], order="C")
 
 
 class NumericArray(LibraryArray):

@@ -26,7 +26,7 @@ def fill_of(array: Array) -> np.ndarray:
 def array_documents(array: Array, plan: ArrayPlan, blosc: Blosc, version: int) -> dict[str, Document]:
     attrs = attributes.to_json(array.attrs, array.dtype, version)
     fill, is_text = fill_of(array), array.dtype.kind == "O"
-    written = base64.b64encode(fill[()]).decode() if array.dtype.kind == "S" else attributes.plain(fill)
+    written = base64.b64encode(fill.item()).decode() if array.dtype.kind == "S" else attributes.plain(fill)
     settings = {"cname": blosc.codec, "clevel": blosc.level, "blocksize": BLOCK_BYTES}
     if version == 2:
         # In this format xarray takes any fill_value for a marker of missing values.

@@ -1,19 +1,14 @@
 """Passes an array through a function chunk by chunk, on threads and within a memory budget."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from math import prod
-from typing import TypeVar
 
 import numpy as np
-import xxhash
 
 from cubetally.storage.boxes import CHUNK_CELLS, Shape, chunk_box, counts, grown, overlaps, shrunk, whole
-from cubetally.storage.pipeline import as_bytes
 from cubetally.storage.source import Array
+from cubetally.storage.threads import Result, map_ahead
 
-Result = TypeVar("Result")
 LIBRARIES_MB = 120
 COPIES = 4  # of a region, for each thread: as read, as padded, and two results that wait to be written
 
@@ -43,25 +38,6 @@ def map_chunks(
 
     places = (place for place, _, _ in overlaps(whole(array.shape), region))
     thread_bytes = (COPIES * prod(region) + 3 * prod(array.chunks)) * array.dtype.itemsize
-    threads = min(threads, spare // thread_bytes)
-    for place in places:
-        yield from work(place)
-        if threads > 1:
-            break
-    pending: deque[Future[list[Result]]] = deque()
-    with ThreadPoolExecutor(max(threads, 1)) as pool:
-        for place in places:
-            pending.append(pool.submit(work, place))
-            if len(pending) == 2 * threads:
-                yield from pending.popleft().result()
-        for future in pending:
-            yield from future.result()
-
-
-def chunk_checksum(index: Shape, values: np.ndarray) -> int:
-    """Of the values and their place. An array's checksum is the sum of these, which any order gives."""
-    return xxhash.xxh3_128_intdigest(as_bytes(values).data, seed=xxhash.xxh3_64_intdigest(repr(index).encode()))
-
-
-def checksum_text(total: int) -> str:
-    return f"{total % 2**128:032x}"
+    yield from work(next(places))
+    for results in map_ahead(work, places, min(threads, spare // thread_bytes)):
+        yield from results

@@ -4,16 +4,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import xxhash
-
 from cubetally.errors import BadFile
 from cubetally.storage import attributes
 from cubetally.storage.boxes import Shape
+from cubetally.storage.checksums import checksum_text, chunk_checksum, document_checksum
 from cubetally.storage.manifest import MANIFEST, Manifest, read_manifest
 from cubetally.storage.opening import open_source
 from cubetally.storage.sniffing import StrPath
 from cubetally.storage.source import Array, Source
-from cubetally.storage.streaming import checksum_text, chunk_checksum, map_chunks
+from cubetally.storage.streaming import map_chunks
 
 MEMORY_MB = 1000
 
@@ -48,9 +47,8 @@ def _file_problems(store: Path, manifest: Manifest) -> Iterator[str]:
         try:
             if (found := (store / name).stat().st_size) != size:
                 yield f"altered: {name} has {found:,} bytes, and was written with {size:,}"
-            elif name in manifest.documents:
-                if xxhash.xxh3_64_hexdigest((store / name).read_bytes()) != manifest.documents[name]:
-                    yield f"altered: {name}"
+            elif (digest := manifest.documents.get(name)) and digest != document_checksum((store / name).read_bytes()):
+                yield f"altered: {name}"
         except OSError as error:
             yield f"missing: {name} ({error.strerror})"
 
