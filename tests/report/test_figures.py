@@ -190,7 +190,9 @@ def test_a_stretched_grid_has_no_holes():
 def test_constant_variables_make_room_in_a_long_summary():
     names = [f"qc{n}" for n in range(50)] + ["tas"]
     columns = [column(name, [0] * 50 + [n], f"{name}(variable)") for n, name in enumerate(("min", "mean", "max"))]
-    said = words(figure_of(key("variable", names), *columns))
+    figure = figure_of(key("variable", names), *columns)
+    said = words(figure)
+    assert all(figure.bbox.contains(*text.get_window_extent().p0) for text in figure.axes[0].texts)
     assert [text for text in said if text in names] == ["tas"]
     assert any("50 variables with no spread" in text for text in said)
 

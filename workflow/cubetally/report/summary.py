@@ -34,11 +34,11 @@ def draw_summary(figure: Figure, chart: Chart, notes: dict[str, None]) -> float:
     rows = list(range(len(variable.codes)))
     rows = _first(_changing(rows, ranged.bands[0], notes) if ranged else rows, MOST_VARIABLES, "variables", notes)
     axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.9))
-    for row in rows:
+    for line, row in enumerate(rows):
         level, units = int(variable.codes[row]), variable.key.level_units
         name = shortened(variable.describe(level), 26)
-        axes.text(0, row, with_units(name, units[level] if units else columns[-1].units), va="center", size=9)
-        axes.axhline(row - 0.5, color=RULE, linewidth=0.7)
+        axes.text(0, line, with_units(name, units[level] if units else columns[-1].units), va="center", size=9)
+        axes.axhline(line - 0.5, color=RULE, linewidth=0.7)
     if ranged and ranged.column:
         spread = next((column for column in columns if statistic_of(column) == "std"), None)
         _ranges(axes, rows, ranged.column, ranged.bands[0], spread)
@@ -48,8 +48,8 @@ def draw_summary(figure: Figure, chart: Chart, notes: dict[str, None]) -> float:
         shown = _first(columns, MOST_NUMBERS, "columns", notes)
         for right, column in zip(np.linspace(0.3, 1, len(shown) + 1)[1:], shown, strict=True):
             axes.text(right, -0.6, shortened(column.name, 14), ha="right", color=MUTED)
-            for row in rows:
-                axes.text(right, row, number(value_at(column, row)), ha="right", va="center")
+            for line, row in enumerate(rows):
+                axes.text(right, line, number(value_at(column, row)), ha="right", va="center")
     return 0.42 * len(rows) + 0.3
 
 
@@ -77,13 +77,13 @@ def _cards(axes: Axes, columns: list[Column]) -> float:
 
 def _ranges(axes: Axes, rows: list[int], centre: Column, band: tuple[Column, Column], spread: Column | None) -> None:
     left, right = 0.45, 0.88
-    for row in rows:
+    for line, row in enumerate(rows):
         low, middle, high = (float(value_at(column, row)) for column in (band[0], centre, band[1]))
         if not math.isfinite(high - low) or low == high:
             text = f"{number(low)} to {number(high)}" if low < high else number(low)
             axes.text(
                 (left + right) / 2,
-                row,
+                line,
                 f"always {text}" if low == high else text,
                 ha="center",
                 va="center",
@@ -93,13 +93,13 @@ def _ranges(axes: Axes, rows: list[int], centre: Column, band: tuple[Column, Col
         reach = float(value_at(spread, row)) if spread else 0.0
         start, at, stop = np.interp([middle - reach, middle, middle + reach], [low, high], [left, right])
         digits = int(np.clip(3 + math.log10(max(abs(low), abs(high)) / (high - low)), 4, 8))
-        line = row + 0.14
-        axes.plot([left, right], [line] * 2, "|-", color=MUTED, linewidth=1)
-        axes.plot([start, stop], [line] * 2, color=COLOURS[0], alpha=0.3, linewidth=8, solid_capstyle="butt")
-        axes.plot(at, line, "o", color=COLOURS[0], markersize=5)
-        axes.text(at, row - 0.07, number(middle, digits), ha="center", size=8.5, color=COLOURS[0])
-        axes.text(left - 0.012, line, number(low, digits), ha="right", va="center", size=8.5, color=MUTED)
-        axes.text(right + 0.012, line, number(high, digits), va="center", size=8.5, color=MUTED)
+        rail = line + 0.14
+        axes.plot([left, right], [rail] * 2, "|-", color=MUTED, linewidth=1)
+        axes.plot([start, stop], [rail] * 2, color=COLOURS[0], alpha=0.3, linewidth=8, solid_capstyle="butt")
+        axes.plot(at, rail, "o", color=COLOURS[0], markersize=5)
+        axes.text(at, line - 0.07, number(middle, digits), ha="center", size=8.5, color=COLOURS[0])
+        axes.text(left - 0.012, rail, number(low, digits), ha="right", va="center", size=8.5, color=MUTED)
+        axes.text(right + 0.012, rail, number(high, digits), va="center", size=8.5, color=MUTED)
 
 
 def _first(items: list[Item], most: int, noun: str, notes: dict[str, None]) -> list[Item]:
