@@ -54,6 +54,8 @@ def test_xarray_reads_the_store_as_it_reads_the_source(tmp_path, version):
     data.to_netcdf(path, "a", group="inner/most", encoding=encoding)
     with netCDF4.Dataset(path, "a") as file:
         file["scalar"].missing_value = np.nan
+        file.createVariable("marked", "f4", "time")[:] = [1, -9, 2]
+        file["marked"].missing_value = np.array([np.nan, -9], "f4")
     store = converted(path, version)
     for group in (None, "inner/most"):
         xr.testing.assert_identical(xr.open_zarr(store, group=group, chunks=None), xr.load_dataset(path, group=group))

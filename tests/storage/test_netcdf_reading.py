@@ -134,3 +134,21 @@ def test_a_classic_file_that_was_written_as_a_stream(tmp_path):
     path.write_bytes(content[:4] + b"\xff" * 4 + content[8:])
     with open_source(path) as source:
         assert source.arrays["v"].read().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_variable_on_a_hidden_dimension_is_named_and_not_cut(tmp_path, is_old):
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w") as file:
+        file.createDimension("x", 3)
+        group = file.createGroup("g")
+        group.createVariable("outer", "i4", "x")[:] = [1, 2, 3]
+        group.createDimension("x", 2)
+        group.createVariable("x", "i4", "x")[:] = [0, 1]
+        group.createVariable("inner", "i4", "x")[:] = [5, 6]
+    if is_old:
+        with h5py.File(path, "r+") as file:
+            for dataset in file["g"].values():
+                dataset.attrs.pop("_Netcdf4Coordinates", None)
+    with open_source(path) as source:
+        assert {name: a.read().tolist() for name, a in source.arrays.items()} == {"g/x": [0, 1], "g/inner": [5, 6]}
+        assert list(source.unreadable) == ["g/outer"]

@@ -10,6 +10,7 @@ import numpy as np
 
 FILL = "_FillValue"
 NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # as Zarr spells fill values
+COMPUTED_WITH = {"missing_value", "scale_factor", "add_offset"}  # xarray ignores null in these, but trips over text
 _DOUBLE = struct.Struct("<d")
 
 
@@ -26,6 +27,10 @@ def plain(value: Any) -> Any:
 def to_json(attrs: dict[str, Any], dtype: np.dtype | None, zarr_format: int) -> dict[str, Any]:
     """The attributes of a group, or of an array of `dtype`, as xarray expects them."""
     written = {name: plain(value) for name, value in attrs.items()}
+    for name in written.keys() & COMPUTED_WITH:
+        if np.asarray(attrs[name]).dtype.kind == "f":
+            nulled = [None if number == "NaN" else number for number in plain(np.ravel(attrs[name]))]
+            written[name] = nulled if np.ndim(attrs[name]) else nulled[0]
     if dtype is None or FILL not in attrs:
         return written
     fill = declared_fill(attrs, dtype)

@@ -104,6 +104,15 @@ def legacy_strings(handle: Handle, path: str, box: Box) -> np.ndarray:
     return texts
 
 
+def has_dimensions(handle: Handle, path: str, dimensions: Any) -> bool:
+    """Whether the variable lies on these of the library's dimensions. Old files record only its lengths."""
+    dataset = _dataset(handle, path)
+    if (recorded := dataset.attrs.get("_Netcdf4Coordinates")) is not None:
+        return bool(recorded.tolist() == [dim._dimid for dim in dimensions])
+    pairs = zip(dataset.shape, dimensions, strict=True)
+    return all(size <= len(dim) if dim.isunlimited() else size == len(dim) for size, dim in pairs)
+
+
 def dataset_paths(handle: Handle) -> list[str]:
     """Of all that hold values. netCDF passes over those whose type it lacks."""
     import h5py

@@ -10,7 +10,7 @@ import numpy as np
 from cubetally.storage.boxes import Shape, flat_chunks, lengths, whole
 from cubetally.storage.chunked import check_chunk_size
 from cubetally.storage.handles import LOCK, Handle
-from cubetally.storage.hdf5 import dataset_paths, direct_array, legacy_strings
+from cubetally.storage.hdf5 import dataset_paths, direct_array, has_dimensions, legacy_strings
 from cubetally.storage.source import Array, Box, Source
 
 DIRECT_BYTES = 2**20  # for less, opening the file a second time costs more than it saves
@@ -87,7 +87,7 @@ def open_netcdf4(path: str, file: BinaryIO) -> Source:
     source = Source(path, "netcdf4", {}, {}, release=handle.close)
     try:
         with LOCK:
-            _add_group(source, handle, handle.dataset, "")
+            _add_group(source, handle, handle.dataset, "", [])
             source.unreadable |= dict.fromkeys(handle.skipped, "its type is opaque or nests other user-defined types")
             dims = [dim for array in source.arrays.values() for dim in array.dims]
             if not source.arrays or any(dim.startswith("phony_dim_") for dim in dims):  # plain HDF5, perhaps
@@ -99,14 +99,19 @@ def open_netcdf4(path: str, file: BinaryIO) -> Source:
     return source
 
 
-def _add_group(source: Source, handle: Handle, group: Any, prefix: str) -> None:
+def _add_group(source: Source, handle: Handle, group: Any, prefix: str, outer_dims: list[str]) -> None:
     import netCDF4
 
     source.group_attrs[prefix.rstrip("/")] = _flattened(_attributes(source, group, prefix))
+    dims = [*outer_dims, *group.dimensions]
     for name, variable in group.variables.items():
         path, kind = prefix + name, variable.datatype
         attrs = _attributes(source, variable, path)
-        if variable.dtype is str:
+        # netCDF4-python finds dimensions by name, and would cut the variable to the length of the nearest one.
+        is_doubtful = outer_dims and any(dims.count(dim) > 1 for dim in variable.dimensions)
+        if is_doubtful and not has_dimensions(handle, path, variable.get_dims()):
+            source.unreadable[path] = "it lies on an outer group's dimension, whose name a nearer dimension also has"
+        elif variable.dtype is str:
             source.arrays[path] = LibraryArray(handle, path, variable, _flattened(attrs))
         elif isinstance(kind, netCDF4.VLType):
             source.unreadable[path] = "it is ragged (a variable-length type), which no Zarr array can hold"
@@ -119,7 +124,7 @@ def _add_group(source: Source, handle: Handle, group: Any, prefix: str) -> None:
                 attrs = {"flag_values": codes, "flag_meanings": meanings, **attrs}
             source.arrays[path] = NumericArray(handle, path, variable, _flattened(attrs))
     for name, child in group.groups.items():
-        _add_group(source, handle, child, f"{prefix}{name}/")
+        _add_group(source, handle, child, f"{prefix}{name}/", dims)
 
 
 def _attributes(source: Source, owner: Any, path: str) -> dict[str, Any]:
