@@ -119,3 +119,15 @@ def test_an_attachment_too_large_to_hold_is_read_in_parts(archive, monkeypatch):
     archive.write("a.nc", time=times(9, 0, 1), x=("x", [2, 0]), v=("time x", values[:3, :2]))
     archive.write("fx/mask.nc", time=times(*range(10)), x=("x", [0, 1, 2]), w=("time x", values))
     assert archive.ask(PRODUCT, attach=MASK) == {"p": [(values[:3, :2] * values[[9, 0, 1]][:, [2, 0]]).sum()]}
+
+
+@pytest.mark.parametrize(("over_land", "matches"), [(-1, True), (np.nan, True), (33.3, False)])
+def test_an_ocean_grid_that_is_blank_over_land(archive, over_land, matches):
+    north = np.arange(1, 101.0).reshape(10, 10) / 2
+    blanked = np.where(north < 5, over_land, north)
+    archive.write("a.nc", lat=("y x", blanked, LATITUDE), v=("y x", north, {"coordinates": "lat"}))
+    archive.write("fx/mask.nc", lat=("y x", north, LATITUDE), w=("y x", north, {"coordinates": "lat"}))
+    if matches:
+        assert archive.ask(PRODUCT, attach=MASK) == {"p": [(north**2).sum()]}
+    else:
+        assert "no match" in archive.refusal(PRODUCT, attach=MASK)

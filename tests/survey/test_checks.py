@@ -45,6 +45,11 @@ def test_mistakes_are_named(months, table, words):
     assert all(word in message for word in words), message
 
 
+@pytest.mark.parametrize("keys", [{"units": {"vv": "K"}}, {"missing_values": {"vv": [-999]}}])
+def test_a_dataset_key_for_a_variable_that_no_file_has(months, keys):
+    assert "unknown variable 'vv'. Did you mean 'v'" in months.refusal(SUM, **keys)
+
+
 def test_names_that_clash(months):
     assert "groupings.level" in months.refusal(SUM, groupings={"level": {"of": "v", "edges": [0, 1]}})
     assert "'lat' is both a label" in months.refusal(SUM, labels="{lat}.nc")

@@ -50,7 +50,7 @@ def test_a_ratio_over_files_that_do_not_pair_up(winds, name):
     message = winds.refusal(RATIO)
     assert f"{name}_2.nc" in message and "_1.nc" not in message
     assert winds.ask({"select": {"time": {"max": "2001-01-02"}}, **RATIO}) == {"r": [0.7]}
-    assert sum(winds.ask({"columns": {"u": "sum(u)", "v": "sum(v)"}}).values(), []) in ([107, 10], [7, 110])
+    assert winds.ask({"columns": {"u": "count(u)", "v": "count(v)"}})[name] == [3]
 
 
 def test_a_store_that_lacks_the_denominator(archive):

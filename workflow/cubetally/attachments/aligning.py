@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cubetally.attachments.gathering import HELD_CELLS, Aligned, Link, Route, by_value, gathered, spread
+from cubetally.attachments.dimensions import connected, dimension_order, spread
+from cubetally.attachments.gathering import HELD_CELLS, Aligned, Link, Route, by_value, gathered
 from cubetally.attachments.rows import RowIndex, factorised
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
@@ -14,7 +15,9 @@ from cubetally.cf.levels import comparable_units, same_values
 from cubetally.cf.lookup import lookup
 from cubetally.config.naming import TIME_PARTS
 from cubetally.errors import UserError, listing
+from cubetally.expressions.values import Values
 
+SMALLEST_MODEL_GRID = 100
 Pair = tuple[Field, Field]  # a coordinate of the source, and the cube's
 
 
@@ -64,22 +67,18 @@ class Aligner:
             if own is not field and own.dims and set(own.dims) <= set(field.dims)
             if own.role == "coordinate" and (other := counterpart(self._cube, source, own.name)) is not None
         ]
-        # Time, latitude and longitude say more than an axis that merely numbers the cells.
-        telling = [pair for pair in pairs if _is_telling(source, pair[0])]
-        left = set(field.dims) - _dims(telling)
-        named = [pair for pair in pairs if pair[0].traits.kind == "text" and set(pair[0].dims) <= left]
-        axes = [pair for pair in pairs if pair[0].dims == (pair[0].name,) and pair[0].name in left]
-        axes = [pair for pair in axes if not (_is_counter(pair[0]) and pair[0].name in _dims(named))]
-        others = [pair for pair in pairs if pair not in axes and set(pair[0].dims) <= left - _dims(axes)]
-        # Where a dimension has a true axis, other coordinates along it add nothing.
-        true_axes = [pair for pair in pairs if pair[0].dims == (pair[0].name,) and pair in telling]
-        telling = [pair for pair in telling if pair in true_axes or not set(pair[0].dims) <= _dims(true_axes)]
-        groups: list[tuple[set[str], list[Pair]]] = [({dim}, []) for dim in field.dims]
-        for pair in (*telling, *axes, *(pair for pair in others if pair in named or not _dims([pair]) <= _dims(named))):
-            touched = [group for group in groups if group[0].intersection(pair[0].dims)]
-            merged = (set().union(*(dims for dims, _ in touched)), [*(p for _, found in touched for p in found), pair])
-            groups = [*(group for group in groups if all(group is not other for other in touched)), merged]
-        return [(tuple(dim for dim in field.dims if dim in dims), found) for dims, found in groups]
+        ranks = [_rank(source, own) for own, _ in pairs]
+        chosen: list[Pair] = []
+        for rank in sorted(set(ranks)):
+            settled = _dims(chosen)
+            alike = (pair for pair, own in zip(pairs, ranks, strict=True) if own == rank)
+            chosen += [pair for pair in alike if not settled.issuperset(pair[0].dims)]
+        groups = [[chosen[at] for at in places] for places in connected([own.dims for own, _ in chosen])]
+        bare = [dim for dim in field.dims if dim not in _dims(chosen)]
+        return [
+            *((tuple(dim for dim in field.dims if dim in _dims(group)), group) for group in groups),
+            *(((dim,), []) for dim in bare),
+        ]
 
     def _agreeing(self, dims: tuple[str, ...], pairs: list[Pair]) -> dict[str, str] | None:
         if not pairs:
@@ -119,31 +118,42 @@ class Aligner:
         )
 
 
-def dimension_order(cube: Cube) -> list[str]:
-    """As the largest field has them, so that what is attached lies in memory as the data do."""
-    largest = max(cube.fields.values(), key=lambda field: (field.role == "data", len(field.dims)), default=None)
-    return list(dict.fromkeys([*(largest.dims if largest else ()), *cube.sizes]))
-
-
 def _equal(own: Field, other: Field) -> bool:
+    cells = math.prod(own.shape)
+    # Ocean models leave gaps, 0 or -1 in their grids over land, in some of their files only.
+    spare = cells // 2 if own.traits.axis and len(own.dims) > 1 and cells >= SMALLEST_MODEL_GRID else 0
     step = max(1, HELD_CELLS // max(1, math.prod(own.shape[1:])))
     for start in range(0, own.shape[0], step):
         box = (slice(start, min(start + step, own.shape[0])), *(slice(0, size) for size in own.shape[1:]))
         one, two = own.read(box), other.read(box)
         if one.data.dtype == two.data.dtype and one.gaps is two.gaps and np.array_equal(one.data, two.data):
             continue
-        if not same_values(one, own.traits, two, other.traits).all():
+        differ = ~same_values(one, own.traits, two, other.traits)
+        spare -= int(np.count_nonzero(differ))
+        if spare < 0 or (differ.any() and not (_is_blank(one) | _is_blank(two))[differ].all()):
             return False
     return True
 
 
-def _is_telling(source: Cube, coordinate: Field) -> bool:
-    return bool(coordinate.traits.axis) or source.aliases.get("time", "time") == coordinate.name
+def _is_blank(degrees: Values) -> np.ndarray:
+    return np.asarray(degrees.missing() | (degrees.data == 0) | (degrees.data == -1))
 
 
-def _is_counter(axis: Field) -> bool:
+def _rank(source: Cube, coordinate: Field) -> int:
+    """A dimension is matched on those of its coordinates that come first."""
+    is_axis = coordinate.dims == (coordinate.name,)
+    if source.aliases.get("time", "time") == coordinate.name or (is_axis and not _merely_counts(coordinate)):
+        return 0
+    if coordinate.traits.kind == "text":
+        return 1
+    return 2 if coordinate.traits.axis else 3 if is_axis else 4
+
+
+def _merely_counts(axis: Field) -> bool:
+    if axis.traits.kind not in ("integer", "float") or axis.traits.axis:
+        return False
     data = axis.read().data
-    return axis.traits.kind == "integer" and bool((np.diff(data) == 1).all() and (data[:1] <= 1).all())
+    return bool((np.diff(data) == 1).all() and np.isin(data[:1], (0, 1)).all())
 
 
 def _dims(pairs: Iterable[Pair]) -> set[str]:

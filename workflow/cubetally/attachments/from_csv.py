@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from cubetally.attachments.aligning import dimension_order
+from cubetally.attachments.dimensions import dimension_order
 from cubetally.attachments.gathering import Aligned, Route, by_value, gathered
 from cubetally.attachments.paths import file_version
 from cubetally.attachments.rows import RowIndex, factorised

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cubetally.attachments.aligning import dimension_order
+from cubetally.attachments.dimensions import dimension_order
 from cubetally.attachments.gathering import Aligned, Link, Route, by_value, gathered
 from cubetally.attachments.rows import ABSENT, RowIndex
 from cubetally.cf.bins import bin_codes, bin_levels

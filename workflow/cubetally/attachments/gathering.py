@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cubetally.attachments.dimensions import spread
 from cubetally.attachments.rows import REPEATED, RowIndex
 from cubetally.cf.field import Field, Traits
 from cubetally.cf.levels import KIND_WORDS, comparable_units, locate
@@ -18,13 +19,6 @@ from cubetally.storage.source import Box
 
 HELD_CELLS = 4_000_000
 Spans = dict[str, slice]
-
-
-def spread(values: Values, dims: tuple[str, ...], onto: Sequence[str]) -> Values:
-    """With the axes of `onto`, of length 1 where `dims` lacks them."""
-    order = [dims.index(dim) for dim in onto if dim in dims]
-    index = (*(slice(None) if dim in dims else np.newaxis for dim in onto), ...)
-    return values.rearranged(lambda array: array.transpose(order)[index])
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +43,9 @@ class Link:
         """On the axes of `spans`, with gaps where the cube's own key is missing."""
         box: Any = (*(spans[dim] for dim in self.sizes), ...)
         found = self._computed(spans) if self.whole is None else self.whole.rearranged(lambda array: array[box])
+        # The days of a block mostly share their month. Its cells are then fetched once, and broadcast.
+        if found.data.ndim == 1 and found.gaps is None and (found.data == found.data[:1]).all():
+            found = Values(found.data[:1])
         return spread(found, tuple(self.sizes), tuple(spans))
 
     def _computed(self, spans: Spans) -> Values:

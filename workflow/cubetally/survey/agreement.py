@@ -11,6 +11,7 @@ from cubetally.cf.lookup import lookup
 from cubetally.config.naming import FILE_KEY
 from cubetally.config.specs import Attachment, CsvAttachment, DatasetSpec, FileAttachment, TableSpec
 from cubetally.errors import UserError
+from cubetally.inventory.sheets import read_rows
 from cubetally.survey.archive import Archive
 from cubetally.survey.covering import Binding, Cover, Members
 from cubetally.survey.needs import is_attached, key_inputs
@@ -77,8 +78,6 @@ class Agreement:
     def _attached_traits(self, path: str, name: str, spec: FileAttachment | CsvAttachment, at: int) -> Traits:
         if isinstance(spec, FileAttachment):
             return open_variable(path, spec.variable, name, self._dataset.reading)[1].traits
-        from cubetally.inventory.sheets import read_rows
-
         read_rows(path, [spec.column])
         return Traits("float")
 

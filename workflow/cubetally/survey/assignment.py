@@ -14,7 +14,7 @@ from cubetally.survey.archive import Archive, Surveyed
 from cubetally.survey.covering import FILES_SHOWN, Binding, Cover, Coverer, Members, is_of_data
 from cubetally.survey.facts import facts_of
 from cubetally.survey.masks import Cells
-from cubetally.survey.needs import check_names, left_out, needs_of
+from cubetally.survey.needs import check_names, check_reading, left_out, needs_of
 from cubetally.survey.overlap import OverlapFinder, Overlaps, repeats
 from cubetally.survey.pairing import require_pairs
 from cubetally.survey.pools import pool_of
@@ -30,6 +30,7 @@ def assign(
 ) -> Assignment:
     """`files` are the dataset's good files, in path order."""
     archive = Archive(files, dataset.reading, partial(_read_coordinate, dataset.reading))
+    check_reading(dataset, archive)
     return _Assigner(table, dataset, archive).assign(grouping_names)
 
 

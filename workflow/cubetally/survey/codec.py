@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -43,9 +44,9 @@ def load_facts(packed: bytes) -> list[Facts]:
     if version != FACTS_FORMAT:
         raise ValueError(f"facts of format {version}, not {FACTS_FORMAT}")
     plain_schemas, plain_layouts, plain_coordinates, rows = content
-    schemas = {digest: Schema(digest, _fields(fields), *rest) for digest, fields, *rest in plain_schemas}
+    schemas = {plain[0]: _schema(plain) for plain in plain_schemas}
     layouts = {plain[0]: Layout(*plain) for plain in plain_layouts}
-    coordinates = list(map(Coordinate._make, plain_coordinates))
+    coordinates = list(map(_coordinate, plain_coordinates))
     return [
         Facts(schemas[schema], layouts[layout], {name: coordinates[at] for name, at in places.items()})
         for schema, layout, places in rows
@@ -56,5 +57,13 @@ def _plain(fields: tuple[FieldFacts, ...]) -> list[tuple[Any, ...]]:
     return [(name, dims, astuple(traits), *rest) for name, dims, traits, *rest in fields]
 
 
-def _fields(plain: tuple[Any, ...]) -> tuple[FieldFacts, ...]:
-    return tuple(FieldFacts(name, dims, Traits(*traits), *rest) for name, dims, traits, *rest in plain)
+# Facts that are loaded file by file then still share their memory.
+_coordinate = lru_cache(maxsize=256)(Coordinate._make)
+
+
+@lru_cache(maxsize=256)
+def _schema(plain: tuple[Any, ...]) -> Schema:
+    digest, fields, *others = plain
+    return Schema(
+        digest, tuple(FieldFacts(name, dims, Traits(*own), *rest) for name, dims, own, *rest in fields), *others
+    )

@@ -117,9 +117,12 @@ def facts_of(cube: Cube) -> Facts:
     coordinates, unusable = {}, dict(cube.unusable)
     for name, found in cube.fields.items():
         cells = math.prod(found.shape)
-        small_time = found.traits.kind == "time" and len(found.dims) <= 1
+        # Files often leave it undeclared that their times and their stations' names are coordinates.
+        is_listing = len(found.dims) <= 1 and (
+            found.traits.kind == "time" or (found.traits.kind == "text" and cells <= AXIS_CELLS)
+        )
         scalar = not found.dims and found.role == "data"
-        if (found.role == "coordinate" or small_time or scalar) and cells <= SUMMARISED_CELLS:
+        if (found.role == "coordinate" or is_listing or scalar) and cells <= SUMMARISED_CELLS:
             try:
                 is_axis = found.dims == (name,)
                 most = TIME_CELLS if found.traits.kind == "time" else AXIS_CELLS if is_axis else AUXILIARY_CELLS

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cubetally.attachments.aligning import shared_name
-from cubetally.attachments.gathering import spread
+from cubetally.attachments.dimensions import connected, spread
 from cubetally.attachments.rows import ABSENT, RowIndex, factorised
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
@@ -78,8 +78,9 @@ class Comparer:
         if self._unplaced(own, [pair[0] for pair in pairs]) != self._unplaced(other, [pair[1] for pair in pairs]):
             return None
         masks = []
-        for group in sorted(_connected(pairs), key=lambda group: max(len(pair[0].dims) for pair in group)):
-            mask = self._mask(group)
+        groups = connected([[(side, dim) for side in (0, 1) for dim in pair[side].dims] for pair in pairs])
+        for places in sorted(groups, key=lambda places: max(len(pairs[at][0].dims) for at in places)):  # cheap first
+            mask = self._mask([pairs[at] for at in places])
             if not mask.flags.any():
                 return None
             masks += [mask] * (not mask.flags.all())
@@ -138,16 +139,6 @@ def _numbers_cells(footprint: Footprint, name: str) -> bool:
     found, field = footprint.coordinates[name], footprint.frame.fields[name]
     is_axis = field.dims == (name,) and field.traits.kind == "integer" and not field.traits.axis
     return is_axis and found.low in (0, 1) and found.high - found.low + 1 == found.shape[0] > 1
-
-
-def _connected(pairs: list[tuple[Axis, Axis]]) -> list[list[tuple[Axis, Axis]]]:
-    groups: list[tuple[set[tuple[int, str]], list[tuple[Axis, Axis]]]] = []
-    for pair in pairs:
-        dims, members = {(side, dim) for side, axis in enumerate(pair) for dim in axis.dims}, [pair]
-        touched = [group for group in groups if group[0] & dims]
-        groups = [group for group in groups if not group[0] & dims]
-        groups.append((dims.union(*(d for d, _ in touched)), [*(p for _, found in touched for p in found), *members]))
-    return [members for _, members in groups]
 
 
 def neighbourhoods(footprints: list[Footprint]) -> Iterator[list[Footprint]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from cubetally.attachments.gathering import spread
+from cubetally.attachments.dimensions import spread
 from cubetally.expressions.values import Values
 from cubetally.survey.work import Mask
 

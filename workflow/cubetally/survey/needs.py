@@ -9,7 +9,7 @@ from cubetally.attachments.attaching import require_unused
 from cubetally.cf.field import Field
 from cubetally.cf.lookup import known_names, lookup
 from cubetally.config.naming import FILE_KEY, MEASURES, grouping_inputs, mentions, split_part
-from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, FileAttachment, TableSpec
 from cubetally.errors import UserError, listing, unknown
 from cubetally.expressions.evaluator import evaluate, holds
 from cubetally.expressions.tree import Aggregate, Node, aggregates, names, show, substitute
@@ -65,6 +65,18 @@ def check_names(table: TableSpec, archive: Archive, attached: Collection[str], g
             lacks_time = split_part(name)[0] == "time"
             hint = " If the date is in the files' names, read it with `labels`, and name it in `time`." * lacks_time
             raise UserError(f"tables.{table.name}.{place}: {unknown(what, name, known)}{hint}")
+
+
+def check_reading(dataset: DatasetSpec, archive: Archive) -> None:
+    """A misspelt name under `units` or `missing_values` would do nothing, and leave wrong numbers."""
+    known = {name for kind in archive.kinds for name in (*kind.cube.fields, *kind.cube.unusable)}
+    for name, spec in dataset.attach.items():
+        if isinstance(spec, FileAttachment):
+            known |= {name, dataset.reading.rename.get(spec.variable, spec.variable)}
+    for key, given in (("units", dataset.reading.units), ("missing_values", dataset.reading.missing_values)):
+        for name in given:
+            if name not in known:
+                raise UserError(f"datasets.{dataset.name}.{key}: {unknown('variable', name, known - {FILE_KEY})}")
 
 
 def _exists(name: str, kinds: Sequence[Kind]) -> bool:

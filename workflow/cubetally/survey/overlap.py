@@ -8,7 +8,8 @@ from functools import cache, reduce
 
 import numpy as np
 
-from cubetally.attachments.gathering import HELD_CELLS, spread
+from cubetally.attachments.dimensions import spread
+from cubetally.attachments.gathering import HELD_CELLS
 from cubetally.cf import stamps
 from cubetally.cf.bins import bin_codes
 from cubetally.cf.cube import Cube
@@ -85,18 +86,18 @@ class OverlapFinder:
         sign = -1 if self._dataset.overlap == "last" else 1
         for group in self._by_labels(selected):
             for near in neighbourhoods(group):
-                rivals: dict[int, list[Footprint]] = {footprint.file: [] for footprint in near}
-                running: list[Footprint] = []
-                for footprint in sorted(near, key=lambda each: _times(each)[0]):
-                    running = [each for each in running if _times(each)[1] >= _times(footprint)[0]]
-                    for each in running:
-                        winner, loser = sorted((each, footprint), key=lambda found: sign * found.file)
-                        rivals[loser.file].append(winner)
-                    running.append(footprint)
-                for own in sorted(near, key=lambda each: sign * each.file):
-                    for other in sorted(rivals[own.file], key=lambda each: sign * each.file):
-                        if own.file not in overlaps.replaced and other.file not in overlaps.replaced:
-                            yield own, other
+                near.sort(key=_times)
+                starts, ends = np.array(list(map(_times, near))).T
+                reach, ranks = np.maximum.accumulate(ends), np.array([sign * each.file for each in near])
+                standing = np.ones(len(near), bool)
+                for own in np.argsort(ranks).tolist():
+                    span = slice(reach.searchsorted(starts[own]), starts.searchsorted(ends[own], "right"))
+                    meets = standing[span] & (ranks[span] < ranks[own]) & (ends[span] >= starts[own])
+                    for other in sorted((np.flatnonzero(meets) + span.start).tolist(), key=ranks.__getitem__):
+                        yield near[own], near[other]
+                        if near[own].file in overlaps.replaced:
+                            standing[own] = False
+                            break
 
     def _by_labels(self, selected: dict[Binding, dict[Members, Cells]]) -> Iterator[list[Footprint]]:
         archive = self._archive
@@ -118,7 +119,10 @@ class OverlapFinder:
 
     def _counted(self, at: int, dims: tuple[str, ...]) -> list[Mask]:
         """The cells that reach a row, by the conditions and groupings that need nothing but coordinates."""
-        table, cube = self._table, self._archive.cube(at)
+        table = self._table
+        if not (table.select or table.where or table.groupings):
+            return []
+        cube = self._archive.cube(at)
         unread = {name for name in cube.fields if self._archive.coordinate(at, name) is None}
         cells = _Cells(cube, dims, unread, f"tables.{table.name}")
         masks = [cells.selected([{name: condition}]) for name, condition in table.select.items()]

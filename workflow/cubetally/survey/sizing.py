@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from cubetally.attachments.dimensions import connected
 from cubetally.attachments.rows import factorised
 from cubetally.cf.bins import bin_codes, bin_levels
 from cubetally.cf.lookup import lookup
@@ -68,7 +69,8 @@ class RowCounter:
         counted: set[Hashable] = set()
         for binding, units in selected.items() if by else ():
             keys = [self._key(binding, name) for name in by]
-            groups = _sharing_dims([dims for dims, _ in keys])
+            spans = [dims for dims, _ in keys]
+            groups = [({dim for place in places for dim in spans[place]}, places) for places in connected(spans)]
             for members, cells in units.items():
                 at = members[0]
                 levels = tuple(
@@ -96,9 +98,7 @@ class RowCounter:
             lookup(binding.cube, each, binding.dims) for each in (grouping_inputs(grouping) if grouping else [name])
         ]
         dims = {dim for found in fields if found for dim in found.dims}
-        if not dims <= set(binding.dims):
-            return set(), Levels(1, frozenset([None]))
-        if not all(fields):  # an attachment, or the file lacks it
+        if not all(fields) or not dims <= set(binding.dims):  # an attachment, or the variable lacks it
             return set(), Levels(1, frozenset([None]))
         if isinstance(grouping, Subsets | Shapes):
             return dims, Levels(_copies(self._table, name), name)
@@ -175,12 +175,3 @@ def _union_count(levels: set[Levels]) -> int:
     return len(known) + sum(
         {found.values: found.count for found in levels if not isinstance(found.values, frozenset)}.values()
     )
-
-
-def _sharing_dims(dims: list[set[str]]) -> list[tuple[set[str], list[int]]]:
-    groups: list[tuple[set[str], list[int]]] = []
-    for place, own in enumerate(dims):
-        touched = [group for group in groups if group[0] & own]
-        groups = [group for group in groups if not group[0] & own]
-        groups.append((own.union(*(found for found, _ in touched)), [*(p for _, ps in touched for p in ps), place]))
-    return groups
