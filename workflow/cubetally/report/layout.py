@@ -77,7 +77,8 @@ def _panel_height(chart: Chart, x: Dimension, width: float, down: int) -> float:
     if chart.kind == "sky":
         return min(width * 0.82, 4.3)
     if chart.kind == "map" and chart.y:
-        return min((width - 1.2) * meshes.map_shape(x, chart.y), 5.5) + 0.4
+        beside = 0.5 if len(chart.measures) == 1 and width < 4 else 1.2  # small maps share a colour bar
+        return min((width - beside) * meshes.map_shape(x, chart.y), 5.5) + 0.4
     if chart.kind == "bars":
         series = min(chart.y.size, MOST_SERIES) if chart.y else 1
         return min(min(x.size, MOST_BARS) * (0.13 + 0.14 * series), 30 / down, 12) + 0.55
