@@ -28,9 +28,8 @@ WORTH_MENTIONING = 500
 class Headers:
     def __init__(self, places: Places, dataset: DatasetSpec, files: Sequence[InputFile], situation: Situation) -> None:
         self._path, self._dataset, self._situation = places.headers / dataset.name, dataset, situation
-        self._validity = packing.digest(code_digest(READING), dataset.reading)
         self._files = {_version(file): file for file in files}
-        cached = {} if situation.forced else self._load()
+        cached = {} if situation.forced else cached_facts(places, dataset)
         self._facts = {version: facts for version, facts in cached.items() if version in self._files}
         self.causes: dict[str, str] = {}  # why files are bad, by key. Never cached: permissions get mended.
 
@@ -53,7 +52,7 @@ class Headers:
                     stop.set()
         finally:
             if len(self._facts) > known and self._situation.executes:
-                content = [self._validity, list(self._facts), dump_facts(list(self._facts.values()))]
+                content = [_validity(self._dataset), list(self._facts), dump_facts(list(self._facts.values()))]
                 write_bytes(self._path, msgpack.packb(content))
 
     def _read_share(self, files: Sequence[InputFile], stop: threading.Event) -> None:
@@ -69,12 +68,18 @@ class Headers:
                 if stop.is_set():
                     return
 
-    def _load(self) -> dict[str, Facts]:
-        try:
-            validity, versions, packed = msgpack.unpackb(self._path.read_bytes())
-            return dict(zip(versions, load_facts(packed), strict=True)) if validity == self._validity else {}
-        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
-            return {}
+
+def cached_facts(places: Places, dataset: DatasetSpec) -> dict[str, Facts]:
+    """By `key_of` a file's path and fingerprint. Empty if they were read with other code or settings."""
+    try:
+        validity, versions, packed = msgpack.unpackb((places.headers / dataset.name).read_bytes())
+        return dict(zip(versions, load_facts(packed), strict=True)) if validity == _validity(dataset) else {}
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        return {}
+
+
+def _validity(dataset: DatasetSpec) -> str:
+    return packing.digest(code_digest(READING), dataset.reading)
 
 
 def _version(file: InputFile) -> str:
