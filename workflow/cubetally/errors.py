@@ -21,6 +21,10 @@ class BadFile(UserError):
         return f"{self.path}: {self.cause}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listing(names: Iterable[object], most: int = NAMES_SHOWN) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""

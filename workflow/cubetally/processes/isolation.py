@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -12,7 +13,7 @@ from typing import IO, Any
 
 from cubetally.errors import UserError
 from cubetally.processes import launch
-from cubetally.processes.explaining import OUT_OF_MEMORY, explanation
+from cubetally.processes.explaining import OUT_OF_MEMORY, Setback, explanation, is_hopeless
 from cubetally.storage import packing
 
 FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
@@ -34,8 +35,8 @@ def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[A
                 with suppress(BrokenPipeError), child.stdin:
                     child.stdin.write(packing.dumps([module, context, list(items[done:])]))
                 for kind, content in _frames(child.stdout):
-                    if kind == "stop":
-                        raise UserError(content)
+                    if kind in ("stop", "setback"):
+                        raise UserError(content) if kind == "stop" else Setback(content)
                     is_ready = True
                     if kind == "result":
                         done += 1
@@ -46,13 +47,19 @@ def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[A
         if done == len(items):
             return
         if -child.returncode == signal.SIGKILL:
-            raise UserError(f"A job was killed, most likely because it {OUT_OF_MEMORY}")
+            raise Setback(f"A job was killed, most likely because it {OUT_OF_MEMORY}")
         if -child.returncode not in FAULTS or not is_ready:
-            raise UserError(f"A worker process ended with status {child.returncode}. The finished work is kept.")
+            raise Setback(f"A worker process ended with status {child.returncode}. The finished work is kept.")
         if done == first:  # otherwise an earlier file may have done the damage, so this one gets a fresh process
             done += 1
             name = signal.Signals(-child.returncode).name
             yield Crash(f"reading it crashed the library ({name}), so it is most likely damaged")
+
+
+def isolated_in_parallel(module: str, context: bytes, items: Sequence[bytes], processes: int) -> list[Any]:
+    with ThreadPoolExecutor(processes) as pool:
+        shares = list(pool.map(lambda at: list(isolated(module, context, items[at::processes])), range(processes)))
+    return [shares[at % processes][at // processes] for at in range(len(items))]
 
 
 def _frames(pipe: IO[bytes]) -> Iterator[Any]:
@@ -83,5 +90,5 @@ def main(_arguments: list[str]) -> int:
     except Exception as error:
         if (message := explanation(error)) is None:
             raise
-        send("stop", message)
+        send("stop" if is_hopeless(error) else "setback", message)
     return 0

@@ -1,0 +1,1 @@
+"""The `cubetally` command: a module for each subcommand."""

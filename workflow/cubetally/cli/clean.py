@@ -1,0 +1,45 @@
+"""Remove the stores, partial results and logs that no table uses now.
+
+Keeps all that the last finished run uses, its rollups included, and the work of any later run that did not finish.
+Never removes an input, a table or a figure, and refuses while a run is going.
+"""
+
+import argparse
+from contextlib import nullcontext
+
+from cubetally.errors import counted, listing
+from cubetally.ledger.places import Places
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("output", nargs="?", default="results", help="a config's `output` (default: %(default)s)")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="list what would be removed, and remove nothing")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from cubetally.ledger.catalog import read_catalog
+    from cubetally.ledger.claims import claimed
+    from cubetally.ledger.leftovers import find_leftovers
+    from cubetally.planning.forecast import in_bytes
+
+    places = Places(arguments.output)
+    read_catalog(places.output)  # a claim must not write to a folder that is not ours
+    with nullcontext() if arguments.dry_run else claimed(places):
+        found = find_leftovers(places, read_catalog(places.output))
+        size = in_bytes(found.size())
+        if not arguments.dry_run:
+            found.discard()
+    for path in (*found.stores, *found.records) if arguments.dry_run else ():
+        print(path)
+    amounts = {"store": len(found.stores), "partial result": found.parts, "bookkeeping file": len(found.records)}
+    if removed := [counted(count, what) for what, count in amounts.items() if count]:
+        print(f"{'Would remove' if arguments.dry_run else 'Removed'} {listing(removed)}: {size}.")
+    else:
+        print("There is nothing to remove.")
+    if found.is_unfinished:
+        print("The last run did not finish. Its work is kept until one does.")
+    if found.former_tables:
+        print(
+            f"These are of tables that the config no longer makes, and yours to delete: {listing(found.former_tables)}"
+        )
+    return 0

@@ -1,0 +1,77 @@
+"""Statistics tables from archives of netCDF and Zarr files."""
+
+import argparse
+import io
+import sys
+from importlib import import_module
+
+from cubetally.errors import unknown
+from cubetally.processes.explaining import explanation
+
+COMMANDS = {
+    "init": "print a starter config for your files",
+    "run": "make the tables, figures and report of a config",
+    "verify": "check the stores against their sources, and the tables against their checksums",
+    "clean": "remove stores and partial results that no table uses now",
+    "doctor": "check scratch, disk space, network folders and the cluster set-up",
+}
+FIRST_STEPS = """\
+first steps:
+  cubetally init 'data/*.nc' > my.yaml
+  cubetally run my.yaml
+
+`cubetally COMMAND --help` explains a command."""
+INTERRUPTED = 130
+
+
+def main(words: list[str] | None = None) -> int:
+    words = sys.argv[1:] if words is None else words
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text
+    if not words or words[0] not in COMMANDS:
+        return _about(words)
+    # Only the chosen command is imported, and it imports its libraries once it runs, so that help is instant.
+    command = import_module(f"cubetally.cli.{words[0]}")
+    parser = _parser(f"cubetally {words[0]}", command.__doc__)
+    command.add_arguments(parser)
+    try:
+        return command.run(parser.parse_args(words[1:]))
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return 1
+    except Exception as error:
+        if (message := explanation(error)) is None:
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        return 1
+
+
+def _parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    return argparse.ArgumentParser(name, description=description, formatter_class=layout, allow_abbrev=False)
+
+
+def _about(words: list[str]) -> int:
+    """All that is not a command: the help, the version, or a mistake."""
+    commands = "\n".join(f"  {name:8}{purpose}" for name, purpose in COMMANDS.items())
+    parser = _parser("cubetally", f"{__doc__}\n\ncommands:\n{commands}")
+    parser.usage, parser.epilog = "cubetally COMMAND ...", FIRST_STEPS
+    parser.add_argument("-V", "--version", action="store_true", help="show the version and exit")
+    if words[:1] == ["help"]:
+        return main([*words[1:2], "--help"])
+    if words and words[0].endswith((".yaml", ".yml", ".json")):
+        parser.error(f"a command comes first: cubetally run {words[0]}")
+    if words and not words[0].startswith("-"):
+        parser.error(unknown("command", words[0], COMMANDS))
+    print(f"cubetally {_version()}" if parser.parse_args(words).version else parser.format_help().rstrip())
+    return 0
+
+
+def _version() -> str:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return version("cubetally")
+    except PackageNotFoundError:
+        return "(a checkout that is not installed)"

@@ -1,0 +1,131 @@
+"""Check that an output folder still says what its inputs hold.
+
+Rereads every converted store and its source, compares the inputs that are read in place with their fingerprints,
+and the tables with their checksums. Prints a line for each part that is
+
+  missing   gone from the output, or a source that is gone
+  altered   changed in the output since it was written
+  stale     changed in a source since the last run
+
+and then ends with status 1. Writes nothing.
+"""
+
+import argparse
+import json
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from cubetally.errors import counted
+from cubetally.ledger.places import Places
+
+if TYPE_CHECKING:
+    from cubetally.ledger.catalog import Catalog, CataloguedFile
+
+MOST_CORES = 8  # by default: this may be a login node
+REMEDY = "Run the workflow again to bring it up to date. Delete an altered store first."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("output", nargs="?", default="results", help="a config's `output` (default: %(default)s)")
+    cores = min(os.cpu_count() or 1, MOST_CORES)
+    parser.add_argument("-c", "--cores", type=int, default=cores, metavar="N", help="(default: %(default)s)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from cubetally.ledger.catalog import read_catalog
+
+    places, catalog = Places(arguments.output), read_catalog(arguments.output)
+    used = [file for files in catalog.datasets.values() for file in files if not file.skipped]
+    converted = [file for file in used if file.store]
+    provenance, problems = _provenance(places)
+    problems += _table_problems(places, catalog, provenance)
+    problems += _input_problems(catalog, provenance)
+    problems += _store_problems(converted, max(arguments.cores, 1))
+    for problem in problems:
+        print(problem)
+    tables = sum(bool(table["files"]) for table in provenance.get("tables", {}).values())
+    checked = (
+        f"Checked {counted(len(converted), 'store')}, {counted(len(used) - len(converted), 'input')} read in place "
+        f"and {counted(tables, 'table')}"
+    )
+    print(f"{checked}: {counted(len(problems), 'problem')}. {REMEDY}" if problems else f"{checked}: all is well.")
+    return 1 if problems else 0
+
+
+def _provenance(places: Places) -> tuple[dict[str, Any], list[str]]:
+    """Empty, with the reason, if it cannot be trusted. The `zarr` target alone leaves none."""
+    from cubetally.ledger.receipts import checksum, read_receipt
+
+    recorded = read_receipt(places.record).get("files", {}).get(places.relative(places.provenance))
+    found = checksum(places.provenance)
+    if found is None:
+        is_due = recorded or places.tables.exists()
+        return {}, [f"{places.provenance}: missing: without it the tables cannot be checked"] if is_due else []
+    if found != recorded:
+        return {}, [f"{places.provenance}: altered: it is not what the last run wrote, so the tables cannot be checked"]
+    return json.loads(places.provenance.read_bytes()), []
+
+
+def _table_problems(places: Places, catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:
+    from cubetally.ledger.receipts import checksum
+
+    for table in provenance.get("tables", {}).values():
+        for path, recorded in table["files"].items():
+            if (found := checksum(places.output / path)) is None:
+                yield f"{places.output / path}: missing: the whole table"
+            elif found != recorded:
+                yield f"{places.output / path}: altered: its checksum is not that in {places.provenance.name}"
+    for dataset, inputs in provenance.get("inputs", {}).items():
+        tallied = {(file["file"], file["fingerprint"]) for file in inputs}
+        if tallied != {(file.path, file.fingerprint) for file in catalog.datasets.get(dataset, ())}:
+            yield f"{places.tables}: stale: the files of '{dataset}' have changed since, and were only converted"
+
+
+def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:
+    """Of what has no copy to be compared with."""
+    from cubetally.storage.fingerprints import fingerprint
+
+    inputs = [
+        (file.path, file.fingerprint, catalog.config["datasets"][dataset]["fingerprint"])
+        for dataset, files in catalog.datasets.items()
+        for file in files
+        if not file.store and not file.skipped
+    ]
+    inputs += [(path, recorded, "chunks") for path, recorded in provenance.get("attachments", {}).items()]
+    for path, recorded, mode in inputs:
+        if not (catalog.working_directory / path).exists():
+            yield f"{path}: missing: this input is gone"
+        elif fingerprint(catalog.working_directory / path, mode).digest != recorded:
+            yield f"{path}: stale: its sizes or times have changed since it was read"
+
+
+def _store_problems(files: list["CataloguedFile"], cores: int) -> list[str]:
+    """In child processes, since a damaged source may crash the library that reads it."""
+    from cubetally.processes.isolation import Crash, isolated_in_parallel
+    from cubetally.storage import packing
+
+    processes = max(min(cores, len(files)), 1)
+    items = [packing.dumps([str(file.store), str(file.source), file.origin]) for file in files]
+    results = isolated_in_parallel(__name__, packing.dumps(cores // processes), items, processes)
+    return [
+        f"{file.store} (from {file.path}): {problem}"
+        for file, result in zip(files, results, strict=True)
+        for problem in ([f"stale: {result.cause}"] if isinstance(result, Crash) else result)
+    ]
+
+
+def start(threads: int) -> Callable[[list[str]], list[str]]:
+    """The isolated side of `_store_problems`."""
+    from cubetally.storage.manifest import read_manifest
+    from cubetally.storage.verification import verify_store
+
+    def verify(item: list[str]) -> list[str]:
+        store, source, origin = item
+        if problems := verify_store(store, source, threads):
+            return problems
+        manifest = read_manifest(store)
+        is_listed = manifest is not None and manifest.origin == origin
+        return [] if is_listed else ["stale: a run that did not finish converted it anew, after the tables were made"]
+
+    return verify

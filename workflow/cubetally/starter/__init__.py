@@ -1,0 +1,1 @@
+"""Writes a starter config from what the files hold."""

@@ -1,0 +1,68 @@
+"""A look at some values and attributes of a file's variables, in a process of its own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cubetally.cf.attributes import text
+from cubetally.cf.field import Field
+from cubetally.cf.opening import open_cube
+from cubetally.config.specs import Reading
+from cubetally.errors import UserError
+from cubetally.processes.isolation import isolated
+from cubetally.storage import packing
+from cubetally.storage.opening import open_source
+
+MOST_FILES = 40
+MOST_VARIABLES = 300
+MOST_CELLS = 100_000
+MOST_CHUNK_CELLS = 50_000_000  # a larger chunk takes too long for a look
+
+
+@dataclass(frozen=True)
+class Probe:
+    title: str = ""
+    is_flag: bool = False
+    varies: bool = True
+    out_of_range: float = 0.0  # the share of its other values that its valid range takes away
+
+
+def probe(paths: Sequence[str], reading: Reading) -> dict[str, Probe]:
+    """By variable, in the files' own order."""
+    found: dict[str, Probe] = {}
+    for result in isolated(__name__, packing.dumps(reading), list(map(packing.dumps, paths[:MOST_FILES]))):
+        for name, plain in result if isinstance(result, list) else ():
+            found.setdefault(name, Probe(*plain))
+    return found
+
+
+def start(reading: Reading) -> Callable[[str], list[tuple[str, tuple]]]:
+    def look(path: str) -> list[tuple[str, tuple]]:
+        try:
+            with open_source(path) as source:
+                cube, lax = (open_cube(source, replace(reading, apply_valid_range=each)) for each in (True, False))
+                places = {array: at for at, array in enumerate(source.arrays)}
+                fields = [cube.fields[name] for name in cube.data_variables()]
+                fields.sort(key=lambda field: places.get(field.stored.array.path, 0) if field.stored else 0)
+                return [(field.name, _probed(field, lax.fields[field.name])) for field in fields[:MOST_VARIABLES]]
+        except UserError:  # the run will name it
+            return []
+
+    return look
+
+
+def _probed(field: Field, lax: Field) -> tuple[str, bool, bool, float]:
+    attrs = field.stored.array.attrs if field.stored else {}
+    title = text(attrs, "long_name") or text(attrs, "description") or text(attrs, "standard_name")
+    is_flag = any(name.startswith("flag_") for name in attrs)
+    if 0 in field.shape or (field.stored and np.prod(field.stored.array.chunks) > MOST_CHUNK_CELLS):
+        return title, is_flag, True, 0.0
+    box, room = [], MOST_CELLS
+    for size in reversed(field.shape):
+        length = max(min(size, room), 1)
+        box.insert(0, slice((size - length) // 2, (size + length) // 2))
+        room //= length
+    valid, present = (values.data[~values.missing()] for values in (field.read(tuple(box)), lax.read(tuple(box))))
+    varies = bool(present.size and present.min() < present.max())
+    return title, is_flag, varies, 1 - valid.size / present.size if present.size else 0.0

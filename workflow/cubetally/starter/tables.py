@@ -1,0 +1,183 @@
+"""A few tables that fit a dataset. Each has passed the checks that a run makes before its heavy work."""
+
+import re
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from cubetally.cf import stamps
+from cubetally.cf.field import Field
+from cubetally.cf.lookup import horizontal
+from cubetally.errors import UserError, listing
+from cubetally.expressions.tree import Name, show
+from cubetally.starter.dataset import Dataset
+from cubetally.starter.draft import Block
+from cubetally.starter.headers import time_span
+from cubetally.starter.probing import Probe
+
+MOST_VARIABLES = 4
+MOST_SERIES = 10  # lines or panels of a figure
+MOST_STEPS = 1500
+MOST_ROWS = 1_200_000  # a quarter-degree map
+MOST_PROFILES = 2
+ANCILLARY = re.compile(r"(?:\b|_)(?:qc|dqf|flags?|qual(?:ity)?|std|rms|unc|err(?:or)?|count|mask|index)(?:\b|_)", re.I)
+STEPS = {("date", "hour"): stamps.HOUR, ("date",): stamps.DAY, ("year", "month"): stamps.MONTH, ("year",): stamps.YEAR}
+
+
+class Idea(NamedTuple):
+    name: str
+    comment: str
+    table: dict[str, Any]
+
+
+def tables_for(dataset: Dataset) -> Iterator[Idea]:
+    summary = _summary(dataset)
+    dataset.settle_overlap(summary.table)
+    try:
+        dataset.rows(summary.table)
+    except UserError as error:
+        dataset.cautions.append(f"A run will stop until this is mended: {error}".replace("tables.starter", "a table"))
+    yield summary
+    if variables := _headline(dataset):
+        for idea in _Ideas(dataset, variables).all():
+            if _fits(dataset, idea.table):
+                yield idea
+
+
+def _fits(dataset: Dataset, table: dict[str, Any]) -> bool:
+    try:
+        return 1 < dataset.rows(table) <= MOST_ROWS
+    except UserError:
+        return False
+
+
+def _summary(dataset: Dataset) -> Idea:
+    comment = "Without `columns`, a table has a row for each variable, with its count, missing, min, max, mean and std."
+    table: dict[str, Any] = {"from": dataset.name}
+    if dataset.labelling and dataset.labelling.names:
+        table["by"] = list(dataset.labelling.names)
+    if dataset.unpooled:
+        comment += f" The files' units of {listing(sorted(dataset.unpooled))} cannot be converted into each other."
+        if pooled := [name for name in dataset.variables if name not in dataset.unpooled]:
+            table["variables"] = pooled
+        else:
+            table["by"] = ["file"]
+    return Idea("summary", comment, table)
+
+
+def _headline(dataset: Dataset) -> list[Field]:
+    """The variables most likely to be of interest, all along the same dimensions."""
+    cube = dataset.kinds[0]
+    placing = {dim for alias in cube.aliases for dim in cube.fields[cube.aliases[alias]].dims}
+
+    def is_dull(field: Field) -> bool:
+        probe = dataset.probes.get(field.name, Probe())
+        is_wiped = probe.out_of_range == 1 and "valid_range" not in dataset.keys.values
+        return probe.is_flag or not probe.varies or is_wiped or bool(ANCILLARY.search(field.name))
+
+    def rank(field: Field) -> tuple[bool, bool, int]:
+        # A field at the surface makes more sense as a map or a series than the mean of all levels does.
+        return is_dull(field), not (set(field.dims) == placing and "lat" in cube.aliases), -prod(field.shape)
+
+    fields = sorted((each for each in dataset.variables.values() if each.name not in dataset.unpooled), key=rank)
+    alike = [each for each in fields if set(each.dims) == set(fields[0].dims) and is_dull(each) == is_dull(fields[0])]
+    return alike[:MOST_VARIABLES]
+
+
+class _Ideas:
+    def __init__(self, dataset: Dataset, variables: Sequence[Field]) -> None:
+        self._dataset, self._variables = dataset, variables
+        main = variables[0]
+        self._cube = cube = next(cube for cube in dataset.kinds if main.name in cube.fields)
+        self._sizes = {dim: size for dim, size in zip(main.dims, main.shape, strict=True) if size > 1}
+        time = cube.find("time")
+        self._along_time = set(time.dims) if time and time.traits.kind == "time" else set()
+        grid = [horizontal(cube, axis, main.dims) for axis in ("lat", "lon")]
+        self._grid = {dim for axis in grid if axis for dim in axis.dims} & set(self._sizes) if all(grid) else set()
+        labelling = dataset.labelling
+        self._labels = list(labelling.names) if labelling else []
+        values = {tuple(own[name] for name in self._labels) for own in labelling.labels.values()} if labelling else ()
+        self._labels *= len(values) <= MOST_SERIES
+
+    def all(self) -> Iterator[Idea]:
+        free = [dim for dim in self._sizes if dim not in self._along_time]
+        stations = [dim for dim in free if self._is_few_stations(dim)]
+        yield from self._in_time(stations[:1])
+        if {"azimuth", "elevation"} <= set(free):
+            flat = ["azimuth", "elevation"]
+            yield self._idea("sky", "A value for each direction, drawn as a sky plot.", flat)
+        elif self._grid and not self._grid <= set(stations):
+            flat = list(self._grid)
+            yield self._idea("map", "A value for each place, drawn as a map.", ["lat", "lon"], flat)
+        elif flat := (free[-2:] if len(free) > 1 and not stations else []):
+            yield self._idea("image", f"A value for each {flat[0]} and {flat[1]}, drawn as a heat map.", flat)
+        profiles = sorted((dim for dim in free if dim not in flat), key=lambda dim: -self._sizes[dim])
+        for dim in profiles[:MOST_PROFILES]:
+            yield self._idea(f"by_{re.sub(r'[^A-Za-z0-9]+', '_', dim)[:40]}", f"A value for each {dim}.", [dim])
+
+    def _is_few_stations(self, dim: str) -> bool:
+        named = self._cube.fields.get(dim)
+        is_place = self._grid == {dim} or (named is not None and named.traits.kind == "text")
+        return is_place and self._sizes[dim] <= MOST_SERIES
+
+    def _in_time(self, stations: list[str]) -> Iterator[Idea]:
+        dataset, name = self._dataset, "time"
+        spans = {span for facts in dataset.facts.values() if (span := time_span(facts))}
+        if dataset.labelling and (label := dataset.labelling.time):
+            name = "time" if dataset.keys.values.get("time") == label else label
+            moments = (stamps.from_datetime(own[label]) for own in dataset.labelling.labels.values())  # type: ignore[arg-type]
+            spans = {(moment, moment, 1) for moment in moments}
+        if not spans:
+            return
+        length = max(last for _, last, _ in spans) - min(first for first, _, _ in spans)
+        steps, reach = 0, min(first for first, _, _ in spans) - 1
+        for first, last, count in sorted(spans):  # files of the same period add no steps
+            steps, reach = steps + count * (first > reach or last - reach > reach - first), max(reach, last)
+        if steps < 2:
+            return
+        steps *= round(len(dataset.paths) / len(dataset.facts)) if name == "time" else 1
+        parts = _parts_of_time(length, steps)
+        keys = [f"{name}.{part}" for part in parts] or [name]
+        covered = [*self._along_time, *stations] if name == "time" else stations
+        comment = f"A time series, with a row for each {parts[-1].replace('date', 'day') if parts else 'step'}."
+        yield self._idea("series", comment, [*stations, *keys], covered, has_range=True)
+        if length > 2 * stamps.YEAR and length / steps < 1.5 * stamps.MONTH:
+            yield self._idea(
+                "annual_cycle", "The mean of each month over all years.", [*stations, f"{name}.month"], covered
+            )
+
+    def _idea(
+        self, name: str, comment: str, by: list[str], covered: Sequence[str] = (), has_range: bool = False
+    ) -> Idea:
+        """`covered` are the dimensions that `by` leaves no need to mention."""
+        table: dict[str, Any] = {"from": self._dataset.name, "by": [*self._labels, *by]}
+        pooled = [dim for dim in self._sizes if dim not in (*by, *covered)]
+        columns = self._columns(has_range and bool(pooled) and len(table["by"]) - len(by) == 0)
+        if pooled:
+            comment += f" It pools all of {listing(pooled)}."
+        if self._grid.intersection(pooled) - self._along_time and "probability" not in columns:
+            if _fits(self._dataset, {**table, "weights": "area", "columns": columns}):
+                table["weights"], comment = "area", f"{comment} Cells count by their area."
+        return Idea(name, comment, {**table, "columns": columns})
+
+    def _columns(self, has_range: bool) -> dict[str, str]:
+        if {"master", "counter"} <= self._dataset.variables.keys():  # the flagged and all samples of an occupancy store
+            return {"probability": "sum(master) / sum(counter)"}
+        names = {field.name: show(Name(field.name)) for field in self._variables}
+        if len(names) == 1 and has_range:
+            return {
+                statistic: f"{statistic}({name})" for statistic in ("mean", "min", "max") for name in names.values()
+            }
+        return {column: f"mean({name})" for column, name in names.items()}
+
+
+def _parts_of_time(length: int, steps: int) -> tuple[str, ...]:
+    """The coarsest parts that keep every step apart, or else the finest that give a readable number of rows."""
+    rows = {parts: length // unit + 1 for parts, unit in STEPS.items()}
+    if steps <= MOST_STEPS:
+        return next((parts for parts in reversed(rows) if steps <= rows[parts] <= 1.1 * steps + 1), ())
+    return next((parts for parts in rows if 2 < rows[parts] <= MOST_STEPS), ("year",) if rows["year",] > 2 else ())
+
+
+def as_block(table: dict[str, Any]) -> Block:
+    return Block({key: Block(value) if key == "columns" else value for key, value in table.items()})
