@@ -65,7 +65,7 @@ def test_a_read_only_home_caches_in_a_temporary_folder_while_it_is_private(read_
     monkeypatch.setenv("XDG_CACHE_HOME", str(blocked))
     code_cache.save("key", b"code")
     assert code_cache.load("key") == b"code"
-    next(blocked.parent.glob("cubetally-kernels-*")).chmod(0o777)
+    next(blocked.parent.glob("cubetally-*")).chmod(0o777)
     assert code_cache.load("key") is None
 
 

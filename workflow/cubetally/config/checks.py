@@ -16,7 +16,7 @@ AXES = ("time", "lat", "lon")  # these also find keys that have other names
 
 
 def problems(settings: Settings) -> Iterator[str]:
-    yield from _path_problems({"output": settings.output, "scratch": settings.scratch})
+    yield from _path_problems({"output": settings.output})  # a variable in `scratch` may exist only on the nodes
     yield from _case_clashes("datasets", settings.datasets)
     yield from _case_clashes("tables", settings.tables)
     if FILE_KEY in settings.grouping_names:

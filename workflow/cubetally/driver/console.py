@@ -1,5 +1,6 @@
 """Speaks through Snakemake's logger, so that the words reach the console and its log file."""
 
+import atexit
 import os
 import sys
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ def stopping_on_error() -> Iterator[None]:
         if (message := explanation(error)) is None:
             raise
         print(f"Error: {_printable(message)}", file=sys.stderr, flush=True)
+        atexit._run_exitfuncs()  # frees the output folder, and removes Snakemake's temporary ones
         os._exit(1)
 
 

@@ -6,7 +6,6 @@ from cubetally.driver.progress import show_progress
 from cubetally.errors import bad_files
 from cubetally.planning.forecast import forecast
 from cubetally.planning.plan import Plan
-from cubetally.storage.atomic import remove
 
 
 def announce(plan: Plan) -> None:
@@ -28,5 +27,4 @@ def announce(plan: Plan) -> None:
     if expected.shortage:
         console.warn(expected.shortage)
     if situation.executes:
-        remove(plan.places.errors)
         show_progress(plan.places, plan.schedule.jobs)

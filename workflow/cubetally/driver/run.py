@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cubetally.config.loading import load_settings, reread
-from cubetally.driver import closing, console
+from cubetally.driver import closing, console, holding
+from cubetally.driver.listening import listen
 from cubetally.driver.situation import situation_of, uses_conda
+from cubetally.ledger.claims import sweep
 from cubetally.ledger.jobs import Job, load_job
 from cubetally.ledger.places import Places
 from cubetally.planning.version import DRAWING, code_digest
 from cubetally.processes import launch
-from cubetally.storage.atomic import remove
 from cubetally.tables.writing import SUFFIXES
 
 if TYPE_CHECKING:
@@ -29,8 +30,10 @@ class Run:
         self.places = Places(self.settings.output)
         self.drawn = [name for name, table in self.settings.tables.items() if table.formats and table.plot is not None]
         self._saved: dict[str, Job] = {}
-        if workflow.dag_settings and not self._is_module:
-            workflow.dag_settings.force_incomplete = True  # none of our files is ever half written
+        if workflow.is_main_process:
+            holding.extend_unlock(workflow, self.places)
+        else:
+            holding.join_run(self.places)
 
     @cached_property
     def plan(self) -> "Plan":
@@ -38,8 +41,14 @@ class Run:
         from cubetally.driver.opening import announce
         from cubetally.planning.plan import Plan
 
+        if not self._is_module:
+            self.workflow.dag_settings.force_incomplete = True  # none of our files is ever half written
         with console.stopping_on_error():
-            plan = Plan(self.settings, situation_of(self.workflow))
+            situation = situation_of(self.workflow)
+            if situation.executes:
+                holding.hold_output(self.places)
+                listen(self.workflow, self.places)
+            plan = Plan(self.settings, situation)
             announce(plan)
         return plan
 
@@ -75,11 +84,16 @@ class Run:
         words = launch.command("cubetally.stages.main")
         if uses_conda(self.workflow):
             words[0] = "python"
-        has_handlers = not self._is_module and not getattr(self.workflow.execution_settings, "no_hooks", True)
+        if self.settings.scratch:
+            words.append(f"--scratch={self.settings.scratch}")
+        has_hooks = self.workflow.remote_exec or not getattr(self.workflow.execution_settings, "no_hooks", True)
+        has_handlers = has_hooks and not self._is_module
         return shlex.join([*words, f"--output={self.places.output}", *["--relayed"] * has_handlers])
 
     def succeeded(self) -> None:
-        remove(self.places.errors)  # of attempts that a retry made good
+        closing.tidy(self.places)
+        if self.workflow.execution_settings.retries:
+            sweep(self.places)  # after attempts that were killed
         targets = set(self.workflow.dag_settings.targets)
         if targets == {"zarr"}:
             closing.summarise_stores(self.places)
@@ -87,4 +101,5 @@ class Run:
             closing.summarise(self.places, has_report=not targets or "all" in targets)
 
     def failed(self) -> None:
-        closing.relay_errors(self.places)
+        closing.relay_errors(self.places, on_cluster=not self.workflow.local_exec)
+        closing.tidy(self.places)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cubetally.driver import console
+from cubetally.machine.bundle import bundled
 from cubetally.planning.situation import Situation
 
 MOST_CLUSTER_JOBS = 1000  # stands in for `--jobs unlimited`
@@ -31,7 +32,4 @@ def uses_conda(workflow: Any) -> bool:
 
 
 def conda_file() -> Path:
-    """A wheel holds envs/ inside the package; a checkout, at its top."""
-    package = Path(__file__).resolve().parents[1]
-    top = package if (package / "envs").is_dir() else package.parents[1]
-    return top / "envs" / "cubetally.yaml"
+    return bundled("envs") / "cubetally.yaml"

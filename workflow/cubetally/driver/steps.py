@@ -10,6 +10,8 @@ from cubetally.ledger.keys import RECORD
 
 SPARE_MINUTES = 10
 SLOWNESS = 5  # a busy node with a network file system, against the estimate
+LAUNCHERS_MB = 300  # the Snakemake processes that stay around a cluster job
+TRIVIAL_SECONDS = 10  # less than a job takes to get through a queue
 
 
 class Step:
@@ -30,7 +32,8 @@ class Step:
         return self._job(wildcards).threads
 
     def mem_mb(self, wildcards: Any, attempt: int) -> int:
-        return memory_request(self._run, attempt)
+        launchers = 0 if self._run.workflow.local_exec and self._run.workflow.is_main_process else LAUNCHERS_MB
+        return self._run.settings.memory_mb * 2 ** (attempt - 1) + launchers
 
     def runtime(self, wildcards: Any, attempt: int) -> int:
         job = self._job(wildcards)
@@ -50,13 +53,17 @@ class TableStep(Step):
     def __init__(self, run: Run, table: str) -> None:
         super().__init__(run, lambda _wildcards: run.maker(table))
         self.log = str(run.places.logs / f"aggregate-{table}.log")
+        self._receipt = str(run.places.table_receipt(table))
+
+    def after(self, wildcards: Any) -> list[str]:
+        """Also keeps a small table off the cluster. `localrule:` is read before the plan knows the table's size."""
+        workflow = self._run.workflow
+        if not workflow.local_exec and workflow.is_main_process and self._job(wildcards).seconds < TRIVIAL_SECONDS:
+            workflow.localrules(*(rule.name for rule in workflow.rules if self._receipt in rule.output))
+        return super().after(wildcards)
 
 
 class RecordStep(Step):
     def __init__(self, run: Run) -> None:
         super().__init__(run, lambda _wildcards: run.maker(RECORD))
         self.log = str(run.places.logs / "record.log")
-
-
-def memory_request(run: Run, attempt: int) -> int:
-    return run.settings.memory_mb * 2 ** (attempt - 1)

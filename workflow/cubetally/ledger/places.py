@@ -23,6 +23,9 @@ class Places:
         self.failures = self.hidden / "failures"
         self.progress = self.hidden / "progress"
         self.errors = self.hidden / "errors"
+        self.hopeless = self.errors / ".hopeless"  # a job has failed in a way that no retry can mend
+        self.scratch_note = self.errors / ".scratch"
+        self.claims = self.hidden / "claims"
         self.results = self.hidden / "results"
         self.record = self.hidden / "record.json"
 

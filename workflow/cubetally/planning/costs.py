@@ -21,6 +21,11 @@ def reduction_seconds(size: int, decoded: int) -> float:
     return SECONDS_PER_FILE + size / READ_PER_SECOND + decoded / SKIPPED_PER_SECOND
 
 
+def aggregation_seconds(parts: int, rows: int, cells: int) -> float:
+    """Each part may hold every row, but no more rows than cells."""
+    return parts * SECONDS_PER_FILE / 10 + min(parts * rows, cells) * 5e-8 + rows * 1e-5
+
+
 def decoded_bytes(facts: Facts) -> int:
     total = 0
     for field in facts.schema.fields:

@@ -1,14 +1,13 @@
 """What a run will take: jobs, bytes and inodes."""
 
-import shutil
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import UserError
 from cubetally.ledger.orders import InputFile
+from cubetally.machine.disks import disk_of
 from cubetally.planning.plan import Plan
 from cubetally.processes.isolation import isolated
 from cubetally.storage import packing
@@ -35,8 +34,8 @@ def forecast(plan: Plan) -> Forecast:
         for name, archive in plan.archives.items()
     }
     files = [file for own in converting.values() for file in own]
-    free = shutil.disk_usage(_nearest_folder(plan.places.output)).free
-    ample = sum(2 * file.size + USUAL_INODES * BLOCK_BYTES for file in files) < free
+    disk, usual_inodes = disk_of(plan.places.stores), USUAL_INODES * len(files)
+    ample = disk.has_room(sum(2 * file.size for file in files) + usual_inodes * BLOCK_BYTES, usual_inodes)
     if ample and not plan.schedule.situation.is_dry_run:
         return Forecast(description, None)
     stores = [_stores(own, plan.archives[name].dataset.store) for name, own in converting.items() if own]
@@ -45,11 +44,14 @@ def forecast(plan: Plan) -> Forecast:
         f" They convert {len(files):,} files, and write about {in_bytes(size)} of stores and "
         f"{inodes + INODES_PER_JOB * len(jobs):,} inodes."
     )
+    wanted, free = in_bytes(size), in_bytes(disk.free_bytes)
+    if size <= disk.free_bytes:
+        wanted, free = f"{inodes:,} inodes", f"{disk.free_inodes or 0:,}"
     shortage = (
-        f"the stores may take {in_bytes(size)}, but the disk of {plan.places.output} has {in_bytes(free)} free. "
+        f"the stores may take {wanted}, but the disk of {plan.places.output} has {free} free. "
         "Move `output` to a larger disk, or set `convert: false` to reduce the netCDF files in place."
     )
-    return Forecast(description, shortage if size > free else None)
+    return Forecast(description, None if disk.has_room(size, inodes) else shortage)
 
 
 def _stores(files: list[InputFile], options: StoreOptions) -> tuple[int, int]:
@@ -77,10 +79,6 @@ def start(options: StoreOptions) -> Any:
             return None
 
     return estimate_store
-
-
-def _nearest_folder(path: Path) -> Path:
-    return next(folder for folder in (path.absolute(), *path.absolute().parents) if folder.is_dir())
 
 
 def in_bytes(size: float) -> str:

@@ -17,7 +17,7 @@ from cubetally.ledger.places import Places
 from cubetally.ledger.receipts import read_receipt
 from cubetally.planning.archive import Archive
 from cubetally.planning.conversions import plan_conversions
-from cubetally.planning.costs import SECONDS_PER_FILE
+from cubetally.planning.costs import aggregation_seconds
 from cubetally.planning.reductions import plan_reductions
 from cubetally.planning.schedule import Schedule
 from cubetally.planning.situation import Situation
@@ -159,7 +159,10 @@ class Plan:
             cells_per_row = max(found.cells / max(found.rows, 1), 1.0)
             order = replace(order, scope=archive.scope, parts=parts, cells_per_row=cells_per_row, units=found.units)
         needed = [self.places.relative(self.places.stored_table(name)) for name in table.needs]
-        seconds = len(order.parts) * (SECONDS_PER_FILE / 10) + table.assignment.rows * 1e-5
+        root = table
+        while root.spec.source in self._tables:  # a table over a table has at most that one's rows to work through
+            root = self._tables[root.spec.source]
+        seconds = aggregation_seconds(len(order.parts), root.assignment.rows, table.assignment.cells)
         after = (*self.schedule.receipts([audit]), *needed)
         job = Job("aggregate", self._packed(order), after=after, seconds=seconds)
         self.makers[table.spec.name] = self.schedule.add(job, aggregate_name(audit, table.spec.name))

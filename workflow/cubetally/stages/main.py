@@ -1,6 +1,7 @@
 """What every rule runs: one stage, with its log and its receipt."""
 
 import argparse
+import os
 import socket
 import sys
 import time
@@ -9,21 +10,32 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+from cubetally.errors import UserError
+from cubetally.ledger.claims import permit
 from cubetally.ledger.jobs import load_job
 from cubetally.ledger.places import Places
 from cubetally.ledger.receipts import write_receipt
-from cubetally.processes.explaining import explanation
+from cubetally.machine.scratch import spare_home, use_scratch
+from cubetally.processes.explaining import explanation, is_hopeless
 from cubetally.stages.running import Running
-from cubetally.storage.atomic import remove, write_bytes
+from cubetally.storage.atomic import PERMIT_VARIABLE, remove, write_bytes
 
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
     places, started = Places(options.output), time.monotonic()
     _log(options.log, f"{options.stage} {' '.join(options.subject)} on {socket.gethostname()}")
+    relay, draws = places.errors / options.log.stem, options.stage in ("figure", "report")
+    os.environ[PERMIT_VARIABLE] = permit(places)
     try:
+        remove(relay)  # of an earlier attempt
+        if note := use_scratch(options.scratch).note:
+            _log(options.log, note)
+            _leave(places.scratch_note, note)
+        if draws:
+            spare_home(options.scratch)
         stage = import_module(f"cubetally.stages.{options.stage}")
-        if options.stage in ("figure", "report"):
+        if draws:
             stage.run(places, *options.subject)
         else:
             (name,) = options.subject
@@ -32,9 +44,13 @@ def main(arguments: list[str]) -> int:
             write_receipt(places.receipt(name), seconds=round(time.monotonic() - started, 3), host=socket.gethostname())
             remove(places.progress / name)
     except Exception as error:
-        message = explanation(error)
-        _log(options.log, message or traceback.format_exc())
-        _tell(message or traceback.format_exc(), places.errors / options.log.stem if options.relayed else None)
+        message = explanation(error) or traceback.format_exc()
+        _log(options.log, message)
+        if is_hopeless(error):
+            _leave(places.hopeless, "")
+        # A cluster job has no console, and a local one's words would be buried under Snakemake's.
+        if not (options.relayed and _leave(relay, message)):
+            print(f"Error: {message}", file=sys.stderr)
         return 1
     _log(options.log, f"finished in {time.monotonic() - started:.1f} s")
     return 0
@@ -47,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--output", required=True)
     parser.add_argument("--log", type=Path, required=True)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--scratch")
     parser.add_argument("--relayed", action="store_true", help="the main process shows errors at the end of the run")
     return parser
 
@@ -56,10 +73,9 @@ def _log(path: Path, text: str) -> None:
         print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=log)
 
 
-def _tell(message: str, relay: Path | None) -> None:
-    """A cluster job has no console, and a local one's words would be buried under Snakemake's."""
-    if relay:
-        with suppress(OSError):
-            write_bytes(relay, message.encode(errors="backslashreplace"))
-            return
-    print(f"Error: {message}", file=sys.stderr)
+def _leave(path: Path, message: str) -> bool:
+    """For the main process. False if the disk is full, or the run is over."""
+    with suppress(OSError, UserError):
+        write_bytes(path, message.encode(errors="backslashreplace"))
+        return True
+    return False

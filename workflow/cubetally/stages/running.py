@@ -10,6 +10,7 @@ from cubetally.ledger.jobs import Job
 from cubetally.ledger.places import Places
 from cubetally.processes.isolation import isolated
 from cubetally.storage import packing
+from cubetally.storage.atomic import require_permit
 
 PROGRESS_SECONDS = 1.0
 
@@ -33,6 +34,7 @@ class Running:
             yield result
             if time.monotonic() - shown > PROGRESS_SECONDS:
                 shown = time.monotonic()
+                require_permit()
                 with suppress(OSError):
                     self.places.progress.mkdir(exist_ok=True)
                     (self.places.progress / self.name).write_text(str(done))

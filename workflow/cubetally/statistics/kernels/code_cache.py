@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from cubetally.machine.scratch import cache_folder, private_folder
+
 DIGEST_BYTES = 32
 
 
@@ -33,15 +35,12 @@ def folders() -> Iterator[Path]:
         yield Path(chosen, "cubetally")
         return
     yield Path(__file__).with_name("__pycache__")
-    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    home = Path(cache_folder())
     if home.is_absolute():
         yield home / "cubetally"
     with suppress(OSError):
-        temporary = Path(tempfile.gettempdir(), f"cubetally-kernels-{os.getuid()}")
-        temporary.mkdir(0o700, exist_ok=True)
-        status = temporary.lstat()
-        if status.st_uid == os.getuid() and not status.st_mode & 0o077:  # never run code that others could put there
-            yield temporary
+        if temporary := private_folder(tempfile.gettempdir()):
+            yield Path(temporary)
 
 
 def _digest(key: str, code: bytes) -> bytes:

@@ -1,0 +1,3 @@
+# Snakemake applies this to every run of the top Snakefile.
+# Without `source-cache` here, it starts also where the home folder is full or read-only.
+shared-fs-usage: [input-output, persistence, software-deployment, software-deployment-cache, sources, storage-local-copies]
