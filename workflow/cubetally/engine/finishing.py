@@ -51,6 +51,8 @@ def finish_table(
 
     table_keys, order = _sorted_keys(spec, key_sets, source, units) if origins else ((), np.zeros(1, np.intp))
     area = np.concatenate(areas)[order]
+    off_grid = np.any([key.codes == len(key.levels) for key in table_keys], axis=0)
+    has_areas = not np.isnan(area).all() and not (np.isnan(area) & ~off_grid).any()
     variables = table_keys[-1].levels.tolist() if spec.per_variable else []
     finished = tuple(
         Column(
@@ -61,7 +63,7 @@ def finish_table(
         )
         for column in spec.columns
     )
-    return Table(spec.name, table_keys, finished, None if np.isnan(area).any() or not len(area) else area)
+    return Table(spec.name, table_keys, finished, area if has_areas else None)
 
 
 def _finished(aggregate: Aggregate, spec: TableSpec, tile: Partial) -> Values:
@@ -112,7 +114,7 @@ def _key(spec: TableSpec, found: KeyCodes, name: str, source: Table | None) -> K
         return replace(key, edges=bin_levels(grouping.edges, found.traits, f"groupings.{found.name}.edges"))
     if isinstance(grouping, Subsets):
         return _in_order(key, list(grouping.subsets))
-    if inherited and not grouping:
+    if inherited and not grouping and found.name in spec.by:
         key = replace(key, origin=inherited.origin, edges=inherited.edges)
         return _in_order(key, inherited.levels.tolist()) if key.traits.kind == "text" else key
     return _in_order(key, SEASONS) if found.name.endswith(".season") else key

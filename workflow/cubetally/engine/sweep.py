@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, held
 from cubetally.cf.lookup import horizontal, known_names, lookup
-from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.config.specs import EACH_VARIABLE, Selection, Subsets, TableSpec
 from cubetally.engine.slots import AREA, CELL_AREA, Slot, slot_of
 from cubetally.engine.terms import Factor, Term, exclusion_term, fixed_key, key_term, selection_term, where_terms
 from cubetally.errors import UserError, unknown
@@ -60,10 +61,10 @@ def bind(cube: Cube, table: TableSpec, work: Work, over_table: bool = False) -> 
             grid = tuple(map(own.aliases.get, AXES))
             if grid not in keys:
                 keys[grid] = {name: key_term(own, table, name) for name in table.by}
-            sweep = _sweep(own, table, work, aggregates, actual, keys[grid])
-            if variable:
-                sweep = replace(sweep, keys={**sweep.keys, EACH_VARIABLE: fixed_key(variable)})
-            yield _with_area(replace(sweep, exact=over_table), own, table, next(iter(actual.values()), ""))
+            for sweep in _sweeps(own, table, work, aggregates, actual, keys[grid]):
+                if variable:
+                    sweep = replace(sweep, keys={**sweep.keys, EACH_VARIABLE: fixed_key(variable)})
+                yield _with_area(replace(sweep, exact=over_table), own, table, next(iter(actual.values()), ""))
 
 
 def _on_grid_of(cube: Cube, operands: Iterable[str]) -> Cube:
@@ -77,34 +78,53 @@ def _on_grid_of(cube: Cube, operands: Iterable[str]) -> Cube:
     return replace(cube, aliases=cube.aliases | moved, unusable=unusable)
 
 
-def _sweep(
+def _sweeps(
     cube: Cube,
     table: TableSpec,
     work: Work,
     aggregates: list[Aggregate],
     actual: dict[str, str],
     keys: dict[str, Term[Factor] | None],
-) -> Sweep:
+) -> Iterator[Sweep]:
     operands = {name: _required(cube, table, source) for name, source in actual.items()}
     tested = {name: _required(cube, table, name) for name in (names(table.where) if table.where else ())}
     conditions = where_terms(table.where, tested) if table.where else []
     lead = max(actual, key=lambda name: prod(operands[name].shape), default="")
     weights = tuple(_weight(cube, table, name, actual.get(lead, "")) for name in table.weights)
 
-    dims = _dims([*operands.values(), *tested.values(), *weights])
-    if not table.per_variable:
-        dims = dims.union(*(term.dims for term in keys.values() if term))
-    usable = {name: term if term and term.dims <= dims else fixed_key(None) for name, term in keys.items()}
-    for name, condition in table.select.items():
-        field = lookup(cube, name)
-        if field is not None and (not field.dims or dims.intersection(field.dims)):
-            conditions.append(selection_term(field, condition, f"tables.{table.name}.select.{name}"))
-
     slots = tuple(dict.fromkeys(slot_of(aggregate, bool(weights)) for aggregate in aggregates))
-    sweep = Sweep(slots, operands, weights, tuple(conditions), usable)
-    used = sweep.fields()
-    excluded = [exclusion_term(found) for found in work.exclusions if cube.find(found.variable) in used]
-    return replace(sweep, conditions=(*conditions, *excluded))
+
+    own_dims = _dims([*operands.values(), *tested.values(), *weights])
+    for terms in product(*(_keyings(cube, table, name, term, own_dims) for name, term in keys.items())):
+        dims = own_dims.union(*(term.dims for term in terms))
+        selections = [
+            selection_term(field, condition, f"tables.{table.name}.select.{name}")
+            for name, condition in table.select.items()
+            if (field := lookup(cube, name)) is not None and (not field.dims or dims.intersection(field.dims))
+        ]
+        sweep = Sweep(slots, operands, weights, (*conditions, *selections), dict(zip(keys, terms, strict=True)))
+        used = sweep.fields()
+        excluded = [exclusion_term(found) for found in work.exclusions if cube.find(found.variable) in used]
+        yield replace(sweep, conditions=(*sweep.conditions, *excluded))
+
+
+def _keyings(cube: Cube, table: TableSpec, name: str, term: Term[Factor] | None, dims: set[str]) -> list[Term[Factor]]:
+    """The key for cells along `dims`. Subsets that add different dimensions go apart, or they would repeat cells."""
+
+    def added(term: Term[Factor] | None) -> frozenset[str] | None:
+        """None if the key is empty."""
+        return None if term is None or (table.per_variable and term.dims - dims) else frozenset(term.dims - dims)
+
+    def term_of(subsets: dict[str, Selection]) -> Term[Factor] | None:
+        return key_term(cube, replace(table, groupings={name: Subsets(subsets)}), name)
+
+    terms, grouping = [term], table.groupings.get(name)
+    if isinstance(grouping, Subsets) and added(term) != frozenset():
+        alike: dict[frozenset[str] | None, dict[str, Selection]] = {}
+        for subset, selection in grouping.subsets.items():
+            alike.setdefault(added(term_of({subset: selection})), {})[subset] = selection
+        terms = [term_of(subsets) for subsets in alike.values()]
+    return [term if term and added(term) is not None else fixed_key(None) for term in terms]
 
 
 def _dims(fields: Iterable[Field]) -> set[str]:
@@ -141,5 +161,10 @@ def _with_area(sweep: Sweep, cube: Cube, table: TableSpec, variable: str) -> Swe
             area = held(AREA, dims, Values(np.asarray(np.nansum(area.read().floats(), across))), area.traits)
         if set(area.dims) <= set(sweep.sizes()):
             slots = (*sweep.slots, slot_of(CELL_AREA, False))
-            return replace(sweep, slots=slots, operands={**sweep.operands, AREA: area})
+            return replace(sweep, slots=slots, operands={**sweep.operands, AREA: _zero_where_missing(area)})
     return sweep
+
+
+def _zero_where_missing(area: Field) -> Field:
+    """Ocean models give land no area. That leaves a missing one to mean that a row's file has none at all."""
+    return replace(area, reader=lambda box: Values(np.nan_to_num(area.read(box).floats())), stored=None)
