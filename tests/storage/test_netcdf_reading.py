@@ -59,9 +59,13 @@ def test_plain_hdf5_and_types_that_netcdf_passes_over(tmp_path, opened):
         file.create_dataset("g/v", data=np.arange(300_000), compression="gzip")
         file.create_dataset("pointers", (2,), h5py.ref_dtype)
         file["blob"] = np.void(b"abc")
+        file["codes"] = np.array([b"ab", b"c"])
+        file["code"] = np.bytes_(b"abc")
+        file["half"] = np.ones(2, "f2")
     with opened(path) as source:
         assert_same(source.arrays["g/v"].read(), np.arange(300_000))
-        assert sorted(source.unreadable) == ["blob", "pointers"]
+        assert [source.arrays[name].read().tolist() for name in ("codes", "code")] == [["ab", "c"], "abc"]
+        assert sorted(source.unreadable) == ["blob", "half", "pointers"]
 
 
 def test_what_was_never_written_is_missing_even_with_filling_off(tmp_path, opened):

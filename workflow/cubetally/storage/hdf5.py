@@ -113,18 +113,18 @@ def has_dimensions(handle: Handle, path: str, dimensions: Any) -> bool:
     return all(size <= len(dim) if dim.isunlimited() else size == len(dim) for size, dim in pairs)
 
 
-def dataset_paths(handle: Handle) -> list[str]:
-    """Of all that hold values. netCDF passes over those whose type it lacks."""
+def dataset_kinds(handle: Handle) -> dict[str, str]:
+    """NumPy's kind for each dataset that holds values, by path."""
     import h5py
 
-    paths = []
+    kinds = {}
 
     def note(path: str, node: Any) -> None:
         if isinstance(node, h5py.Dataset) and not node.is_scale:
-            paths.append(path.replace(NOT_COORDINATE, ""))
+            kinds[path.replace(NOT_COORDINATE, "")] = node.dtype.kind
 
     handle.hdf5().visititems(note)
-    return paths
+    return kinds
 
 
 def _dataset(handle: Handle, path: str) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from cubetally.storage.boxes import Shape, flat_chunks, lengths, whole
 from cubetally.storage.chunked import check_chunk_size
 from cubetally.storage.handles import LOCK, Handle
-from cubetally.storage.hdf5 import dataset_paths, direct_array, has_dimensions, legacy_strings
+from cubetally.storage.hdf5 import dataset_kinds, direct_array, has_dimensions, legacy_strings
 from cubetally.storage.source import Array, Box, Source
 
 DIRECT_BYTES = 2**20  # for less, opening the file a second time costs more than it saves
@@ -91,12 +91,19 @@ def open_netcdf4(path: str, file: BinaryIO) -> Source:
             source.unreadable |= dict.fromkeys(handle.skipped, "its type is opaque or nests other user-defined types")
             dims = [dim for array in source.arrays.values() for dim in array.dims]
             if not source.arrays or any(dim.startswith("phony_dim_") for dim in dims):  # plain HDF5, perhaps
-                lacking = (path for path in dataset_paths(handle) if path not in source.arrays)
-                source.unreadable = dict.fromkeys(lacking, "netCDF has no such type") | source.unreadable
+                _name_foreign_types(source, handle)
     except BaseException:
         source.close()
         raise
     return source
+
+
+def _name_foreign_types(source: Source, handle: Handle) -> None:
+    """netCDF passes over most types that it lacks. It takes float16 for strings, and crashes on reading them."""
+    for path, kind in dataset_kinds(handle).items():
+        if path not in source.arrays or (kind == "f" and source.arrays[path].dtype.kind == "O"):
+            source.arrays.pop(path, None)
+            source.unreadable.setdefault(path, "netCDF has no such type")
 
 
 def _add_group(source: Source, handle: Handle, group: Any, prefix: str, outer_dims: list[str]) -> None:
