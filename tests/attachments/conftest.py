@@ -1,3 +1,3 @@
-from support.archives import archive
+from support.pooling import archive
 
 __all__ = ["archive"]

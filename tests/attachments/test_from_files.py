@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cubetally.attachments import gathering
-from support.archives import lats, lons, times
+from support.pooling import lats, lons, times
 from support.workspace import LATITUDE, LONGITUDE
 
 MASK = {"w": {"file": "data/fx/mask.nc"}}
@@ -40,6 +40,37 @@ def test_an_attachment_called_area_is_the_area(grid):
     grid.write("fx/mask.nc", lat=lats(0.1, 0.2), cells=("lat depth", [[1.0], [10]]))
     attach = {"area": {"file": "data/fx/mask.nc", "variable": "cells"}}
     assert grid.ask({"weights": "area", "columns": {"s": "sum(v)"}}, attach=attach) == {"s": [73]}
+
+
+@pytest.mark.parametrize("name", ["area", "areacella"])
+def test_attached_areas_are_in_square_metres_and_serve_tables_over_tables(grid, name):
+    grid.write("fx/mask.nc", lat=lats(0.1, 0.2), cells=("lat", [1.0, 10], {"units": "km2"}))
+    attach, total = (
+        {name: {"file": "data/fx/mask.nc", "variable": "cells"}},
+        {"weights": "area", "columns": {"s": "sum(v)"}},
+    )
+    assert grid.ask(total, attach=attach) == {"s": [73e6]}
+    tables = {"map": {"by": ["lat", "lon"], "columns": {"v": "mean(v)"}}}
+    assert grid.ask({"from": "map", **total}, tables, attach=attach) == {"s": [73e6]}
+    grid.write("fx/short.nc", lat=lats(0.1), cells=("lat", [1.0], {"units": "km2"}))
+    assert "no match" in grid.refusal(total, attach={name: {"file": "data/fx/short.nc", "variable": "cells"}})
+
+
+@pytest.mark.parametrize("day", [0, 99])
+def test_a_mask_with_one_time_serves_other_times_with_a_warning(grid, day):
+    grid.write("fx/mask.nc", time=times(day), lat=lats(0.1, 0.2), w=("time lat", [[1.0, 10]]))
+    assert grid.ask(PRODUCT, attach=MASK) == {"p": [73]}
+    assert ("one time only" in grid.warnings) == (day != 0)
+
+
+def test_a_difference_of_unlike_units_is_a_warning(archive):
+    archive.write("a.nc", v=("x", [280.0], {"units": "K"}))
+    archive.write("fx/mask.nc", w=("x", [5.0], {"units": "degC"}))
+    anomaly = {"columns": {"a": "mean(v - w)"}}
+    archive.ask(anomaly, attach=MASK)
+    assert "v - w mixes 'K' with 'degC'" in archive.warnings
+    assert archive.ask(anomaly, attach=MASK, units={"w": "K"})["a"] == pytest.approx([1.85])
+    assert not archive.warnings
 
 
 def test_a_climatology_by_month_and_a_key(grid):

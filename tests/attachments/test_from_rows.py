@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cubetally.attachments.rows import ABSENT, REPEATED, RowIndex
-from support.archives import lats, lons, times
+from support.pooling import lats, lons, times
 
 PRODUCT = {"columns": {"p": "sum(v * w)"}}
 MEAN = {"columns": {"m": "mean(v)"}}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from support.archives import lats, lons, times
+from support.pooling import lats, lons, times
 from support.workspace import LATITUDE
 
 SUM = {"columns": {"s": "sum(v)"}}
@@ -171,3 +171,15 @@ def test_tables_over_tables(months):
     assert ask(months.ask, by=["file"])["m"] == [18, 178]
     assert "1 to 2" in ask(months.refusal, select={"month": 7})
     assert "unknown" in ask(months.refusal, by=["lat"])
+
+
+@pytest.mark.parametrize("table", [{"select": {"latitude": 0}}, {"by": ["latitude"]}])
+def test_a_latitude_that_other_files_call_lat(archive, table):
+    archive.write("v.nc", lat=lats(0, 1), v=("lat", [1.0, 2]))
+    archive.write("w.nc", latitude=lats(0, 1, dim="latitude"), w=("latitude", [1.0, 2]))
+    assert "Write 'lat'" in archive.refusal({**table, "columns": {"v": "sum(v)", "w": "sum(w)"}})
+
+
+def test_a_table_over_an_empty_table_is_empty(months):
+    tables = {"base": {"by": ["level"], "where": "v < 0", **SUM}}
+    assert months.ask({"from": "base", "by": ["level"], "columns": {"m": "max(s)"}}, tables) == {"level": [], "m": []}

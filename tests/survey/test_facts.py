@@ -2,8 +2,8 @@ import numpy as np
 
 from cubetally.survey.codec import dump_facts, load_facts
 from cubetally.survey.facts import facts_of
-from support.archives import lats, lons, times
 from support.cubes import cube_of, values_of
+from support.pooling import lats, lons, times
 from support.workspace import LATITUDE
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from support.archives import lats, lons, times
+from support.pooling import lats, lons, times
 from support.workspace import LATITUDE, days_since
 
 PRODUCT = {"columns": {"p": "sum(u * v)"}}
@@ -72,7 +72,7 @@ def test_variables_that_are_together_nowhere(archive):
     series(archive, "u", 0, 1)
     series(archive, "v", 1, 1)
     message = archive.refusal(PRODUCT)
-    assert "u_0.nc" in message and "v_1.nc" in message
+    assert "data/u_0.nc and data/v_1.nc differ in time" in message
 
 
 def test_labels_must_be_equal(archive):
@@ -148,3 +148,20 @@ def test_joined_files_that_overlap_in_time(archive):
             archive.write(f"{name}{start}.nc", time=times(start, start + 1), **{name: ("time", [start + 1.0] * 2)})
     assert "overlap" in archive.refusal(PRODUCT)
     assert archive.ask(PRODUCT, overlap="last") == {"p": [9]}
+
+
+def test_longitudes_in_two_conventions_are_joined(archive):
+    archive.write("u.nc", lon=lons(0, 90, 270), u=("lon", [1.0, 2, 3]))
+    archive.write("v.nc", lon=lons(-90, 0, 90), v=("lon", [100.0, 1, 10]))
+    assert archive.ask(PRODUCT) == {"p": [321]}
+
+
+def test_a_selection_by_a_variable_of_another_file(winds):
+    assert winds.ask({"select": {"v": 7}, "columns": {"s": "sum(u)"}}) == {"s": [5]}
+
+
+def test_aggregates_that_never_meet_in_a_row(archive):
+    archive.write("u.nc", time=times(0), u=("time x", [[1.0]]))
+    archive.write("v.nc", v=("x", [2.0]))
+    for key in ("file", "time.day"):
+        assert f"do not share a '{key}'" in archive.refusal({"by": [key], **RATIO})

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.archives import lats, lons, times
+from support.pooling import lats, lons, times
 from support.workspace import LATITUDE, LONGITUDE, days_since
 
 TOTAL = {"columns": {"n": "count(v)", "s": "sum(v)"}}

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 from cubetally.attachments.aligning import Aligner
 from cubetally.attachments.from_csv import csv_column
 from cubetally.attachments.from_file import open_variable
 from cubetally.attachments.from_table import table_column
 from cubetally.attachments.gathering import Aligned
-from cubetally.attachments.paths import attachment_paths, used_attachments
+from cubetally.attachments.paths import area_names, attachment_paths, used_attachments
+from cubetally.cf.areas import in_square_metres
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
-from cubetally.config.naming import MEASURES
 from cubetally.config.specs import Attachment, CsvAttachment, Grouping, Label, Reading, TableAttachment, TableSpec
 from cubetally.errors import BadFile, UserError
 from cubetally.tables.table import Table
@@ -57,8 +56,16 @@ def attach(
     if not fields:
         return Attached(cube, {}, {})
     measures = dict(cube.measures)
-    for kind in fields.keys() & MEASURES:  # an attachment called `area` is the area
-        measures[kind] = partial(_same_for_all, fields[kind])
+    areas = area_names(fields)
+    if len(areas) > 1 and "area" in table.weights:
+        raise UserError(f"tables.{table.name}.weights: `area` could be {' or '.join(areas)}. Name one of them instead.")
+    if len(areas) == 1:
+        (name,) = areas
+        area = in_square_metres(fields[name])
+        measures["area"] = lambda _variable: area
+        if area is not fields[name] and name in matched:  # so that its cells are checked too
+            alias = f"{name} (in m2)"
+            fields[alias], matched[alias], sources[alias] = area, matched[name], sources[name]
     unusable = {name: why for name, why in cube.unusable.items() if name not in fields}
     return Attached(
         replace(cube, fields={**cube.fields, **fields}, unusable=unusable, measures=measures), matched, sources
@@ -78,7 +85,3 @@ def _from_path(path: str, spec: Attachment, name: str, cube: Cube, reading: Read
         return csv_column(path, spec, cube)
     source, field = open_variable(path, spec.variable, name, reading)
     return Aligner(source, cube).align(field)
-
-
-def _same_for_all(field: Field, variable: str) -> Field:
-    return field

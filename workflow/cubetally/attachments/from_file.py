@@ -9,6 +9,7 @@ from cubetally.attachments.paths import file_version
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, held
 from cubetally.cf.lookup import lookup
+from cubetally.cf.reshaping import without_dimensions
 from cubetally.config.specs import Reading
 from cubetally.errors import BadFile, UserError, unknown
 from cubetally.expressions.values import Values
@@ -45,6 +46,9 @@ def _opened(path: str, variable: str, packed_reading: bytes, version: tuple[int,
     field = lookup(cube, variable)
     if field is None:
         raise UserError(f"in {path}, {unknown('variable', variable, cube.fields)} Name it with `variable`.")
+    step = cube.find("time")
+    if step is not None and step.shape == (1,) and len(field.dims) > 1:  # ERA5 dates even its land mask
+        cube = without_dimensions(cube, set(step.dims))
     fields = {name: _guarded(found) for name, found in cube.fields.items()}
     return replace(cube, fields=fields), fields.get(field.name, field)
 

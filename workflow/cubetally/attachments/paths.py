@@ -1,19 +1,31 @@
 """Which attachments a table uses, and which files they are."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from cubetally.config.naming import split_part, table_names
+from cubetally.config.naming import FILE_KEY, split_part, table_names
 from cubetally.config.specs import Attachment, Label, TableAttachment, TableSpec
 from cubetally.errors import UserError
 from cubetally.inventory.labels import fill
+
+CELL_AREAS = ("areacella", "areacello", "areacellr", "cell_area")
 
 
 def used_attachments(specs: Mapping[str, Attachment], table: TableSpec) -> dict[str, Attachment]:
     if not specs:
         return {}
     names = {*table.weights, *table_names(table), *(split_part(name)[0] for name in table_names(table))}
+    # A table that may be keyed on the grid keeps its cells' areas.
+    plain_keys = [key for key in table.by if key not in (*table.groupings, FILE_KEY, "time") and not split_part(key)[1]]
+    areas = area_names(specs)
+    if "area" in table.weights or (plain_keys and len(areas) == 1):
+        names.update(name for name in areas if not isinstance(specs[name], TableAttachment))
     return {name: spec for name, spec in specs.items() if name in names}
+
+
+def area_names(attached: Collection[str]) -> list[str]:
+    """The attachments that offer to be `weights: area`."""
+    return ["area"] if "area" in attached else [name for name in attached if name in CELL_AREAS]
 
 
 def attachment_paths(spec: Attachment, labels: dict[str, Label]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cubetally.expressions.values import Values
 
@@ -37,8 +38,8 @@ class RowIndex:
         if bound > 8 * len(ids) + 4096:
             self._ids, ids = np.unique(ids, return_inverse=True)
             ids, bound = ids + 1, len(self._ids) + 1
-        rows = np.arange(len(ids), dtype=np.int32 if len(ids) < 2**31 else np.int64)
-        self._rows: np.ndarray = np.full(bound, ABSENT, rows.dtype)
+        rows: np.ndarray = np.arange(len(ids), dtype=np.int32 if len(ids) < 2**31 else np.int64)
+        self._rows: NDArray[np.integer] = np.full(bound, ABSENT, rows.dtype)
         self._rows[ids] = rows
         self._rows[ids[self._rows[ids] != rows]] = REPEATED
         self.is_complete = int(np.count_nonzero(self._rows >= 0)) == len(ids) == np.prod(counts, dtype=object) and all(

@@ -27,7 +27,7 @@ class Areas:
 
     def __init__(self, cube: Cube, scope: Scope, roles: Roles) -> None:
         self._cube, self._scope, self._roles = cube, scope, roles
-        self._given = cache(self._in_square_metres)
+        self._given = cache(in_square_metres)
         self._computed = cache(self._from_coordinates)
         self._stored = [
             variable
@@ -67,20 +67,6 @@ class Areas:
         listed = self._scope.listed(variable, "coordinates") if variable else []
         own = [each.name for each in listed if self._roles.axes.get(each) == axis and each.dims]
         return self._cube.fields.get(own[0]) if len(own) == 1 else horizontal(self._cube, axis, dims)
-
-    def _in_square_metres(self, area: Field) -> Field:
-        change = conversion(area.traits.units or "m2", "m2")
-        if area.traits.units in ("sr", "steradian", "rad2", "radian2", "radians^2"):
-            change = Conversion(factor=sphere.RADIUS**2)
-        if change is None or change == Conversion():
-            return area
-
-        def read(box: Box) -> Values:
-            data = np.array(area.read(box).floats())
-            change.apply(data)
-            return Values(data)
-
-        return replace(area, traits=_AREA, reader=read, stored=None)
 
     def _from_coordinates(self, lat: Field | None, lon: Field | None) -> Field:
         if lat is None:
@@ -152,3 +138,18 @@ def _centres_and_ends(axis: Field, bounds: Field | None) -> tuple[np.ndarray, np
     if not (vertices[:, 1:] - vertices[:, :1] != 0).any() or np.isnan(vertices).all():
         return centres, None  # never filled in
     return centres, np.column_stack([vertices.min(axis=1), vertices.max(axis=1)])
+
+
+def in_square_metres(area: Field) -> Field:
+    change = conversion(area.traits.units or "m2", "m2")
+    if area.traits.units in ("sr", "steradian", "rad2", "radian2", "radians^2"):
+        change = Conversion(factor=sphere.RADIUS**2)
+    if change is None or change == Conversion():
+        return area
+
+    def read(box: Box) -> Values:
+        data = np.array(area.read(box).floats())
+        change.apply(data)
+        return Values(data)
+
+    return replace(area, traits=_AREA, reader=read, stored=None)

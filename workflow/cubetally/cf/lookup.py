@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from cubetally.cf import stamps
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, Traits, index_field
@@ -36,6 +38,14 @@ def lookup(cube: Cube, name: str, dims: Collection[str] = ()) -> Field | None:
     if part not in stamps.PARTS:
         raise UserError(f"'{name}': {unknown('part of a time', part, stamps.PARTS)}")
     return _time_part(name, time, part)
+
+
+def as_operand(field: Field, values: Values) -> Values:
+    """In an expression, a time is the decimal year."""
+    if field.traits.kind != "time":
+        return values
+    years = np.asarray(stamps.decimal_year(values.data, field.traits.calendar))
+    return Values(years if values.gaps is None else np.where(values.gaps, np.nan, years))
 
 
 def known_names(cube: Cube) -> list[str]:

@@ -32,8 +32,11 @@ def without_stray_dimensions(cube: Cube) -> Cube:
     """A coordinate on a dimension of length one that no data variable has is a scalar."""
     used = {dim for field in cube.fields.values() if field.role == "data" for dim in field.dims}
     stray = {dim for field in cube.fields.values() for dim in field.dims if cube.sizes[dim] == 1} - used
-    if not stray or not used:
-        return cube
+    return without_dimensions(cube, stray) if stray and used else cube
+
+
+def without_dimensions(cube: Cube, stray: set[str]) -> Cube:
+    """They have length one."""
     squeezed = cache(partial(_squeezed, stray))
     return replace(_changed(cube, squeezed), sizes={dim: size for dim, size in cube.sizes.items() if dim not in stray})
 

@@ -80,6 +80,13 @@ def aggregates(*nodes: Node) -> tuple[Aggregate, ...]:
     return tuple(dict.fromkeys(part for node in nodes for part in walk(node) if isinstance(part, Aggregate)))
 
 
+def conjuncts(condition: Node) -> list[Node]:
+    """The sides of each `and`."""
+    if isinstance(condition, Operation) and condition.operator == "and":
+        return [side for operand in condition.operands for side in conjuncts(operand)]
+    return [condition]
+
+
 def substitute(node: Node, renamed: Mapping[str, str]) -> Node:
     if isinstance(node, Name):
         return Name(renamed.get(node.name, node.name))

@@ -3,15 +3,20 @@
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from cubetally.attachments.aligning import shared_name
 from cubetally.attachments.from_file import open_variable
 from cubetally.attachments.paths import attachment_paths
+from cubetally.cf import stamps
 from cubetally.cf.field import Traits
 from cubetally.cf.levels import KIND_WORDS, comparable_units
 from cubetally.cf.lookup import lookup
-from cubetally.config.naming import FILE_KEY
+from cubetally.cf.units import Conversion, conversion
+from cubetally.config.naming import FILE_KEY, split_part
 from cubetally.config.specs import Attachment, CsvAttachment, DatasetSpec, FileAttachment, TableSpec
 from cubetally.errors import UserError
+from cubetally.expressions.tree import COMPARISONS, Aggregate, Name, Node, Operation, show, walk
 from cubetally.inventory.sheets import read_rows
+from cubetally.statistics.registry import STATISTICS
 from cubetally.survey.archive import Archive
 from cubetally.survey.covering import Binding, Cover, Members
 from cubetally.survey.needs import is_attached, key_inputs
@@ -30,6 +35,7 @@ class Agreement:
     def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive, attached: Collection[str]) -> None:
         self._table, self._dataset, self._archive, self._attached = table, dataset, archive, attached
         self.warnings: list[str] = []
+        self._dated: set[str] = set()  # attachments whose single time has been warned of
 
     def variables(self, covers: Sequence[Cover], selected: dict[Binding, Collection[Members]]) -> dict[str, str | None]:
         """The units of each. Thresholds and weights must agree as well, or they mean another thing in each file."""
@@ -44,12 +50,14 @@ class Agreement:
         for name in key_inputs(self._table):
             if not is_attached(name, self._attached):
                 self._require_alike(name, list(self._usages(name, bindings, selected)))
+                self._require_one_name("by", name, [binding for binding in bindings if selected[binding]])
                 self._require_present(name, covers, selected)
 
     def selections(self, covers: Sequence[Cover]) -> None:
         """Over unselected files too: 500 matches nothing in Pa, and that must not pass for a selection."""
         every: dict[Binding, Collection[Members]] = {each: each.units for cover in covers for each in cover.bindings}
         for name in (name for name in self._table.select if not is_attached(name, self._attached)):
+            self._require_one_name("select", name, list(every))
             usages = self._usages(name, list(every), every)
             self._require_alike(name, [usage for usage in usages if usage.traits.units or usage.traits.kind == "time"])
             for cover in covers:
@@ -76,10 +84,20 @@ class Agreement:
         return found
 
     def _attached_traits(self, path: str, name: str, spec: FileAttachment | CsvAttachment, at: int) -> Traits:
-        if isinstance(spec, FileAttachment):
-            return open_variable(path, spec.variable, name, self._dataset.reading)[1].traits
-        read_rows(path, [spec.column])
-        return Traits("float")
+        if isinstance(spec, CsvAttachment):
+            read_rows(path, [spec.column])
+            return Traits("float")
+        source, variable = open_variable(path, spec.variable, name, self._dataset.reading)
+        theirs, ours = source.find("time"), self._archive.kind_of[at].cube.find("time")
+        if theirs and ours and not theirs.dims and theirs.traits.kind == "time" and name not in self._dated:
+            span, stamp = self._archive.coordinate(at, ours.name), theirs.read().data
+            if span is not None and not span.low == span.high == stamp:
+                self._dated.add(name)
+                self.warnings.append(
+                    f"datasets.{self._dataset.name}.attach.{name}: {path} holds one time only "
+                    f"({stamps.formatted(stamp)}), and is used for all the times of {self._archive.path(at)}."
+                )
+        return variable.traits
 
     def _usages(
         self, name: str, bindings: Iterable[Binding], selected: dict[Binding, Collection[Members]]
@@ -129,6 +147,36 @@ class Agreement:
             f"'{name}' {shown[0]} in {first} but {shown[1]} in {second}. "
             f"Give all the same units with `{remedy}` under datasets.{self._dataset.name}."
         )
+
+    def _require_one_name(self, place: str, name: str, bindings: Sequence[Binding]) -> None:
+        """`latitude` would pass over the files that say `lat`, as if they had no such dimension."""
+        whole = split_part(name)[0]
+        for alias in {shared_name(binding.cube, whole) for binding in bindings} - {whole}:
+            for cube in (binding.cube for binding in bindings):
+                if cube.find(whole) is None and (found := cube.find(alias)) is not None:
+                    raise UserError(
+                        f"tables.{self._table.name}.{place}: '{whole}' is called '{found.name}' in {cube.path}. "
+                        f"Write '{alias}', which finds both."
+                    )
+
+    def arithmetic(self, units: dict[str, str | None]) -> None:
+        """Warns where kelvins are taken from degrees Celsius, say."""
+
+        def units_of(node: Node) -> str | None:
+            if isinstance(node, Aggregate) and STATISTICS[node.function].keeps_units:
+                node = node.operands[0]
+            return units.get(node.name) if isinstance(node, Name) else None
+
+        table = self._table
+        for tree in (*(column.tree for column in table.columns), *filter(None, [table.where])):
+            for node in walk(tree):
+                if isinstance(node, Operation) and node.operator in (*COMPARISONS, "+", "-", "minimum", "maximum"):
+                    one, other = map(units_of, node.operands)
+                    if one and other and conversion(one, other) not in (None, Conversion()):
+                        self.warnings.append(
+                            f"tables.{table.name}: {show(node)} mixes '{one}' with '{other}', and nothing converts "
+                            "them. The dataset's `units` can."
+                        )
 
     def _require_present(
         self, name: str, covers: Sequence[Cover], selected: dict[Binding, Collection[Members]]

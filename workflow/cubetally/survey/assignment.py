@@ -17,6 +17,7 @@ from cubetally.survey.masks import Cells
 from cubetally.survey.needs import check_names, check_reading, left_out, needs_of
 from cubetally.survey.overlap import OverlapFinder, Overlaps, repeats
 from cubetally.survey.pairing import require_pairs
+from cubetally.survey.partners import nowhere_together
 from cubetally.survey.pools import pool_of
 from cubetally.survey.selecting import Selector
 from cubetally.survey.sizing import RowCounter, cell_count, decoded_bytes
@@ -31,13 +32,15 @@ def assign(
     """`files` are the dataset's good files, in path order."""
     archive = Archive(files, dataset.reading, partial(_read_coordinate, dataset.reading))
     check_reading(dataset, archive)
-    return _Assigner(table, dataset, archive).assign(grouping_names)
+    return Assigner(table, dataset, archive).assign(grouping_names)
 
 
 def assign_rows(table: TableSpec, cube: Cube) -> Assignment:
     """For a table over another, whose rows are the cube's cells."""
+    if 0 in cube.sizes.values():
+        return Assignment(())
     archive = Archive([Surveyed(cube.path, {}, facts_of(cube))], None, lambda _, name: cube.fields[name].read())
-    return _Assigner(table, DatasetSpec(table.source), archive).assign(())
+    return Assigner(table, DatasetSpec(table.source), archive).assign(())
 
 
 def _read_coordinate(reading: Reading, path: str, name: str) -> Values:
@@ -48,7 +51,7 @@ def _read_coordinate(reading: Reading, path: str, name: str) -> Values:
         return open_cube(source, reading).fields[name].read()
 
 
-class _Assigner:
+class Assigner:
     def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive) -> None:
         self._table, self._dataset, self._archive = table, dataset, archive
         self._attached = used_attachments(dataset.attach, table)
@@ -82,6 +85,7 @@ class _Assigner:
         agreement.coordinates(covers, flat)
         work, cells = self._work(selected, overlaps)
         units |= agreement.attachments(self._attached, [found.members for found in work])
+        agreement.arithmetic(units)
         counter = RowCounter(table, archive, self._pools)
         rows = [
             counter.rows(found) * (len(cover.needs) if table.per_variable else 1) for cover, found in selected.items()
@@ -103,23 +107,11 @@ class _Assigner:
         covers = Coverer(table, self._dataset, self._archive, self._attached).covers(needs)
         found = [cover for cover in covers if cover.bindings]
         for cover in (cover for cover in covers if not cover.bindings):
-            need = cover.needs[0]
-            examples = {name: self._example(name) for name in need.required}
-            message = (
-                f"{self._place}: {need.text} needs {listing(need.required)} together, but no file holds them all, and "
-                "no files that hold them have equal labels and coordinates ("
-                + "; ".join(f"{name} is in {path}" for name, path in examples.items())
-                + "). A label must not name the variable: put * in its place. For a mask or another file that serves "
-                "many, use the dataset's `attach`."
-            )
+            message = f"{self._place}: {nowhere_together(cover.needs[0], self._archive)}"
             if not found or not table.per_variable or table.variables is not None:
                 raise UserError(message)
             self._warnings.append(message)
         return found
-
-    def _example(self, name: str) -> str:
-        kinds = self._archive.kinds
-        return next((kind.cube.path for kind in kinds if kind.cube.find(name.partition(".")[0])), "no such file")
 
     def _selected(self, binding: Binding) -> dict[Members, Cells]:
         units = self._selector.selected(binding)

@@ -10,7 +10,7 @@ import msgpack
 from cubetally.cf.field import Traits
 from cubetally.survey.facts import Coordinate, Facts, FieldFacts, Layout, Schema
 
-FACTS_FORMAT = 2  # also raise it when the same file would give other facts
+FACTS_FORMAT = 3  # also raise it when the same file would give other facts
 
 
 def dump_facts(files: Sequence[Facts]) -> bytes:

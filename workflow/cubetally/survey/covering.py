@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from cubetally.attachments.paths import area_names
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
 from cubetally.cf.lookup import lookup
@@ -125,7 +126,7 @@ class Coverer:
         spanning = [found for name, found in fields.items() if name in need.operands or not self._is_only_key(name)]
         lead = max(need.operands, key=lambda name: len(fields[name].dims), default="")
         for measure in table.weights:
-            if measure in MEASURES and measure not in self._attached:
+            if measure in MEASURES and not (measure == "area" and area_names(self._attached)):
                 spanning.append(cube.measures[measure](lead))
         dims = dict.fromkeys([*own_dims, *(dim for found in spanning for dim in found.dims)])
         for key in table.by:

@@ -182,6 +182,9 @@ def coordinate_of(values: Values, traits: Traits, is_axis: bool = False) -> Coor
         if valid.size:
             low, high = np.fmin.reduce(valid).item(), np.fmax.reduce(valid).item()
             low, high = (None, None) if low != low else (low, high)
+        if is_axis and traits.axis == "lon":
+            with np.errstate(all="ignore"):
+                valid = np.sort(np.frombuffer(_as_float32(valid.astype(np.float64), low, high), np.float32) % 360)
         is_exact = traits.kind == "time" or (traits.kind == "integer" and max(-(low or 0), high or 0) > 2**24)
         rough = valid.astype(np.int64).tobytes() if is_exact else _as_float32(valid.astype(np.float64), low, high)
     return Coordinate(digest, _digest(rough), data.dtype.str, data.shape, stored, marks, low, high)

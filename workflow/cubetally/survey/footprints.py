@@ -19,7 +19,7 @@ from cubetally.survey.facts import Coordinate
 from cubetally.survey.masks import Cells
 from cubetally.survey.work import Mask
 
-_REFERENCE_TIME = re.compile(r"ref|init|analysis|issue|run", re.IGNORECASE)
+REFERENCE_TIME = re.compile(r"ref|init|analysis|issue|run", re.IGNORECASE)
 _MOST_REMEMBERED = 4096
 
 
@@ -52,7 +52,7 @@ def frame_of(cube: Cube, dims: tuple[str, ...], keys: Collection[str]) -> Frame 
         shared_name(cube, name): field
         for name, field in cube.fields.items()
         if (field.role == "coordinate" and set(field.dims) <= set(dims))
-        or (not field.dims and (name in keys or (field.traits.kind == "time" and _REFERENCE_TIME.search(name))))
+        or (not field.dims and (name in keys or (field.traits.kind == "time" and REFERENCE_TIME.search(name))))
     }
     times = [name for name, field in fields.items() if field.traits.kind == "time"]
     times = [name for name in times if (name == "time" if "time" in cube.aliases else fields[name].dims)]

@@ -26,7 +26,7 @@ class Need:
     aggregates: tuple[Aggregate, ...]
     variable: str | None  # what EACH_VARIABLE stands for
     operands: tuple[str, ...]
-    required: tuple[str, ...]  # with what `where`, `weights` and `by` read; the first decides the lead file
+    required: tuple[str, ...]  # with those of `select`, `where`, `weights` and `by`; the first leads
 
     @property
     def text(self) -> str:
@@ -104,7 +104,9 @@ def needs_of(table: TableSpec, archive: Archive, attached: Collection[str]) -> l
     def need(own: Sequence[Aggregate], variable: str | None) -> Need:
         operands = [variable if variable and name == EACH_VARIABLE else name for name in names(*own)]
         operands = [name for name in operands if not is_attached(name, attached)]
-        required = [name for name in dict.fromkeys([*operands, *shared]) if not is_attached(name, attached)]
+        dims = _dims(operands, archive.kinds)
+        selecting = [name for name in table.select if name in data and dims & _dims([name], archive.kinds)]
+        required = [name for name in dict.fromkeys([*operands, *shared, *selecting]) if not is_attached(name, attached)]
         required.sort(key=lambda name: _rank(name, name in operands, archive.kinds), reverse=True)
         return Need(tuple(own), variable, tuple(operands), tuple(required))
 
@@ -114,6 +116,10 @@ def needs_of(table: TableSpec, archive: Archive, attached: Collection[str]) -> l
     for aggregate in every:
         by_names.setdefault(frozenset(names(aggregate)), []).append(aggregate)
     return [need(own, None) for own in by_names.values()]
+
+
+def _dims(wanted: Sequence[str], kinds: Sequence[Kind]) -> set[str]:
+    return {dim for name in wanted for kind in kinds if (found := kind.cube.find(name)) for dim in found.dims}
 
 
 def _variables(table: TableSpec, archive: Archive) -> list[str]:

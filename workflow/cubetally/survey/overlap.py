@@ -14,13 +14,13 @@ from cubetally.cf import stamps
 from cubetally.cf.bins import bin_codes
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
-from cubetally.cf.lookup import lookup
+from cubetally.cf.lookup import as_operand, lookup
 from cubetally.cf.selection import matches
 from cubetally.config.naming import FILE_KEY, grouping_inputs
 from cubetally.config.specs import Bins, DatasetSpec, Selection, Subsets, TableSpec
 from cubetally.errors import UserError
 from cubetally.expressions.evaluator import evaluate, holds
-from cubetally.expressions.tree import Node, Operation, names, show
+from cubetally.expressions.tree import Node, conjuncts, names, show
 from cubetally.expressions.values import Values
 from cubetally.statistics.registry import STATISTICS
 from cubetally.survey.archive import Archive
@@ -126,7 +126,7 @@ class OverlapFinder:
         unread = {name for name in cube.fields if self._archive.coordinate(at, name) is None}
         cells = _Cells(cube, dims, unread, f"tables.{table.name}")
         masks = [cells.selected([{name: condition}]) for name, condition in table.select.items()]
-        masks += [cells.where(term) for term in (_terms(table.where) if table.where else ())]
+        masks += [cells.where(term) for term in (conjuncts(table.where) if table.where else ())]
         for grouping in table.groupings.values():
             if isinstance(grouping, Subsets):
                 masks.append(cells.selected(grouping.subsets.values()))
@@ -200,7 +200,7 @@ class _Cells:
     def where(self, term: Node) -> Mask | None:
         if (found := self._read(names(term))) is None:
             return None
-        operands = {name: _as_operand(values, source) for name, (values, source) in found[1].items()}
+        operands = {name: as_operand(source, values) for name, (values, source) in found[1].items()}
         return self._mask(found[0], holds(evaluate(term, lambda leaf: operands[names(leaf)[0]])))
 
     def _read(self, wanted: Collection[str]) -> tuple[tuple[str, ...], dict[str, tuple[Values, Field]]] | None:
@@ -215,18 +215,6 @@ class _Cells:
 
     def _mask(self, dims: tuple[str, ...], flags: np.ndarray) -> Mask:
         return Mask(dims, np.broadcast_to(flags, [self.cube.sizes[dim] for dim in dims]))
-
-
-def _as_operand(values: Values, source: Field) -> Values:
-    if source.traits.kind != "time":
-        return values
-    return Values(np.where(values.missing(), np.nan, stamps.decimal_year(values.data, source.traits.calendar)))
-
-
-def _terms(where: Node) -> list[Node]:
-    if isinstance(where, Operation) and where.operator == "and":
-        return [term for operand in where.operands for term in _terms(operand)]
-    return [where]
 
 
 def _times(footprint: Footprint) -> tuple[int, int]:

@@ -3,12 +3,14 @@
 from collections.abc import Collection
 from itertools import combinations
 
+from cubetally.cf.lookup import lookup
+from cubetally.config.naming import FILE_KEY
 from cubetally.config.specs import TableSpec
 from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import aggregates
 from cubetally.survey.archive import Archive
 from cubetally.survey.covering import FILES_SHOWN, Cover, Members
-from cubetally.survey.needs import Need
+from cubetally.survey.needs import Need, key_inputs
 from cubetally.survey.partners import Partners
 
 Side = tuple[Need, Cover]
@@ -27,6 +29,12 @@ def require_pairs(
             if pair[0][1] is pair[1][1] or (key := frozenset(cover for _, cover in pair)) in checked:
                 continue
             checked.add(key)
+            if key_name := _parting_key(table, pair[0][1], pair[1][1]):
+                raise UserError(
+                    f"tables.{table.name}.columns.{column.name}: {pair[0][0].text} and {pair[1][0].text} never meet "
+                    f"in a row, for their files do not share a '{key_name}'. Take that out of `by`, or use both "
+                    "variables inside one aggregate, which joins their files."
+                )
             rich, poor = sorted(pair, key=_rank, reverse=True)
             for (own, other), lone in zip(
                 ((rich, poor), (poor, rich)), _lone(partners, rich, poor, overlapping), strict=True
@@ -39,6 +47,17 @@ def require_pairs(
                         "these out with `select`. To combine the two regardless, make each a column, and combine "
                         "those in a table `from` this one."
                     )
+
+
+def _parting_key(table: TableSpec, one: Cover, other: Cover) -> str | None:
+    if FILE_KEY in table.by:
+        leads = [{members[0] for binding in cover.bindings for members in binding.units} for cover in (one, other)]
+        if leads[0].isdisjoint(leads[1]):
+            return FILE_KEY
+    for name in key_inputs(table):
+        if len({any(lookup(each.cube, name, each.dims) for each in cover.bindings) for cover in (one, other)}) > 1:
+            return name
+    return None
 
 
 def _rank(side: Side) -> tuple[int, int]:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from cubetally.attachments.aligning import counterpart
 from cubetally.cf.field import Field
+from cubetally.errors import listing
 from cubetally.survey.archive import Archive, Kind
+from cubetally.survey.needs import Need
 
 Names = tuple[tuple[str, str], ...]  # the lead's name for a coordinate, and the partner's
 
@@ -75,6 +77,34 @@ class Partners:
         scores = list(map(agreement, candidates))
         best = max(scores)
         return [other for other, score in zip(candidates, scores, strict=True) if score == best]
+
+
+def nowhere_together(need: Need, archive: Archive) -> str:
+    """Says so, and what keeps two of the files apart."""
+    start = f"{need.text} needs {listing(need.required)} together, but no file holds them all, and none can be joined."
+    holders = {name: [kind for kind in archive.kinds if kind.cube.find(name)] for name in need.required}
+    lead = next(iter(holders[need.required[0]]), None)
+    for name, kinds in holders.items():
+        if lead is None or lead in kinds:
+            continue
+        if not kinds or all(kind.cube.fields[kind.cube.aliases.get(name, name)].role == "coordinate" for kind in kinds):
+            return f"{start} {lead.cube.path} has no '{name}'."
+        own, terms = archive.files[lead.files[0]], _terms(lead, kinds[0], name)
+        other = next((archive.files[at] for at in kinds[0].files if archive.files[at].labels == own.labels), None)
+        if other is None:
+            return (
+                f"{start} No file with '{name}', such as {kinds[0].cube.path}, has the labels of {own.path}. "
+                "A label must not name the variable: put * in its place."
+            )
+        ours, theirs = own.facts.coordinates, other.facts.coordinates
+        differing = [a for a, b in terms.coordinates if a in ours and b in theirs and ours[a].rough != theirs[b].rough]
+        differing += [d for d in terms.dims if own.facts.layout.sizes.get(d, 1) != other.facts.layout.sizes[d]]
+        if differing:
+            return (
+                f"{start} {own.path} and {other.path} differ in {listing(differing)}. Joined files must hold the same "
+                "times and cells. For a file that holds more than is needed, use the dataset's `attach`."
+            )
+    return start
 
 
 def _terms(lead: Kind, partner: Kind, name: str) -> Terms:
