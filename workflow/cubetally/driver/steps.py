@@ -7,10 +7,10 @@ from typing import Any
 from cubetally.driver.run import Run
 from cubetally.ledger.jobs import Job
 from cubetally.ledger.keys import RECORD
+from cubetally.planning.shares import LAUNCHERS_MB
 
 SPARE_MINUTES = 10
 SLOWNESS = 5  # a busy node with a network file system, against the estimate
-LAUNCHERS_MB = 300  # the Snakemake processes that stay around a cluster job
 TRIVIAL_SECONDS = 10  # less than a job takes to get through a queue
 
 

@@ -117,3 +117,4 @@ class RecordOrder:
     warnings: tuple[str, ...] = ()
     rollups: tuple[str, ...] = ()  # keys of the parts to keep though no table may use them
     jobs: tuple[str, ...] = ()  # of this run, for their timings
+    versions: dict[str, str] = field(default_factory=dict)  # of what a job's conda environment does not hold

@@ -22,6 +22,7 @@ from cubetally.planning.reductions import plan_reductions
 from cubetally.planning.schedule import Schedule
 from cubetally.planning.situation import Situation
 from cubetally.planning.tables import TablePlan, plan_tables
+from cubetally.planning.version import driver_versions
 from cubetally.planning.wants import Want, Wants
 from cubetally.storage import packing
 
@@ -72,7 +73,7 @@ class Plan:
             for table in stale:
                 self._aggregate(table, audits[-1])
         tables = [self.places.relative(self.places.table_receipt(name)) for name in self._tables]
-        order = replace(self._record_order, jobs=tuple(self.schedule.jobs))
+        order = replace(self._record_order, jobs=tuple(self.schedule.jobs), versions=driver_versions())
         self.makers[RECORD] = self._add("record", order, (*self.schedule.receipts(audits), *tables))
 
     def _is_recorded(self) -> bool:

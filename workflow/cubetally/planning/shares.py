@@ -13,6 +13,7 @@ LONGEST_SECONDS = 120.0  # of a local job: what an interruption may lose
 CLUSTER_SECONDS = 600.0  # aimed at, so that waiting in the queue pays
 FEWEST_CLUSTER_JOBS = 4
 MOST_CLUSTER_THREADS = 4
+LAUNCHERS_MB = 400  # on top of memory_mb: two Snakemake processes of 175 MB stay around a Slurm job
 SECONDS_PER_THREAD = 0.5  # less work than this gains nothing from another thread
 
 

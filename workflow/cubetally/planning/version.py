@@ -22,6 +22,10 @@ def code_digest(layers: tuple[str, ...]) -> str:
     return hashed.hexdigest()
 
 
+def driver_versions() -> dict[str, str]:
+    return {name: found for name in ("cubetally", "snakemake") if (found := _installed(name))}
+
+
 @cache
 def _library_versions() -> list[str | None]:
     return list(map(_installed, LIBRARIES))

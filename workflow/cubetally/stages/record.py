@@ -15,7 +15,7 @@ from cubetally.stages.running import Running
 from cubetally.storage.atomic import write_bytes
 
 PROVENANCE_FORMAT = 1
-PACKAGES = ["cubetally", "snakemake", "numpy", "numba", "numcodecs", "zarr", "netCDF4", "h5py", "deflate", "cftime"]
+PACKAGES = ["numpy", "numba", "numcodecs", "zarr", "netCDF4", "h5py", "deflate", "cftime"]
 PACKAGES += ["cf-units", "shapely", "pyarrow"]
 
 
@@ -30,7 +30,7 @@ def run(running: Running) -> str:
     provenance = {
         "format": PROVENANCE_FORMAT,
         "config": order.config,
-        "versions": {"python": platform.python_version(), **_versions()},
+        "versions": {"python": platform.python_version(), **order.versions, **_versions()},
         "platform": f"{platform.system()} {platform.machine()}",
         "inputs": {listed.scope.dataset: _inputs(listed) for listed in order.datasets},
         "attachments": order.attachments,

@@ -6,6 +6,7 @@ Elsewhere the packages' Python interfaces do the same work.
 
 import ctypes
 import struct
+import sys
 import threading
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
@@ -48,7 +49,8 @@ def function(name: str) -> Any:
     """The C function, or None."""
     (package, pattern), result, arguments = _FUNCTIONS[name]
     spec = find_spec(package)
-    for path in Path(spec.origin).parent.glob(pattern + "so") if spec and spec.origin else ():
+    # conda-forge has libdeflate itself, but not the Python package that holds it.
+    for path in Path(spec.origin).parent.glob(pattern + "so") if spec and spec.origin else _libraries(package):
         try:
             found = getattr(ctypes.CDLL(str(path)), name)
         except (OSError, AttributeError):
@@ -56,6 +58,10 @@ def function(name: str) -> Any:
         found.restype, found.argtypes = result, arguments
         return found
     return None
+
+
+def _libraries(name: str) -> list[Path]:
+    return sorted(Path(sys.prefix, "lib").glob(f"lib{name}.*"))
 
 
 def blosc_size(payload: bytes) -> int:
