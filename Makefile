@@ -13,7 +13,7 @@ UV := UV_SYSTEM_CERTS=1 "$(BIN)/uv"
 install = $(UV) pip install --quiet --compile-bytecode --python "$(BIN)/python" --constraint $(LOCK) --editable '$(1)' \
 	|| "$(BIN)/python" -m pip install --quiet --constraint $(LOCK) --editable '$(1)'
 
-.PHONY: demo test lint format test-package test-cluster test-faults benchmark lock env test-env
+.PHONY: demo test lint format test-package test-cluster test-conda test-faults benchmark lock env test-env
 
 demo: env
 	"$(BIN)/snakemake" --cores $(CORES) $(ARGS)
@@ -39,8 +39,11 @@ test-package: test-env
 test-cluster: test-env
 	"$(BIN)/pytest" -m cluster tests/cluster $(ARGS)
 
+test-conda: test-env
+	"$(BIN)/pytest" -m conda tests/workflow $(ARGS)
+
 test-faults: test-env
-	"$(BIN)/pytest" -m faults $(ARGS)
+	"$(BIN)/pytest" -m faults --capture=no tests/faults $(ARGS)
 
 benchmark: test-env
 	"$(BIN)/python" -m benchmarks $(ARGS)
