@@ -1,0 +1,1 @@
+"""The results of a run, in Python: tables for pandas, datasets for xarray, and samples for PyTorch."""

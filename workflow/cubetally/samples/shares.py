@@ -1,0 +1,106 @@
+"""What each file gives to the dataset, once the selection and the overlap are settled."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from cubetally.cf.selection import matches
+from cubetally.config.specs import Selection
+from cubetally.errors import UserError
+from cubetally.survey.archive import Archive, Kind, Meaning
+from cubetally.survey.masks import Cells, along, merged
+from cubetally.survey.work import Assignment, Mask, Work
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """The variables of one file that have the same dimensions."""
+
+    file: int
+    kind: Kind
+    variables: tuple[str, ...]
+    dims: tuple[str, ...]
+    kept: dict[str, np.ndarray]  # flags, along the dimensions where some positions are left out
+    masks: Cells  # where the selection is no box, as on a curvilinear grid
+    yields: bool  # other files take precedence in some of its cells
+
+
+def shares_of(archive: Archive, assignment: Assignment, selection: Selection, lying_along: str | None) -> list[Share]:
+    """In path order. With `lying_along`, variables that lack that coordinate or dimension are left out."""
+    cutter = _Cutter(archive, selection, lying_along)
+    shares = [share for work in assignment.work for share in cutter.shares(work)]
+    return _without_leftovers(shares)
+
+
+class _Cutter:
+    def __init__(self, archive: Archive, selection: Selection, lying_along: str | None) -> None:
+        self._archive, self._selection, self._lying_along = archive, selection, lying_along
+        self._masks: dict[Hashable, Mask] = {}
+        self._by_dims, self._meanings, self._cut = cache(self._grouped), cache(self._applying), cache(_cut)
+
+    def shares(self, work: Work) -> list[Share]:
+        at, shares = work.members[0], []
+        kind = self._archive.kind_of[at]
+        for dims, variables in self._by_dims(kind, work.variables).items():
+            masks = [self._mask(at, name, meaning, dims) for name, meaning in self._meanings(kind, dims)]
+            excluded = [each.masks for each in work.exclusions if each.variable == variables[0]]
+            strips = [cells[0] for cells in excluded if len(cells) == 1 == len(cells[0].dims)]
+            masks += [Mask(strip.dims, ~strip.flags) for strip in strips]
+            if (cut := self._cut(tuple(masks), dims)) is not None:
+                shares.append(Share(at, kind, variables, dims, *cut, len(strips) < len(excluded)))
+        return shares
+
+    def _grouped(self, kind: Kind, variables: tuple[str, ...]) -> dict[tuple[str, ...], tuple[str, ...]]:
+        groups: dict[tuple[str, ...], tuple[str, ...]] = {}
+        for name in variables:
+            field = kind.cube.find(name)
+            if field is None or field.role == "coordinate" or field.traits.kind == "time":
+                raise UserError(f"variables: '{name}' is a coordinate or a time. Name data variables only.")
+            if len(set(field.dims)) < len(field.dims):
+                raise UserError(f"'{name}' has one dimension twice. Leave it out, by naming the others in `variables`.")
+            axis = kind.meaning(self._lying_along, field.dims) if self._lying_along else None
+            if not self._lying_along or (axis and set(axis.field.dims) <= set(field.dims)):
+                groups[field.dims] = (*groups.get(field.dims, ()), name)
+        return groups
+
+    def _applying(self, kind: Kind, dims: tuple[str, ...]) -> list[tuple[str, Meaning]]:
+        meanings = [(name, found) for name in self._selection if (found := kind.meaning(name, dims))]
+        return [(name, found) for name, found in meanings if not found.field.dims or set(found.field.dims) & set(dims)]
+
+    def _mask(self, at: int, name: str, meaning: Meaning, dims: tuple[str, ...]) -> Mask:
+        if (coordinate := self._archive.coordinate(at, meaning.source)) is None:
+            raise UserError(f"select.{name}: only coordinates and labels select here, and '{name}' holds data.")
+        field = meaning.field
+        if (key := (name, coordinate.digest, field.traits, field.dims, dims)) not in self._masks:
+            values = meaning.of(self._archive.values(at, meaning.source))
+            flags = matches(values, field.traits, self._selection[name], f"select.{name}")
+            others = tuple(axis for axis, dim in enumerate(field.dims) if dim not in dims)
+            self._masks[key] = Mask(tuple(dim for dim in field.dims if dim in dims), np.asarray(flags.any(others)))
+        return self._masks[key]
+
+
+def _cut(masks: tuple[Mask, ...], dims: tuple[str, ...]) -> tuple[dict[str, np.ndarray], Cells] | None:
+    if (cells := merged(masks)) is None:
+        return None
+    kept = {dim: flags for dim in dims if (flags := along(cells, dim)) is not None}
+    return kept, tuple(mask for mask in cells if not mask.flags[np.ix_(*(kept[dim] for dim in mask.dims))].all())
+
+
+def _without_leftovers(shares: list[Share]) -> list[Share]:
+    """A file whose times were all left out still offers its land mask, say, which the other files hold too."""
+    asked = {name for share in shares for name in share.variables}
+    given: dict[int, set[str]] = {}
+    for share in shares:
+        given.setdefault(share.file, set()).update(share.variables)
+    held = cache(lambda kind: asked.intersection(kind.cube.fields))
+    whole = {share for share in shares if held(share.kind) <= given[share.file]}
+    supplied = {name for share in whole for name in share.variables}
+
+    def is_leftover(share: Share) -> bool:
+        time = share.kind.cube.find("time")
+        is_static = time is not None and not set(time.dims) <= set(share.dims)
+        return share not in whole and is_static and supplied.issuperset(share.variables)
+
+    return [share for share in shares if not is_leftover(share)]
