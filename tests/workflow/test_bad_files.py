@@ -1,5 +1,6 @@
 """Bad files are all named in one run, or left out of every table."""
 
+import netCDF4
 import numpy as np
 import pytest
 
@@ -95,3 +96,10 @@ def test_a_variable_that_is_wholly_missing_gets_a_warning(workspace):
     workspace.ask({})
     (warning,) = workspace.warnings()
     assert "'v'" in warning and "valid_range" in warning
+
+
+def test_a_variable_that_the_store_cannot_hold_is_named_though_no_table_asks_for_it(workspace):
+    with netCDF4.Dataset(workspace.netcdf("a.nc", v=("x", [1.0])), "a") as file:
+        file.createVariable("echoes", file.createVLType("i4", "ragged"), ("x",))[0] = np.arange(3, dtype="i4")
+    assert workspace.ask(COUNT).n.tolist() == [1]
+    assert "echoes" in workspace.warnings()[0] and "echoes" in workspace.files().note[0]

@@ -7,6 +7,7 @@ import numpy as np
 
 from cubetally.cf.bins import bin_levels
 from cubetally.cf.field import Traits
+from cubetally.cf.levels import locate
 from cubetally.cf.stamps import SEASONS
 from cubetally.config.naming import key_columns
 from cubetally.config.specs import EACH_VARIABLE, Bins, ColumnSpec, Subsets, TableSpec
@@ -111,16 +112,27 @@ def _key(spec: TableSpec, found: KeyCodes, name: str, source: Table | None) -> K
     key = Key(name, found.name, found.levels, found.codes, found.traits)
     inherited = next((old for old in (source.keys if source else ()) if found.name in (old.name, old.origin)), None)
     if isinstance(grouping, Bins) and len(found.levels):
-        return replace(key, edges=bin_levels(grouping.edges, found.traits, f"groupings.{found.name}.edges"))
+        return _with_edges(key, bin_levels(grouping.edges, found.traits, f"groupings.{found.name}.edges"))
     if isinstance(grouping, Subsets):
         return _in_order(key, list(grouping.subsets))
     if inherited and not grouping and found.name in spec.by:
-        key = replace(key, origin=inherited.origin, edges=inherited.edges)
+        key = replace(key, origin=inherited.origin)
+        if inherited.edges is not None and len(key.levels):
+            return _with_edges(key, inherited.edges)
         return _in_order(key, inherited.levels.tolist()) if key.traits.kind == "text" else key
     return _in_order(key, SEASONS) if found.name.endswith(".season") else key
 
 
-def _in_order(key: Key, order: Sequence[str]) -> Key:
+def _with_edges(key: Key, edges: np.ndarray) -> Key:
+    """Merging may have put longitudes into another convention than that of the edges."""
+    if key.traits.axis == "lon":
+        lower = edges[:-1]
+        key = replace(key, levels=lower[locate(Values(key.levels), key.traits, lower, key.traits)])
+        key = _in_order(key, lower.tolist())
+    return replace(key, edges=edges)
+
+
+def _in_order(key: Key, order: Sequence[object]) -> Key:
     ranks = {level: rank for rank, level in enumerate(order)}
     moved = np.argsort(np.array([ranks[level] for level in key.levels.tolist()], np.intp))
     return replace(key, levels=key.levels[moved], codes=np.append(np.argsort(moved), len(moved))[key.codes])

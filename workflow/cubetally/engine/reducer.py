@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 
 from cubetally.cf.field import Field
+from cubetally.cf.lookup import as_operand
 from cubetally.engine.blocks import Block, Constant, WholeFields
 from cubetally.engine.budget import Budget
 from cubetally.engine.grid import Grid, any_per_step, cut, outer
@@ -17,7 +18,7 @@ from cubetally.engine.partial import Partial
 from cubetally.engine.segments import Segment, segments
 from cubetally.engine.slots import AREA
 from cubetally.engine.sweep import Sweep
-from cubetally.engine.terms import Factor, Term, as_operand
+from cubetally.engine.terms import Factor, Term
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Node
 from cubetally.expressions.values import Values

@@ -1,11 +1,8 @@
 """One pass over a grid of blocks, on threads, for all the sweeps that share it."""
 
 import threading
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,9 +12,8 @@ from cubetally.engine.budget import BYTES_PER_CELL, MEGABYTE, Budget
 from cubetally.engine.folding import Fold
 from cubetally.engine.partial import Partial
 from cubetally.engine.reducer import Reducer, Uniform
+from cubetally.storage.threads import map_ahead
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 MOST_BLOCKS_PER_TASK = 32
 MOST_UNIFORMS = 4096
 
@@ -94,23 +90,8 @@ def scan(
     threads = max(min(threads, affordable, len(indexes)), 1)
     step = max(min(MOST_BLOCKS_PER_TASK, len(indexes) // (8 * threads), 4 * MEGABYTE // result_bytes), 1)
     tasks = (indexes[at : at + step] for at in range(0, len(indexes), step))
-    for results in _in_order(reduce_blocks, tasks, threads):
+    for results in map_ahead(reduce_blocks, tasks, threads):
         for collector, result in results:
             collector.add(result)
     for collector in collectors:
         collector.finish()
-
-
-def _in_order(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """Like `map`, but working a little ahead on threads."""
-    if threads == 1:
-        yield from map(function, items)
-        return
-    pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

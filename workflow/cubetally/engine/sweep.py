@@ -12,6 +12,7 @@ from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, held
 from cubetally.cf.lookup import horizontal, known_names, lookup
 from cubetally.config.specs import EACH_VARIABLE, Selection, Subsets, TableSpec
+from cubetally.engine.grid import Grid
 from cubetally.engine.slots import AREA, CELL_AREA, Slot, slot_of
 from cubetally.engine.terms import Factor, Term, exclusion_term, fixed_key, key_term, selection_term, where_terms
 from cubetally.errors import UserError, unknown
@@ -102,10 +103,8 @@ def _sweeps(
             for name, condition in table.select.items()
             if (field := lookup(cube, name)) is not None and (not field.dims or dims.intersection(field.dims))
         ]
-        sweep = Sweep(slots, operands, weights, (*conditions, *selections), dict(zip(keys, terms, strict=True)))
-        used = sweep.fields()
-        excluded = [exclusion_term(found) for found in work.exclusions if cube.find(found.variable) in used]
-        yield replace(sweep, conditions=(*sweep.conditions, *excluded))
+        narrowing = (*conditions, *selections, *map(exclusion_term, work.exclusions))
+        yield Sweep(slots, operands, weights, narrowing, dict(zip(keys, terms, strict=True)))
 
 
 def _keyings(cube: Cube, table: TableSpec, name: str, term: Term[Factor] | None, dims: set[str]) -> list[Term[Factor]]:
@@ -148,21 +147,32 @@ def _with_area(sweep: Sweep, cube: Cube, table: TableSpec, variable: str) -> Swe
     lat, lon = cube.find("lat"), cube.find("lon")
     if lat is None or "area" not in cube.measures or not keyed:
         return sweep
-    indexed = _dims(field for field in keyed if len(field.dims) == 1 and not sweep.exact)
+    indexed = _dims(field for field in keyed if field.dims == (field.name,))
     axes = {field.traits.axis for field in keyed}
     has_lat, has_lon = (axis is None or axis.traits.axis in axes or set(axis.dims) <= indexed for axis in (lat, lon))
-    if not has_lat or not lat.dims or (not has_lon and (sweep.exact or len(lat.dims) > 1)):
+    # A row must be one cell, or all the selected cells of a latitude.
+    divided = set(lat.dims).union(*(term.dims for term in sweep.keys.values()))
+    is_zonal = lon is not None and len(lat.dims) == 1 and divided.isdisjoint(lon.dims)
+    if not (has_lat and lat.dims and (has_lon or is_zonal)):
         return sweep
     with suppress(UserError):  # nobody asked for areas yet, so having none is no error
         area = cube.measures["area"](variable)
-        if not has_lon:
-            across = tuple(axis for axis, dim in enumerate(area.dims) if dim not in lat.dims)
-            dims = tuple(dim for dim in area.dims if dim in lat.dims)
-            area = held(AREA, dims, Values(np.asarray(np.nansum(area.read().floats(), across))), area.traits)
+        area = area if has_lon else _of_bands(area, lat, sweep.conditions)
         if set(area.dims) <= set(sweep.sizes()):
             slots = (*sweep.slots, slot_of(CELL_AREA, False))
             return replace(sweep, slots=slots, operands={**sweep.operands, AREA: _zero_where_missing(area)})
     return sweep
+
+
+def _of_bands(area: Field, lat: Field, conditions: Iterable[Term[np.ndarray]]) -> Field:
+    """The cells that conditions on the grid keep, summed for each latitude."""
+    grid, areas = Grid(area.dims, area.shape, area.shape), area.read().floats()
+    for condition in conditions:
+        if condition.dims <= set(area.dims):
+            areas = areas * condition.compute(*(grid.spread(field.read(), field.dims) for field in condition.fields))
+    across = tuple(axis for axis, dim in enumerate(area.dims) if dim not in lat.dims)
+    dims = tuple(dim for dim in area.dims if dim in lat.dims)
+    return held(AREA, dims, Values(np.asarray(np.nansum(areas, across))), area.traits)
 
 
 def _zero_where_missing(area: Field) -> Field:

@@ -7,17 +7,16 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from cubetally.cf import stamps
 from cubetally.cf.bins import bin_codes, bin_levels
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, Traits, held
-from cubetally.cf.lookup import lookup
+from cubetally.cf.lookup import as_operand, lookup
 from cubetally.cf.selection import matches
 from cubetally.config.naming import grouping_inputs
 from cubetally.config.specs import Bins, Condition, Shapes, Subsets, TableSpec
 from cubetally.engine.rows import distinct
 from cubetally.expressions.evaluator import evaluate, holds
-from cubetally.expressions.tree import Node, Operation, names
+from cubetally.expressions.tree import Node, conjuncts, names
 from cubetally.expressions.values import Values
 from cubetally.survey.work import Exclusion
 
@@ -45,29 +44,23 @@ class Factor:
     members: np.ndarray | None = None  # where groups overlap, a code stands for the levels flagged in its row here
 
 
-def as_operand(field: Field, values: Values) -> Values:
-    """In an expression, a time is the decimal year."""
-    if field.traits.kind != "time":
-        return values
-    years = np.asarray(stamps.decimal_year(values.data, field.traits.calendar))
-    return Values(years if values.gaps is None else np.where(values.gaps, np.nan, years))
-
-
 def selection_term(field: Field, condition: Condition, place: str) -> Term[np.ndarray]:
     return Term((field,), lambda values: matches(values, field.traits, condition, place))
 
 
 def where_terms(where: Node, fields: dict[str, Field]) -> list[Term[np.ndarray]]:
     """One for each side of an `and`, so that a condition on coordinates alone spares chunks from being read."""
-    if isinstance(where, Operation) and where.operator == "and":
-        return [term for operand in where.operands for term in where_terms(operand, fields)]
+    return [_where_term(side, fields) for side in conjuncts(where)]
+
+
+def _where_term(where: Node, fields: dict[str, Field]) -> Term[np.ndarray]:
     used = names(where)
 
     def compute(*values: Values) -> np.ndarray:
         operands = {name: as_operand(fields[name], found) for name, found in zip(used, values, strict=True)}
         return holds(evaluate(where, lambda node: operands[node.name]))  # type: ignore[union-attr]
 
-    return [Term(tuple(fields[name] for name in used), compute)]
+    return Term(tuple(fields[name] for name in used), compute)
 
 
 def exclusion_term(exclusion: Exclusion) -> Term[np.ndarray]:

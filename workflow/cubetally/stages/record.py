@@ -7,12 +7,13 @@ from typing import Any
 
 from cubetally.errors import listing
 from cubetally.ledger.keys import record_key
-from cubetally.ledger.orders import Listed, RecordOrder
+from cubetally.ledger.orders import Listed
 from cubetally.ledger.places import Places
 from cubetally.ledger.receipts import checksums, read_receipt, table_keys, write_receipt
 from cubetally.stages.listing import write_listing
 from cubetally.stages.running import Running
 from cubetally.storage.atomic import write_bytes
+from cubetally.survey.work import unforeseen
 
 PROVENANCE_FORMAT = 1
 PACKAGES = ["numpy", "numba", "numcodecs", "zarr", "netCDF4", "h5py", "deflate", "cftime"]
@@ -21,12 +22,12 @@ PACKAGES += ["cf-units", "shapely", "pyarrow"]
 
 def run(running: Running) -> str:
     places = running.places
-    order: RecordOrder = write_listing(places, running.order())
+    order, omissions = write_listing(places, running.order())
     names = order.tables or ()
     key = record_key(order, table_keys(places, names))
     tables = {name: read_receipt(places.table_receipt(name)) for name in names}
-    warnings = [*filter(None, map(_skipped, order.datasets)), *order.warnings]
-    warnings += [text for table in tables.values() for text in table["warnings"]]
+    warnings = [*filter(None, map(_skipped, order.datasets)), *omissions, *order.warnings]
+    warnings += unforeseen([text for table in tables.values() for text in table["warnings"]], order.warnings)
     provenance = {
         "format": PROVENANCE_FORMAT,
         "config": order.config,
