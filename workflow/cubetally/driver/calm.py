@@ -9,6 +9,7 @@ from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
 from cubetally.driver import console
+from cubetally.driver.closing import UNEXPLAINED
 
 ROUTINE_EVENTS = {
     LogEvent.WORKFLOW_STARTED,
@@ -24,19 +25,32 @@ ROUTINE_EVENTS = {
 ROUTINE = re.compile(
     r"host: |Assuming unrestricted|Building DAG|Using shell|Provided |Rules claiming|Conda environments: ignored"
     r"|Select jobs|Processed \d+ potential|Complete log|Elapsed time|Reasons:|Some jobs were triggered|Rules with prov"
-    r"|\d+ jobs have|Activating conda|Shutting down|Removing output files|Job \d+ has been submitted|Submitted |\s*\Z"
+    r"|\d+ jobs have|Activating conda|Shutting down|Removing output files|Job \d+ has been submitted|Submitted "
+    r"|Nothing to be done|This was a dry-run|\s*\Z"
 )
-FAILED_JOB = re.compile(r"RuleException|Exiting because a job|WorkflowError:\s+At least one job")
+FAILED_COMMAND = re.compile(r"RuleException:\s+CalledProcessError|Exiting because a job")
+LAST_WORD = re.compile(r"WorkflowError:\s+At least one job")
 
 
 @contextmanager
 def calm_console() -> Iterator[None]:
     sieve = _Sieve()
-    logger.addFilter(sieve)
+
+    def fit_sieve(_record: logging.LogRecord) -> bool:
+        """Snakemake makes its handlers only once it runs, and has no hook for that."""
+        for handler in _consoles():
+            handler.addFilter(sieve)
+        return True
+
+    logger.addFilter(fit_sieve)
     try:
         yield
     finally:
-        logger.removeFilter(sieve)
+        logger.removeFilter(fit_sieve)
+
+
+def _consoles() -> list[logging.Handler]:
+    return [handler for handler in logger.handlers if not isinstance(handler, logging.FileHandler)]
 
 
 class _Sieve(logging.Filter):
@@ -49,23 +63,21 @@ class _Sieve(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         event, text = getattr(record, "event", None), str(record.msg or "")
+        if text.endswith(UNEXPLAINED) or (LAST_WORD.match(text) and not self._is_explained):
+            self._release()
+            return True
         if record.pathname == console.__file__:
             self._is_explained |= record.levelno >= logging.ERROR
             return True
         if event in (LogEvent.JOB_ERROR, LogEvent.GROUP_ERROR):
             self._held.append(record)
-        elif FAILED_JOB.match(text):
-            if text.startswith("WorkflowError") and not self._is_explained:  # the last word of a failed run
-                _emit(self._held, to_console=True)
-                return True
-        elif record.levelno > logging.INFO or not (event in ROUTINE_EVENTS or ROUTINE.match(text)):
-            return True
-        _emit([record], to_console=False)
-        return False
+            return False
+        if FAILED_COMMAND.match(text) or LAST_WORD.match(text):
+            return False
+        return record.levelno > logging.INFO or not (event in ROUTINE_EVENTS or ROUTINE.match(text))
 
-
-def _emit(records: list[logging.LogRecord], to_console: bool) -> None:
-    for handler in logger.handlers:
-        if isinstance(handler, logging.FileHandler) != to_console:
-            for record in records:
-                handler.handle(record)
+    def _release(self) -> None:
+        while self._held:
+            record = self._held.pop(0)
+            for handler in _consoles():
+                handler.emit(record)

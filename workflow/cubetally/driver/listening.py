@@ -20,7 +20,7 @@ def listen(workflow: Any, places: Places) -> None:
             _explain_full_disk(record)
         return True
 
-    logger.addFilter(notice)
+    logger.filters.insert(0, notice)  # before any that hides the record
 
 
 def _explain_full_disk(record: LogRecord) -> None:

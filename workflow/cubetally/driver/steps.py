@@ -11,6 +11,7 @@ from cubetally.planning.shares import LAUNCHERS_MB
 
 SPARE_MINUTES = 10
 SLOWNESS = 5  # a busy node with a network file system, against the estimate
+MEMORY_GROWTH = 1.5  # for each retry. Jobs stream, so they overshoot by little, and no node may have twice as much
 TRIVIAL_SECONDS = 10  # less than a job takes to get through a queue
 
 
@@ -33,7 +34,7 @@ class Step:
 
     def mem_mb(self, wildcards: Any, attempt: int) -> int:
         launchers = 0 if self._run.workflow.local_exec and self._run.workflow.is_main_process else LAUNCHERS_MB
-        return self._run.settings.memory_mb * 2 ** (attempt - 1) + launchers
+        return round(self._run.settings.memory_mb * MEMORY_GROWTH ** (attempt - 1)) + launchers
 
     def runtime(self, wildcards: Any, attempt: int) -> int:
         job = self._job(wildcards)

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from cubetally.storage.atomic import published
+from cubetally.storage.atomic import published, remove_drafts
 
 OBSERVATION_STARTS = (1735732800, 1738411200, 1740830400)  # the archive names a store by its Unix time
 SCENARIOS = ("A1B", "E1")
@@ -18,6 +18,7 @@ def prepare(folder: Path) -> None:
     """Create whichever archive is absent from `folder`. Each appears whole or not at all."""
     for name, write in (("occupancy", _simulate_observations), ("climate", _copy_scenarios)):
         if not (folder / name).exists():
+            remove_drafts(folder)
             with published(folder / name) as draft:
                 draft.mkdir()
                 write(draft)

@@ -8,7 +8,10 @@ from cubetally.storage import packing
 
 def run(running: Running) -> str:
     failures = []
-    for item, result in zip(running.job.items, running.results("cubetally.stages.converter"), strict=True):
+    results = running.results(
+        "cubetally.stages.converter", planned_ns=running.places.job(running.name).stat().st_mtime_ns
+    )
+    for item, result in zip(running.job.items, results, strict=True):
         if result is not None:
             failures.append(Failure(packing.loads(item).key, result.cause if isinstance(result, Crash) else result))
     save_failures(running.places, running.name, running.order().name, failures)

@@ -1,7 +1,6 @@
 """Converts one file after another, in the child process of a convert job."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,20 @@ from cubetally.ledger.orders import InputFile
 from cubetally.storage import packing
 from cubetally.storage.conversion import convert
 from cubetally.storage.fingerprints import fingerprint
+from cubetally.storage.manifest import MANIFEST, is_intact
 
 
 def start(context: dict[str, Any]) -> Callable[[InputFile], str | None]:
-    dataset = packing.loads(context["order"])
-    return partial(convert_file, Path(context["output"]), dataset, context["threads"], context["memory_mb"])
+    dataset, output = packing.loads(context["order"]), Path(context["output"])
+
+    def convert_once(file: InputFile) -> str | None:
+        """A job that is tried again keeps the stores of its earlier attempt."""
+        store = output / str(file.store)
+        if is_intact(store, file.origin) and (store / MANIFEST).stat().st_mtime_ns > context["planned_ns"]:
+            return None
+        return convert_file(output, dataset, context["threads"], context["memory_mb"], file)
+
+    return convert_once
 
 
 def convert_file(output: Path, dataset: DatasetSpec, threads: int, memory_mb: int, file: InputFile) -> str | None:
