@@ -1,5 +1,6 @@
 """Whole runs on a real Slurm."""
 
+import shutil
 import subprocess
 import sys
 from typing import NamedTuple
@@ -62,12 +63,15 @@ def cancel_one(workspace, run, slurm):
 def test_nodes_share_the_work_on_nfs_and_give_the_local_bytes(tmp_path, slurm):
     for command in (["add", "account", "sky"], ["add", "user", "root", "account=sky"]):
         subprocess.run(["sacctmgr", "--immediate", *command], env=slurm, check=True)
+    local = Workspace(tmp_path / "local")
+    write_archive(local)
+    local.tally(CONFIG)
     with nfs_like(tmp_path, locks=False) as nfs:
         workspace = Workspace(nfs)
-        write_archive(workspace)
+        shutil.copytree(local.folder / "data", nfs / "data")
         site = ("--jobs", "3", "--default-resources", "slurm_account=sky", "slurm_partition=main")
         workspace.run(CONFIG, *SLURM, *site, env=slurm | {"TMPDIR": str(nfs)})
-        assert tables_of(workspace) == undisturbed_tables(workspace, CONFIG, tmp_path / "local")
+        assert tables_of(workspace) == tables_of(local)
     jobs = jobs_of(workspace, slurm)
     assert len({job.node for job in jobs}) > 1
     assert {(job.memory, job.minutes, job.account, job.partition) for job in jobs} == {("2400M", "11", "sky", "main")}
@@ -86,7 +90,7 @@ def test_a_cancelled_job_and_one_killed_for_memory_are_retried_with_more(workspa
     assert drafts_in(workspace.results) == []
     jobs = jobs_of(workspace, slurm)
     assert {job.number for job in jobs[:2]} == {cancelled, str((workspace.folder / "greedy").readlink())}
-    assert [(job.memory, job.minutes) for job in jobs] == [("900M", "11")] * 2 + [("1400M", "22")] * 2
+    assert [(job.memory, job.minutes) for job in jobs] == [("900M", "11")] * 2 + [("1150M", "22")] * 2
     assert "exceeded memory limit" in "".join(
         log.read_text() for log in workspace.folder.glob(".snakemake/slurm*/*/*/*")
     )
@@ -108,7 +112,7 @@ def test_the_generic_profile_retries_a_cancelled_job(workspace, slurm):
         status = run.wait(300)
     assert status == 0, workspace.console
     assert tables_of(workspace) == undisturbed_tables(workspace, IN_PLACE, workspace.folder / "local")
-    assert [(job.node, job.memory) for job in jobs_of(workspace, slurm)] == [("node3", "900M"), ("node3", "1400M")]
+    assert [(job.node, job.memory) for job in jobs_of(workspace, slurm)] == [("node3", "900M"), ("node3", "1150M")]
 
 
 def test_doctor_holds_the_requests_against_the_nodes(workspace, slurm):

@@ -92,8 +92,11 @@ def kill(run, victim):
             os.killpg(run.pid, signal.SIGKILL)
         elif victim == "Snakemake alone":
             run.kill()
-        elif jobs := psutil.Process(run.pid).children(recursive=True):
-            jobs[-1 if victim == "a worker" else 0].kill()
+        else:
+            while not (jobs := psutil.Process(run.pid).children(recursive=True)) and run.poll() is None:
+                time.sleep(0.01)
+            for job in jobs[-1:] if victim == "a worker" else jobs[:1]:
+                job.kill()
         return run.wait() != 0
     return False
 

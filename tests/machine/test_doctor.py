@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +14,8 @@ from support.mounts import fill, nfs_like, remount, small_disk
 def doctor(workspace, monkeypatch, capsys):
     """Takes top-level keys of a config, and gives the status and the words."""
     monkeypatch.chdir(workspace.folder)
-    monkeypatch.setattr("shutil.which", lambda command: command if command in os.environ.get("INSTALLED", "") else None)
+    installed = SimpleNamespace(which=lambda command: command == os.environ.get("INSTALLED"))
+    monkeypatch.setattr("cubetally.cli.checkup.shutil", installed)
 
     def consult(**top):
         workspace.command(PLAIN | top)

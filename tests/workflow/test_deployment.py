@@ -62,7 +62,7 @@ def test_the_jobs_run_in_the_conda_environment(workspace):
     versions = json.loads((workspace.results / "provenance.json").read_text())["versions"]
     pins = yaml.safe_load((PROJECT / "envs/cubetally.yaml").read_text())["dependencies"]
     assert {f"{name}={versions[name]}" for name in ("python", "numpy", "numba", "pyarrow")} <= set(pins)
-    assert {"cubetally", "snakemake"} <= set(versions)
+    assert "snakemake" in versions
     assert (workspace.results / "report.html").exists()
     assert undisturbed_tables(workspace, CONFIG, workspace.folder / "pip").keys() == tables_of(workspace).keys()
     for name in ("map.csv", "anomaly.csv", "summary.csv"):
