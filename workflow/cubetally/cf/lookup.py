@@ -80,5 +80,6 @@ def _time_part(name: str, time: Field, part: str) -> Field:
         times = time.read(box)
         return Values(stamps.part(times.data, part, time.traits.calendar), times.gaps)
 
-    traits = Traits("text" if part in stamps.TEXT_PARTS else "integer")
+    calendar = time.traits.calendar if part == "date" else None
+    traits = Traits("text" if part in stamps.TEXT_PARTS else "integer", calendar=calendar)
     return Field(name, time.dims, time.shape, traits, "coordinate", reader)

@@ -144,7 +144,8 @@ def _unknown_columns(table: TableSpec, source: TableSpec) -> Iterator[str]:
     known = output_columns(source)
     # An axis can only be one of the source's plain keys.
     has_plain_key = any(split_part(key)[1] in (None, "date") for key in source.by)
-    findable = {*known, *source.by, *(AXES if has_plain_key else ())}
+    times = (key.removesuffix(".date") for key in source.by)
+    findable = {*known, *source.by, *times, *(AXES if has_plain_key else ())}
     for key, name in dict.fromkeys(mentions(table)):
         if name not in findable and split_part(name)[0] not in findable:
             yield f"{key}: in the table '{source.name}', {unknown('column', name, known)}"

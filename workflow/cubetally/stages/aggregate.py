@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cubetally.config.specs import Subsets, TableSpec
 from cubetally.engine.finishing import finish_table
 from cubetally.engine.reduction import Reduction, reduce_sweeps
 from cubetally.engine.sweep import bind
@@ -13,6 +14,7 @@ from cubetally.ledger.parts import load_part
 from cubetally.ledger.receipts import checksums, table_keys, write_receipt
 from cubetally.stages.running import Running
 from cubetally.storage.atomic import remove
+from cubetally.survey.work import no_rows_for, unforeseen
 from cubetally.tables.stored import load_table, save_table
 from cubetally.tables.table import Table
 from cubetally.tables.writing import SUFFIXES, write_table
@@ -23,8 +25,9 @@ def run(running: Running) -> str:
     places, spec = running.places, order.table
     needed = table_keys(places, order.needs)
     keys: list[str] = []
+    foreseen: tuple[str, ...] = ()  # the plan has those of a table over files
     if order.scope is None:
-        table, reductions = _over_table(order, running)
+        table, reductions, foreseen = _over_table(order, running)
     else:
         failed = load_failures(places, order.scope)
         parts = [part for part in order.parts if failed.keys().isdisjoint(part.files)]
@@ -35,6 +38,7 @@ def run(running: Running) -> str:
         pieces = [piece for reduction in reductions for piece in reduction.pieces]
         table = finish_table(spec, pieces, running.job.memory_mb, order.cells_per_row, order.units)
 
+    _require_cells(spec, reductions)
     remove(places.table_receipt(spec.name))  # it must never describe other files than those that are there
     save_table(table, places.stored_table(spec.name))
     write_table(table, places.tables, spec.formats)
@@ -44,12 +48,12 @@ def run(running: Running) -> str:
         job=running.name,
         rows=len(table),
         files=checksums(places, [places.tables / f"{spec.name}{SUFFIXES[name]}" for name in spec.formats]),
-        warnings=_warnings(spec.name, reductions),
+        warnings=[*foreseen, *unforeseen(_warnings(spec, table, reductions), foreseen)],
     )
     return f"wrote {len(table):,} rows from {len(reductions):,} partials"
 
 
-def _over_table(order: AggregateOrder, running: Running) -> tuple[Table, list[Reduction]]:
+def _over_table(order: AggregateOrder, running: Running) -> tuple[Table, list[Reduction], tuple[str, ...]]:
     from cubetally.survey.assignment import assign_rows
     from cubetally.tables.as_cube import as_cube
 
@@ -61,16 +65,41 @@ def _over_table(order: AggregateOrder, running: Running) -> tuple[Table, list[Re
     (reduction,) = reduce_sweeps([sweeps], memory_mb, running.threads)
     cells_per_row = max(found.cells / max(found.rows, 1), 1.0)
     table = finish_table(spec, reduction.pieces, memory_mb, cells_per_row, found.units, source)
-    return table, [reduction]
+    return table, [reduction], found.warnings
 
 
-def _warnings(table: str, reductions: Sequence[Reduction]) -> list[str]:
+def _require_cells(spec: TableSpec, reductions: Sequence[Reduction]) -> None:
+    """Headers do not tell whether a selection by an attachment or a data variable matches anything."""
+    is_empty = bool(reductions) and not any(reduction.pieces for reduction in reductions)
+    if is_empty and spec.select and not spec.where and not spec.groupings:
+        raise UserError(
+            f"tables.{spec.name}.select matches nothing. To see what it could match, make a table with "
+            f"`by: [{', '.join(spec.select)}]`."
+        )
+
+
+def _warnings(spec: TableSpec, table: Table, reductions: Sequence[Reduction]) -> list[str]:
+    place = f"tables.{spec.name}"
     if not any(reduction.pieces for reduction in reductions):
-        return [f"tables.{table}: no cell is left by its `select`, `where` and `by`, so it holds no result."]
+        return [f"{place}: no cell is left by its `select`, `where` and `by`, so it holds no result."]
     seen = set().union(*(reduction.seen for reduction in reductions))
     valid = set().union(*(reduction.valid for reduction in reductions))
-    return [
-        f"tables.{table}: every selected value of '{name}' is missing. If that is unexpected, look at its "
+    variables = [
+        f"{place}: every selected value of '{name}' is missing. If that is unexpected, look at its "
         "_FillValue, missing_value and valid range; `valid_range: ignore` turns a wrong range off."
         for name in sorted(seen - valid)
     ]
+    columns = [
+        f"{place}.columns.{column.name} is empty in every row. A missing operand or weight, or a division by zero, "
+        "leaves a value missing."
+        for column in table.columns
+        if column.values.missing().all()
+    ]
+    subsets = [
+        no_rows_for(name, subset, spec.name)
+        for name, key in zip(spec.by, table.keys, strict=False)
+        if isinstance(grouping := spec.groupings.get(name), Subsets)
+        for subset in grouping.subsets
+        if subset not in key.levels
+    ]
+    return [*(variables or columns), *subsets]

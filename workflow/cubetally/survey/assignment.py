@@ -21,7 +21,7 @@ from cubetally.survey.partners import nowhere_together
 from cubetally.survey.pools import pool_of
 from cubetally.survey.selecting import Selector
 from cubetally.survey.sizing import RowCounter, cell_count, decoded_bytes
-from cubetally.survey.work import Assignment, Exclusion, Work
+from cubetally.survey.work import Assignment, Exclusion, Work, no_rows_for
 
 Selected = dict[Binding, dict[Members, Cells]]
 
@@ -147,9 +147,7 @@ class Assigner:
                 place = f"groupings.{name}.subsets.{subset}"
                 selector = Selector(selection, place, self._archive, self._pools, self._attached)
                 if not any(selector.meets(binding, units) for binding, units in bindings.items()):
-                    self._warnings.append(
-                        f"{place} matches nothing, so {self._place} has no rows for it. {selector.ranges()}"
-                    )
+                    self._warnings.append(f"{no_rows_for(name, subset, self._table.name)} {selector.ranges()}")
 
     def _note_strays(self, cover: Cover) -> None:
         """Files that the selection would leave out anyway are not missed."""
@@ -194,12 +192,9 @@ class Assigner:
         most = 0
         for number, (cover, found) in enumerate(selected.items(), 1):
             total, excluded = 0, overlaps[cover].excluded
-            leading = dict.fromkeys(need.required[0] for need in cover.needs if need.required)
             for members, cells, size in self._measured(cover, found):
                 total += cells
-                exclusions: tuple[Exclusion, ...] = ()
-                if members[0] in excluded:
-                    exclusions = tuple(Exclusion(name, masks) for name in leading for masks in excluded[members[0]])
+                exclusions = tuple(map(Exclusion, excluded.get(members[0], ())))
                 key = (members, number if exclusions else 0)
                 covers, _, before = shares.get(key, ((), (), 0))
                 shares[key] = ((*covers, cover), exclusions, before + size)

@@ -1,5 +1,6 @@
 """What a table asks of each file, once the checks across files have passed."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,9 +16,8 @@ class Mask:
 
 @dataclass(frozen=True, eq=False)
 class Exclusion:
-    """Cells of a variable that another file supplies: those flagged by all the masks."""
+    """Cells that another file supplies: those flagged by all the masks."""
 
-    variable: str
     masks: tuple[Mask, ...]
 
 
@@ -41,3 +41,13 @@ class Assignment:
     rows: int = 1  # the table's, as far as headers tell; never an overestimate by more than a small factor
     cells: int = 0  # selected, of the aggregate that has most
     paired: frozenset[int] = frozenset()  # files that are joined with, or overlap, another
+
+
+def no_rows_for(grouping: str, subset: str, table: str) -> str:
+    """A warning that headers may foresee, and that the finished table otherwise gives."""
+    return f"groupings.{grouping}.subsets.{subset} matches nothing, so tables.{table} has no rows for it."
+
+
+def unforeseen(warnings: Iterable[str], foreseen: Collection[str]) -> list[str]:
+    """Those that headers have not already given, with more detail."""
+    return [text for text in warnings if not any(known.startswith(text) for known in foreseen)]

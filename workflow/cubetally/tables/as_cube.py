@@ -3,12 +3,16 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from cubetally.cf import sphere
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, Traits, held
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.storage.source import Box
 from cubetally.tables.table import Key, Table
+from cubetally.tables.times import date_stamps, part_of
 
 ROW = "row"
 
@@ -16,6 +20,11 @@ ROW = "row"
 def as_cube(table: Table) -> Cube:
     """Keys are coordinates, found by their column's name and by what `by` called them. Columns are data."""
     fields = {key.name: _key_field(key) for key in table.keys}
+    aliases = _aliases(table)
+    for key in table.keys:
+        time = key.origin.removesuffix(".date")
+        if part_of(key) == "date" and time not in {*fields, *aliases}:
+            fields[time] = _key_field(_as_time(key, time))
     for column in table.columns:
         traits = Traits("float" if column.values.data.dtype.kind == "f" else "integer", column.units)
         fields[column.name] = held(column.name, (ROW,), column.values, traits, "data")
@@ -23,7 +32,7 @@ def as_cube(table: Table) -> Cube:
         f"table '{table.name}'",
         fields,
         {ROW: len(table)},
-        {alias: name for alias, name in _aliases(table).items() if alias not in fields},
+        {alias: name for alias, name in aliases.items() if alias not in fields},
         measures={"area": partial(_area, table), "time": partial(_duration, table)},
     )
 
@@ -33,6 +42,11 @@ def _key_field(key: Key) -> Field:
         return replace(key, codes=key.codes[box]).values()
 
     return Field(key.name, (ROW,), key.codes.shape, key.traits, "coordinate", reader)
+
+
+def _as_time(dates: Key, name: str) -> Key:
+    """The start of each date, so that daily rows can be selected by period and grouped by month."""
+    return replace(dates, name=name, levels=date_stamps(dates.levels), traits=replace(dates.traits, kind="time"))
 
 
 def _aliases(table: Table) -> dict[str, str]:
@@ -45,12 +59,28 @@ def _aliases(table: Table) -> dict[str, str]:
 
 
 def _area(table: Table, variable: str) -> Field:
-    if table.area is None:
+    area = _area_of_bins(table) if table.area is None else table.area
+    if area is None:
         raise UserError(
             f"table '{table.name}' has no cell areas to weigh '{variable}' by. Put the grid's latitude and longitude "
             "in its `by`, or give it a column of weights and name that column in `weights`."
         )
-    return held("area", (ROW,), Values(table.area), Traits("float", "m2"), "other")
+    return held("area", (ROW,), Values(area), Traits("float", "m2"), "other")
+
+
+def _area_of_bins(table: Table) -> np.ndarray | None:
+    """Bins of latitude are bands around the globe, and with bins of longitude they are a grid."""
+    placing = [key for key in table.keys if key.traits.axis in ("lat", "lon")]
+    if sorted(str(key.traits.axis) for key in placing) not in (["lat"], ["lat", "lon"]):
+        return None
+    area = np.full(len(table), 360.0 if len(placing) == 1 else 1.0)
+    for key in placing:
+        if key.edges is None:
+            return None
+        bounds = np.column_stack([key.edges[:-1], key.edges[1:]]).astype(np.float64)
+        sizes = sphere.band_heights(bounds[:, 0], bounds) if key.traits.axis == "lat" else np.diff(key.edges)
+        area *= np.append(sizes[np.searchsorted(key.edges, key.levels)], np.nan)[key.codes]
+    return area
 
 
 def _duration(table: Table, variable: str) -> Field:
