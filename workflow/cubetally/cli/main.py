@@ -35,7 +35,7 @@ def main(words: list[str] | None = None) -> int:
     parser = _parser(f"cubetally {words[0]}", command.__doc__)
     command.add_arguments(parser)
     try:
-        return command.run(parser.parse_args(words[1:]))
+        return command.run(parser.parse_args(getattr(command, "in_order", list)(words[1:])))
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

@@ -36,6 +36,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(SHOW_JOBS, action="store_true", help="also show all that Snakemake says about each job")
 
 
+def in_order(words: list[str]) -> list[str]:
+    """With the config first, since all that follows it is Snakemake's to parse."""
+    for at, word in enumerate(words):
+        is_value = at > 0 and re.fullmatch("--.*(profile|configfiles?)", words[at - 1])
+        if words[0].startswith("-") and re.fullmatch(r"[^-=][^=]*\.(ya?ml|json)", word) and not is_value:
+            return [word, *words[:at], *words[at + 1 :]]
+    return words
+
+
 def run(arguments: argparse.Namespace) -> int:
     from cubetally.config.document import read_config
     from cubetally.machine.scratch import spare_home

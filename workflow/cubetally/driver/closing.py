@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from cubetally.driver import console
-from cubetally.errors import listing
+from cubetally.errors import counted, listing
 from cubetally.ledger.places import Places, names_in
 from cubetally.ledger.receipts import read_receipt
 from cubetally.machine.disks import write_error
@@ -17,14 +17,18 @@ UNEXPLAINED = (
 )
 
 
-def summarise(places: Places, has_report: bool = False) -> None:
+def summarise(places: Places) -> None:
     record = read_receipt(places.record)
     for warning in record.get("warnings", ()):
         console.warn(warning)
-    if tables := [f"{name} ({rows:,} row{'s' * (rows != 1)})" for name, rows in record.get("rows", {}).items()]:
-        console.say(f"The tables are in {places.tables}: {listing(tables)}.")
-    if has_report:
-        console.say(f"The report is {places.report}.")
+    if rows := record.get("rows", {}):
+        width = max(map(len, rows))
+        lines = [f"  {name:{width}}  {counted(count, 'row')}" for name, count in rows.items()]
+        console.say("\n".join([f"The tables are in {places.tables}:", *lines]))
+
+
+def point_to_report(places: Places) -> None:
+    console.say(f"Open {places.report} in a browser to see them, with their figures.")
 
 
 def summarise_stores(places: Places) -> None:

@@ -1,7 +1,7 @@
 """What is said and set going once the plan is made."""
 
 from cubetally.driver import console
-from cubetally.driver.closing import summarise
+from cubetally.driver.closing import point_to_report, summarise
 from cubetally.driver.progress import show_progress
 from cubetally.errors import bad_files
 from cubetally.planning.forecast import forecast
@@ -15,6 +15,11 @@ def announce(plan: Plan) -> None:
     if not plan.schedule.jobs and not situation.stores_only:
         console.say("The tables are up to date.")
         summarise(plan.places)
+        if plan.places.report.exists():
+            point_to_report(plan.places)
+        return
+    if situation.stores_only and not plan.listing:
+        console.say("The stores are up to date.")
         return
     for name, archive in plan.archives.items():
         if archive.bad and (archive.skips or situation.is_dry_run):
@@ -26,5 +31,7 @@ def announce(plan: Plan) -> None:
     console.say(expected.description)
     if expected.shortage:
         console.warn(expected.shortage)
+    if situation.is_dry_run:
+        console.say("This is a dry run, so none of that is done.")
     if situation.executes:
         show_progress(plan.places, plan.schedule.jobs)

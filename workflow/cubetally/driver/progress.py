@@ -4,8 +4,10 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from cubetally.driver import console
+from cubetally.errors import counted
 from cubetally.ledger.jobs import Job
 from cubetally.ledger.places import Places, names_in
 from cubetally.planning.forecast import in_bytes, in_time
@@ -28,38 +30,58 @@ class Tally:
 
 
 def show_progress(places: Places, jobs: Mapping[str, Job]) -> None:
+    threading.Thread(target=_keep_showing, args=(places, jobs), daemon=True).start()
+
+
+def _keep_showing(places: Places, jobs: Mapping[str, Job]) -> None:
+    """Until the jobs are done and no further figure appears, for another workflow may go on after ours."""
+    started, pause, last = time.time(), FIRST_SECONDS, ""
+    while True:
+        time.sleep(pause)
+        line = progress_line(places, jobs, started)
+        if line == last and set(names_in(places.receipts)).issuperset(jobs):
+            return
+        console.say(last := line)
+        pause = min(pause * 1.2, LONGEST_SECONDS)
+
+
+def progress_line(places: Places, jobs: Mapping[str, Job], started: float) -> str:
+    finished = set(names_in(places.receipts))
     reading = {name: job for name, job in jobs.items() if job.stage in VERBS}
+    if not finished.issuperset(reading):
+        return f"Progress: {_reading(places, reading, finished, time.time() - started)}."
+    tables = {name for name, job in jobs.items() if job.stage == "aggregate"}
+    steps = [
+        "all files are read",
+        *[f"made {len(tables & finished):,} of {counted(len(tables), 'table')}"] * bool(tables),
+    ]
+    if drawn := sum(_changed(path) > started for path in places.figures.glob("*.png")):
+        steps.append(f"drew {counted(drawn, 'figure')}")
+    return f"Progress: {', '.join(steps)}."
 
-    def keep_showing() -> None:
-        started, pause = time.monotonic(), FIRST_SECONDS
-        while True:
-            time.sleep(pause)
-            if (line := progress_line(places, reading, time.monotonic() - started)) is None:
-                return
-            console.say(line)
-            pause = min(pause * 1.2, LONGEST_SECONDS)
 
-    threading.Thread(target=keep_showing, daemon=True).start()
-
-
-def progress_line(places: Places, jobs: Mapping[str, Job], elapsed: float) -> str | None:
-    """None once all is read."""
-    finished, begun = set(names_in(places.receipts)), set(names_in(places.progress))
-    if finished.issuperset(jobs):
-        return None
+def _reading(places: Places, jobs: Mapping[str, Job], finished: set[str], elapsed: float) -> str:
+    begun = set(names_in(places.progress))
     done, total = {stage: Tally() for stage in VERBS}, {stage: Tally() for stage in VERBS}
     for name, job in jobs.items():
         total[job.stage].add(job, len(job.sizes))
         done[job.stage].add(job, len(job.sizes) if name in finished else _noted(places, name) if name in begun else 0)
     stages = [
-        f"{verb} {int(done[stage].files + 1e-6):,} of {round(total[stage].files):,} files "
+        f"{verb} {int(done[stage].files + 1e-6):,} of {counted(round(total[stage].files), 'file')} "
         f"({in_bytes(done[stage].size)} of {in_bytes(total[stage].size)})"
         for stage, verb in VERBS.items()
         if total[stage].files
     ]
     behind, everything = (sum(tally.seconds for tally in tallies.values()) for tallies in (done, total))
-    left = f"; about {in_time(elapsed * (everything - behind) / behind)} left" if behind else ""
-    return f"Progress: {', '.join(stages)}{left}."
+    left = f"; about {in_time(elapsed * (everything - behind) / behind)} of reading left" if behind else ""
+    return ", ".join(stages) + left
+
+
+def _changed(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0
 
 
 def _noted(places: Places, name: str) -> int:

@@ -97,8 +97,10 @@ class Run:
         targets = set(self.workflow.dag_settings.targets)
         if targets == {"zarr"}:
             closing.summarise_stores(self.places)
-        else:
-            closing.summarise(self.places, has_report=not targets or "all" in targets)
+        elif self.plan.schedule.jobs:  # otherwise the opening has said it all
+            closing.summarise(self.places)
+        if not targets or "all" in targets:
+            closing.point_to_report(self.places)
 
     def failed(self) -> None:
         closing.relay_errors(self.places, on_cluster=not self.workflow.local_exec)

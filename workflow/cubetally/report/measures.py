@@ -39,7 +39,8 @@ class Measure:
     def definition(self) -> str:
         if not self.column or f"({EACH_VARIABLE})" in self.column.expression:
             return ""
-        is_plain = self.name == statistic_of(self.column)
+        statistic = statistic_of(self.column)
+        is_plain = self.name == statistic or self.column.expression.replace("`", "") == f"{statistic}({self.name})"
         return self.column.expression if is_plain else f"{self.name} = {self.column.expression}"
 
 

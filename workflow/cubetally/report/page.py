@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from cubetally.errors import counted
 from cubetally.report import run_sections
 from cubetally.report.markup import Html, tag
 from cubetally.report.table_section import table_section
-from cubetally.report.wording import byte_size, counted
+from cubetally.report.wording import byte_size
 from cubetally.storage.atomic import write_bytes
 from cubetally.tables.quoting import field_text
 from cubetally.tables.table import Table

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from cubetally.errors import counted
 from cubetally.report.choice import Chart
 from cubetally.report.measures import Measure, keeps_units
-from cubetally.report.wording import counted, with_units
+from cubetally.report.wording import with_units
 from cubetally.tables.table import Column, Table
 
 MOST_PANELS = 12

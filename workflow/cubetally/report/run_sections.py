@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from cubetally.errors import counted
 from cubetally.report.markup import Html, file_link, folded, grid, joined, tag
-from cubetally.report.wording import as_yaml, byte_size, counted, duration
+from cubetally.report.wording import as_yaml, byte_size, duration
 
 SHOWN_AT_ONCE = 5
 MOST_LISTED = 500

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cubetally.errors import counted
 from cubetally.report.choice import Chart
 from cubetally.report.measures import band_name, banded, statistic_of
 from cubetally.report.style import COLOURS, MUTED, RULE
-from cubetally.report.wording import counted, number, shortened, value_at, with_units
+from cubetally.report.wording import number, shortened, value_at, with_units
 from cubetally.tables.table import Column
 
 MOST_CARDS = 24

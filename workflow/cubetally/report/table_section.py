@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cubetally.errors import counted
 from cubetally.report.markup import Html, file_link, grid, joined, tag
-from cubetally.report.wording import as_yaml, byte_size, counted, number, value_at
+from cubetally.report.wording import as_yaml, byte_size, number, value_at
 from cubetally.tables.display import key_units, shown_levels
 from cubetally.tables.table import Key, Table
 from cubetally.tables.writing import SUFFIXES

@@ -41,10 +41,6 @@ def with_units(name: str, units: str | None) -> str:
     return shortened(name, 40) + (f" ({shortened(units, 24)})" if units and units != "1" else "")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def byte_size(count: int) -> str:
     power = min(5, int(math.log10(max(count, 1) / 0.9995) // 3))
     return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from glob import escape
+from itertools import takewhile
 
 from cubetally.cf.cube import Cube
 from cubetally.errors import UserError
@@ -64,10 +65,10 @@ def _globs(paths: Sequence[str]) -> Iterator[str]:
     folders, names = zip(*map(os.path.split, paths), strict=True)
     folder = escape(folders[0])
     if len(set(folders)) > 1:
-        folder = os.path.join(escape(os.path.dirname(os.path.commonprefix([f"{each}/" for each in folders]))), "**")
-    start, suffix = os.path.commonprefix(names), os.path.splitext(names[0])[1]
+        folder = os.path.join(escape(os.path.dirname(_common_start([f"{each}/" for each in folders]))), "**")
+    start, suffix = _common_start(names), os.path.splitext(names[0])[1]
     suffix = suffix if all(name.endswith(suffix) for name in names) else ""
-    end = os.path.commonprefix([name[len(start) :][::-1] for name in names])[::-1]
+    end = _common_start([name[len(start) :][::-1] for name in names])[::-1]
     for before, after in (("", suffix), (re.sub("[0-9]+$", "", start), suffix), (start, end)):
         yield os.path.join(folder, f"{escape(before)}*{escape(after)}")
 
@@ -76,10 +77,16 @@ def name_for(paths: Sequence[str], taken: Collection[str], is_alone: bool) -> st
     """After the folder, unless other datasets share it; then after the start of the file names."""
     absolute = [os.path.abspath(path) for path in paths]
     folder = os.path.basename(os.path.commonpath([os.path.dirname(path) for path in absolute]))
-    start = os.path.commonprefix([os.path.splitext(os.path.basename(path))[0] for path in absolute])
+    start = _common_start([os.path.splitext(os.path.basename(path))[0] for path in absolute])
     for text in (folder, start) if is_alone and len(paths) > 1 else (start, folder):
         words = re.findall("(?<![a-z0-9])[a-z][a-z0-9]+", text.lower())
         if name := "_".join(words[:3])[:LONGEST_NAME].rstrip("_"):
             break
     name = name or "data"
     return next(free for free in (name, *(f"{name}{at}" for at in range(2, len(taken) + 3))) if free not in taken)
+
+
+def _common_start(texts: Sequence[str]) -> str:
+    return "".join(
+        first for first, _ in takewhile(lambda pair: pair[0] == pair[1], zip(min(texts), max(texts), strict=False))
+    )

@@ -75,7 +75,7 @@ def labelling_for(paths: Sequence[str], facts: dict[str, Facts], taken: Collecti
         chosen.append(columns[at])
     pattern = re.sub(r"\*(?:[_.-]?\*)+", "*", re.sub(r"^(?:[^{/]*/)+", "", "".join(pieces)))
     labels = _applied(pattern, absolute) if chosen else None
-    return labels and Labelling(pattern, tuple(names[at] for at in sorted(names)), time, labels) or None
+    return Labelling(pattern, tuple(names[at] for at in sorted(names)), time, labels) if labels else None
 
 
 def _columns(paths: Sequence[str]) -> list[tuple[str, ...]] | None:

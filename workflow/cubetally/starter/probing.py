@@ -23,6 +23,7 @@ MOST_CHUNK_CELLS = 50_000_000  # a larger chunk takes too long for a look
 @dataclass(frozen=True)
 class Probe:
     title: str = ""
+    standard_name: str = ""
     is_flag: bool = False
     varies: bool = True
     out_of_range: float = 0.0  # the share of its other values that its valid range takes away
@@ -52,12 +53,13 @@ def start(reading: Reading) -> Callable[[str], list[tuple[str, tuple]]]:
     return look
 
 
-def _probed(field: Field, lax: Field) -> tuple[str, bool, bool, float]:
+def _probed(field: Field, lax: Field) -> tuple[str, str, bool, bool, float]:
     attrs = field.stored.array.attrs if field.stored else {}
-    title = text(attrs, "long_name") or text(attrs, "description") or text(attrs, "standard_name")
+    standard_name = text(attrs, "standard_name")
+    title = text(attrs, "long_name") or text(attrs, "description") or standard_name
     is_flag = any(name.startswith("flag_") for name in attrs)
     if 0 in field.shape or (field.stored and np.prod(field.stored.array.chunks) > MOST_CHUNK_CELLS):
-        return title, is_flag, True, 0.0
+        return title, standard_name, is_flag, True, 0.0
     box, room = [], MOST_CELLS
     for size in reversed(field.shape):
         length = max(min(size, room), 1)
@@ -65,4 +67,4 @@ def _probed(field: Field, lax: Field) -> tuple[str, bool, bool, float]:
         room //= length
     valid, present = (values.data[~values.missing()] for values in (field.read(tuple(box)), lax.read(tuple(box))))
     varies = bool(present.size and present.min() < present.max())
-    return title, is_flag, varies, 1 - valid.size / present.size if present.size else 0.0
+    return title, standard_name, is_flag, varies, 1 - valid.size / present.size if present.size else 0.0

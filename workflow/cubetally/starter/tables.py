@@ -21,6 +21,7 @@ MOST_STEPS = 1500
 MOST_ROWS = 1_200_000  # a quarter-degree map
 MOST_PROFILES = 2
 ANCILLARY = re.compile(r"(?:\b|_)(?:qc|dqf|flags?|qual(?:ity)?|std|rms|unc|err(?:or)?|count|mask|index)(?:\b|_)", re.I)
+OBSERVED = re.compile(r"(?!.*(?:correction|bias|due_to|tid[ea]))(?:air_|sea_|surface_|precip|\w*wind|\w*humid).*")
 STEPS = {("date", "hour"): stamps.HOUR, ("date",): stamps.DAY, ("year", "month"): stamps.MONTH, ("year",): stamps.YEAR}
 
 
@@ -53,6 +54,7 @@ def _fits(dataset: Dataset, table: dict[str, Any]) -> bool:
 
 def _summary(dataset: Dataset) -> Idea:
     comment = "Without `columns`, a table has a row for each variable, with its count, missing, min, max, mean and std."
+    comment += " Every cell counts the same, whatever its area." * ("lat" in dataset.kinds[0].aliases)
     table: dict[str, Any] = {"from": dataset.name}
     if dataset.labelling and dataset.labelling.names:
         table["by"] = list(dataset.labelling.names)
@@ -75,9 +77,11 @@ def _headline(dataset: Dataset) -> list[Field]:
         is_wiped = probe.out_of_range == 1 and "valid_range" not in dataset.keys.values
         return probe.is_flag or not probe.varies or is_wiped or bool(ANCILLARY.search(field.name))
 
-    def rank(field: Field) -> tuple[bool, bool, int]:
+    def rank(field: Field) -> tuple[bool, bool, int, bool]:
         # A field at the surface makes more sense as a map or a series than the mean of all levels does.
-        return is_dull(field), not (set(field.dims) == placing and "lat" in cube.aliases), -prod(field.shape)
+        is_flat = set(field.dims) == placing and "lat" in cube.aliases
+        is_observed = OBSERVED.fullmatch(dataset.probes.get(field.name, Probe()).standard_name)
+        return is_dull(field), not is_flat, -prod(field.shape), not is_observed
 
     fields = sorted((each for each in dataset.variables.values() if each.name not in dataset.unpooled), key=rank)
     alike = [each for each in fields if set(each.dims) == set(fields[0].dims) and is_dull(each) == is_dull(fields[0])]
@@ -95,9 +99,11 @@ class _Ideas:
         grid = [horizontal(cube, axis, main.dims) for axis in ("lat", "lon")]
         self._grid = {dim for axis in grid if axis for dim in axis.dims} & set(self._sizes) if all(grid) else set()
         labelling = dataset.labelling
-        self._labels = list(labelling.names) if labelling else []
-        values = {tuple(own[name] for name in self._labels) for own in labelling.labels.values()} if labelling else ()
-        self._labels *= len(values) <= MOST_SERIES
+        self._all_labels = list(labelling.names) if labelling else []
+        values = (
+            {tuple(own[name] for name in self._all_labels) for own in labelling.labels.values()} if labelling else ()
+        )
+        self._labels = self._all_labels if len(values) <= MOST_SERIES else []
 
     def all(self) -> Iterator[Idea]:
         free = [dim for dim in self._sizes if dim not in self._along_time]
@@ -129,51 +135,43 @@ class _Ideas:
             spans = {(moment, moment, 1) for moment in moments}
         if not spans:
             return
-        length = max(last for _, last, _ in spans) - min(first for first, _, _ in spans)
-        steps, reach = 0, min(first for first, _, _ in spans) - 1
+        start = min(spans)[0]
+        steps, reach = 0, start - 1
         for first, last, count in sorted(spans):  # files of the same period add no steps
             steps, reach = steps + count * (first > reach or last - reach > reach - first), max(reach, last)
         if steps < 2:
             return
         steps *= round(len(dataset.paths) / len(dataset.facts)) if name == "time" else 1
-        parts = _parts_of_time(length, steps)
+        parts, length = _parts_of_time(start, reach, steps), reach - start
         keys = [f"{name}.{part}" for part in parts] or [name]
         covered = [*self._along_time, *stations] if name == "time" else stations
         comment = f"A time series, with a row for each {parts[-1].replace('date', 'day') if parts else 'step'}."
-        yield self._idea("series", comment, [*stations, *keys], covered, has_range=True)
+        comment += " The first and the last may be incomplete." * (steps > MOST_STEPS and bool(parts))
+        yield self._idea("series", comment, [*stations, *keys], covered)
         if length > 2 * stamps.YEAR and length / steps < 1.5 * stamps.MONTH:
             yield self._idea(
                 "annual_cycle", "The mean of each month over all years.", [*stations, f"{name}.month"], covered
             )
 
-    def _idea(
-        self, name: str, comment: str, by: list[str], covered: Sequence[str] = (), has_range: bool = False
-    ) -> Idea:
+    def _idea(self, name: str, comment: str, by: list[str], covered: Sequence[str] = ()) -> Idea:
         """`covered` are the dimensions that `by` leaves no need to mention."""
         table: dict[str, Any] = {"from": self._dataset.name, "by": [*self._labels, *by]}
+        columns = {field.name: f"mean({show(Name(field.name))})" for field in self._variables}
+        if {"master", "counter"} <= self._dataset.variables.keys():  # the flagged and all samples of an occupancy store
+            columns = {"probability": "sum(master) / sum(counter)"}
         pooled = [dim for dim in self._sizes if dim not in (*by, *covered)]
-        columns = self._columns(has_range and bool(pooled) and len(table["by"]) - len(by) == 0)
-        if pooled:
-            comment += f" It pools all of {listing(pooled)}."
-        if self._grid.intersection(pooled) - self._along_time and "probability" not in columns:
-            if _fits(self._dataset, {**table, "weights": "area", "columns": columns}):
-                table["weights"], comment = "area", f"{comment} Cells count by their area."
+        labels = [name for name in self._all_labels if name not in self._labels]
+        if pooled or labels:
+            comment += f" It pools along {listing([*labels, *pooled])}."
+        is_spatial = self._grid.intersection(pooled) - self._along_time
+        if is_spatial and _fits(self._dataset, {**table, "weights": "area", "columns": columns}):
+            table["weights"], comment = "area", f"{comment} Cells count by their area."
         return Idea(name, comment, {**table, "columns": columns})
 
-    def _columns(self, has_range: bool) -> dict[str, str]:
-        if {"master", "counter"} <= self._dataset.variables.keys():  # the flagged and all samples of an occupancy store
-            return {"probability": "sum(master) / sum(counter)"}
-        names = {field.name: show(Name(field.name)) for field in self._variables}
-        if len(names) == 1 and has_range:
-            return {
-                statistic: f"{statistic}({name})" for statistic in ("mean", "min", "max") for name in names.values()
-            }
-        return {column: f"mean({name})" for column, name in names.items()}
 
-
-def _parts_of_time(length: int, steps: int) -> tuple[str, ...]:
+def _parts_of_time(start: int, end: int, steps: int) -> tuple[str, ...]:
     """The coarsest parts that keep every step apart, or else the finest that give a readable number of rows."""
-    rows = {parts: length // unit + 1 for parts, unit in STEPS.items()}
+    rows = {parts: end // unit - start // unit + 1 for parts, unit in STEPS.items()}
     if steps <= MOST_STEPS:
         return next((parts for parts in reversed(rows) if steps <= rows[parts] <= 1.1 * steps + 1), ())
     return next((parts for parts in rows if 2 < rows[parts] <= MOST_STEPS), ("year",) if rows["year",] > 2 else ())

@@ -1,0 +1,60 @@
+"""The closing words, and what the calm console lets through."""
+
+import io
+import logging
+
+import pytest
+from snakemake.logging import logger
+from snakemake_interface_logger_plugins.common import LogEvent
+
+from cubetally.driver import closing
+from cubetally.driver.calm import calm_console
+from cubetally.ledger.places import Places
+from cubetally.storage.atomic import write_bytes
+
+
+@pytest.fixture
+def shown(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, logger.name)
+    stream = io.StringIO()
+    monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(stream)])
+    with calm_console():
+        yield lambda: stream.getvalue().splitlines()
+
+
+def fail(places, on_cluster=False):
+    places.hidden.mkdir(parents=True, exist_ok=True)
+    logger.error("Error in rule reduce", extra={"event": LogEvent.JOB_ERROR})
+    closing.relay_errors(places, on_cluster)
+    logger.error("WorkflowError:\nAt least one job did not complete successfully.")
+
+
+def test_the_summary_gives_skipped_files_warnings_and_rows(workspace, shown):
+    workspace.netcdf("a.nc", x=("cell", [float("nan")]), y=("cell", [float("nan")])).with_name("b.nc").touch()
+    workspace.ask({}, on_bad_file="skip")
+    closing.summarise(Places(workspace.results))
+    skipped, empty, _, table = shown()
+    assert skipped.startswith("Warning: datasets.d: skipped 1 of 2 files")
+    assert empty.startswith("Warning: tables.t: every selected value of 'x', 'y' is missing")
+    assert table == "  t  2 rows"
+
+
+def test_only_known_routine_is_hidden(shown):
+    logger.info("Building DAG of jobs...")
+    logger.info("rule convert:", extra={"event": LogEvent.JOB_INFO})
+    logger.info("Unlocked working directory.")
+    logger.warning("Provided resources are odd")
+    assert shown() == ["Unlocked working directory.", "Provided resources are odd"]
+
+
+def test_jobs_that_share_a_cause_give_it_once(tmp_path, shown):
+    for job in ("a", "b"):
+        write_bytes(Places(tmp_path).errors / job, b"The disk is full.")
+    fail(Places(tmp_path))
+    assert shown() == ["Error: The disk is full."]
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_job_that_left_no_word_gets_snakemakes_report(tmp_path, shown, on_cluster):
+    fail(Places(tmp_path), on_cluster)
+    assert shown()[0] == "Error in rule reduce"
