@@ -98,11 +98,10 @@ def _packs(places: Places, usage: Usage) -> Iterator[tuple[Path, tuple[Index, In
 def _compact(path: Path, kept: Index) -> None:
     """The pack keeps its name, which manifests refer to. So do the checksums, so that damage is still noticed."""
 
-    def copied(extent: packs.Extent) -> list[int]:
-        return list(extent._replace(offset=packs.append(draft, [packs.read_extent(path, extent)]).offset))
+    def copied(extent: packs.Extent) -> packs.Extent:
+        return extent._replace(offset=packs.append(draft, [packs.read_extent(path, extent)]).offset)
 
     with published(path) as draft:
         packs.start_pack(draft)
         entries = {key: packs.entry_of(plain) for key, plain in kept.items()}
-        index = {key: entry._replace(extents=list(map(copied, entry.extents))) for key, entry in entries.items()}
-        packs.finish_pack(draft, {key: list(entry) for key, entry in index.items()})
+        packs.finish_pack(draft, {key: e._replace(extents=list(map(copied, e.extents))) for key, e in entries.items()})

@@ -85,10 +85,9 @@ def _warnings(spec: TableSpec, table: Table, reductions: Sequence[Reduction]) ->
     seen = set().union(*(reduction.seen for reduction in reductions))
     valid = set().union(*(reduction.valid for reduction in reductions))
     variables = [
-        f"{place}: every selected value of '{name}' is missing. If that is unexpected, look at its "
-        "_FillValue, missing_value and valid range; `valid_range: ignore` turns a wrong range off."
-        for name in sorted(seen - valid)
-    ]
+        f"{place}: every selected value of {listing(map(repr, sorted(seen - valid)))} is missing. If that is "
+        "unexpected, look at the _FillValue, missing_value and valid range. `valid_range: ignore` turns a range off."
+    ] * bool(seen - valid)
     columns = [
         f"{place}.columns.{column.name} is empty in every row. A missing operand or weight, or a division by zero, "
         "leaves a value missing."

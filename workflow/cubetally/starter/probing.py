@@ -60,7 +60,7 @@ def _probed(field: Field, lax: Field) -> tuple[str, str, bool, bool, float]:
     is_flag = any(name.startswith("flag_") for name in attrs)
     if 0 in field.shape or (field.stored and np.prod(field.stored.array.chunks) > MOST_CHUNK_CELLS):
         return title, standard_name, is_flag, True, 0.0
-    box, room = [], MOST_CELLS
+    box, room = list[slice](), MOST_CELLS
     for size in reversed(field.shape):
         length = max(min(size, room), 1)
         box.insert(0, slice((size - length) // 2, (size + length) // 2))
