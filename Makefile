@@ -53,9 +53,7 @@ lock: $(VENV)/.created
 	$(UV) pip compile pyproject.toml --quiet --universal --python-version 3.11 --extra test --no-annotate \
 		--custom-compile-command 'make lock' --output-file $(LOCK) $(ARGS)
 
-# Every job is a new process, and imports take three times as long where Python may not write bytecode.
 env: $(VENV)/.installed
-	@"$(BIN)/python" -m compileall -q workflow/cubetally
 
 test-env: env $(VENV)/.installed-test
 

@@ -1,6 +1,8 @@
 import os
 import sys
 
+sys.dont_write_bytecode = False  # as in the jobs
+
 # A checkout runs its own package, installed or not.
 CHECKOUT = os.path.dirname(str(workflow.current_basedir))
 if os.path.isdir(os.path.join(CHECKOUT, "cubetally")):

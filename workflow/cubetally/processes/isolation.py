@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import IO, Any
 
 from cubetally.errors import UserError
-from cubetally.processes import launch
+from cubetally.processes import launch, watchdog
 from cubetally.processes.explaining import OUT_OF_MEMORY, Setback, explanation, is_hopeless
 from cubetally.storage import packing
 
@@ -48,9 +48,12 @@ def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[A
             return
         if -child.returncode == signal.SIGKILL:
             raise Setback(f"A job was killed, most likely because it {OUT_OF_MEMORY}")
-        if -child.returncode not in FAULTS or not is_ready:
+        if -child.returncode not in (*FAULTS, watchdog.SIGNAL) or not is_ready:
             raise Setback(f"A worker process ended with status {child.returncode}. The finished work is kept.")
-        if done == first:  # otherwise an earlier file may have done the damage, so this one gets a fresh process
+        if -child.returncode == watchdog.SIGNAL:
+            done += 1
+            yield Crash("the library never finishes reading it, so it is most likely damaged")
+        elif done == first:  # otherwise an earlier file may have done the damage, so this one gets a fresh process
             done += 1
             name = signal.Signals(-child.returncode).name
             yield Crash(f"reading it crashed the library ({name}), so it is most likely damaged")

@@ -24,6 +24,7 @@ def _import_package() -> None:
 if __name__ == "__main__":
     # The job's own threads do the work; a pool for BLAS would only cost time to start.
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+    sys.dont_write_bytecode = False  # every job is a new process, and imports take three times as long without
     _import_package()
     status = import_module(sys.argv[1]).main(sys.argv[2:])
     sys.stdout.flush()

@@ -8,10 +8,14 @@ from cubetally.config.specs import DatasetSpec
 from cubetally.errors import BadFile
 from cubetally.ledger.failures import CHANGED
 from cubetally.ledger.orders import InputFile
+from cubetally.processes.watchdog import patience
 from cubetally.storage import packing
 from cubetally.storage.conversion import convert
 from cubetally.storage.fingerprints import fingerprint
 from cubetally.storage.manifest import MANIFEST, is_intact
+
+# Thousands of times the usual, for a small file may hold a vast, nearly constant array.
+PATIENCE_SECONDS, BYTES_PER_SECOND = 120, 1e4
 
 
 def start(context: dict[str, Any]) -> Callable[[InputFile], str | None]:
@@ -33,7 +37,8 @@ def convert_file(output: Path, dataset: DatasetSpec, threads: int, memory_mb: in
     if has_changed(file, dataset):
         return CHANGED
     try:
-        convert(file.path, output / file.store, dataset.store, file.origin, threads, memory_mb)
+        with patience(file.path, PATIENCE_SECONDS, BYTES_PER_SECOND):
+            convert(file.path, output / file.store, dataset.store, file.origin, threads, memory_mb)
     except BadFile as error:
         return error.cause
     return None
