@@ -4,8 +4,7 @@ import io
 import logging
 
 import pytest
-from snakemake.logging import logger
-from snakemake_interface_logger_plugins.common import LogEvent
+from snakemake.logging import LogEvent, logger
 
 from cubetally.driver import closing
 from cubetally.driver.calm import calm_console

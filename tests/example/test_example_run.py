@@ -27,7 +27,8 @@ def test_the_example_gives_the_tables_that_xarray_gives(tmp_path):
     kelvin = xr.load_dataset(tmp_path / "example-data/climate/E1_north_america.nc", decode_times=False)[
         "air_temperature"
     ]
-    means = kelvin.astype("f8").weighted(np.cos(np.radians(kelvin["latitude"]))).mean(["latitude", "longitude"])
+    weights = np.cos(np.radians(kelvin["latitude"].astype("f8")))
+    means = kelvin.astype("f8").weighted(weights).mean(["latitude", "longitude"])
     series = pd.read_parquet(tmp_path / "results/tables/temperature.parquet").query("scenario == 'E1'")
     assert series["year"].tolist() == list(range(1860, 2100))
-    np.testing.assert_allclose(series["mean"], means - 273.15, atol=1e-4)
+    np.testing.assert_allclose(series["mean"], means - 273.15, atol=1e-9)

@@ -1,5 +1,6 @@
 """An installed package runs the main job away from the checkout."""
 
+import re
 import site
 import subprocess
 import sys
@@ -62,5 +63,9 @@ def test_the_installed_package_runs_the_main_job(tmp_path, source, monkeypatch):
         file = xr.Dataset({"rain": (("day", "station"), [rain])}, {"day": [day], "station": [7, 8]})
         file.to_netcdf(work / f"{day}.nc")
     (work / "my.yaml").write_text(CONFIG)
+    assert re.fullmatch(r"cubetally \d\S+\n", run(programs / "cubetally", "--version", cwd=work))
+    assert "rain" in run(programs / "cubetally", "init", "*.nc", cwd=work)
+    assert "dry run" in run(programs / "cubetally", "run", "my.yaml", "--profile", "slurm", "--dry-run", cwd=work)
     run(programs / "cubetally", "run", "my.yaml", "--cores", "2", cwd=work)
+    assert "all is well" in run(programs / "cubetally", "verify", cwd=work)
     assert pd.read_csv(work / "results/tables/totals.csv").to_dict("list") == {"station": [7, 8], "total": [11, 2]}

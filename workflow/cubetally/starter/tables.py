@@ -173,7 +173,8 @@ def _parts_of_time(start: int, end: int, steps: int) -> tuple[str, ...]:
     """The coarsest parts that keep every step apart, or else the finest that give a readable number of rows."""
     rows = {parts: end // unit - start // unit + 1 for parts, unit in STEPS.items()}
     if steps <= MOST_STEPS:
-        return next((parts for parts in reversed(rows) if steps <= rows[parts] <= 1.1 * steps + 1), ())
+        fitting = (parts for parts in reversed(rows) if 0.85 < (end - start) / (steps - 1) / STEPS[parts] < 1.15)
+        return next((parts for parts in fitting if rows[parts] >= steps), ())
     return next((parts for parts in rows if 2 < rows[parts] <= MOST_STEPS), ("year",) if rows["year",] > 2 else ())
 
 
