@@ -123,7 +123,7 @@ def stacked(archive: Archive, key: str, name: str, members: Sequence[Member]) ->
     blocks: dict[int, Hashable] = {}
     starts: dict[Hashable, tuple[int, int]] = {}  # the first time, and the length
     for member in members:
-        share, dim, index = member
+        share, _, index = member
         file = archive.files[share.file]
         if share.file not in blocks:
             everything = tuple(sorted((each, found.digest) for each, found in file.facts.coordinates.items()))

@@ -45,7 +45,7 @@ class _Cutter:
         kind = self._archive.kind_of[at]
         for dims, variables in self._by_dims(kind, work.variables).items():
             masks = [self._mask(at, name, meaning, dims) for name, meaning in self._meanings(kind, dims)]
-            excluded = [each.masks for each in work.exclusions if each.variable == variables[0]]
+            excluded = [each.masks for each in work.exclusions]
             strips = [cells[0] for cells in excluded if len(cells) == 1 == len(cells[0].dims)]
             masks += [Mask(strip.dims, ~strip.flags) for strip in strips]
             if (cut := self._cut(tuple(masks), dims)) is not None:

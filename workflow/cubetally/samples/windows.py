@@ -7,8 +7,8 @@ import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.samples.axes import Axis
-from cubetally.samples.mosaic import Mosaic
 from cubetally.samples.coordinates import Coordinates
+from cubetally.samples.mosaic import Mosaic
 from cubetally.samples.series import Series
 
 GAP = 1.5  # times the usual step, which lets months of 28 and of 31 days pass
