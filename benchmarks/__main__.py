@@ -11,7 +11,7 @@ from benchmarks.bench import Bench, StageReached
 from benchmarks.meter import CommandFailed
 from benchmarks.results import append, markdown
 from benchmarks.scales import SCALES
-from benchmarks.workloads import climate, occupancy, small_files
+from benchmarks.workloads import climate, loader, occupancy, small_files
 
 GROUPS = {
     "speed": [
@@ -23,6 +23,7 @@ GROUPS = {
         climate.conversion,
         small_files.daily,
         small_files.one_added,
+        loader.loader,
     ],
     "scale": [
         small_files.many_files,
