@@ -115,6 +115,22 @@ def test_the_generic_profile_retries_a_cancelled_job(workspace, slurm):
     assert [(job.node, job.memory) for job in jobs_of(workspace, slurm)] == [("node3", "900M"), ("node3", "1150M")]
 
 
+def test_a_job_that_starts_after_its_run_was_killed_changes_nothing(workspace, slurm):
+    def queued():
+        return subprocess.check_output(["squeue", "--noheader", "--format=%i"], env=slurm, text=True).strip()
+
+    write_archive(workspace, files=1)
+    with started(workspace, IN_PLACE, *GENERIC, env=slurm | {"CUBETALLY_SUBMIT": "--hold"}) as run:
+        number = wait_for(queued, run)
+    workspace.run(IN_PLACE, "--unlock")
+    workspace.run(IN_PLACE)
+    before = {path: path.stat().st_mtime_ns for path in workspace.results.rglob("*")}
+    subprocess.run(["scontrol", "release", number], env=slurm, check=True)
+    wait_for(lambda: not queued())
+    assert "run has ended" in (workspace.folder / f".snakemake/cluster-logs/{number}.log").read_text()
+    assert {path: path.stat().st_mtime_ns for path in workspace.results.rglob("*")} == before
+
+
 def test_doctor_holds_the_requests_against_the_nodes(workspace, slurm):
     workspace.command(PLAIN | {"memory_mb": 9000})
     command = [sys.executable, "-m", "cubetally", "doctor", "config.yaml"]

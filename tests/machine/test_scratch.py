@@ -50,7 +50,9 @@ def test_slurms_folder_outlasts_its_variable(machine):
     os.environ["SLURM_TMPDIR"] = machine["node"]
     keep_slurm_folder()
     del os.environ["SLURM_TMPDIR"]
-    assert choose_scratch().folder == machine["node"]
+    keep_slurm_folder()
+    assert choose_scratch() == Scratch(machine["node"])
+    assert choose_scratch("$SLURM_TMPDIR/mine") == Scratch(machine["node"] + "/mine")
 
 
 def test_a_network_folder_is_passed_over_unless_there_is_nothing_else(machine):
@@ -68,9 +70,7 @@ def test_a_full_folder_is_passed_over(machine, tmp_path):
         assert "nearly full" in choose_scratch().note
 
 
-@pytest.mark.parametrize(
-    ("configured", "why"), [("$LOCAL/x", "not set on this machine"), ("mounts/x", "cannot be made")]
-)
+@pytest.mark.parametrize(("configured", "why"), [("$LOCAL/x", "is not set on"), ("mounts/x", "cannot be made")])
 def test_a_configured_folder_that_this_machine_lacks_is_passed_over(machine, tmp_path, configured, why):
     found = choose_scratch(str(tmp_path / configured))
     assert found.folder == machine["system"]

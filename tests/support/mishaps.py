@@ -76,10 +76,10 @@ def started(workspace, config, *arguments, env=None):
         workspace.console = log.read_text()
 
 
-def wait_for(condition, run, seconds=300):
+def wait_for(condition, run=None, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
-        assert run.poll() is None, "the run ended first"
+        assert run is None or run.poll() is None, "the run ended first"
         assert time.monotonic() < deadline
         time.sleep(0.01)
     return found

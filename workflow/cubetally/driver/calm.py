@@ -25,7 +25,7 @@ ROUTINE = re.compile(
     r"host: |Assuming unrestricted|Building DAG|Using shell|Provided |Rules claiming|Conda environments: ignored"
     r"|Select jobs|Processed \d+ potential|Complete log|Elapsed time|Reasons:|Some jobs were triggered|Rules with prov"
     r"|\d+ jobs have|Activating conda|Shutting down|Removing output files|Job \d+ has been submitted|Submitted "
-    r"|Nothing to be done|This was a dry-run|\s*\Z"
+    r"|SLURM run ID|Cleaning up SLURM|Nothing to be done|This was a dry-run|\s*\Z"
 )
 FAILED_COMMAND = re.compile(r"RuleException:\s+CalledProcessError|Exiting because a job")
 LAST_WORD = re.compile(r"WorkflowError:\s+At least one job")

@@ -11,7 +11,7 @@ from cubetally.machine.disks import disk_of, write_error
 ROOM_BYTES = 100 * 2**20
 ROOM_INODES = 1000
 SLURM_FOLDER = "CUBETALLY_SLURM_TMPDIR"
-SCHEDULER_VARIABLES = ("SLURM_TMPDIR", SLURM_FOLDER, "PBS_JOBFS", "LSF_JOB_TMPDIR", "LOCAL_SCRATCH")
+SCHEDULER_VARIABLES = ("SLURM_TMPDIR", "PBS_JOBFS", "LSF_JOB_TMPDIR", "LOCAL_SCRATCH")
 SYSTEM_FOLDERS = ("/tmp", "/var/tmp")
 
 
@@ -24,7 +24,7 @@ class Scratch:
 def choose_scratch(configured: str | None = None) -> Scratch:
     """The configured folder; else the first local one with room; else any that can be written."""
     passed_over = []
-    if configured:
+    if configured := os.path.expandvars(configured or ""):
         if not (fault := _configured_fault(configured)):
             return Scratch(os.path.abspath(configured))
         passed_over.append(f"`scratch` ({configured}) {fault}")
@@ -54,9 +54,9 @@ def use_scratch(configured: str | None = None) -> Scratch:
 
 
 def keep_slurm_folder() -> None:
-    """Snakemake drops most of Slurm's variables before it starts a job step."""
-    if folder := os.environ.get("SLURM_TMPDIR"):
-        os.environ[SLURM_FOLDER] = folder
+    """Snakemake drops most of Slurm's variables before it starts a job step. Call this on both sides of that."""
+    if folder := os.environ.get("SLURM_TMPDIR") or os.environ.get(SLURM_FOLDER):
+        os.environ["SLURM_TMPDIR"] = os.environ[SLURM_FOLDER] = folder
 
 
 def cache_folder() -> str:
@@ -83,7 +83,7 @@ def private_folder(scratch: str) -> str | None:
 
 def _configured_fault(folder: str) -> str | None:
     if "$" in folder and not os.path.isdir(folder):
-        return "names a variable that is not set on this machine"
+        return f"names a variable that is not set on {os.uname().nodename}"
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
