@@ -89,7 +89,7 @@ def _configured_fault(folder: str) -> str | None:
     except OSError as error:
         return f"cannot be made: {error.strerror}"
     failure = write_error(folder)
-    return failure and f"cannot be written: {failure.strerror}"
+    return f"cannot be written: {failure.strerror}" if failure else None
 
 
 def _explained(folder: str, reasons: list[str]) -> Scratch:

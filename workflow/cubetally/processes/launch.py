@@ -26,7 +26,10 @@ if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
     sys.dont_write_bytecode = False  # every job is a new process, and imports take three times as long without
     _import_package()
-    status = import_module(sys.argv[1]).main(sys.argv[2:])
+    try:
+        status = import_module(sys.argv[1]).main(sys.argv[2:])
+    except KeyboardInterrupt:  # reaches every job at once, and each would print a traceback
+        status = 130
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)  # unloading the libraries takes longer than many jobs do
