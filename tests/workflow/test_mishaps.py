@@ -45,6 +45,14 @@ def test_a_home_that_cannot_be_written(workspace, spoil):
     assert "Errno" not in workspace.console
 
 
+def test_a_full_tmpdir(workspace):
+    write_archive(workspace, files=2)
+    with small_disk(workspace.folder / "tmp", 2**20) as temporary:
+        fill(temporary)
+        workspace.run(PLAIN, env=os.environ | {"TMPDIR": str(temporary)})
+    assert tables_of(workspace) == undisturbed_tables(workspace, PLAIN, workspace.folder / "fresh")
+
+
 def test_a_disk_that_fills_is_foreseen_and_named_and_the_run_resumes(workspace):
     write_archive(workspace, files=3, days=2000)
     with small_disk(workspace.results, 2**20) as disk:

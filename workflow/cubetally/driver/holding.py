@@ -8,13 +8,16 @@ from typing import Any
 from cubetally.driver import console
 from cubetally.ledger import claims
 from cubetally.ledger.places import Places
-from cubetally.machine.scratch import keep_slurm_folder
+from cubetally.machine.disks import write_error
+from cubetally.machine.scratch import keep_slurm_folder, use_scratch
 from cubetally.storage.atomic import remove, require_permit
 
 
 def hold_output(places: Places) -> None:
     """Until this process ends."""
     logging.raiseExceptions = False  # on a full disk, each line of Snakemake's log would print a traceback
+    if (temporary := os.environ.get("TMPDIR")) and write_error(temporary):
+        use_scratch()  # Snakemake's scheduler writes there without trying it first
     claims.claim(places)
     atexit.register(claims.release, places)
     os.environ[claims.RUN_VARIABLE] = claims.own_claim()
