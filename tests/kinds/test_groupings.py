@@ -1,7 +1,10 @@
 """Groupings and selections where variables and files do not all lie along the same coordinates."""
 
+import json
+
 import numpy as np
 import pytest
+from shapely.geometry import box, mapping
 
 from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
 
@@ -65,3 +68,16 @@ def test_a_part_of_time_counts_an_overlap_once(workspace):
     for name, days in {"a.nc": [0, 1], "b.nc": [1, 2]}.items():
         workspace.netcdf(name, time=("time", days, days_since()), v=("time", [1.0, 1]))
     assert list(workspace.ask({"columns": {"days": "sum(time.day)"}}, overlap="first").days) == [1 + 2 + 3]
+
+
+def test_a_region_too_small_to_hold_a_cell_is_warned_of(workspace):
+    workspace.netcdf("a.nc", lat=("n", [5.0], LATITUDE), lon=("n", [5.0], LONGITUDE), v=("n", [1.0]))
+    features = [
+        {"type": "Feature", "properties": {"name": name}, "geometry": mapping(box(0, 0, size, size))}
+        for name, size in {"France": 9, "Monaco": 1}.items()
+    ]
+    (workspace.folder / "lands.json").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    lands = {"groupings": {"land": {"shapes": "lands.json", "name": "name"}}}
+    assert list(workspace.ask({"by": ["land"], "columns": SUM}, lands).land) == ["France"]
+    (warning,) = workspace.warnings()
+    assert "Monaco" in warning

@@ -1,12 +1,14 @@
 """From a name in the config to the field that it means."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import combinations
 
 import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, Traits, index_field
+from cubetally.config.naming import AXES
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.values import Values
 from cubetally.storage.source import Box
@@ -15,9 +17,9 @@ from cubetally.storage.source import Box
 def lookup(cube: Cube, name: str, dims: Collection[str] = ()) -> Field | None:
     """A field, an alias, a part of a time, or the index along a dimension. None if the cube has no such thing.
 
-    `dims` are those of the variables that it will meet, whose grid decides what `lat` and `lon` find.
+    `dims` are those of the variables that it will meet, whose grid decides what `time`, `lat` and `lon` find.
     """
-    if dims and name in ("lat", "lon") and (own := horizontal(cube, name, dims)) is not None:
+    if dims and name in AXES and (own := own_axis(cube, name, dims)) is not None:
         return own
     if name in cube.unusable:
         raise UserError(f"{cube.path}: cannot use '{name}': {cube.unusable[name]}")
@@ -26,7 +28,7 @@ def lookup(cube: Cube, name: str, dims: Collection[str] = ()) -> Field | None:
     if name in cube.sizes:
         return index_field(name, cube.sizes[name])
     whole, _, part = name.rpartition(".")
-    time = lookup(cube, whole) if whole else None
+    time = lookup(cube, whole, dims) if whole else None
     if time is None:
         return None
     if time.traits.kind != "time":
@@ -55,6 +57,34 @@ def known_names(cube: Cube) -> list[str]:
     if time is not None and time.traits.kind == "time":
         names.update(f"time.{part}" for part in stamps.PARTS)
     return sorted(names - cube.unusable.keys())
+
+
+def own_axis(cube: Cube, axis: str, dims: Collection[str]) -> Field | None:
+    """What one of AXES is for a variable with these dimensions, in a file that may have several of each."""
+    if axis != "time":
+        return horizontal(cube, axis, dims)
+    main = cube.find("time")
+    if main is None or main.traits.kind != "time" or not main.dims or not set(main.dims).isdisjoint(dims):
+        return main
+    own = [found for dim in dims if (found := cube.fields.get(dim)) and found.dims == (dim,)]
+    times = [found for found in own if found.traits.kind == "time"]
+    return times[0] if len(times) == 1 else main
+
+
+def require_one_grid(cube: Cube, fields: Iterable[Field], place: str) -> None:
+    """Broadcasting by name would pair every cell of one grid with every cell of the other."""
+    for one, other in combinations({field.dims: field for field in fields}.values(), 2):
+        alone = set(one.dims) - set(other.dims), set(other.dims) - set(one.dims)
+        for axis in AXES if all(alone) else ():
+            first, second = (own_axis(cube, axis, field.dims) for field in (one, other))
+            if first is None or second is None or first is second:
+                continue
+            if alone[0].intersection(first.dims) and alone[1].intersection(second.dims):
+                raise UserError(
+                    f"{place}: in {cube.path}, '{one.name}' lies along '{first.name}' but '{other.name}' along "
+                    f"'{second.name}', so their cells do not match. Use them in separate aggregates, or interpolate "
+                    "one onto the other's coordinates first."
+                )
 
 
 def horizontal(cube: Cube, axis: str, dims: Collection[str]) -> Field | None:

@@ -1,5 +1,6 @@
 """From an open file to a cube. Opening reads the header, and leaves the values until they are asked for."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
@@ -7,6 +8,7 @@ from cubetally.cf.aliases import find_horizontal, find_time
 from cubetally.cf.areas import Areas
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
+from cubetally.cf.lookup import own_axis
 from cubetally.cf.reshaping import with_samples_linked, without_stray_dimensions
 from cubetally.cf.roles import Roles
 from cubetally.cf.scope import Scope, Variable
@@ -39,8 +41,7 @@ def open_cube(source: Source, reading: Reading) -> Cube:
             unusable[alias] = f"it means '{variable.name}', and {unusable[variable.name]}"
     cube = Cube(source.path, fields, scope.sizes, aliases, dict(sorted(unusable.items())))
     time = found["time"] if "time" in aliases else None
-    durations = cache(partial(_durations, cube, maker, time))
-    cube = replace(cube, measures={"area": Areas(cube, scope, roles), "time": lambda _variable: durations()})
+    cube = replace(cube, measures={"area": Areas(cube, scope, roles), "time": _time_measure(cube, scope, maker)})
     cube, warnings = with_samples_linked(cube, scope)
     cube = replace(cube, warnings=lambda: warnings + (maker.bounds_warnings(time) if time else []))
     return without_stray_dimensions(cube)
@@ -65,6 +66,16 @@ def _find_aliases(scope: Scope, roles: Roles, reading: Reading, unusable: dict[s
         if variable is not None:
             found[alias], roles.of[variable] = variable, "coordinate"
     return found
+
+
+def _time_measure(cube: Cube, scope: Scope, maker: FieldMaker) -> Callable[[str], Field]:
+    durations = cache(partial(_durations, cube, maker))
+
+    def measure(name: str) -> Field:
+        time = own_axis(cube, "time", cube.fields[name].dims if name in cube.fields else ())
+        return durations(scope.variables[time.name] if time and "time" in cube.aliases else None)
+
+    return measure
 
 
 def _durations(cube: Cube, maker: FieldMaker, time: Variable | None) -> Field:

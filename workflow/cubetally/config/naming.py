@@ -6,6 +6,7 @@ from cubetally.config.specs import EACH_VARIABLE, Bins, Grouping, Settings, Subs
 from cubetally.expressions.tree import names
 
 FILE_KEY = "file"
+AXES = ("time", "lat", "lon")  # these also find coordinates that have other names
 MEASURES = ("area", "time")  # weights that are not variables
 TIME_PARTS = ("year", "season_year", "season", "month", "day", "dayofyear", "date", "hour")
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, held
-from cubetally.cf.lookup import horizontal, known_names, lookup
+from cubetally.cf.lookup import known_names, lookup, own_axis, require_one_grid
+from cubetally.config.naming import AXES
 from cubetally.config.specs import EACH_VARIABLE, Selection, Subsets, TableSpec
 from cubetally.engine.grid import Grid
 from cubetally.engine.slots import AREA, CELL_AREA, Slot, slot_of
@@ -20,7 +21,6 @@ from cubetally.expressions.tree import Aggregate, names
 from cubetally.expressions.values import Values
 from cubetally.survey.work import Work
 
-AXES = ("lat", "lon")
 ROW = "row"  # the one dimension of a table's cube
 
 
@@ -54,7 +54,7 @@ def bind(cube: Cube, table: TableSpec, work: Work, over_table: bool = False) -> 
     by_names: dict[tuple[str, ...], list[Aggregate]] = {}
     for aggregate in work.aggregates:
         by_names.setdefault(tuple(sorted(names(aggregate))), []).append(aggregate)
-    keys: dict[tuple[str | None, ...], dict[str, Term[Factor] | None]] = {}  # for each horizontal grid
+    keys: dict[tuple[str | None, ...], dict[str, Term[Factor] | None]] = {}  # for each grid
     for variable in work.variables if table.per_variable else (None,):
         for used, aggregates in by_names.items():
             actual = {name: variable if variable and name == EACH_VARIABLE else name for name in used}
@@ -69,9 +69,9 @@ def bind(cube: Cube, table: TableSpec, work: Work, over_table: bool = False) -> 
 
 
 def _on_grid_of(cube: Cube, operands: Iterable[str]) -> Cube:
-    """Where a file has staggered grids, `lat` and `lon` mean those of the operands."""
+    """Where a file has staggered grids or several time axes, `time`, `lat` and `lon` mean those of the operands."""
     dims = _dims(field for name in operands if name not in AXES and (field := cube.find(name)))
-    found = {axis: horizontal(cube, axis, dims) for axis in AXES if dims}
+    found = {axis: own_axis(cube, axis, dims) for axis in AXES if dims}
     moved = {axis: field.name for axis, field in found.items() if field and field is not cube.find(axis)}
     if not moved:
         return cube
@@ -95,6 +95,7 @@ def _sweeps(
 
     slots = tuple(dict.fromkeys(slot_of(aggregate, bool(weights)) for aggregate in aggregates))
 
+    require_one_grid(cube, [*operands.values(), *tested.values(), *weights], f"tables.{table.name}")
     own_dims = _dims([*operands.values(), *tested.values(), *weights])
     for terms in product(*(_keyings(cube, table, name, term, own_dims) for name, term in keys.items())):
         dims = own_dims.union(*(term.dims for term in terms))

@@ -1,8 +1,8 @@
 """Merges a table's partials, in the order of the sorted files, and writes the table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from cubetally.config.specs import Subsets, TableSpec
+from cubetally.config.specs import Shapes, Subsets, TableSpec
 from cubetally.engine.finishing import finish_table
 from cubetally.engine.reduction import Reduction, reduce_sweeps
 from cubetally.engine.sweep import bind
@@ -94,11 +94,16 @@ def _warnings(spec: TableSpec, table: Table, reductions: Sequence[Reduction]) ->
         for column in table.columns
         if column.values.missing().all()
     ]
-    subsets = [
-        no_rows_for(name, subset, spec.name)
-        for name, key in zip(spec.by, table.keys, strict=False)
-        if isinstance(grouping := spec.groupings.get(name), Subsets)
-        for subset in grouping.subsets
-        if subset not in key.levels
-    ]
-    return [*(variables or columns), *subsets]
+    return [*(variables or columns), *_absent_groups(spec, table)]
+
+
+def _absent_groups(spec: TableSpec, table: Table) -> Iterator[str]:
+    for name, key in zip(spec.by, table.keys, strict=False):
+        grouping = spec.groupings.get(name)
+        if isinstance(grouping, Subsets):
+            yield from (no_rows_for(name, subset, spec.name) for subset in grouping.subsets if subset not in key.levels)
+        elif isinstance(grouping, Shapes):
+            from cubetally.cf.shapes import load_shapes
+
+            if absent := sorted(set(load_shapes(grouping).names) - set(key.levels.tolist())):
+                yield f"tables.{spec.name} has no rows for {listing(absent)}: no selected cell lies in these regions."

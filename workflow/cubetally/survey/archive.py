@@ -55,7 +55,7 @@ class Kind:
         if found.name in self.cube.fields or found.name in self.cube.sizes:
             return Meaning(found, found.name, found.traits, None)
         whole, part = split_part(name)
-        time = self.cube.find(whole)
+        time = lookup(self.cube, whole, dims)
         assert time is not None
         return Meaning(found, time.name, time.traits, part)
 

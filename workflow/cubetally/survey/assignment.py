@@ -77,7 +77,7 @@ class Assigner:
         counted: dict[Cover, Collection[Members]] = {
             cover: [members for units in found.values() for members in units] for cover, found in selected.items()
         }
-        require_pairs(table, archive, counted, involved)
+        paired = require_pairs(table, archive, counted, involved)
         self._warnings += repeats(table, archive, selected, bool(involved))
 
         flat: dict[Binding, Collection[Members]] = {b: units for each in selected.values() for b, units in each.items()}
@@ -98,7 +98,7 @@ class Assigner:
             units,
             max(sum(rows) if table.per_variable else max(rows), 1),
             cells,
-            frozenset(joined | involved),
+            frozenset(joined | involved | paired),
         )
 
     def _covers(self) -> list[Cover]:

@@ -7,7 +7,7 @@ from functools import cache
 from cubetally.attachments.paths import area_names
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
-from cubetally.cf.lookup import lookup
+from cubetally.cf.lookup import lookup, require_one_grid
 from cubetally.config.naming import MEASURES, grouping_inputs
 from cubetally.config.specs import DatasetSpec, TableSpec
 from cubetally.errors import UserError, listing
@@ -124,6 +124,7 @@ class Coverer:
         fields = {name: found for name in need.required if (found := lookup(cube, name, own_dims)) is not None}
         check_types(table, need, fields, cube.path)
         spanning = [found for name, found in fields.items() if name in need.operands or not self._is_only_key(name)]
+        require_one_grid(cube, spanning, f"tables.{table.name}")
         lead = max(need.operands, key=lambda name: len(fields[name].dims), default="")
         for measure in table.weights:
             if measure in MEASURES and not (measure == "area" and area_names(self._attached)):

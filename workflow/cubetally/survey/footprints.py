@@ -13,6 +13,7 @@ from cubetally.attachments.rows import ABSENT, RowIndex, factorised
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
 from cubetally.cf.levels import KIND_WORDS, locate
+from cubetally.cf.lookup import own_axis
 from cubetally.expressions.values import Values
 from cubetally.survey.archive import Archive
 from cubetally.survey.facts import Coordinate
@@ -48,8 +49,9 @@ class Axis(NamedTuple):
 
 def frame_of(cube: Cube, dims: tuple[str, ...], keys: Collection[str]) -> Frame | None:
     """None for a variable without a time. `keys` are further scalars that tell files apart."""
+    time = own_axis(cube, "time", dims)
     fields = {
-        shared_name(cube, name): field
+        "time" if field is time else shared_name(cube, name): field
         for name, field in cube.fields.items()
         if (field.role == "coordinate" and set(field.dims) <= set(dims))
         or (not field.dims and (name in keys or (field.traits.kind == "time" and REFERENCE_TIME.search(name))))

@@ -8,15 +8,13 @@ import numpy as np
 from cubetally.attachments.attaching import require_unused
 from cubetally.cf.field import Field
 from cubetally.cf.lookup import known_names, lookup
-from cubetally.config.naming import FILE_KEY, MEASURES, grouping_inputs, mentions, split_part
+from cubetally.config.naming import AXES, FILE_KEY, MEASURES, grouping_inputs, mentions, split_part
 from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, FileAttachment, TableSpec
 from cubetally.errors import UserError, listing, unknown
 from cubetally.expressions.evaluator import evaluate, holds
 from cubetally.expressions.tree import Aggregate, Node, aggregates, names, show, substitute
 from cubetally.expressions.values import Values
 from cubetally.survey.archive import Archive, Kind
-
-NOT_DATA = ("time", "lat", "lon")
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +175,6 @@ def left_out(table: TableSpec, archive: Archive) -> Iterator[str]:
             name: f"tables.{table.name} leaves out '{name}' of {kind.cube.path}: {why}"
             for kind in reversed(archive.kinds)
             for name, why in kind.cube.unusable.items()
-            if name not in NOT_DATA
+            if name not in AXES
         }
         yield from (reasons[name] for name in sorted(reasons))

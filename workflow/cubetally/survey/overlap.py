@@ -14,7 +14,7 @@ from cubetally.cf import stamps
 from cubetally.cf.bins import bin_codes
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
-from cubetally.cf.lookup import as_operand, lookup
+from cubetally.cf.lookup import as_operand, lookup, own_axis
 from cubetally.cf.selection import matches
 from cubetally.config.naming import FILE_KEY, grouping_inputs
 from cubetally.config.specs import Bins, DatasetSpec, Selection, Subsets, TableSpec
@@ -158,7 +158,7 @@ def repeats(
         groups = Counter(
             archive.label_group[members[0]]
             for binding, units in found.items()
-            if totals and (time := binding.cube.find("time")) and time.traits.kind == "time"
+            if totals and (time := own_axis(binding.cube, "time", binding.dims)) and time.traits.kind == "time"
             if time.dims and (is_attached or set(time.dims).isdisjoint(binding.dims))
             for members in units
         )

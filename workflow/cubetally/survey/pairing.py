@@ -18,10 +18,14 @@ Side = tuple[Need, Cover]
 
 def require_pairs(
     table: TableSpec, archive: Archive, counted: dict[Cover, Collection[Members]], overlapping: Collection[int]
-) -> None:
-    """`counted` has the units that give the table cells. `overlapping` files count once, however many they are."""
+) -> set[int]:
+    """Returns the files that have a counterpart in another.
+
+    `counted` has the units that give the table cells. `overlapping` files count once, however many they are.
+    """
+    paired: set[int] = set()
     if table.per_variable:
-        return
+        return paired
     sides = {aggregate: (need, cover) for cover in counted for need in cover.needs for aggregate in need.aggregates}
     partners, checked = Partners(archive), set()
     for column in table.columns:
@@ -35,6 +39,8 @@ def require_pairs(
                     f"in a row, for their files do not share a '{key_name}'. Take that out of `by`, or use both "
                     "variables inside one aggregate, which joins their files."
                 )
+            first, second = ({at for members in counted[cover] for at in members} for _, cover in pair)
+            paired |= first ^ second
             rich, poor = sorted(pair, key=_rank, reverse=True)
             for (own, other), lone in zip(
                 ((rich, poor), (poor, rich)), _lone(partners, rich, poor, overlapping), strict=True
@@ -47,6 +53,7 @@ def require_pairs(
                         "these out with `select`. To combine the two regardless, make each a column, and combine "
                         "those in a table `from` this one."
                     )
+    return paired
 
 
 def _parting_key(table: TableSpec, one: Cover, other: Cover) -> str | None:

@@ -40,7 +40,7 @@ class Assignment:
     units: dict[str, str | None] = field(default_factory=dict)  # of each variable that is aggregated
     rows: int = 1  # the table's, as far as headers tell; never an overestimate by more than a small factor
     cells: int = 0  # selected, of the aggregate that has most
-    paired: frozenset[int] = frozenset()  # files that are joined with, or overlap, another
+    paired: frozenset[int] = frozenset()  # files that are joined or paired with another, or overlap one
 
 
 def no_rows_for(grouping: str, subset: str, table: str) -> str:

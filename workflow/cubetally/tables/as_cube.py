@@ -8,6 +8,7 @@ import numpy as np
 from cubetally.cf import sphere
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, Traits, held
+from cubetally.config.naming import AXES
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.storage.source import Box
@@ -51,7 +52,7 @@ def _as_time(dates: Key, name: str) -> Key:
 
 def _aliases(table: Table) -> dict[str, str]:
     aliases = {key.origin: key.name for key in table.keys}
-    for alias in ("time", "lat", "lon"):
+    for alias in AXES:
         found = [key.name for key in table.keys if alias in (key.traits.kind, key.traits.axis)]
         if len(found) == 1:
             aliases.setdefault(alias, found[0])
