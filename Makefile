@@ -16,7 +16,7 @@ install = $(UV) pip install --quiet --compile-bytecode --python "$(BIN)/python" 
 .PHONY: demo test lint format test-package test-cluster test-conda test-faults benchmark lock env test-env
 
 demo: env
-	"$(BIN)/snakemake" --cores $(CORES) $(ARGS)
+	"$(BIN)/snakemake" --cores $(CORES) $(ARGS) --quiet rules progress host
 
 test: lint
 	"$(BIN)/pytest" --numprocesses auto $(ARGS)

@@ -1,7 +1,10 @@
 """`run` hands a config to Snakemake, and keeps the console calm."""
 
+import os
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -20,8 +23,8 @@ tables:
 
 @pytest.fixture
 def run(workspace):
-    time = ("time", [0.0, 59, 60], days_since(calendar="360_day"))
-    workspace.netcdf("a.nc", time=time, x=("time", [1, 2, 4]))
+    days = ("time", [0.0, 59, 60], days_since(calendar="360_day"))
+    workspace.netcdf("a.nc", time=days, x=("time", [1, 2, 4]))
     (workspace.folder / "my.yaml").write_text(CONFIG, encoding="utf-16")
 
     def command(*words, status=0):
@@ -104,3 +107,26 @@ def test_a_profile_of_the_users_own_comes_first(workspace, options):
 def test_options_may_come_before_the_config(options):
     found = options("--cores", "3", "-n", "my.yaml", "tables")
     assert (found.cores, found.dryrun, list(found.targets)) == (3, True, ["tables"])
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [(["--bogus"], "--bogus"), (["tabels"], "Did you mean 'tables'"), (["--profile", "slrum"], "slurm")],
+)
+def test_a_mistyped_word_gets_a_short_answer(workspace, cubetally, words, hint):
+    (workspace.folder / "my.yaml").write_text(CONFIG)
+    said = cubetally("run", "my.yaml", *words)
+    assert said.status != 0
+    assert hint in said.err
+    assert len(said.err.splitlines()) <= 2
+
+
+def test_ctrl_c_prints_no_traceback_and_needs_no_unlock(workspace, run):
+    words = [sys.executable, "-m", "cubetally", "run", "my.yaml", "tables"]
+    with subprocess.Popen(words, cwd=workspace.folder, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+        while process.poll() is None and not list(workspace.results.glob("logs/*")):
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    run("tables")
+    assert workspace.table()["total"].tolist() == [3]

@@ -32,7 +32,7 @@ def largest_chunk(store):
 
 def test_an_untouched_output_passes_from_any_folder(workspace, cubetally, store):
     os.utime(workspace.folder / "data/a.nc")  # its content is the same
-    assert cubetally("verify") == (0, "Checked 1 store, 1 input read in place and 1 table: all is well.\n", "")
+    assert cubetally("verify") == (0, "Checked 1 store, 1 unconverted input, 1 table: all is well.\n", "")
     workspace.folder = workspace.folder / "data"
     assert cubetally("verify", "../results", "--cores", "1").status == 0
 

@@ -14,19 +14,23 @@ Every option of Snakemake works after CONFIG. The usual ones:
 """
 
 import argparse
+import io
 import json
 import os
 import re
-from contextlib import nullcontext
+import sys
+from contextlib import nullcontext, redirect_stderr
+from difflib import get_close_matches
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-from cubetally.errors import UserError
+from cubetally.errors import UserError, listing, unknown
 from cubetally.machine.bundle import bundled
 from cubetally.storage.atomic import write_bytes
 
 SHOW_JOBS = "--show-jobs"
+TARGETS = ("all", "tables", "zarr")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     words = _with_bundled_profiles([word for word in arguments.rest if word != SHOW_JOBS])
     try:
-        parser, options = cli.parse_args([f"--snakefile={bundled('workflow') / 'Snakefile'}", *words])
+        parser, options = _parsed(words)
         options.configfile = [_handed_over(config, arguments.config, options.directory), *options.configfile]
         if options.cores is None and options.jobs is None and options.executor in (None, "local"):
             options.cores = available_cpu_count()
@@ -74,6 +78,26 @@ def run(arguments: argparse.Namespace) -> int:
     except Exception as error:
         print_exception(error)
         return 1
+
+
+def _parsed(words: list[str]) -> tuple[argparse.ArgumentParser, argparse.Namespace]:
+    from snakemake.cli import parse_args
+
+    said = io.StringIO()
+    try:
+        with redirect_stderr(said):
+            parser, options = parse_args([f"--snakefile={bundled('workflow') / 'Snakefile'}", *words])
+    except SystemExit as stop:  # Snakemake would bury the mistake under a hundred lines of usage
+        if stop.code:
+            mistake = re.split("error: ", said.getvalue(), flags=re.IGNORECASE)[-1].strip()
+            profiles = listing(sorted(path.name for path in bundled("profiles").iterdir() if path.name != "default"))
+            hint = f"The bundled profiles: {profiles}." if "profile" in mistake else "See `cubetally run --help`."
+            print(f"Error: {mistake}\n{hint}", file=sys.stderr)
+        raise
+    for target in options.targets:
+        if target not in TARGETS and get_close_matches(target, TARGETS, cutoff=0.75):
+            raise UserError(unknown("target", target, TARGETS))
+    return parser, options
 
 
 def _with_bundled_profiles(words: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from cubetally.errors import counted
+from cubetally.errors import counted, listing
 from cubetally.ledger.places import Places
 
 if TYPE_CHECKING:
@@ -45,10 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
     for problem in problems:
         print(problem)
     tables = sum(bool(table["files"]) for table in provenance.get("tables", {}).values())
-    checked = (
-        f"Checked {counted(len(converted), 'store')}, {counted(len(used) - len(converted), 'input')} read in place "
-        f"and {counted(tables, 'table')}"
-    )
+    amounts = {"store": len(converted), "unconverted input": len(used) - len(converted), "table": tables}
+    checked = f"Checked {listing(counted(count, what) for what, count in amounts.items() if count)}"
     print(f"{checked}: {counted(len(problems), 'problem')}. {REMEDY}" if problems else f"{checked}: all is well.")
     return 1 if problems else 0
 

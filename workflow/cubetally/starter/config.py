@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from cubetally.config.specs import DatasetSpec, Reading, Settings
 from cubetally.errors import UserError, bad_files, counted, listing
 from cubetally.expressions.tree import Name, show
 from cubetally.inventory.listing import list_files
+from cubetally.machine.bundle import bundled
 from cubetally.planning.headers import WORTH_MENTIONING
 from cubetally.starter.contents import contents
 from cubetally.starter.dataset import SHOWN, Dataset
@@ -91,6 +93,11 @@ def _extent(dataset: Dataset) -> str:
     return f"{counted(files, 'file')}.{rest}"
 
 
+def _reference() -> Path:
+    in_wheel = bundled("manual") / "config" / "README.md"
+    return in_wheel if in_wheel.exists() else bundled("config") / "README.md"
+
+
 def _example(dataset: Dataset) -> list[str]:
     """A table to remove the comment marks from."""
     name = next((field.name for field in dataset.variables.values() if field.dims), next(iter(dataset.variables)))
@@ -103,6 +110,7 @@ def _example(dataset: Dataset) -> list[str]:
     }
     return [
         "One of your own may start from this. `select: {COORDINATE: {min: A, max: B}}` narrows a table; `by` also "
-        "takes time.season, time.dayofyear and the like. config/README.md in the source explains every key.",
+        "takes time.season, time.dayofyear and the like. Every key is explained in "
+        f"{_reference()}",
         *(f" {line}" for line in Block({"mine": as_block(table)}).lines()),
     ]
