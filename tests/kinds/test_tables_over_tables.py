@@ -102,3 +102,9 @@ def test_what_matches_no_row_is_warned_of_once(workspace):
     selection, subset = workspace.warnings()
     assert "select.lon: 1 matches nothing" in selection
     assert "subsets.pole matches nothing" in subset
+
+
+def test_a_table_may_have_the_name_of_its_dataset(workspace):
+    workspace.netcdf("a.nc", v=("x", [1.0, 3]))
+    workspace.tally({"datasets": {"t": {"files": "data"}}, "tables": {"t": {"from": "t", "columns": {"s": "sum(v)"}}}})
+    assert list(workspace.table().s) == [4]

@@ -161,7 +161,7 @@ class Plan:
             order = replace(order, scope=archive.scope, parts=parts, cells_per_row=cells_per_row, units=found.units)
         needed = [self.places.relative(self.places.stored_table(name)) for name in table.needs]
         root = table
-        while root.spec.source in self._tables:  # a table over a table has at most that one's rows to work through
+        while root.spec.source not in self.archives:  # a table over a table has at most that one's rows to work through
             root = self._tables[root.spec.source]
         seconds = aggregation_seconds(len(order.parts), root.assignment.rows, table.assignment.cells)
         after = (*self.schedule.receipts([audit]), *needed)
