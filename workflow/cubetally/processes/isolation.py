@@ -77,6 +77,7 @@ def main(_arguments: list[str]) -> int:
     module, context, items = packing.loads(sys.stdin.buffer.read())
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 
     def send(kind: str, content: Any) -> None:

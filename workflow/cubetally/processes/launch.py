@@ -4,7 +4,6 @@ Putting the package's parent on PYTHONPATH would do too, but would leak all of s
 """
 
 import os
-import signal
 import sys
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
