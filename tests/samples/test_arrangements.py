@@ -147,10 +147,10 @@ def test_a_file_for_each_start_and_lead(workspace):
 def test_stations_come_and_go(workspace):
     for day, names in enumerate([["Oslo", "Bern"], ["Bern", "Rome"]]):
         lat = ("station", [{"Oslo": 60.0, "Bern": 47, "Rome": 42}[name] for name in names], LATITUDE)
-        values = ("time station", [np.add(lat[1], day)], {"coordinates": "name lat"})
-        workspace.netcdf(f"{day}.nc", time=("time", [day], days_since()), name=("station", names), lat=lat, v=values)
+        values = ("time station", [np.add(lat[1], day)], {"coordinates": "town lat"})
+        workspace.netcdf(f"{day}.nc", time=("time", [day], days_since()), town=("station", names), lat=lat, v=values)
     dataset = open_dataset(*finish(workspace))
-    assert dataset.name.values.tolist() == ["Bern", "Oslo", "Rome"]
+    assert dataset.town.values.tolist() == ["Bern", "Oslo", "Rome"]
     assert_array_equal(dataset.lat, [47, 60, 42])
     assert_array_equal(dataset.v, [[47, 60, NAN], [48, NAN, 43]])
 

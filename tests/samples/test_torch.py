@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -40,7 +41,7 @@ def python(*arguments, cwd=None, **variables):
         [sys.executable, *map(str, arguments)], cwd=cwd, env=os.environ | variables, **options
     ) as process:
         try:
-            said = process.communicate(timeout=300)
+            said = process.communicate(timeout=150)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -74,17 +75,12 @@ def test_the_tuned_loader_under_every_start_method(workspace):
 
 def test_temporary_files_stay_off_nfs(workspace):
     output, _ = archive(workspace)
-    with nfs_like(workspace.folder) as nfs:
-        short = Path(f"/tmp/cubetally-test-{os.getpid()}")  # a long name would be passed over for its length alone
-        short.symlink_to(nfs)
-        try:
-            assert "Errno 16" in train(output, "plain", "fork", TMPDIR=str(short))[1]
-            folders, stderr = train(output, "tuned", "fork", "spawn", "forkserver", TMPDIR=str(short))
-        finally:
-            short.unlink()
+    # A long name would be passed over for its length alone.
+    with tempfile.TemporaryDirectory(dir="/tmp") as short, nfs_like(Path(short)) as nfs:
+        assert "Errno 16" in train(output, "plain", "fork", TMPDIR=str(nfs))[1]
+        (folder,), stderr = train(output, "tuned", "fork", "spawn", "forkserver", TMPDIR=str(nfs))
     assert "Errno" not in stderr
-    assert len(folders) == 1
-    assert str(short) not in folders
+    assert folder != str(nfs)
 
 
 def test_a_temporary_folder_too_long_for_sockets(workspace):

@@ -33,6 +33,7 @@ class Arrangement:
         self.promoted: list[str] = []
         self._promote(self._needed_scalars())
         self._count_steps()
+        self._gather_points()
         self._separate_twins()
         self._require_whole_grids()
 
@@ -116,10 +117,21 @@ class Arrangement:
             pairs = {(start.span_of.get(share), span) for share, span in time.span_of.items()}
             if len(pairs) == len(start.spans) == start.size and None not in dict(pairs):
                 taken = {name for share in time.members for name in (*share.kind.cube.fields, *share.dims)}
-                key = "time_index" if "step" in taken else "step"
-                steps = by_position(self.archive, key, key, members)
-                self.axes = dict((key, steps) if axis is time else (own, axis) for own, axis in self.axes.items())
+                self._unalign(time, "time_index" if "step" in taken else "step")
                 return
+
+    def _gather_points(self) -> None:
+        """Files of one grid cell each are stations, and no parts of a grid."""
+        horizontal = [axis for key, axis in self.axes.items() if axis.is_horizontal and key not in self.promoted]
+        are_points = all(length_of(self.archive, each) == 1 for axis in horizontal for each in axis.members.values())
+        if are_points and any(key == self.along or self.is_label(key) for key in self.promoted):
+            for axis in (axis for axis in horizontal if len(axis.spans) > 1 and axis.key != self.along):
+                self._unalign(axis, f"{axis.name}_index")
+
+    def _unalign(self, old: Axis, key: str) -> None:
+        """Its coordinate then gains the dimensions along which it differs."""
+        new = by_position(self.archive, key, key, list(old.members.values()))
+        self.axes = dict((key, new) if axis is old else (own, axis) for own, axis in self.axes.items())
 
     def _separate_twins(self) -> None:
         """Files that nothing tells apart follow each other along one of their dimensions, or along `file`."""

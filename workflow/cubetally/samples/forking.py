@@ -9,8 +9,9 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 
-LONGEST_WAIT = 30  # seconds, for a lock that the forking thread itself may hold
+LONGEST_WAIT = 30  # seconds, for a read that waits in turn for something that the forking thread holds
 
 
 class _Gate:
@@ -43,7 +44,7 @@ class _Gate:
     def close(self) -> None:
         self._turnstile.acquire()
         with self._changed:
-            self._changed.wait_for(lambda: set(self._readers) <= {threading.get_ident()})
+            self._changed.wait_for(lambda: set(self._readers) <= {threading.get_ident()}, LONGEST_WAIT)
         if self.expects_hdf5 and (lock := _xarrays_lock()) and lock.acquire(timeout=LONGEST_WAIT):
             self._held.callback(lock.release)
 
@@ -56,6 +57,9 @@ class _Gate:
         self.reset()
 
 
+# These take their own locks before a fork, and a read may need those to end. The hook registered last runs first.
+for _module in ("logging", "concurrent.futures.thread", "cubetally.storage.handles"):
+    import_module(_module)
 _GATE = _Gate()
 os.register_at_fork(before=_GATE.close, after_in_parent=_GATE.open, after_in_child=_GATE.open_in_child)
 reading = _GATE.reading
