@@ -81,3 +81,10 @@ def test_a_region_too_small_to_hold_a_cell_is_warned_of(workspace):
     assert list(workspace.ask({"by": ["land"], "columns": SUM}, lands).land) == ["France"]
     (warning,) = workspace.warnings()
     assert "Monaco" in warning
+
+
+def test_a_dimension_called_file_matters_only_as_a_key(workspace):
+    workspace.netcdf("a.nc", v=("file", [1.0, 2]))
+    assert list(workspace.ask({"columns": SUM}).s) == [3]
+    assert "`rename`" in workspace.refusal(one_table({"by": ["file"], "columns": SUM}))
+    assert list(workspace.ask({"by": ["file", "part"], "columns": SUM}, rename={"file": "part"}).s) == [1, 2]

@@ -68,3 +68,8 @@ def test_staggered_winds_do_not_meet_but_crossing_axes_do(workspace):
     )
     assert "'lat_v'" in workspace.refusal(one_table({"columns": {"speed": "mean(sqrt(u**2 + v**2))"}}))
     assert list(workspace.ask({"columns": {"s": "sum(lat * lon)"}}).s) == [3600]
+
+
+def test_levels_do_not_meet_their_interfaces(workspace):
+    workspace.netcdf("a.nc", t=("bottom_top x", np.ones((2, 4))), w=("bottom_top_stag x", np.ones((3, 4))))
+    assert "'bottom_top_stag'" in workspace.refusal(one_table({"columns": {"flux": "cov(w, t)"}}))

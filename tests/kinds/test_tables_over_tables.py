@@ -108,3 +108,8 @@ def test_a_table_may_have_the_name_of_its_dataset(workspace):
     workspace.netcdf("a.nc", v=("x", [1.0, 3]))
     workspace.tally({"datasets": {"t": {"files": "data"}}, "tables": {"t": {"from": "t", "columns": {"s": "sum(v)"}}}})
     assert list(workspace.table().s) == [4]
+
+
+def test_a_column_called_area_weighs_the_rows(workspace):
+    workspace.netcdf("a.nc", size=("x", [1.0, 3]), v=("x", [1.0, 2]))
+    assert list(answer(workspace, {"by": ["x"], "columns": {"m": "mean(v)", "area": "sum(size)"}}, AREA_SUM).s) == [7]

@@ -9,6 +9,7 @@ from cubetally.cf import stamps
 from cubetally.cf.calendars import ISO
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, Traits, held
+from cubetally.config.naming import FILE_KEY
 from cubetally.config.specs import Label
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
@@ -39,6 +40,15 @@ def with_labels(cube: Cube, labels: dict[str, Label], time: str | None) -> Cube:
         )
     unusable.pop("time", None)
     return replace(cube, fields=fields, aliases={**cube.aliases, "time": time}, unusable=unusable)
+
+
+def with_path(cube: Cube, path: str, labels: dict[str, Label], time: str | None) -> Cube:
+    """With the label `file` too, unless that is the name of something in the file."""
+    return with_labels(cube, labels if has_own_file(cube) else {**labels, FILE_KEY: path}, time)
+
+
+def has_own_file(cube: Cube) -> bool:
+    return FILE_KEY in cube.fields or FILE_KEY in cube.sizes
 
 
 def _as_field(name: str, label: Label) -> Field:

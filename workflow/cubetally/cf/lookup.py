@@ -1,7 +1,7 @@
 """From a name in the config to the field that it means."""
 
 from collections.abc import Collection, Iterable
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -74,17 +74,27 @@ def own_axis(cube: Cube, axis: str, dims: Collection[str]) -> Field | None:
 def require_one_grid(cube: Cube, fields: Iterable[Field], place: str) -> None:
     """Broadcasting by name would pair every cell of one grid with every cell of the other."""
     for one, other in combinations({field.dims: field for field in fields}.values(), 2):
-        alone = set(one.dims) - set(other.dims), set(other.dims) - set(one.dims)
-        for axis in AXES if all(alone) else ():
-            first, second = (own_axis(cube, axis, field.dims) for field in (one, other))
-            if first is None or second is None or first is second:
-                continue
-            if alone[0].intersection(first.dims) and alone[1].intersection(second.dims):
-                raise UserError(
-                    f"{place}: in {cube.path}, '{one.name}' lies along '{first.name}' but '{other.name}' along "
-                    f"'{second.name}', so their cells do not match. Use them in separate aggregates, or interpolate "
-                    "one onto the other's coordinates first."
-                )
+        if (axes := _rival_axes(cube, one, other)) is not None:
+            raise UserError(
+                f"{place}: in {cube.path}, '{one.name}' lies along '{axes[0]}' but '{other.name}' along '{axes[1]}', "
+                "so their cells do not match. Use them in separate aggregates, or interpolate one onto the other's "
+                "coordinates first."
+            )
+
+
+def _rival_axes(cube: Cube, one: Field, other: Field) -> tuple[str, str] | None:
+    only_one = [dim for dim in one.dims if dim not in other.dims]
+    only_other = [dim for dim in other.dims if dim not in one.dims]
+    for axis in AXES if only_one and only_other else ():
+        first, second = (own_axis(cube, axis, field.dims) for field in (one, other))
+        if first and second and first is not second and {*only_one} & {*first.dims} and {*only_other} & {*second.dims}:
+            return first.name, second.name
+    # Levels, and the interfaces between them: `lev` and `ilev`, or `bottom_top` and `bottom_top_stag`.
+    for dims in product(only_one, only_other):
+        inner, outer = sorted(dims, key=len)
+        if len(inner) > 2 and inner in outer and cube.sizes[outer] == cube.sizes[inner] + 1:
+            return dims
+    return None
 
 
 def horizontal(cube: Cube, axis: str, dims: Collection[str]) -> Field | None:

@@ -7,9 +7,8 @@ from typing import Any
 
 from cubetally.attachments.attaching import attach
 from cubetally.cf.cube import Cube
-from cubetally.cf.labelled import with_labels
+from cubetally.cf.labelled import with_path
 from cubetally.cf.opening import open_cube
-from cubetally.config.naming import FILE_KEY
 from cubetally.engine.matching import require_matches
 from cubetally.engine.reduction import Reduction, reduce_sweeps
 from cubetally.engine.rollups import regroup
@@ -92,7 +91,7 @@ class Passes:
 
     def _labelled(self, task: Task, cube: Cube) -> Cube:
         lead = task.files[0]
-        return with_labels(cube, {**lead.labels, FILE_KEY: lead.path}, self._dataset.reading.time)
+        return with_path(cube, lead.path, lead.labels, self._dataset.reading.time)
 
     def _work(self, request: Request) -> Work:
         demand = self._order.demands[request.demand]

@@ -11,7 +11,7 @@ import numpy as np
 from cubetally.cf import stamps
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field, Traits
-from cubetally.cf.labelled import with_labels
+from cubetally.cf.labelled import has_own_file, with_path
 from cubetally.cf.lookup import lookup
 from cubetally.config.naming import FILE_KEY, split_part
 from cubetally.config.specs import Label, Reading
@@ -99,8 +99,11 @@ class Archive:
         cube = self.unlabelled(at)
         if self._reading is None:
             return cube
-        named = {} if FILE_KEY in cube.fields or FILE_KEY in cube.sizes else {FILE_KEY: path}
-        return with_labels(cube, {**labels, **named}, self._reading.time)
+        return with_path(cube, path, labels, self._reading.time)
+
+    def hides_file_key(self, kind: Kind) -> bool:
+        cube = self.unlabelled(kind.files[0])
+        return self._reading is not None and has_own_file(cube)
 
     def coordinate(self, at: int, name: str) -> Coordinate | None:
         """Also of a label, or of the positions along a dimension. None for data."""

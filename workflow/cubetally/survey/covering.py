@@ -8,7 +8,7 @@ from cubetally.attachments.paths import area_names
 from cubetally.cf.cube import Cube
 from cubetally.cf.field import Field
 from cubetally.cf.lookup import lookup, require_one_grid
-from cubetally.config.naming import MEASURES, grouping_inputs
+from cubetally.config.naming import grouping_inputs
 from cubetally.config.specs import DatasetSpec, TableSpec
 from cubetally.errors import UserError, listing
 from cubetally.survey.archive import Archive, Kind
@@ -127,7 +127,7 @@ class Coverer:
         require_one_grid(cube, spanning, f"tables.{table.name}")
         lead = max(need.operands, key=lambda name: len(fields[name].dims), default="")
         for measure in table.weights:
-            if measure in MEASURES and not (measure == "area" and area_names(self._attached)):
+            if measure in cube.measures and not (measure == "area" and area_names(self._attached)):
                 spanning.append(cube.measures[measure](lead))
         dims = dict.fromkeys([*own_dims, *(dim for found in spanning for dim in found.dims)])
         for key in table.by:

@@ -50,6 +50,11 @@ def check_names(table: TableSpec, archive: Archive, attached: Collection[str], g
                     f"groupings.{name}: '{name}' is also a label, coordinate or dimension of {cube.path}. "
                     "Give the grouping another name."
                 )
+        if FILE_KEY in table.by and archive.hides_file_key(kind):
+            raise UserError(
+                f"tables.{table.name}.by: '{FILE_KEY}' is the key for each file's path, and also a variable or "
+                f"dimension of {cube.path}. Give that another name with the dataset's `rename`."
+            )
         for name in attached:
             try:
                 require_unused(cube, name)

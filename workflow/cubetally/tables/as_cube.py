@@ -29,12 +29,14 @@ def as_cube(table: Table) -> Cube:
     for column in table.columns:
         traits = Traits("float" if column.values.data.dtype.kind == "f" else "integer", column.units)
         fields[column.name] = held(column.name, (ROW,), column.values, traits, "data")
+    measures = {"area": partial(_area, table), "time": partial(_duration, table)}
+    columns = {column.name for column in table.columns}  # in `weights`, the name of one means the column
     return Cube(
         f"table '{table.name}'",
         fields,
         {ROW: len(table)},
         {alias: name for alias, name in aliases.items() if alias not in fields},
-        measures={"area": partial(_area, table), "time": partial(_duration, table)},
+        measures={name: measure for name, measure in measures.items() if name not in columns},
     )
 
 
