@@ -1,4 +1,4 @@
-"""Runs the config that is given, or else the bundled example."""
+# Runs the config that is given, or else the bundled example.
 
 EXAMPLE = "datasets" not in config and not workflow.overwrite_configfiles
 

@@ -102,7 +102,7 @@ class FieldReader:
 def _boxes(wanted: np.ndarray) -> Any:
     """(start, stop) for each axis, of boxes that together cover the flagged places."""
     axes = range(wanted.ndim)
-    projections = [wanted.any(tuple(other for other in axes if other != axis)) for axis in axes]
+    projections = [np.asarray(wanted.any(tuple(other for other in axes if other != axis))) for axis in axes]
     if not np.array_equal(outer(projections), wanted):
         return [[(at, at + 1) for at in index] for index in np.argwhere(wanted).tolist()]
     changes = (np.flatnonzero(np.diff(flags, prepend=False, append=False)) for flags in projections)

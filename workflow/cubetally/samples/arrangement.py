@@ -221,7 +221,7 @@ def _distinct(cells: np.ndarray, columns: Sequence[np.ndarray]) -> int:
 
 def _interleaves(flags: np.ndarray) -> bool:
     """A tile is one stretch, which may wrap around."""
-    return np.count_nonzero(flags != np.roll(flags, 1)) > 2
+    return int(np.count_nonzero(flags != np.roll(flags, 1))) > 2
 
 
 def _counts(axis: Axis) -> bool:

@@ -1,6 +1,6 @@
 """One dimension of many files as one axis."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Member(NamedTuple):
 
     share: Share
     dim: str | None  # None for a scalar coordinate or a label
-    index: Field | None  # the coordinate that tells its positions apart
+    coordinate: Field | None  # the one that tells its positions apart
 
 
 @dataclass(eq=False)
@@ -145,7 +145,9 @@ def signature(archive: Archive, member: Member) -> frozenset[bytes | None]:
     """Equal for files that have the same coordinates along the dimension."""
     fields = member.share.kind.cube.fields.values()
     along = (
-        field for field in fields if field is member.index or (member.dim in field.dims and field.role == "coordinate")
+        field
+        for field in fields
+        if field is member.coordinate or (member.dim in field.dims and field.role == "coordinate")
     )
     return frozenset(digest_of(archive, member.share, field.name) for field in along)
 
@@ -155,13 +157,14 @@ def _selected(
     name: str,
     members: Sequence[Member],
     positions: dict[Hashable, np.ndarray],
-    part_of: dict[Share, Hashable] | dict[Share, int],
+    part_of: Mapping[Share, Hashable],
     size: int,
 ) -> Axis:
     """The axis of those `positions` that some share keeps."""
     numbers: dict[Hashable, int] = {}
     distinct: dict[tuple[bytes, bytes], int] = {}
-    spans, span_of, used = [], {}, np.zeros(size, bool)
+    spans: list[Span] = []
+    span_of, used = {}, np.zeros(size, bool)
     for share, dim, _ in members:
         kept = share.kept.get(dim or "")
         if (cut := (part_of[share], id(kept))) not in numbers:

@@ -68,7 +68,8 @@ class _Lazy:
     def __getitem__(self, index: Any) -> np.ndarray:
         """Dask folds a later slicing into this one, so it may hold integers and steps."""
         index = index if isinstance(index, tuple) else (index,)
-        box, rest = [], []
+        box: list[slice] = []
+        rest: list[Any] = []
         for item, size in zip((*index, *[slice(None)] * (self.ndim - len(index))), self.shape, strict=True):
             picked = range(size)[item]
             ends = [picked] if isinstance(picked, int) else [*picked[:1], *picked[-1:]]
@@ -198,6 +199,5 @@ def _global_attributes(mosaic: Mosaic) -> dict[str, Any]:
                 source.group_attrs.get("", {}) | source.group_attrs.get(mosaic.holdings.dataset.reading.group, {})
             )
     first, last = found
-    return {
-        name: value for name, value in first.items() if name != "coordinates" and np.array_equal(value, last.get(name))
-    }
+    shared = (name for name in first if name in last and name != "coordinates")
+    return {name: first[name] for name in shared if np.array_equal(first[name], last[name])}

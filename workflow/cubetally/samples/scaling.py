@@ -112,10 +112,11 @@ class Scaling:
 def _rows_of(table: Table, variable: Patchwork) -> Table:
     """The variable's rows, without the keys that it lacks."""
     key = next((key for key in table.keys if key.name == EACH_VARIABLE), None)
-    if key is None or not {"mean", "std"} <= {column.name for column in table.columns}:
+    columns = [column.name for column in table.columns]
+    if key is None or not {"mean", "std"} <= set(columns):
         raise UserError(
             f"normalize: the table '{table.name}' needs the columns variable, mean and std, and has "
-            f"{listing(each.name for each in (*table.keys, *table.columns))}. Give it `statistics: [mean, std]`."
+            f"{listing([*(each.name for each in table.keys), *columns])}. Give it `statistics: [mean, std]`."
         )
     names = key.levels.tolist()
     if variable.name not in names:

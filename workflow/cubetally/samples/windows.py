@@ -19,7 +19,7 @@ class Windows:
     def __init__(self, mosaic: Mosaic, along: Axis, coordinates: Coordinates, length: int) -> None:
         self._archive, self._along = mosaic.archive, along
         self._coordinates, self._length = coordinates, length
-        self._index_of = {member.share.file: member.index for member in along.members.values()}
+        self._index_of = {member.share.file: member.coordinate for member in along.members.values()}
         # Files that agree on these labels would belong to one series, were they all selected.
         chosen = [self._archive.files[at].labels for at in self._index_of]
         self._labels = [
@@ -52,7 +52,8 @@ class Windows:
             breaks |= offered.searchsorted(high) > offered.searchsorted(low, "right")
         if along.is_time:
             index = self._index_of[series.variables[0].patches[0].file]
-            values, offered = (stamps.elapsed(each, index and index.traits.calendar) for each in (values, offered))
+            calendar = index.traits.calendar if index else None
+            values, offered = (stamps.elapsed(each, calendar) for each in (values, offered))
         elif along.key != "time" or not is_sorted:
             return breaks | apart
         return breaks | (np.abs(np.diff(values.astype(offered.dtype))) > GAP * _usual(np.diff(offered)))
