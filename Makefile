@@ -16,7 +16,8 @@ install = $(UV) pip install --quiet --compile-bytecode --python "$(BIN)/python" 
 .PHONY: demo test lint format test-package test-cluster test-conda test-faults benchmark lock env test-env
 
 demo: env
-	"$(BIN)/snakemake" --cores $(CORES) $(ARGS) --quiet rules progress host
+	@"$(BIN)/python" -c 'from cubetally.example.data import prepare; prepare()'
+	"$(BIN)/cubetally" run config/config.yaml --cores $(CORES) $(ARGS)
 
 test: lint
 	"$(BIN)/pytest" --numprocesses auto $(ARGS)

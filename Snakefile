@@ -15,4 +15,4 @@ workflow.default_target = "all"  # an include keeps its own to itself
 if EXAMPLE and workflow.is_main_process:
     from cubetally.example.data import prepare
 
-    prepare(Path("example-data"))
+    prepare()

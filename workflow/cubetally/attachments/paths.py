@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 
-from cubetally.config.naming import FILE_KEY, split_part, table_names
+from cubetally.config.naming import FILE_KEY, attachable_names, split_part
 from cubetally.config.specs import Attachment, Label, TableAttachment, TableSpec
 from cubetally.errors import UserError
 from cubetally.inventory.labels import fill
@@ -14,7 +14,7 @@ CELL_AREAS = ("areacella", "areacello", "areacellr", "cell_area")
 def used_attachments(specs: Mapping[str, Attachment], table: TableSpec) -> dict[str, Attachment]:
     if not specs:
         return {}
-    names = {*table.weights, *table_names(table), *(split_part(name)[0] for name in table_names(table))}
+    names = attachable_names(table)
     # A table that may be keyed on the grid keeps its cells' areas.
     plain_keys = [key for key in table.by if key not in (*table.groupings, FILE_KEY, "time") and not split_part(key)[1]]
     areas = area_names(specs)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from cubetally.cf.field import Field
 
+ROW = "row"  # the one dimension of a table's cube
+
 
 @dataclass(frozen=True, eq=False)
 class Cube:

@@ -53,10 +53,15 @@ def table_names(table: TableSpec) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for _, name in mentions(table) if name != FILE_KEY))
 
 
+def attachable_names(table: TableSpec) -> set[str]:
+    """The table uses an attachment that has one of these names."""
+    return {*table.weights, *table_names(table), *(split_part(name)[0] for name in table_names(table))}
+
+
 def needed_tables(settings: Settings, table: TableSpec) -> tuple[str, ...]:
     """The tables that must be finished before this one."""
     if table.source not in settings.datasets:
         return (table.source,)
-    used = {*table.weights, *table_names(table), *(split_part(name)[0] for name in table_names(table))}
+    used = attachable_names(table)
     attached = (source for name, source in settings.datasets[table.source].attach.items() if name in used)
     return tuple(dict.fromkeys(source.table for source in attached if isinstance(source, TableAttachment)))

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cubetally.cf.cube import Cube
+from cubetally.cf.cube import ROW, Cube
 from cubetally.cf.field import Traits, held
 from cubetally.config.specs import TableSpec
 from cubetally.engine.partial import Partial
 from cubetally.engine.reduction import Piece, Reduction, reduce_sweeps
 from cubetally.engine.slots import AREA, CELL_AREA, slot_of
-from cubetally.engine.sweep import ROW, Sweep, bind
+from cubetally.engine.sweep import Sweep, bind
 from cubetally.expressions.tree import Aggregate, Name, names, substitute
 from cubetally.expressions.values import Values
 from cubetally.statistics.cells import Cells

@@ -21,8 +21,6 @@ from cubetally.expressions.tree import Aggregate, names
 from cubetally.expressions.values import Values
 from cubetally.survey.work import Work
 
-ROW = "row"  # the one dimension of a table's cube
-
 
 @dataclass(frozen=True, eq=False)
 class Sweep:

@@ -14,7 +14,7 @@ under the A1B and E1 scenarios. Copied unchanged from the iris-sample-data packa
 """
 
 
-def prepare(folder: Path) -> None:
+def prepare(folder: Path = Path("example-data")) -> None:
     """Create whichever archive is absent from `folder`. Each appears whole or not at all."""
     for name, write in (("occupancy", _simulate_observations), ("climate", _copy_scenarios)):
         if not (folder / name).exists():

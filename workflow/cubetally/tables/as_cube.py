@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from cubetally.cf import sphere
-from cubetally.cf.cube import Cube
+from cubetally.cf.cube import ROW, Cube
 from cubetally.cf.field import Field, Traits, held
 from cubetally.config.naming import AXES
 from cubetally.errors import UserError
@@ -14,8 +14,6 @@ from cubetally.expressions.values import Values
 from cubetally.storage.source import Box
 from cubetally.tables.table import Key, Table
 from cubetally.tables.times import date_stamps, part_of
-
-ROW = "row"
 
 
 def as_cube(table: Table) -> Cube:
