@@ -1,5 +1,6 @@
 """The occupancy archive, with the sums that a reader must find."""
 
+import shutil
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -14,12 +15,16 @@ from cubetally.example.occupancy import BLOCKS, POINTING_CHUNKS, VARIABLES, Layo
 
 OBSERVED_HOURS = 8
 FILLED_SHARE = 0.125
+SIMULATED = 4  # further stores are copies, which are many times quicker to make and no quicker to reduce
 
 
 def stores(folder: Path, layout: Layout, count: int, dense: bool = False) -> list[Path]:
     """Every other store has azimuth before elevation. With `dense`, no chunk is empty."""
 
     def write(number: int, draft: Path) -> None:
+        if number >= SIMULATED:
+            shutil.copytree(folder / f"{number % SIMULATED:03}", draft, dirs_exist_ok=True)
+            return
         pointings = _everywhere(number) if dense else observe(number, OBSERVED_HOURS, FILLED_SHARE)
         sums = write_store(
             draft / "observation.zarr", replace(layout, azimuth_first=number % 2 == 1), pointings, number
