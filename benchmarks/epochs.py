@@ -21,13 +21,14 @@ class Epoch(NamedTuple):
     megabytes: float  # that this process and its workers hold at the end, without the batches that they share
 
 
-def time_epochs(loader: Iterable[dict[str, Any]], count: int, folder: Path) -> None:
+def time_epochs(loader: Iterable[Any], count: int, folder: Path) -> None:
     epochs = []
     for _ in range(count):
         start, samples, checksum = time.perf_counter(), 0, 0.0
         for batch in loader:
-            samples += len(batch["t2m"])
-            checksum += float(batch["t2m"].numpy()[:, ::STRIDE, ::STRIDE].sum(dtype="f8"))
+            fields = batch["t2m"] if isinstance(batch, dict) else batch
+            samples += len(fields)
+            checksum += float(fields.numpy()[:, ::STRIDE, ::STRIDE].sum(dtype="f8"))
         seconds = time.perf_counter() - start
         memory = [process.memory_info() for process in (psutil.Process(), *psutil.Process().children())]
         epochs.append(

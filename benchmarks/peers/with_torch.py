@@ -4,6 +4,7 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import torch
 import xarray as xr
 from torch.utils.data import DataLoader, Dataset
 
@@ -17,8 +18,8 @@ class Steps(Dataset):
     def __len__(self) -> int:
         return self.t2m.sizes["time"]
 
-    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
-        return {"t2m": self.t2m[index].values}
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.t2m[index].values
 
 
 def mfdataset(paths: list[Path], folder: Path, cores: int) -> None:
@@ -39,7 +40,7 @@ def xbatcher(paths: list[Path], folder: Path, cores: int) -> None:
 
     t2m = xr.open_zarr(paths[0])["t2m"]
     steps = BatchGenerator(t2m, input_dims={**t2m.sizes, "time": 1})
-    _run(MapDataset(steps, transform=lambda step: {"t2m": step.values[0]}), folder, cores)
+    _run(MapDataset(steps, transform=lambda step: torch.from_numpy(step.values[0])), folder, cores)
 
 
 def _run(dataset: Dataset, folder: Path, cores: int) -> None:
