@@ -1,12 +1,15 @@
 """Any shape, chunking, type, gaps, selection, grouping and split into files gives what NumPy gives on the whole."""
 
 from dataclasses import dataclass, field
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cubetally.engine import reducer
+from cubetally.statistics.kernels import tally as kernel
 from support.engine import HeldArray, budget, cube_of, spec_of, tally
 
 DIMS = ("a", "b", "c", "d")
@@ -36,11 +39,11 @@ class Case:
 
 
 @st.composite
-def cases(draw):
+def cases(draw, dtypes=("f4", "f8", "u2", "i1", "i8")):
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
     dims = DIMS[: draw(st.integers(1, 4))]
     shape = tuple(draw(st.integers(1, 6)) for _ in dims)
-    dtype = np.dtype(draw(st.sampled_from(["f4", "f8", "u2", "i1", "i8"])))
+    dtype = np.dtype(draw(st.sampled_from(dtypes)))
     v = random.integers(0, 15, shape) * (random.random(shape) < draw(st.sampled_from([0, 0.1, 1, 1])))
     v = np.where(random.random(shape) < draw(st.sampled_from([0, 0.3])), FILL, v).astype(dtype)
     few = tuple(dim for dim in dims if draw(st.booleans()))
@@ -137,6 +140,21 @@ def test_the_engine_equals_numpy(case, block_cells, state_bytes, slabs):
     expected = pd.DataFrame([expected_row(group, "weights" in case.table) for _, group in groups], columns=COLUMNS)
     got = found[COLUMNS].to_numpy("f8", na_value=np.nan)
     np.testing.assert_allclose(got, expected.to_numpy("f8"), rtol=1e-10, atol=1e-11)
+
+
+@settings(max_examples=60, deadline=None)
+@given(cases(["f4", "u2"]), st.sampled_from([4, 16, 64]), st.sampled_from([300, 10**7]))
+def test_states_that_stay_open_equal_merged_ones(case, block_cells, state_bytes):
+    table = {key: value for key, value in case.table.items() if key != "where"}
+    table["by"] = [key for key in table["by"] if key != "bin"] or [list(case.cubes[0].sizes)[-1]]
+    columns = {text: text for text in ("count(v)", "missing(v)", "sum(v)", "var(v)", "min(v)", "sum(w)")}
+    spec = spec_of({**table, "columns": columns}, case.groupings)
+    with budget(block_cells, state_bytes):
+        merged = tally(spec, case.cubes)
+        with mock.patch.object(reducer, "MANY_ROWS", 1), mock.patch.multiple(kernel, FEWEST_CELLS=1, TILE=2):
+            carried, threaded = tally(spec, case.cubes), tally(spec, case.cubes, threads=3)
+    pd.testing.assert_frame_equal(carried, merged, rtol=1e-10, atol=1e-11)
+    pd.testing.assert_frame_equal(carried, threaded, check_exact=True)
 
 
 @settings(max_examples=25)

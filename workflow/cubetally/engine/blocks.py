@@ -150,6 +150,10 @@ class Block:
             self._values[field] = self.readers[field].read(self.index, self._buffers)
         return self._values[field]
 
+    def lasting(self, field: Field) -> Values:
+        """Values that outlive the block, whose buffers are reused."""
+        return self[field].rearranged(np.array) if self.readers[field].is_chunk else self[field]
+
     def release(self, field: Field) -> None:
         if self._values.pop(field, None) is not None:
             self._buffers.take_back(field)

@@ -12,17 +12,19 @@ from cubetally.cf.field import Field
 from cubetally.cf.lookup import as_operand
 from cubetally.engine.blocks import Block, Constant, WholeFields
 from cubetally.engine.budget import Budget
+from cubetally.engine.carrying import Unlifted
 from cubetally.engine.grid import Grid, any_per_step, cut, outer
 from cubetally.engine.layout import Layout
 from cubetally.engine.partial import Partial
 from cubetally.engine.segments import Segment, segments
-from cubetally.engine.slots import AREA
+from cubetally.engine.slots import AREA, Slot
 from cubetally.engine.sweep import Sweep
 from cubetally.engine.terms import Factor, Term
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Node
 from cubetally.expressions.values import Values
 from cubetally.statistics.cells import Cells
+from cubetally.statistics.rowwise import RowwiseState
 from cubetally.statistics.state import State
 
 Part = tuple[Segment, ...]  # one for each axis
@@ -68,6 +70,11 @@ class Reducer:
             dict.fromkeys([*(f for term in terms for f in term.fields), *sweep.operands.values(), *sweep.weights])
         )
         self._is_countable = not self._masks and not self._entangled
+        self.carries = (
+            not (self._masks or self._conditions or self._keys)
+            and self._rows(grid.block) >= MANY_ROWS
+            and all(isinstance(slot.lifter, type) and issubclass(slot.lifter, RowwiseState) for slot in sweep.slots)
+        )
         self._layouts: dict[Hashable, Layout] = {}
         self._segments = cache(self._cut_axis)
         self.active = outer([any_per_step(along, step) for along, step in zip(self.flags, grid.block, strict=True)])
@@ -96,21 +103,45 @@ class Reducer:
         longest = max(2 * self._budget.block_cells // stride, 1)
         return segments(self.grid.span(axis, at), self.flags[axis], codes, most_groups, longest)
 
+    def _rows(self, shape: tuple[int, ...]) -> int:
+        return prod(shape) if self._keys else prod(shape[axis] for axis in set().union(*self._key_axes.values()))
+
     def state_bytes(self, shape: tuple[int, ...]) -> float:
         """An upper estimate for the states of a box of this shape."""
-        rows = prod(shape) if self._keys else prod(shape[axis] for axis in set().union(*self._key_axes.values()))
-        per_row = sum(slot.lifter.row_bytes(prod(shape) / max(rows, 1)) for slot in self.sweep.slots)
-        return rows * (per_row + 4 * len(self.sweep.keys))
+        rows = self._rows(shape)
+        return rows * self._row_bytes(prod(shape) / max(rows, 1))
 
-    def reduce(self, block: Block) -> Iterator[Partial | Uniform]:
+    def _row_bytes(self, cells_per_row: float) -> float:
+        return sum(slot.lifter.row_bytes(cells_per_row) for slot in self.sweep.slots) + 4 * len(self.sweep.keys)
+
+    def result_bytes(self) -> float:
+        """An upper estimate for what `reduce` gives for a block."""
+        operands = {node for slot in self.sweep.slots for node in slot.operands}
+        unlifted = 8 * prod(self.grid.block) * len(operands) if self.carries else 0
+        return max(self.state_bytes(self.grid.block), unlifted)
+
+    def reduce(self, block: Block) -> Iterator[Partial | Uniform | Unlifted]:
         parts = product(*[self._segments(axis, at) for axis, at in enumerate(block.index)])
         constants = self._constants(block)
+        lasting = cache(block.lasting) if self.carries else None
         for part in parts:
             if constants is not None:
                 identity = (constants, *[(segment.length, segment.keying) for segment in part])
                 yield Uniform(identity, part, {field: block[field] for field in self.fields})
+            elif lasting and (unlifted := self._unlifted(part, lasting)):
+                yield unlifted
             elif partial := self.reduce_part(part, block.__getitem__):
                 yield partial
+
+    def _unlifted(self, part: Part, block: Callable[[Field], Values]) -> Unlifted | None:
+        """None where the positions far outnumber the rows, since an open state holds every position."""
+        read, shape = _reader(part, block), tuple(segment.length for segment in part)
+        layout = self.layout(part, read)
+        positions = prod(length for axis, length in enumerate(shape) if axis not in layout.axes)
+        if not MANY_ROWS <= positions <= 2 * layout.group_count:
+            return None
+        cells = dict(self._cells(read, shape, None, 1))
+        return Unlifted(self._identity(part), layout, cells, positions * self._row_bytes(1))
 
     def _constants(self, block: Block) -> Hashable | None:
         if not self._is_countable:
@@ -123,9 +154,7 @@ class Reducer:
         return tuple(found)
 
     def reduce_part(self, part: Part, block: Callable[[Field], Values], repeats: int = 1) -> Partial | None:
-        within = [segment.within for segment in part]
-        shape = tuple(segment.length for segment in part)
-        read = cache(lambda field: block(field).rearranged(lambda array: cut(array, within)))
+        read, shape = _reader(part, block), tuple(segment.length for segment in part)
         keep = self.kept(part, read)
         if keep is not None and not keep.any():
             return None
@@ -134,7 +163,14 @@ class Reducer:
         if keep is not None:
             lengths = [keep.shape[axis] if axis in layout.axes else length for axis, length in enumerate(shape)]
             spanning = np.broadcast_to(keep, lengths)
-        return layout.partial(lambda: self._lift(layout, read, shape, keep, repeats), spanning)
+
+        def lifted() -> dict[str, State]:
+            return {
+                slot.name: slot.lifter.lift(cells, layout.axes, layout.groups, layout.group_count)
+                for slot, cells in self._cells(read, shape, keep, repeats)
+            }
+
+        return layout.partial(lifted, spanning)
 
     def kept(self, part: Part, read: Callable[[Field], Values]) -> np.ndarray | None:
         """None if all cells are. Fields are read only while some cell is left."""
@@ -151,9 +187,11 @@ class Reducer:
                     break
         return keep
 
+    def _identity(self, part: Part) -> Hashable:
+        return (*[segment.keying for segment in part], *[(part[axis],) for axis in sorted(self._entangled)])
+
     def layout(self, part: Part, read: Callable[[Field], Values]) -> Layout:
-        places = tuple((part[axis],) for axis in sorted(self._entangled))
-        identity = (*[segment.keying for segment in part], *places)
+        identity = self._identity(part)
         if layout := self._layouts.get(identity):
             return layout
         factors = {}
@@ -173,14 +211,9 @@ class Reducer:
             self._layouts[identity] = layout
         return layout
 
-    def _lift(
-        self,
-        layout: Layout,
-        read: Callable[[Field], Values],
-        shape: tuple[int, ...],
-        keep: np.ndarray | None,
-        repeats: int,
-    ) -> dict[str, State]:
+    def _cells(
+        self, read: Callable[[Field], Values], shape: tuple[int, ...], keep: np.ndarray | None, repeats: int
+    ) -> Iterator[tuple[Slot, Cells]]:
         sweep = self.sweep
         named = {name: as_operand(field, read(field)) for name, field in sweep.operands.items()}
         for name, field in sweep.operands.items():
@@ -196,12 +229,14 @@ class Reducer:
         weights = None
         if any(slot.weighted for slot in sweep.slots):
             weights = reduce(np.multiply, (as_operand(field, read(field)).floats() for field in sweep.weights))
-        states = {}
         for slot in sweep.slots:
             operands = tuple(map(operand, slot.operands))
-            cells = Cells(shape, operands, weights if slot.weighted else None, keep, repeats, sweep.exact)
-            states[slot.name] = slot.lifter.lift(cells, layout.axes, layout.groups, layout.group_count)
-        return states
+            yield slot, Cells(shape, operands, weights if slot.weighted else None, keep, repeats, sweep.exact)
+
+
+def _reader(part: Part, block: Callable[[Field], Values]) -> Callable[[Field], Values]:
+    within = [segment.within for segment in part]
+    return cache(lambda field: block(field).rearranged(lambda array: cut(array, within)))
 
 
 def _long_axes(array: np.ndarray) -> tuple[int, ...]:

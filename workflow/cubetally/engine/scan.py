@@ -9,6 +9,7 @@ import numpy as np
 from cubetally.cf.field import Field
 from cubetally.engine.blocks import Block, Buffers, FieldReader, WholeFields
 from cubetally.engine.budget import BYTES_PER_CELL, MEGABYTE, Budget
+from cubetally.engine.carrying import Carrier, Unlifted
 from cubetally.engine.folding import Fold
 from cubetally.engine.partial import Partial
 from cubetally.engine.reducer import Reducer, Uniform
@@ -23,11 +24,15 @@ class Collector:
 
     def __init__(self, reducer: Reducer, budget: Budget, emit: Callable[[Partial], None]) -> None:
         self.reducer, self._limit, self._emit = reducer, budget.state_bytes, emit
-        self._fold = Fold(budget.state_bytes)
+        self._fold, self._carrier = Fold(budget.state_bytes), Carrier(budget.state_bytes // 2)
         self._uniforms: dict[Hashable, Uniform] = {}
         self._counts: dict[Hashable, int] = {}
 
-    def add(self, result: Partial | Uniform) -> None:
+    def add(self, result: Partial | Uniform | Unlifted) -> None:
+        if isinstance(result, Unlifted):
+            for partial in self._carrier.add(result):
+                self.add(partial)
+            return
         if isinstance(result, Uniform):
             self._uniforms.setdefault(result.identity, result)
             self._counts[result.identity] = self._counts.get(result.identity, 0) + 1
@@ -39,6 +44,8 @@ class Collector:
             self._drain()
 
     def finish(self) -> None:
+        for partial in self._carrier.drain():
+            self.add(partial)
         self._reduce_uniforms()
         self._drain()
 
@@ -72,7 +79,7 @@ def scan(
     last_used = [[field for field in reducer.fields if users[field][-1] is reducer] for reducer in reducers]
     local = threading.local()
 
-    def reduce_blocks(task: Sequence[tuple[int, ...]]) -> list[tuple[Collector, Partial | Uniform]]:
+    def reduce_blocks(task: Sequence[tuple[int, ...]]) -> list[tuple[Collector, Partial | Uniform | Unlifted]]:
         if not hasattr(local, "buffers"):
             local.buffers = Buffers()
         results = []
@@ -85,7 +92,7 @@ def scan(
                     block.release(field)
         return results
 
-    result_bytes = int(sum(reducer.state_bytes(grid.block) for reducer in reducers)) + 1
+    result_bytes = int(sum(reducer.result_bytes() for reducer in reducers)) + 1
     affordable = spare_bytes // (BYTES_PER_CELL * prod(grid.block) + 3 * result_bytes)
     threads = max(min(threads, affordable, len(indexes)), 1)
     step = max(min(MOST_BLOCKS_PER_TASK, len(indexes) // (8 * threads), 4 * MEGABYTE // result_bytes), 1)

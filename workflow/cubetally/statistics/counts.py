@@ -21,12 +21,12 @@ class Counts(RowwiseState):
     existing: np.ndarray
 
     @classmethod
-    def lift(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
+    def prepared(cls, cells: Cells, axes: tuple[int, ...]) -> Cells:
         operand = cells.operands[0]
         if operand.data.dtype.kind != "f":  # only the gaps matter, so without any the block is constant
             zeros = np.broadcast_to(np.uint8(0), operand.data.shape)
             cells = replace(cells, operands=(Values(zeros, operand.gaps),))
-        return super().lift(cells, axes, rows, size)
+        return cells.prepared(axes)
 
     @classmethod
     def of_cells(cls, cells: Cells) -> Self:

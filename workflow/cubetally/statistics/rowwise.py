@@ -39,22 +39,30 @@ class RowwiseState(State):
         return None
 
     @classmethod
+    def prepared(cls, cells: Cells, axes: tuple[int, ...]) -> Cells:
+        return cells.prepared(axes)
+
+    @classmethod
     def lift(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
         with np.errstate(all="ignore"):
-            cells = cells.prepared(axes)
+            cells = cls.prepared(cells, axes)
             positions = cells.positions(axes)
             tally = Tally(cells, axes, rows, size) if pays(cells, axes, rows) else None
             if tally is None or (state := cls.tallied(tally)) is None:
                 state = cls.of_cells(cells).pooled(AlongAxes(cells.shape, axes, positions))
             elif tally.scatters:
                 rows = None
-            elif tally.walk.slots == positions:
-                state = state._changed(np.ravel)
             else:
-                state = state.pooled(AlongAxes(tally.walk.slots, axes, positions))
-            if rows is not None:
-                state = state.pooled(ByRow(rows, size))
+                state = state.by_position(tally.walk.slots, axes, positions)
+            state = state.by_row(rows, size)
             return state if cells.repeats == 1 else state._repeated(cells.repeats)
+
+    def by_position(self, slots: tuple[int, ...], axes: tuple[int, ...], positions: tuple[int, ...]) -> Self:
+        """From the state of a tally's slots."""
+        return self._changed(np.ravel) if slots == positions else self.pooled(AlongAxes(slots, axes, positions))
+
+    def by_row(self, rows: np.ndarray | None, size: int) -> Self:
+        return self if rows is None else self.pooled(ByRow(rows, size))
 
     @classmethod
     def merge(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:

@@ -43,7 +43,7 @@ class Sums(RowwiseState):
             count, high, low = tally.run(_add_halves, zero, zero, zero)
             total = integers.from_halves(high, low)
         elif operand.gaps is None and cells.keep is None and not tally.scatters:
-            count, total = tally.depths(), tally.run(_add, zero)[0]
+            total, count = tally.run(_add, zero)[0], tally.depths()
         else:
             count, total = tally.run(_add_valid, zero, zero)
         return cls(count, count.astype(np.float64), total)

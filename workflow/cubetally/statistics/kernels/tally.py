@@ -7,7 +7,8 @@ A step vectorises if it chooses between values, rather than between statements.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -23,22 +24,36 @@ Step = Callable[[Slots, int, Cell], None]
 
 FEWEST_CELLS = 2**17  # NumPy takes smaller blocks, so that small runs load no compiled code
 SHALLOW = 8  # with fewer cells to a position, they go straight to their rows
+TILE = 1024  # slots that every run visits before the next are begun, so that they stay in the first-level cache
 MOST_ARRAYS = 6
 CACHE_LINE = 64
 UNUSED = np.zeros(1, np.uint8)
 
 
+def compiles(cells: Cells) -> bool:
+    return math.prod(cells.shape) >= FEWEST_CELLS and all(each.data.dtype != object for each in cells.operands)
+
+
 def pays(cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None) -> bool:
     """Kernels round differently from NumPy, so this depends on the block alone."""
     reduces = rows is not None or any(cells.shape[axis] > 1 for axis in axes)
-    return reduces and math.prod(cells.shape) >= FEWEST_CELLS and all(x.data.dtype != object for x in cells.operands)
+    return reduces and compiles(cells)
+
+
+@dataclass
+class Carry:
+    """The slots that one tally leaves to the next."""
+
+    form: Hashable = None  # all that decides a state's step and the slots' layout
+    slots: list[np.ndarray] = field(default_factory=list)
+    depths: np.ndarray | int = 0
 
 
 class Tally:
     """Prepared cells, laid out for the loop. The slots are the rows if `scatters`, and else lie on the block's axes."""
 
     def __init__(self, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> None:
-        self.cells, self._size = cells, size
+        self.cells, self._size, self._carry = cells, size, Carry()
         self.scatters = rows is not None and math.prod(cells.shape[axis] for axis in axes) < SHALLOW
         gaps = [operand.gaps for operand in cells.operands if operand.gaps is not None]
         inputs = [
@@ -57,29 +72,41 @@ class Tally:
             for array, copy in zip(inputs, self.walk.copies, strict=True)
         ]
 
+    def resume(self, carry: Carry) -> bool:
+        """Go on from the slots of earlier tallies, if theirs were laid out alike."""
+        form = (tuple(array.dtype for array in self._inputs), self._present, self.walk.order, self.walk.slots)
+        if carry.form not in (None, form):
+            return False
+        self._carry, carry.form = carry, form
+        return True
+
     def run(self, step: Step, *starts: np.generic) -> list[np.ndarray]:
         """An array of slots for each starting value, in its type, after `step` has seen every cell."""
         count = self._size + 1 if self.scatters else math.prod(self.walk.slots)
-        slots = [_filled(count, start) for start in starts]
+        slots = self._carry.slots = self._carry.slots or [_filled(count, start) for start in starts]
+        self._carry.depths = self._carry.depths + self.walk.depths
         spare = [UNUSED] * (MOST_ARRAYS - len(slots))
-        plan = self.walk.runs, len(self.walk.runs), self.walk.length, self.walk.period
+        length, period = self.walk.length, self.walk.period
+        is_tiled = period == length and not self.scatters  # each slot still gets its cells in the same order
+        plan = self.walk.runs, len(self.walk.runs), length, period, TILE if is_tiled else period
         machine_code.call(_loop, (step, *self._present), *plan, *self._inputs, *slots, *spare)
         return [array[1:] if self.scatters else self.walk.arranged(array) for array in slots]  # row -1 is slot 0
 
     def depths(self) -> np.ndarray:
-        """How many cells each slot receives, unless the tally scatters."""
-        return np.full(self.walk.slots, self.walk.depths)
+        """After `run`, how many cells each slot has received, unless the tally scatters."""
+        return np.full(self.walk.slots, self._carry.depths)
 
 
 def _loop(step: Step, paired: bool, weighted: bool, gappy: bool, masked: bool, scatters: bool) -> Callable:
-    def loop(runs, count, length, period, a, b, weights, gaps, keep, rows, s0, s1, s2, s3, s4, s5):  # type: ignore[no-untyped-def]
+    def loop(runs, count, length, period, tile, a, b, weights, gaps, keep, rows, s0, s1, s2, s3, s4, s5):  # type: ignore[no-untyped-def]
         slots = (s0, s1, s2, s3, s4, s5)
-        for run in range(count):
-            first_slot, in_a, in_b, in_weights = runs[7 * run], runs[7 * run + 1], runs[7 * run + 2], runs[7 * run + 3]
-            in_gaps, in_keep, in_rows = runs[7 * run + 4], runs[7 * run + 5], runs[7 * run + 6]
-            done = 0
+        for turn in range(count * ((period + tile - 1) // tile)):
+            run, done = turn % count, turn // count * tile
+            first_slot, in_a, in_b = runs[7 * run] + done, runs[7 * run + 1], runs[7 * run + 2]
+            in_weights, in_gaps, in_keep = runs[7 * run + 3], runs[7 * run + 4], runs[7 * run + 5]
+            in_rows = runs[7 * run + 6]
             while done < length:
-                for lane in range(period if period < length - done else length - done):
+                for lane in range(tile if tile < length - done else length - done):
                     at = done + lane
                     x = a[in_a + at]
                     y = b[in_b + at] if paired else x

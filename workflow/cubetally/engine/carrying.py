@@ -1,0 +1,58 @@
+"""Adds parts with many rows, such as the steps of a map, to states that stay open while the same rows recur."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from cubetally.engine.layout import Layout
+from cubetally.engine.partial import Partial
+from cubetally.engine.slots import Slot
+from cubetally.statistics.cells import Cells
+from cubetally.statistics.rowwise import RowwiseState
+from cubetally.statistics.running import RunningState
+from cubetally.statistics.state import State
+
+
+@dataclass(frozen=True, eq=False)
+class Unlifted:
+    """A part whose cells all count, and whose states are all rowwise. Those of equal `identity` have one layout."""
+
+    identity: Hashable
+    layout: Layout
+    cells: dict[Slot, Cells]
+    state_bytes: float
+
+
+class Carrier:
+    def __init__(self, most_bytes: int) -> None:
+        """The states of one layout stay open whatever their size."""
+        self._most_bytes, self._bytes = most_bytes, 0.0
+        self._open: dict[Hashable, tuple[Layout, dict[Slot, RunningState]]] = {}
+
+    def add(self, part: Unlifted) -> Iterator[Partial]:
+        layout = part.layout
+        if part.identity not in self._open:
+            if self._bytes + part.state_bytes > self._most_bytes:
+                yield from self.drain()
+            opened = {slot: RunningState(cast(type[RowwiseState], slot.lifter), layout.axes) for slot in part.cells}
+            self._open[part.identity] = layout, opened
+            self._bytes += part.state_bytes
+        running = self._open[part.identity][1]
+        left = {
+            slot.name: slot.lifter.lift(cells, layout.axes, layout.groups, layout.group_count)
+            for slot, cells in part.cells.items()
+            if not running[slot].add(cells)
+        }
+        yield from _partial(layout, left)
+
+    def drain(self) -> Iterator[Partial]:
+        self._bytes = 0
+        for identity in list(self._open):
+            layout, running = self._open.pop(identity)
+            states = {slot.name: running.pop(slot).finish(layout.groups, layout.group_count) for slot in list(running)}
+            yield from _partial(layout, {name: state for name, state in states.items() if state is not None})
+
+
+def _partial(layout: Layout, states: dict[str, State]) -> Iterator[Partial]:
+    if states and (partial := layout.partial(lambda: states, None)):
+        yield partial
