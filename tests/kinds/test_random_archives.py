@@ -143,3 +143,20 @@ def test_any_table_of_any_archive(workspace, seed):
         pd.testing.assert_frame_equal(
             found, expected, check_dtype=False, rtol=1e-6, atol=1e-6, obj=str(about).replace("{", "(").replace("}", ")")
         )
+
+
+def test_large_chunks_of_small_counts_beside_large_ones(workspace):
+    import zarr
+
+    counts = np.random.default_rng(0).integers(0, 200, (4, 1500, 1500), "u2")
+    counts[1, 7, 7], counts[2] = 60000, 3
+    group = zarr.open_group(workspace.folder / "data/a.zarr", mode="w", zarr_format=2)
+    for name, marker in (("v", {}), ("marked", {"_FillValue": 5})):
+        attributes = {"_ARRAY_DIMENSIONS": ["t", "y", "x"], **marker}
+        options = {"chunks": (1, 1500, 1500), "compressors": {"id": "blosc", "cname": "lz4"}, "fill_value": None}
+        group.create_array(name, data=counts, attributes=attributes, **options)
+    columns = {"a": "sum(v)", "b": "max(v)", "c": "sum(v * v - 300)", "d": "count(marked)", "e": "std(v)"}
+    found, exact = workspace.ask({"by": ["x"], "columns": columns}), counts.astype("i8")
+    expected = [exact.sum((0, 1)), exact.max((0, 1)), (exact * exact - 300).sum((0, 1)), (exact != 5).sum((0, 1))]
+    np.testing.assert_array_equal(found[list("abcd")].to_numpy().T, expected)
+    np.testing.assert_allclose(found.e, exact.std((0, 1)), rtol=1e-12)

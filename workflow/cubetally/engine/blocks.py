@@ -66,7 +66,7 @@ class FieldReader:
             chunk = stored.array.read_chunk(tuple([index[axis] for axis in self._axes]), buffer)
             if chunk.ndim == 0:
                 return buffers.constant(self, stored, chunk)
-            return self.spread(stored.decode(chunk))
+            return self.spread(Values(chunk) if stored.verbatim else stored.decode(chunk))
         box = self._grid.box(index)
         if self._whole is not None:
             return self._whole.rearranged(lambda array: cut(array, box))

@@ -43,7 +43,8 @@ class Sums(RowwiseState):
             count, high, low = tally.run(_add_halves, zero, zero, zero)
             total = integers.from_halves(high, low)
         elif operand.gaps is None and cells.keep is None and not tally.scatters:
-            total, count = tally.run(_add, zero)[0], tally.depths()
+            (total,) = tally.run(_add, np.int32(0) if tally.has_small_sums() else zero)
+            total, count = total.astype(np.int64, copy=False), tally.depths()
         else:
             count, total = tally.run(_add_valid, zero, zero)
         return cls(count, count.astype(np.float64), total)

@@ -33,6 +33,10 @@ class ChunkedArray(Array):
     def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
         """As `Pipeline.decode`."""
 
+    def _narrowed(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
+        """As `Pipeline.narrowed`."""
+        return None
+
     def read(self, box: Box | None = None) -> np.ndarray:
         box = whole(self.shape) if box is None else box
         out = np.empty(lengths(box), self.dtype)
@@ -49,11 +53,11 @@ class ChunkedArray(Array):
         return out
 
     def read_chunk(self, index: Shape, buffer: np.ndarray) -> np.ndarray:
-        chunk = self._load(index, buffer)
-        if chunk is not buffer:
+        chunk = self._load(index, buffer, may_narrow=True)
+        if chunk.shape != buffer.shape or not chunk.ndim:
             return chunk.copy()
         clipped = lengths(chunk_box(index, self.chunks, self.shape))
-        return buffer if clipped == self.chunks else buffer[whole(clipped)]
+        return chunk if clipped == self.chunks else chunk[whole(clipped)]
 
     def _stretch(self, inner: Box) -> slice | None:
         """From the first to the last cell of a part of a chunk, counted flat; None for all of it."""
@@ -62,7 +66,9 @@ class ChunkedArray(Array):
             first, last = first * length + span.start, last * length + span.stop - 1
         return slice(first, last + 1) if last + 1 - first < prod(self.chunks) else None
 
-    def _load(self, index: Shape, buffer: np.ndarray, wanted: slice | None = None) -> np.ndarray:
+    def _load(
+        self, index: Shape, buffer: np.ndarray, wanted: slice | None = None, may_narrow: bool = False
+    ) -> np.ndarray:
         """`buffer`, filled; or the chunk's one value. Earlier reads have no bearing on which."""
         try:
             payload = self._fetch(index)
@@ -71,11 +77,15 @@ class ChunkedArray(Array):
             for known, value in self._constants:
                 if payload == known:
                     return value
-            self._decode(index, payload, buffer, wanted)
+            if may_narrow and (narrowed := self._narrowed(payload, buffer)) is not None:
+                buffer = narrowed
+            else:
+                self._decode(index, payload, buffer, wanted)
         except Exception as error:
             raise blame(error, self.file, f"chunk {list(index)} of {self.path}") from None
-        if wanted is None and 0 < len(payload) * CONSTANT_RATIO <= buffer.nbytes and is_constant(buffer):
-            value = buffer.reshape(-1)[:1].reshape(()).copy()
+        decoded_bytes = buffer.size * self.dtype.itemsize
+        if wanted is None and 0 < len(payload) * CONSTANT_RATIO <= decoded_bytes and is_constant(buffer):
+            value = buffer.reshape(-1)[:1].reshape(()).astype(self.dtype)
             self._constants = ((payload, value), *self._constants[: MOST_CONSTANTS - 1])
             return value
         return buffer

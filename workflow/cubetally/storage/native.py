@@ -35,6 +35,7 @@ _FUNCTIONS: dict[str, tuple[tuple[str, str], Any, tuple[Any, ...]]] = {
         c_int,
         (c_int, c_int, c_size_t, c_size_t, c_void_p, c_void_p, c_size_t, c_char_p, c_size_t, c_int),
     ),
+    "LZ4_decompress_safe": (_BLOSC, c_int, (c_void_p, c_void_p, c_int, c_int)),
     "ZSTD_decompress": (_BLOSC, c_size_t, _SIZED),
     "libdeflate_alloc_decompressor": (_DEFLATE, c_void_p, ()),
     "libdeflate_free_decompressor": (_DEFLATE, None, (c_void_p,)),
@@ -92,16 +93,18 @@ def blosc_decode(payload: bytes, out: np.ndarray, wanted: slice | None = None) -
     *_, width, size, block, stored = BLOSC_HEADER.unpack_from(payload)
     has_parts = width and block > 0 and size % width == block % width == 0
     if has_parts and wanted and wanted.stop - wanted.start < 0.75 * size:
-        _decode_part(payload, out, wanted.start // width * width, -(-wanted.stop // width) * width)
+        start = wanted.start // width * width
+        blosc_decode_part(payload, start, out[start : -(-wanted.stop // width) * width])
     elif has_parts and stored * SPARSE_RATIO < size and (twins := _twin_blocks(payload, size, block, stored)):
         _decode_once(payload, out, block, twins)
     elif decompress(payload, out.ctypes.data, size, 1) != size:
         raise Damaged("Blosc cannot decode it")
 
 
-def _decode_part(payload: bytes, out: np.ndarray, start: int, stop: int) -> None:
-    width, size = payload[3], stop - start
-    if size and function("blosc_getitem")(payload, start // width, size // width, out.ctypes.data + start) != size:
+def blosc_decode_part(payload: bytes, start: int, out: np.ndarray) -> None:
+    """The bytes from `start` on, in whole items."""
+    width, size = payload[3], out.size
+    if size and function("blosc_getitem")(payload, start // width, size // width, out.ctypes.data) != size:
         raise Damaged("Blosc cannot decode it")
 
 
@@ -133,9 +136,9 @@ def _decode_once(payload: bytes, out: np.ndarray, block: int, twins: dict[int, i
             runs.append([at, at + 1, first])
     blocks, done = out[: out.size // block * block].reshape(-1, block), 0
     for start, stop, first in runs:
-        _decode_part(payload, out, done * block, start * block)
+        blosc_decode_part(payload, done * block, out[done * block : start * block])
         blocks[start:stop], done = blocks[first], stop
-    _decode_part(payload, out, done * block, out.size)
+    blosc_decode_part(payload, done * block, out[done * block :])
 
 
 def blosc_encode(data: np.ndarray, width: int, codec: str, level: int, shuffle: bool, block: int) -> bytes:

@@ -1,11 +1,12 @@
 """The usual ways from a chunk's stored bytes to its values."""
 
 import struct
+import sys
 from dataclasses import dataclass
 
 import numpy as np
 
-from cubetally.storage import native
+from cubetally.storage import native, planes
 from cubetally.storage.faults import Damaged
 
 COMPRESSORS = ("blosc", "zstd", "zlib", "gzip")
@@ -30,9 +31,9 @@ class Pipeline:
         if out.dtype.kind == "O":
             stored.reshape(-1)[:] = self._texts(payload, out.size)
         elif self.shuffle and out.itemsize > 1:
-            planes = native.scratch("chunk", out.nbytes)
-            self._expand(payload, planes, None)
-            native.unshuffle(planes, as_bytes(stored), out.itemsize)
+            shuffled = native.scratch("chunk", out.nbytes)
+            self._expand(payload, shuffled, None)
+            native.unshuffle(shuffled, as_bytes(stored), out.itemsize)
         else:
             part = slice(wanted.start * out.itemsize, wanted.stop * out.itemsize) if wanted else None
             self._expand(payload, as_bytes(stored), None if self.order else part)
@@ -40,6 +41,12 @@ class Pipeline:
             stored.byteswap(inplace=True)
         if self.order:
             out.transpose(self.order)[...] = stored
+
+    def narrowed(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
+        """As `planes.low_bytes`, where Blosc is the only step."""
+        is_plain = self.compressor == "blosc" and not (self.order or self.swapped or self.shuffle or self.crc32c)
+        is_wide = out.dtype.kind in "iu" and out.itemsize > 1 and sys.byteorder == "little"
+        return planes.low_bytes(payload, out) if is_plain and is_wide else None
 
     def _expand(self, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
         if self.compressor == "blosc":

@@ -29,7 +29,8 @@ class Array(ABC):
     def read_chunk(self, index: tuple[int, ...], buffer: np.ndarray) -> np.ndarray:
         """The chunk at `index` of the chunk grid, clipped to the array; or a 0-d array if it holds one value.
 
-        `buffer` is a C-ordered array of `chunks` and `dtype`. The result may be a view of it.
+        `buffer` is a C-ordered array of `chunks` and `dtype`. The result may be a view of it. Integers that all fit
+        in a byte may come as uint8.
         """
         spans = zip(index, self.chunks, self.shape, strict=True)
         return self.read(tuple(slice(at * step, min((at + 1) * step, size)) for at, step, size in spans))

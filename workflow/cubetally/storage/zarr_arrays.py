@@ -86,6 +86,9 @@ class DirectArray(ChunkedArray):
     def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
         self._layout.pipeline.decode(payload, out, wanted)
 
+    def _narrowed(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
+        return self._layout.pipeline.narrowed(payload, out)
+
 
 class LibraryArray(Array):
     """Types that netCDF lacks are given as the nearest that it has."""

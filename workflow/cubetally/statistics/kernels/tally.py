@@ -92,6 +92,11 @@ class Tally:
         machine_code.call(_loop, (step, *self._present), *plan, *self._inputs, *slots, *spare)
         return [array[1:] if self.scatters else self.walk.arranged(array) for array in slots]  # row -1 is slot 0
 
+    def has_small_sums(self) -> bool:
+        """Whether no slot's sum of the integers can leave int32, of which a vector holds twice as many."""
+        is_last = self._carry.form is None
+        return is_last and int(self.walk.depths.max()) * 256 ** self.cells.operands[0].data.itemsize < 2**31
+
     def depths(self) -> np.ndarray:
         """After `run`, how many cells each slot has received, unless the tally scatters."""
         return np.full(self.walk.slots, self._carry.depths)
