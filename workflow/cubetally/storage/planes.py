@@ -13,7 +13,7 @@ from cubetally.storage import native
 COPIED, BIT_SHUFFLED, CODEC_BITS = 0x02, 0x04, 0xE0
 LAYOUT_BITS = native.BLOSC_SHUFFLED | COPIED | BIT_SHUFFLED | native.BLOSC_UNSPLIT | CODEC_BITS
 SHORTEST_PLANE = 2**14  # for less, a call for each plane costs more than it saves
-ZEROS_RATIO = 64  # LZ4 shrinks zeros four times as much
+ZEROS_RATIO = 128  # LZ4 shrinks zeros twice as much
 MOST_KNOWN = 64
 _LENGTH = struct.Struct("<i")
 _known_zeros: set[tuple[int, bytes]] = set()  # the planes' lengths, and their stored bytes
@@ -44,7 +44,7 @@ def low_bytes(payload: bytes, out: np.ndarray) -> np.ndarray | None:
     values[len(lowest) * plane :] = rest[::width]
     for at, stream in enumerate(lowest):
         target = values[at * plane : (at + 1) * plane]
-        if _is_zeros(stream, plane):
+        if _is_short(stream, plane) and (plane, stream) in _known_zeros:
             target.fill(0)
         elif not _expand(stream, target):
             return None
@@ -67,8 +67,12 @@ def _lowest_planes(payload: bytes, blocks: int, width: int, plane: int) -> list[
     return lowest
 
 
+def _is_short(stream: bytes, plane: int) -> bool:
+    return len(stream) * ZEROS_RATIO <= plane
+
+
 def _is_zeros(stream: bytes, plane: int) -> bool:
-    if len(stream) * ZEROS_RATIO > plane:
+    if not _is_short(stream, plane):
         return False
     if (plane, stream) not in _known_zeros:
         if not _expand(stream, decoded := native.scratch("plane", plane)) or decoded.any():
