@@ -1,7 +1,9 @@
+import gc
 import os
 import sys
 
 sys.dont_write_bytecode = False  # as in the jobs
+gc.freeze()  # or each collection, and the exit, searches all of Snakemake for garbage
 
 # A checkout runs its own package, installed or not.
 CHECKOUT = os.path.dirname(str(workflow.current_basedir))

@@ -42,13 +42,16 @@ class LibraryArray(Array):
             return np.empty(shape, self.dtype)
         with self._handle.reading(self.path):
             try:
-                values = self._variable[box[: self._rank] or ...]
+                values = self._stored(box[: self._rank])
             except UnicodeDecodeError:
                 values = legacy_strings(self._handle, self.path, box)
         for name in self._member:
             values = values[name]
         values = np.asarray(values, self.dtype).reshape(shape[: self._rank] + self.shape[self._rank :])
         return np.asarray(values[whole(shape[: self._rank]) + box[self._rank :] or ...], order="C")
+
+    def _stored(self, box: Box) -> Any:
+        return self._variable[box or ...]
 
 
 class NumericArray(LibraryArray):
@@ -72,6 +75,12 @@ class NumericArray(LibraryArray):
             if fill.size != 1 or fill.dtype.kind != self.dtype.kind:
                 fill = np.ravel(default_fillvals[self.dtype.str[1:]])
             return direct_array(self._handle, self, super().read, fill.astype(self.dtype).reshape(()))
+
+    def _stored(self, box: Box) -> Any:
+        """The library takes longer to parse slices than to read a small variable."""
+        if box and (get := getattr(self._variable, "_get", None)):
+            return get([span.start for span in box], list(lengths(box)), [1] * len(box))
+        return super()._stored(box)
 
     def read(self, box: Box | None = None) -> np.ndarray:
         return self._direct.read(box) if self._direct else super().read(box)
