@@ -142,12 +142,12 @@ def test_the_engine_equals_numpy(case, block_cells, state_bytes, slabs):
     np.testing.assert_allclose(got, expected.to_numpy("f8"), rtol=1e-10, atol=1e-11)
 
 
-@settings(max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(cases(["f4", "u2"]), st.sampled_from([4, 16, 64]), st.sampled_from([300, 10**7]))
 def test_states_that_stay_open_equal_merged_ones(case, block_cells, state_bytes):
     table = {key: value for key, value in case.table.items() if key != "where"}
     table["by"] = [key for key in table["by"] if key != "bin"] or [list(case.cubes[0].sizes)[-1]]
-    columns = {text: text for text in ("count(v)", "missing(v)", "sum(v)", "var(v)", "min(v)", "sum(w)")}
+    columns = {text: text for text in ("count(v)", "missing(v)", "sum(v)", "var(v)", "min(v)", "sum(w)", "median(v)")}
     spec = spec_of({**table, "columns": columns}, case.groupings)
     with budget(block_cells, state_bytes):
         merged = tally(spec, case.cubes)

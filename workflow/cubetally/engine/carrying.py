@@ -15,7 +15,7 @@ from cubetally.statistics.state import State
 
 @dataclass(frozen=True, eq=False)
 class Unlifted:
-    """A part whose cells all count, and whose states are all rowwise. Those of equal `identity` have one layout."""
+    """A part whose cells all count, for slots with rowwise states. Those of equal `identity` have one layout."""
 
     identity: Hashable
     layout: Layout
@@ -38,12 +38,8 @@ class Carrier:
             self._open[part.identity] = layout, opened
             self._bytes += part.state_bytes
         running = self._open[part.identity][1]
-        left = {
-            slot.name: slot.lifter.lift(cells, layout.axes, layout.groups, layout.group_count)
-            for slot, cells in part.cells.items()
-            if not running[slot].add(cells)
-        }
-        yield from _partial(layout, left)
+        left = {slot: cells for slot, cells in part.cells.items() if not running[slot].add(cells)}
+        yield from lifted_partial(layout, left)
 
     def drain(self) -> Iterator[Partial]:
         self._bytes = 0
@@ -51,6 +47,10 @@ class Carrier:
             layout, running = self._open.pop(identity)
             states = {slot.name: running.pop(slot).finish(layout.groups, layout.group_count) for slot in list(running)}
             yield from _partial(layout, {name: state for name, state in states.items() if state is not None})
+
+
+def lifted_partial(layout: Layout, cells: dict[Slot, Cells]) -> Iterator[Partial]:
+    return _partial(layout, layout.lift(cells.items()))
 
 
 def _partial(layout: Layout, states: dict[str, State]) -> Iterator[Partial]:

@@ -1,13 +1,15 @@
 """Which row each position of a dense part goes to."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from cubetally.engine.partial import KeyCodes, Keys, Partial
 from cubetally.engine.rows import number_rows
+from cubetally.engine.slots import Slot
 from cubetally.engine.terms import Factor
+from cubetally.statistics.cells import Cells
 from cubetally.statistics.state import State
 
 
@@ -45,6 +47,10 @@ class Layout:
         keys = tuple(KeyCodes(name, factor.levels, factor.traits, column) for (name, factor), column in pairs)
         is_in_order = group_count == len(groups) and bool((groups[1:] > groups[:-1]).all())
         return cls(axes, None if is_in_order else groups, group_count, keys, size, copies)
+
+    def lift(self, slots: Iterable[tuple[Slot, Cells]]) -> dict[str, State]:
+        """The groups' states."""
+        return {slot.name: slot.lifter.lift(cells, self.axes, self.groups, self.group_count) for slot, cells in slots}
 
     def partial(self, lifted: Callable[[], dict[str, State]], keep: np.ndarray | None) -> Partial | None:
         """`lifted` gives the groups' states. Only a row that has a cell to keep exists."""

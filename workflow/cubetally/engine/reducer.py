@@ -12,7 +12,7 @@ from cubetally.cf.field import Field
 from cubetally.cf.lookup import as_operand
 from cubetally.engine.blocks import Block, Constant, WholeFields
 from cubetally.engine.budget import Budget
-from cubetally.engine.carrying import Unlifted
+from cubetally.engine.carrying import Unlifted, lifted_partial
 from cubetally.engine.grid import Grid, any_per_step, cut, outer
 from cubetally.engine.layout import Layout
 from cubetally.engine.partial import Partial
@@ -25,7 +25,6 @@ from cubetally.expressions.tree import Node
 from cubetally.expressions.values import Values
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.rowwise import RowwiseState
-from cubetally.statistics.state import State
 
 Part = tuple[Segment, ...]  # one for each axis
 LONG_STRIDE = 1024  # cells per step of an axis, from which splitting it by key keeps memory access fast
@@ -70,11 +69,8 @@ class Reducer:
             dict.fromkeys([*(f for term in terms for f in term.fields), *sweep.operands.values(), *sweep.weights])
         )
         self._is_countable = not self._masks and not self._entangled
-        self.carries = (
-            not (self._masks or self._conditions or self._keys)
-            and self._rows(grid.block) >= MANY_ROWS
-            and all(isinstance(slot.lifter, type) and issubclass(slot.lifter, RowwiseState) for slot in sweep.slots)
-        )
+        may_carry = not (self._masks or self._conditions or self._keys) and self._rows(grid.block) >= MANY_ROWS
+        self._carried = [slot for slot in sweep.slots if may_carry and _is_rowwise(slot)]
         self._layouts: dict[Hashable, Layout] = {}
         self._segments = cache(self._cut_axis)
         self.active = outer([any_per_step(along, step) for along, step in zip(self.flags, grid.block, strict=True)])
@@ -109,39 +105,38 @@ class Reducer:
     def state_bytes(self, shape: tuple[int, ...]) -> float:
         """An upper estimate for the states of a box of this shape."""
         rows = self._rows(shape)
-        return rows * self._row_bytes(prod(shape) / max(rows, 1))
-
-    def _row_bytes(self, cells_per_row: float) -> float:
-        return sum(slot.lifter.row_bytes(cells_per_row) for slot in self.sweep.slots) + 4 * len(self.sweep.keys)
+        per_row = sum(slot.lifter.row_bytes(prod(shape) / max(rows, 1)) for slot in self.sweep.slots)
+        return rows * (per_row + 4 * len(self.sweep.keys))
 
     def result_bytes(self) -> float:
         """An upper estimate for what `reduce` gives for a block."""
-        operands = {node for slot in self.sweep.slots for node in slot.operands}
-        unlifted = 8 * prod(self.grid.block) * len(operands) if self.carries else 0
-        return max(self.state_bytes(self.grid.block), unlifted)
+        operands = {node for slot in self._carried for node in slot.operands}
+        return self.state_bytes(self.grid.block) + 8 * prod(self.grid.block) * len(operands)
 
     def reduce(self, block: Block) -> Iterator[Partial | Uniform | Unlifted]:
         parts = product(*[self._segments(axis, at) for axis, at in enumerate(block.index)])
         constants = self._constants(block)
-        lasting = cache(block.lasting) if self.carries else None
+        lasting = cache(block.lasting) if self._carried else None
         for part in parts:
             if constants is not None:
                 identity = (constants, *[(segment.length, segment.keying) for segment in part])
                 yield Uniform(identity, part, {field: block[field] for field in self.fields})
-            elif lasting and (unlifted := self._unlifted(part, lasting)):
-                yield unlifted
+            elif lasting and (results := self._carrying(part, lasting)):
+                yield from results
             elif partial := self.reduce_part(part, block.__getitem__):
                 yield partial
 
-    def _unlifted(self, part: Part, block: Callable[[Field], Values]) -> Unlifted | None:
-        """None where the positions far outnumber the rows, since an open state holds every position."""
+    def _carrying(self, part: Part, block: Callable[[Field], Values]) -> list[Partial | Unlifted]:
+        """Nothing where the positions far outnumber the rows, since an open state holds every position."""
         read, shape = _reader(part, block), tuple(segment.length for segment in part)
         layout = self.layout(part, read)
         positions = prod(length for axis, length in enumerate(shape) if axis not in layout.axes)
         if not MANY_ROWS <= positions <= 2 * layout.group_count:
-            return None
+            return []
         cells = dict(self._cells(read, shape, None, 1))
-        return Unlifted(self._identity(part), layout, cells, positions * self._row_bytes(1))
+        carried = {slot: cells.pop(slot) for slot in self._carried}
+        state_bytes = positions * sum(slot.lifter.row_bytes(1) for slot in carried)
+        return [Unlifted(self._identity(part), layout, carried, state_bytes), *lifted_partial(layout, cells)]
 
     def _constants(self, block: Block) -> Hashable | None:
         if not self._is_countable:
@@ -163,14 +158,7 @@ class Reducer:
         if keep is not None:
             lengths = [keep.shape[axis] if axis in layout.axes else length for axis, length in enumerate(shape)]
             spanning = np.broadcast_to(keep, lengths)
-
-        def lifted() -> dict[str, State]:
-            return {
-                slot.name: slot.lifter.lift(cells, layout.axes, layout.groups, layout.group_count)
-                for slot, cells in self._cells(read, shape, keep, repeats)
-            }
-
-        return layout.partial(lifted, spanning)
+        return layout.partial(lambda: layout.lift(self._cells(read, shape, keep, repeats)), spanning)
 
     def kept(self, part: Part, read: Callable[[Field], Values]) -> np.ndarray | None:
         """None if all cells are. Fields are read only while some cell is left."""
@@ -232,6 +220,10 @@ class Reducer:
         for slot in sweep.slots:
             operands = tuple(map(operand, slot.operands))
             yield slot, Cells(shape, operands, weights if slot.weighted else None, keep, repeats, sweep.exact)
+
+
+def _is_rowwise(slot: Slot) -> bool:
+    return isinstance(slot.lifter, type) and issubclass(slot.lifter, RowwiseState)
 
 
 def _reader(part: Part, block: Callable[[Field], Values]) -> Callable[[Field], Values]:
