@@ -20,12 +20,19 @@ def peer_table(folder: Path, name: str) -> pd.DataFrame:
     if (folder / f"{name}.nc").exists():
         table = xr.load_dataset(folder / f"{name}.nc")
     else:
-        parts = {path.name.split(".")[1]: xr.load_dataset(path)["t2m"] for path in folder.glob(f"{name}.*.nc")}
+        parts = {path.name.split(".")[1]: _from_cdo(path) for path in folder.glob(f"{name}.*.nc")}
         table = xr.Dataset({column: part.squeeze(drop=True) for column, part in parts.items()})
     if "time" in table.dims:
-        wanted = ["season"] if name == "seasons" else ["year", "month"]
-        table = table.assign_coords({part: table[f"time.{part}"] for part in wanted})
+        table = table.assign_coords({part: table[f"time.{part}"] for part in ("year", "month")})
     return table.to_dataframe().reset_index().drop(columns="time", errors="ignore")
+
+
+def _from_cdo(path: Path) -> xr.DataArray:
+    if not path.name.startswith("seasons."):
+        return xr.load_dataset(path)["t2m"]
+    # CDO 2.1 now and then writes a stray date for a season, but their order is fixed.
+    by_time = xr.load_dataset(path, decode_times=False)["t2m"]
+    return by_time.rename(time="season").assign_coords(season=["DJF", "MAM", "JJA", "SON"])
 
 
 def require_equal(found: pd.DataFrame, expected: pd.DataFrame, what: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from cubetally.cf.cube import Cube
 from cubetally.cf.lookup import known_names, lookup
 from cubetally.config.naming import FILE_KEY, mentions, split_part
-from cubetally.config.specs import DatasetSpec, TableSpec
+from cubetally.config.specs import DatasetSpec, Settings, TableSpec
 from cubetally.engine.rollups import ROLLED_UP
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import Name, names
@@ -51,6 +51,12 @@ def may_answer(table: TableSpec, coordinates: tuple[str, ...], labels: Collectio
     offered = {*coordinates, *labels, FILE_KEY}
     wanted = [name for place, name in mentions(table) if place in ("select", "where", "by")]
     return not table.weights and all(name in offered or split_part(name)[0] in offered for name in wanted)
+
+
+def lends_areas(settings: Settings, name: str) -> bool:
+    """Whether a table over this one weighs by area. A rollup cannot add its cells' areas up to those of the rows."""
+    over = [table for table in settings.tables.values() if table.source == name and name not in settings.datasets]
+    return any("area" in table.weights or lends_areas(settings, table.name) for table in over)
 
 
 def answers(work: Work, variables: tuple[str, ...]) -> bool:

@@ -60,7 +60,9 @@ class Wants:
         usable = [
             self._rolled[rollup.name]
             for rollup in self.archive.rollups
-            if self._rolled and rollups.may_answer(table, rollups.keyed_on(rollup, self._labels), self._labels)
+            if self._rolled
+            and rollups.may_answer(table, rollups.keyed_on(rollup, self._labels), self._labels)
+            and not rollups.lends_areas(self._settings, table.name)
         ]
         wants: list[Want] = []
         for work in assignment.work:

@@ -91,7 +91,7 @@ def by_value(archive: Archive, key: str, name: str, members: Sequence[Member]) -
     levels, traits, places = unify(list(parts.values()), name)
     if any(len(own) > 1 and len(np.unique(own)) < len(own) for own in places):
         return None
-    order = np.arange(len(levels)) if traits.kind == "time" else _file_order(places, len(levels))
+    order = np.arange(len(levels)) if traits.kind == "time" else _file_order(places, len(levels), traits)
     if traits.axis == "lon" and len(places[0]) == len(levels):  # files of another convention follow the first
         first = next(iter(parts.values()))[0]
         levels = levels.copy()
@@ -103,12 +103,13 @@ def by_value(archive: Archive, key: str, name: str, members: Sequence[Member]) -
     return axis
 
 
-def _file_order(places: list[np.ndarray], count: int) -> np.ndarray:
-    """That of the first file that has all the values. Otherwise sorted, in the direction of the files."""
+def _file_order(places: list[np.ndarray], count: int, traits: Traits) -> np.ndarray:
+    """That of the first file that has all the values. Otherwise sorted: numbers in the direction of the files."""
     if (whole := next((own for own in places if len(own) == count), None)) is not None:
         return whole
     longest = max(places, key=len)
-    return np.arange(count)[:: -1 if len(longest) > 1 and (np.diff(longest) < 0).all() else 1]
+    descends = traits.kind != "text" and len(longest) > 1 and (np.diff(longest) < 0).all()
+    return np.arange(count)[:: -1 if descends else 1]
 
 
 def by_position(archive: Archive, key: str, name: str, members: Sequence[Member]) -> Axis:

@@ -75,7 +75,9 @@ def _from_parquet(path: Path) -> "pd.DataFrame":
 def _from_csv(path: Path) -> "pd.DataFrame":
     import pandas as pd
 
-    frame = pd.read_csv(path, keep_default_na=False, na_values=[""], float_precision="round_trip", low_memory=False)
+    is_exact = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)  # from then on, asking for it is deprecated
+    exactly = {} if is_exact else {"float_precision": "round_trip"}
+    frame = pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False, **exactly)
     for name in frame.select_dtypes(exclude="number"):
         frame[name] = frame[name].map(lambda cell: field_text(cell) if isinstance(cell, str) else cell)
     return frame.rename(columns=field_text)
