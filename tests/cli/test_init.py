@@ -249,3 +249,11 @@ def test_nothing_to_tally_prints_no_config(workspace, cubetally, pattern, cause)
     said = cubetally("init", pattern)
     assert (said.status, said.out) == (1, "")
     assert cause in said.err
+
+
+def test_a_map_of_files_with_one_step_each_says_that_it_pools_them(workspace, start):
+    for day in range(3):
+        grid(workspace, f"{day}.nc", [day], value=day)
+    start()
+    assert "drawn as a map. It pools along time." in workspace.text
+    assert list(workspace.table("map").tas) == [1, 1, 4, 4]

@@ -108,7 +108,9 @@ class _Ideas:
     def all(self) -> Iterator[Idea]:
         free = [dim for dim in self._sizes if dim not in self._along_time]
         stations = [dim for dim in free if self._is_few_stations(dim)]
-        yield from self._in_time(stations[:1])
+        yield from (in_time := list(self._in_time(stations[:1])))
+        if in_time and self._along_time.isdisjoint(self._sizes):  # a step in each file, which the other tables pool
+            self._sizes = {"time": len(self._dataset.paths), **self._sizes}
         if {"azimuth", "elevation"} <= set(free):
             flat = ["azimuth", "elevation"]
             yield self._idea("sky", "A value for each direction, drawn as a sky plot.", flat)
