@@ -46,7 +46,7 @@ def rollups(bench: Bench) -> Iterator[Result]:
 
 def many_stores(bench: Bench) -> Iterator[Result]:
     paths = _archive(bench, bench.stores)
-    ours = bench.cold_run(config(paths, TV_BAND), paths)
+    ours = bench.cold_run(config(paths, TV_BAND), [])  # so many do not fit in the page cache
     _check(bench, paths, TV_BAND)
     note = "" if len(paths) == 80 else f"extrapolated to 80 stores: {ours.seconds * 80 / len(paths):.0f} s"
     yield Result(f"Occupancy, {len(paths)} stores", ours, note=note)
