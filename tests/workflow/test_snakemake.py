@@ -1,6 +1,7 @@
 """What users of plain Snakemake see."""
 
 import re
+import shutil
 
 import pytest
 
@@ -45,3 +46,19 @@ def test_a_mistake_stops_the_run_before_any_work(archive, config, words):
     console = archive.stops(config)
     assert [word for word in words if word not in console] == []
     assert not (archive.results / "zarr").exists()
+
+
+@pytest.mark.parametrize("upset", ["no records", "mtime triggers only", "an earlier job runs for its own reasons"])
+def test_the_planned_jobs_run_whatever_snakemake_would_conclude(archive, upset):
+    def config(factor):
+        over = {"from": "t", "columns": {"scaled": f"sum(total) * {factor}"}}
+        return {**one_table(SUM), "tables": {"t": SUM, "over": over}}
+
+    archive.run(config(1))
+    options = ["--rerun-triggers", "mtime"] * (upset == "mtime triggers only")
+    if upset == "no records":
+        shutil.rmtree(archive.folder / ".snakemake")
+    elif not options:
+        options = ["--forcerun", "aggregate_t"]  # as when it was killed just after writing its table
+    archive.run(config(2), "tables", "--cores", "2", *options)
+    assert list(archive.table("over").scaled) == [12]

@@ -50,7 +50,12 @@ class Run:
                 listen(self.workflow, self.places)
             plan = Plan(self.settings, situation)
             announce(plan)
+        self._insist_on(plan)
         return plan
+
+    def _insist_on(self, plan: "Plan") -> None:
+        """Snakemake looks for changed inputs only where it has records, and not below a job that runs anyway."""
+        self.workflow.dag.forcefiles.update(str(self.places.receipt(name)) for name in plan.schedule.jobs)
 
     def job(self, name: str) -> Job:
         """One of this run, or of the earlier run that made what is still up to date."""

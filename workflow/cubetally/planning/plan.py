@@ -1,7 +1,7 @@
 """The plan of a run: convert, reduce, audit, aggregate, record.
 
 Snakemake cannot see inside stores, nor tell which files a change concerns, so the plan decides what is out of date.
-All that is comes after an audit job of this run, whose receipt does not exist yet; that is what makes Snakemake run it.
+All that is comes after an audit job of this run, which Snakemake is forced to run, and whose receipt is yet to exist.
 """
 
 from dataclasses import replace
