@@ -1,7 +1,8 @@
 """The area of a variable's cells: from the file's cell areas, its bounds or its axes."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from cubetally.storage.source import Box
 
 _AREA = Traits("float", "m2")
 _USUAL_NAMES = ("areacella", "areacello", "areacellr", "cell_area", "areaCell")
+_Measure = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 
 class Areas:
@@ -113,10 +115,8 @@ def _rectangles(lat: Field, lat_bounds: Field | None, lon: Field | None, lon_bou
 
     @cache
     def sides() -> tuple[np.ndarray, np.ndarray]:
-        heights = sphere.band_heights(*_centres_and_ends(lat, lat_bounds)).reshape(lat.shape)
-        return heights, sphere.column_widths(*_centres_and_ends(lon, lon_bounds)).reshape(
-            lon.shape
-        ) if lon else np.array(360.0)
+        heights = _extents(sphere.band_heights, lat, lat_bounds)
+        return heights, _extents(sphere.column_widths, lon, lon_bounds) if lon else np.array(360.0)
 
     def read(box: Box) -> Values:
         heights, widths = sides()
@@ -126,6 +126,16 @@ def _rectangles(lat: Field, lat_bounds: Field | None, lon: Field | None, lon_bou
 
     dims, shape = (lat.dims + lon.dims, lat.shape + lon.shape) if lon else (lat.dims, lat.shape)
     return Field("area", dims, shape, _AREA, "other", read)
+
+
+def _extents(measure: _Measure, axis: Field, bounds: Field | None) -> np.ndarray:
+    centres, ends = _centres_and_ends(axis, bounds)
+    return _shared_extents(measure, centres.tobytes(), None if ends is None else ends.tobytes()).reshape(axis.shape)
+
+
+@lru_cache(maxsize=4)  # file after file has the same grid
+def _shared_extents(measure: _Measure, centres: bytes, ends: bytes | None) -> np.ndarray:
+    return measure(np.frombuffer(centres), None if ends is None else np.frombuffer(ends).reshape(-1, 2))
 
 
 def _centres_and_ends(axis: Field, bounds: Field | None) -> tuple[np.ndarray, np.ndarray | None]:

@@ -53,8 +53,9 @@ def load_facts(packed: bytes) -> list[Facts]:
     ]
 
 
-def _plain(fields: tuple[FieldFacts, ...]) -> list[tuple[Any, ...]]:
-    return [(name, dims, astuple(traits), *rest) for name, dims, traits, *rest in fields]
+@lru_cache(maxsize=256)
+def _plain(fields: tuple[FieldFacts, ...]) -> tuple[tuple[Any, ...], ...]:
+    return tuple((name, dims, astuple(traits), *rest) for name, dims, traits, *rest in fields)
 
 
 # Facts that are loaded file by file then still share their memory.

@@ -126,8 +126,7 @@ def facts_of(cube: Cube) -> Facts:
             try:
                 is_axis = found.dims == (name,)
                 most = TIME_CELLS if found.traits.kind == "time" else AXIS_CELLS if is_axis else AUXILIARY_CELLS
-                kept = cells <= most
-                coordinates[name] = coordinate_of(found.read(), found.traits, is_axis) if kept else _summary(found)
+                coordinates[name] = _kept(found, is_axis) if cells <= most else _summary(found)
             except BadFile:
                 raise
             except UserError as error:
@@ -194,6 +193,18 @@ def _as_float32(data: np.ndarray, low: Any, high: Any) -> bytes:
     zero = NOISE / 10 * min(1, max(abs(low or 0), abs(high or 0)))
     with np.errstate(over="ignore"):
         return np.where(np.abs(data) > zero, data, np.where(data == data, 0, np.nan)).astype(np.float32).tobytes()
+
+
+def _kept(found: Field, is_axis: bool) -> Coordinate:
+    values = found.read()
+    if is_axis and values.data.dtype.kind in "iuf" and (values.gaps is None or not values.gaps.any()):
+        return _shared_axis(values.data.tobytes(), values.data.dtype.str, found.traits)
+    return coordinate_of(values, found.traits, is_axis)
+
+
+@lru_cache(maxsize=32)
+def _shared_axis(stored: bytes, dtype: str, traits: Traits) -> Coordinate:
+    return coordinate_of(Values(np.frombuffer(stored, dtype)), traits, is_axis=True)
 
 
 def _summary(found: Field) -> Coordinate:
