@@ -57,12 +57,11 @@ class Wants:
         require_fit(table, assignment.rows, self._settings.memory_mb)
         self.attachments |= shape_files(table)
         attachments = list(used_attachments(self.archive.dataset.attach, table).values())
+        may_roll_up = self._rolled and not rollups.lends_areas(self._settings, table.name)
         usable = [
             self._rolled[rollup.name]
             for rollup in self.archive.rollups
-            if self._rolled
-            and rollups.may_answer(table, rollups.keyed_on(rollup, self._labels), self._labels)
-            and not rollups.lends_areas(self._settings, table.name)
+            if may_roll_up and rollups.may_answer(table, rollups.keyed_on(rollup, self._labels), self._labels)
         ]
         wants: list[Want] = []
         for work in assignment.work:

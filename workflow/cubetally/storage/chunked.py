@@ -54,7 +54,7 @@ class ChunkedArray(Array):
 
     def read_chunk(self, index: Shape, buffer: np.ndarray) -> np.ndarray:
         chunk = self._load(index, buffer, may_narrow=True)
-        if chunk.shape != buffer.shape or not chunk.ndim:
+        if not chunk.ndim:
             return chunk.copy()
         clipped = lengths(chunk_box(index, self.chunks, self.shape))
         return chunk if clipped == self.chunks else chunk[whole(clipped)]
