@@ -56,7 +56,7 @@ class Loader(DataLoader):
             options["worker_init_fn"] = _WorkerStart(_local_folder(), options.get("worker_init_fn"))
         super().__init__(dataset, num_workers=workers, **options)
         # DataLoader leaves these blank beside a batch sampler, and refuses to have them set. Training code reads them.
-        vars(self).update(batch_size=size, drop_last=drop_last)
+        self.__dict__.update(batch_size=size, drop_last=drop_last)
 
     def set_epoch(self, epoch: int) -> None:
         """The next pass takes this epoch's order. Without it, epochs count up from 0."""
