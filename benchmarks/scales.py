@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from benchmarks.archives.climate import Series
-from cubetally.example.occupancy import Layout
+from cubetally.example.occupancy import StoreShape
 
 
 @dataclass(frozen=True)
 class Scale:
-    occupancy: Layout
+    occupancy: StoreShape
     dense_baselines: int
     climate: Series
     quantile_grid: Series
@@ -20,7 +20,7 @@ class Scale:
 
 SCALES = {
     "full": Scale(
-        occupancy=Layout(),
+        occupancy=StoreShape(),
         dense_baselines=504,
         climate=Series(361, 720, step_hours=3),
         quantile_grid=Series(721, 1440, step_hours=12),
@@ -30,7 +30,7 @@ SCALES = {
         dry_run_files=100_000,
     ),
     "small": Scale(
-        occupancy=Layout(channels=64, baselines=8, chunk_channels=32, chunk_baselines=8),
+        occupancy=StoreShape(channels=64, baselines=8, chunk_channels=32, chunk_baselines=8),
         dense_baselines=8,
         climate=Series(37, 72, step_hours=24),
         quantile_grid=Series(37, 72, step_hours=12),

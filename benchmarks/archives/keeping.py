@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from cubetally.storage.atomic import published
+from cubetally.system.atomic import published
 
 
 def kept(folder: Path, fill: Callable[[Path], object]) -> Path:

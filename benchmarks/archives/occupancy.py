@@ -11,14 +11,14 @@ import pandas as pd
 
 from benchmarks.archives.keeping import kept
 from cubetally.example.observation import AZIMUTHS, ELEVATIONS, HOURS, Pointing, frequencies
-from cubetally.example.occupancy import BLOCKS, POINTING_CHUNKS, VARIABLES, Layout, observe, write_store
+from cubetally.example.occupancy import BLOCKS, POINTING_CHUNKS, VARIABLES, StoreShape, observe, write_store
 
 OBSERVED_HOURS = 8
 FILLED_SHARE = 0.125
 SIMULATED = 4  # further stores are copies, which are many times quicker to make and no quicker to reduce
 
 
-def stores(folder: Path, layout: Layout, count: int, dense: bool = False) -> list[Path]:
+def stores(folder: Path, layout: StoreShape, count: int, dense: bool = False) -> list[Path]:
     """Every other store has azimuth before elevation. With `dense`, no chunk is empty."""
 
     def write(number: int, draft: Path) -> None:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cubetally.attachments import gathering
+from cubetally.dataset import gathering
 from support.pooling import lats, lons, times
 from support.workspace import LATITUDE, LONGITUDE
 

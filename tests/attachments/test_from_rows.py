@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.attachments.rows import ABSENT, REPEATED, RowIndex
+from cubetally.dataset.indexing import ABSENT, REPEATED, RowIndex
 from support.pooling import lats, lons, times
 
 PRODUCT = {"columns": {"p": "sum(v * w)"}}

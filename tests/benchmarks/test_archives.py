@@ -13,9 +13,9 @@ from benchmarks.answers import Disagreement, peer_table, require_equal, require_
 from benchmarks.archives import climate, occupancy
 from benchmarks.peers import with_cdo, with_xarray
 from benchmarks.peers.common import TV_BAND
-from cubetally.example.occupancy import Layout
+from cubetally.example.occupancy import StoreShape
 
-TINY = Layout(channels=16, baselines=4, chunk_channels=16, chunk_baselines=4)
+TINY = StoreShape(channels=16, baselines=4, chunk_channels=16, chunk_baselines=4)
 SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
 
 

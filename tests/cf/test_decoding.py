@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.cf.opening import open_cube
+from cubetally.cf.opening import decode_source
 from cubetally.cf.units import same_units
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError
@@ -68,9 +68,9 @@ CASES = {
 
 @pytest.mark.parametrize("dtype, stored, attrs, meant", CASES.values(), ids=CASES)
 def test_stored_values_mean(dtype, stored, attrs, meant):
-    field = cube_of(v=("x", np.array(stored, dtype), attrs)).fields["v"]
+    field = cube_of(v=("x", np.array(stored, dtype), attrs)).variables["v"]
     assert listed(field) == meant
-    assert field.traits.kind == ("float" if field.read().data.dtype.kind == "f" else "integer")
+    assert field.meta.kind == ("float" if field.read().data.dtype.kind == "f" else "integer")
     constant = field.stored.decode(np.array(stored[-1], dtype))
     assert constant.data.shape == () and bool(constant.missing()) == (meant[-1] is None)
 
@@ -88,13 +88,13 @@ def test_random_attributes_agree_with_netcdf4(dtype, data):
         variable[:] = stored
         variable.setncatts({name: value for name, value in attrs.items() if name != "_FillValue"})
         expected = np.ma.filled(variable[:].astype("f8"), np.nan)
-    np.testing.assert_allclose(cube_of(v=("x", stored, attrs)).fields["v"].read().floats(), expected, rtol=1e-14)
+    np.testing.assert_allclose(cube_of(v=("x", stored, attrs)).variables["v"].read().floats(), expected, rtol=1e-14)
 
 
 @pytest.mark.parametrize("dtype, attrs", [("f4", {}), ("i2", {}), ("i2", {"scale_factor": 2.0})])
 def test_large_clipped_and_read_only_chunks(dtype, attrs):
     stored = np.random.default_rng(0).integers(0, 9, (600, 700)).astype(dtype)
-    decode = cube_of(v=("y x", stored, {"_FillValue": 3, **attrs})).fields["v"].stored.decode
+    decode = cube_of(v=("y x", stored, {"_FillValue": 3, **attrs})).variables["v"].stored.decode
     expected = np.where(stored == 3, np.nan, stored * attrs.get("scale_factor", 1))
     np.testing.assert_array_equal(decode(stored.copy()[:, :500]).floats(), expected[:, :500])
     stored.flags.writeable = False
@@ -104,9 +104,9 @@ def test_large_clipped_and_read_only_chunks(dtype, attrs):
 def test_zarr_has_no_integer_default_and_may_have_a_marker():
     source = source_of({"plain": ("x", np.array([65535, 0], "u2"), {}, False), "marked": ("x", [-99, 0], {}, False)})
     source.arrays["marked"].fill_marker = np.int64(-99)
-    cube = open_cube(source, Reading())
-    assert values_of(cube, "plain") == [65535, 0] and cube.fields["plain"].stored.verbatim
-    assert values_of(cube, "marked") == [None, 0] and not cube.fields["marked"].stored.verbatim
+    cube = decode_source(source, Reading())
+    assert values_of(cube, "plain") == [65535, 0] and cube.variables["plain"].stored.verbatim
+    assert values_of(cube, "marked") == [None, 0] and not cube.variables["marked"].stored.verbatim
 
 
 def test_the_config_adds_markers_and_drops_limits():
@@ -144,9 +144,9 @@ def test_broken_packing_blocks_only_its_variable(scale):
     ],
 )
 def test_units_convert_after_masking(old, new, stored, meant):
-    field = cube_of({"units": {"v": new}}, v=("x", [stored, -9], {"units": old, "_FillValue": -9})).fields["v"]
+    field = cube_of({"units": {"v": new}}, v=("x", [stored, -9], {"units": old, "_FillValue": -9})).variables["v"]
     assert listed(field) == [pytest.approx(meant, rel=1e-13), None]
-    assert field.traits.units == new
+    assert field.meta.units == new
 
 
 @pytest.mark.parametrize("attrs, said", [({"units": "m"}, "'m'"), ({"units": "psu?"}, "psu"), ({}, "no `units`")])

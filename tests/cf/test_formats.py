@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from cubetally.cf.opening import open_cube
+from cubetally.cf.opening import decode_source
 from cubetally.config.specs import Reading, StoreOptions
-from cubetally.storage.conversion import convert
-from cubetally.storage.opening import open_source
+from cubetally.io.conversion import convert
+from cubetally.io.opening import open_source
 from support.cubes import characters, listed
 from support.workspace import LATITUDE, days_since
 
@@ -40,9 +40,9 @@ MEANT = {
 
 def described(path):
     with open_source(str(path)) as source:
-        cube = open_cube(source, Reading())
-        values = {name: listed(field) for name, field in cube.fields.items()}
-    return values, {name: (f.dims, f.traits, f.role) for name, f in cube.fields.items()}, cube.aliases, cube.sizes
+        cube = decode_source(source, Reading())
+        values = {name: listed(field) for name, field in cube.variables.items()}
+    return values, {name: (f.dims, f.meta, f.role) for name, f in cube.variables.items()}, cube.aliases, cube.sizes
 
 
 def converted(path, zarr_format):

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.cf.field import Traits
+from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.levels import locate, unify
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 
-WIDE, NARROW, WHOLE = Traits("float"), Traits("float", narrow=True), Traits("integer")
-EAST = Traits("float", "degrees_east", axis="lon")
+WIDE, NARROW, WHOLE = VariableMeta("float"), VariableMeta("float", is_float32=True), VariableMeta("integer")
+EAST = VariableMeta("float", "degrees_east", axis="lon")
 STEPS = st.lists(st.integers(-900, 900), min_size=1, max_size=12, unique=True).map(sorted)
 
 
@@ -32,8 +32,8 @@ def test_rounding_makes_no_new_level(files):
 @given(STEPS, STEPS, st.sampled_from(["exact", "sum", "single"]), st.sampled_from(["exact", "sum", "single"]))
 def test_values_are_found_whatever_their_rounding(wanted, offered, how, other):
     offered = [901, *reversed(offered)]
-    values, traits = spelt(wanted, how)
-    found = locate(Values(values), traits, *spelt(offered, other))
+    values, meta = spelt(wanted, how)
+    found = locate(Values(values), meta, *spelt(offered, other))
     assert found.tolist() == [offered.index(step) if step in offered else -1 for step in wanted]
 
 
@@ -65,8 +65,9 @@ def test_large_integers_stay_exact():
 
 
 @pytest.mark.parametrize(
-    ("other", "words"), [((np.array(["a"]), Traits("text")), "text"), ((np.ones(1), Traits("float", "Pa")), "Pa")]
+    ("other", "words"),
+    [((np.array(["a"]), VariableMeta("text")), "text"), ((np.ones(1), VariableMeta("float", "Pa")), "Pa")],
 )
 def test_what_cannot_be_one_key(other, words):
     with pytest.raises(UserError, match=words):
-        unify([(np.ones(1), Traits("float", "hPa")), other], "level")
+        unify([(np.ones(1), VariableMeta("float", "hPa")), other], "level")

@@ -69,7 +69,7 @@ def check(field, cube):
     values = field.read()
     assert isinstance(values.data, np.ndarray)
     assert values.data.shape == values.missing().shape == field.shape == tuple(cube.sizes[dim] for dim in field.dims)
-    assert values.data.dtype.kind in {"float": "f", "integer": "iu", "text": "U", "time": "i"}[field.traits.kind]
+    assert values.data.dtype.kind in {"float": "f", "integer": "iu", "text": "U", "time": "i"}[field.meta.kind]
     assert len(set(field.dims)) == len(field.dims)
 
 

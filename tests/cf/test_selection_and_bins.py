@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.cf.bins import bin_codes, bin_levels
-from cubetally.cf.field import Traits
-from cubetally.cf.selection import extent, matches
+from cubetally.cf.dataset import VariableMeta
 from cubetally.config.specs import Range
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
+from cubetally.query.groupers.bins import bin_codes, bin_levels
+from cubetally.query.selection import extent, matches
 from support.cubes import cube_of
 from support.workspace import LONGITUDE, days_since
 
@@ -16,8 +16,8 @@ DATES = ([0, 333.9, 334, 364.99, 365], days_since())  # either side of December 
 
 
 def sample(stored, attrs=None):
-    field = cube_of(c=("c", stored, attrs)).fields["c"]
-    return field.read(), field.traits
+    field = cube_of(c=("c", stored, attrs)).variables["c"]
+    return field.read(), field.meta
 
 
 @pytest.mark.parametrize(
@@ -104,8 +104,12 @@ def test_bins_of_longitudes_times_and_gaps(coordinate, edges, codes):
 
 
 def test_bin_levels_and_bad_edges():
-    assert bin_levels([0, "1e3"], Traits("float"), "edges").dtype == np.int64
-    assert bin_levels([0, 0.5], Traits("integer"), "edges").tolist() == [0, 0.5]
-    for traits, edges in ((Traits("text"), [0, 1]), (Traits("float"), [1, 1]), (Traits("float", axis="lon"), [0, 361])):
+    assert bin_levels([0, "1e3"], VariableMeta("float"), "edges").dtype == np.int64
+    assert bin_levels([0, 0.5], VariableMeta("integer"), "edges").tolist() == [0, 0.5]
+    for meta, edges in (
+        (VariableMeta("text"), [0, 1]),
+        (VariableMeta("float"), [1, 1]),
+        (VariableMeta("float", axis="lon"), [0, 361]),
+    ):
         with pytest.raises(UserError, match="edges: "):
-            bin_codes(Values(np.zeros(1)), traits, edges, "edges")
+            bin_codes(Values(np.zeros(1)), meta, edges, "edges")

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from cubetally.cf.shapes import load_shapes
 from cubetally.config.specs import Shapes
 from cubetally.errors import UserError
+from cubetally.query.groupers.shapes import load_shapes
 
 
 def box(west, south, east, north):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cubetally.cf.lookup import lookup
-from cubetally.cf.opening import open_cube
+from cubetally.cf.opening import decode_source
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError
 from support.cubes import characters, cube_of, listed, source_of, values_of
@@ -25,13 +25,13 @@ def test_a_group_sees_its_parents_and_can_name_any_variable():
     names = ("swh", "time.month", "lat", "flag", "/slow/c/swh")
     assert [values_of(cube, name) for name in names] == [[1, 2], [1, 1], [5, 6], [0, 1], [3, 4]]
     assert {lookup(cube, name).dims for name in names} == {("time",)}
-    assert cube.fields["/fast/swh"].dims == ("/fast/time",)
+    assert cube.variables["/fast/swh"].dims == ("/fast/time",)
 
 
 def test_variables_below_the_group_go_by_their_paths():
     cube = cube_of(**GROUPS)
     assert cube.data_variables() == ["fast/swh", "slow/c/swh", "slow/flag", "slow/ku/swh"]
-    assert cube.fields["fast/swh"].dims != cube.fields["slow/ku/swh"].dims
+    assert cube.variables["fast/swh"].dims != cube.variables["slow/ku/swh"].dims
     with pytest.raises(UserError, match="fast/time, slow/time"):
         lookup(cube, "time")
     assert values_of(cube_of({"time": "fast/time"}, **GROUPS), "time.month") == [2, 2]
@@ -41,7 +41,7 @@ def test_coordinates_in_a_sibling_group():
     variables = {"data/chl": ("line", [1.0, 2]), "navigation/latitude": ("line", [5.0, 6], LATITUDE)}
     assert lookup(cube_of({"group": "data"}, **variables), "lat").dims == ("line",)
     cube = cube_of({"group": "data"}, **{"data/v": ("time", [1, 2]), "axes/time": ("time", [0, 1], days_since())})
-    assert lookup(cube, "time").dims == cube.fields["v"].dims
+    assert lookup(cube, "time").dims == cube.variables["v"].dims
 
 
 def test_dimensions_of_one_name_and_two_lengths():
@@ -62,7 +62,7 @@ def test_renaming_keeps_what_attributes_refer_to():
         b=("t nv", [[0.0, 31]]),
         t2m=("t x", [[1.0, 2]]),
     )
-    assert cube.data_variables() == ["tas"] and cube.fields["tas"].dims == ("when", "cell")
+    assert cube.data_variables() == ["tas"] and cube.variables["tas"].dims == ("when", "cell")
     assert values_of(cube, "time.month") == [1]
     with pytest.raises(UserError, match="both 'a' and 'b'"):
         cube_of({"rename": {"a": "b"}}, a=("x", [1]), b=("x", [2]))
@@ -89,9 +89,9 @@ def test_what_is_not_a_data_variable():
         "name": ("x", ["a", "b"]),
     }
     source = source_of(variables, {"coordinates": "depth"})
-    cube = open_cube(source, Reading())
+    cube = decode_source(source, Reading())
     assert cube.data_variables() == ["total", "v"]
-    assert {name for name, field in cube.fields.items() if field.role == "coordinate"} == {
+    assert {name for name, field in cube.variables.items() if field.role == "coordinate"} == {
         "x",
         "height",
         "member",
@@ -110,8 +110,8 @@ def test_text_of_every_kind():
         fixed=("station", np.array([b"ab", b"c", b"d"])),
         v=("station", [1, 2, 3]),
     )
-    assert values_of(cube, "station") == ["Zürich", "Genève", None] and cube.fields["station"].role == "coordinate"
-    assert listed(cube.fields["station"], (slice(1, 2),)) == ["Genève"]
+    assert values_of(cube, "station") == ["Zürich", "Genève", None] and cube.variables["station"].role == "coordinate"
+    assert listed(cube.variables["station"], (slice(1, 2),)) == ["Genève"]
     found = [values_of(cube, name) for name in ("flag", "title", "string", "fixed")]
     assert found == [["A", "B", None], "sea", ["a", None, "c"], ["ab", "c", "d"]]
     assert cube.sizes == {"station": 3} and cube.data_variables() == ["v"]
@@ -120,7 +120,7 @@ def test_text_of_every_kind():
 def test_variables_that_are_not_numbers_say_so_and_block_nothing():
     source = source_of({"pair": ("x", np.zeros(1, "i4,f4")), "wave": ("x", [1j]), "v": ("x", [1.0])})
     source.unreadable["lists"] = "it is ragged"
-    cube = open_cube(source, Reading())
+    cube = decode_source(source, Reading())
     assert cube.data_variables() == ["v"]
     for name, said in (("pair", "compound"), ("wave", "complex"), ("lists", "ragged")):
         with pytest.raises(UserError, match=f"'{name}'.*{said}"):
@@ -149,7 +149,7 @@ def test_latitude_is_found(name, attrs, found):
 
 def test_radians_become_degrees():
     field = lookup(cube_of(clon=("cell", [np.pi], {"units": "radian", "standard_name": "longitude"})), "lon")
-    assert listed(field) == [180] and field.traits.axis == "lon"
+    assert listed(field) == [180] and field.meta.axis == "lon"
 
 
 def test_a_satellite_s_position_is_not_that_of_its_pixels():

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cubetally.cf import stamps
-from cubetally.cf.labelled import with_labels
+from cubetally.cf.labels import with_labels
 from cubetally.cf.lookup import known_names, lookup
 from cubetally.errors import UserError
 from support.cubes import characters, cube_of, listed, values_of
@@ -39,8 +39,8 @@ def test_every_calendar_and_part_agrees_with_cftime(calendar, origin, hours):
     assert values_of(cube, "time.dayofyear") == [(a - b).days + 1 for a, b in zip(dates, new_years, strict=True)]
     field = cube.find("time")
     shares = [a.year + (a - b) / (b.replace(year=b.year + 1) - b) for a, b in zip(dates, new_years, strict=True)]
-    np.testing.assert_allclose(stamps.decimal_year(field.read().data, field.traits.calendar), shares, rtol=1e-14)
-    assert list(cftime.num2date(*stamps.to_numbers(field.read().data, field.traits.calendar), calendar)) == list(dates)
+    np.testing.assert_allclose(stamps.decimal_year(field.read().data, field.meta.calendar), shares, rtol=1e-14)
+    assert list(cftime.num2date(*stamps.to_numbers(field.read().data, field.meta.calendar), calendar)) == list(dates)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_time_that_cannot_be_read_blocks_nothing_else(attrs, said):
 def test_numpy_times_and_durations():
     cube = cube_of(time=("t", np.array(["2001-02-03T04", "NaT"], "M8[ns]")), lead=("t", np.array([6, "NaT"], "m8[h]")))
     assert values_of(cube, "time") == ["2001-02-03T04:00:00", None]
-    assert values_of(cube, "lead") == [6, None] and cube.fields["lead"].traits.units == "hours"
+    assert values_of(cube, "lead") == [6, None] and cube.variables["lead"].meta.units == "hours"
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from cubetally.ledger.packs import packs_by_key
-from cubetally.ledger.places import Places, names_in
+from cubetally.pipeline.cache.packs import packs_by_key
+from cubetally.pipeline.paths import OutputPaths, names_in
 from support.workspace import one_table
 
 TOTAL = {"columns": {"total": "sum(x)"}}
@@ -27,7 +27,7 @@ def contents(folder):
 
 
 def parts(workspace):
-    return len(packs_by_key(Places(workspace.results)))
+    return len(packs_by_key(OutputPaths(workspace.results)))
 
 
 @pytest.fixture
@@ -151,7 +151,7 @@ def test_the_users_own_files_in_the_output_stay_and_drafts_go(used, cubetally):
 
 
 def test_it_refuses_while_a_run_is_going(used, cubetally):
-    claims = Places(used.results).claims
+    claims = OutputPaths(used.results).claims
     claims.mkdir(exist_ok=True)
     (claims / f"0-{os.getpid()}-0-another-host").touch()
     before = contents(used.results)
@@ -162,7 +162,7 @@ def test_it_refuses_while_a_run_is_going(used, cubetally):
 
 
 def test_it_refuses_when_it_cannot_tell_what_the_tables_use(used, cubetally):
-    shutil.rmtree(Places(used.results).jobs)
+    shutil.rmtree(OutputPaths(used.results).jobs)
     before = parts(used)
     assert "Run the workflow once more" in cubetally("clean").err
     assert parts(used) == before

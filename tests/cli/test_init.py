@@ -211,8 +211,8 @@ def test_a_glob_that_the_shell_expanded_is_put_together_again(workspace, start):
 
 
 def test_of_very_many_files_a_sample_is_read(workspace, start, monkeypatch):
-    monkeypatch.setattr("cubetally.starter.headers.MOST_HEADERS", 4)
-    monkeypatch.setattr("cubetally.starter.headers.NEIGHBOURS", 2)
+    monkeypatch.setattr("cubetally.cli.starter.headers.MOST_HEADERS", 4)
+    monkeypatch.setattr("cubetally.cli.starter.headers.NEIGHBOURS", 2)
     for day in range(12):
         grid(workspace, f"a{day:02}.nc", [day])
     start()

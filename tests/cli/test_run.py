@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from cubetally.machine.bundle import bundled
+from cubetally.system.bundle import bundled
 from support.workspace import days_since
 
 CONFIG = """

@@ -20,7 +20,7 @@ IN_PLACE = PLAIN | {"memory_mb": 500, "datasets": {"d": {"files": "data", "conve
 # be cancelled.
 SABOTAGE = """
 import os, sys, time
-if "cubetally.processes.isolation" in sys.orig_argv and "SLURM_JOB_ID" in os.environ:
+if "cubetally.system.isolation" in sys.orig_argv and "SLURM_JOB_ID" in os.environ:
     for fate, megabytes in {fates}:
         try:
             os.symlink(os.environ["SLURM_JOB_ID"], fate)

@@ -12,7 +12,7 @@ from cubetally import limits
 from cubetally.config import models
 from cubetally.config.loading import load_settings, read_config
 from cubetally.config.naming import TIME_PARTS
-from cubetally.config.patterns import DIRECTIVES
+from cubetally.config.paths import DIRECTIVES
 from cubetally.config.schema import schema_text
 from cubetally.expressions.tree import FUNCTIONS
 from cubetally.statistics.registry import STATISTICS
@@ -34,7 +34,7 @@ def choices(annotation):
 
 @pytest.mark.parametrize("model", models.Section.__subclasses__())
 def test_the_manual_has_every_key_with_its_default_and_choices(model):
-    text = section("Top level" if model is models.Config else model.__name__)
+    text = section("Top level" if model is models.Config else model.__name__.removesuffix("Section"))
     rows = {row[1]: row for row in re.finditer(r"^\| `(\w+)` \|([^|]*)\|.*", text, re.MULTILINE)}
     assert sorted(rows) == sorted(model.config_keys())
     for key, field in zip(model.config_keys(), model.model_fields.values(), strict=True):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cubetally.engine import reducer
-from cubetally.statistics.kernels import tally as kernel
+from cubetally.statistics import kernels as kernel
 from support.engine import HeldArray, budget, cube_of, spec_of, tally
 
 DIMS = ("a", "b", "c", "d")

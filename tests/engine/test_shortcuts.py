@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cubetally.config.specs import TableSpec
-from cubetally.engine.reduction import HeldPiece, reduce_sweeps
+from cubetally.engine.reduction import PartialInMemory, reduce_queries
 from cubetally.engine.rollups import ROLLED_UP, regroup, rollup_aggregates
-from cubetally.engine.sweep import bind
-from cubetally.survey.work import Work
+from cubetally.query.binding import bind
+from cubetally.query.tasks import FileTask
 from support.engine import HeldArray, budget, cube_of, frame_of, spec_of, tally, work_of
 
 SHAPE = (4, 12, 6)
@@ -39,7 +39,7 @@ def test_tables_share_one_read_and_do_not_affect_each_other():
     reads, read = [], data.read
     data.read = lambda box=None: (reads.append(box), read(box))[1]
     with budget(18, 10**6):
-        together = reduce_sweeps([list(bind(cube, spec, work_of(spec))) for spec in specs], 2000)
+        together = reduce_queries([list(bind(cube, spec, work_of(spec))) for spec in specs], 2000)
         assert len(reads) == 16
         for spec, reduction in zip(specs, together, strict=True):
             pd.testing.assert_frame_equal(frame_of(spec, [reduction]), tally(spec, [cube]), check_exact=True)
@@ -68,7 +68,7 @@ def test_a_rollup_answers_as_the_archive_does(seed, by, select):
     _, cube = spectrum(np.where(random.random(SHAPE) < 0.5, np.nan, random.normal(size=SHAPE)))
     bands = {"band": {"subsets": {"low": {"f": {"max": 7}}, "high": {"f": {"min": 6}}}}}
     spec = spec_of({"by": by, "select": select, "columns": {name: f"{name}(v)" for name in ROLLED_UP}}, bands)
-    sweeps = bind(cube, TableSpec("rollup", "d", (), by=("f", "x")), Work((0,), rollup_aggregates(["v"])))
-    (rollup,) = reduce_sweeps([list(sweeps)], 2000)
-    answered = regroup(rollup, spec, work_of(spec), lambda cube: cube, 2000, HeldPiece)
+    queries = bind(cube, TableSpec("rollup", "d", (), by=("f", "x")), FileTask((0,), rollup_aggregates(["v"])))
+    (rollup,) = reduce_queries([list(queries)], 2000)
+    answered = regroup(rollup, spec, work_of(spec), lambda cube: cube, 2000, PartialInMemory)
     pd.testing.assert_frame_equal(frame_of(spec, [answered]), tally(spec, [cube]), rtol=1e-12)

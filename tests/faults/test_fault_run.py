@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cubetally.storage.manifest import is_intact, read_manifest
+from cubetally.io.store_manifest import is_intact, read_manifest
 from support.mishaps import CONFIG, drafts_in, started, tables_of, undisturbed_tables, write_archive, write_file
 from support.mounts import fill, small_disk
 from support.workspace import Workspace

@@ -45,9 +45,9 @@ NUMBERS = (0.0, -1.0, 1.0, 1 + 2**-52, 5e-324, 1e140, -1e308, np.inf, np.nan)
 def tables(draw):
     keys = []
     for name in draw(st.lists(st.sampled_from(list(KEYS)), max_size=3, unique=True)):
-        levels, traits = KEYS[name]
+        levels, meta = KEYS[name]
         chosen = levels[: draw(st.sampled_from([len(levels), 1, 2]))]
-        keys.append(key(name, chosen + [None] * draw(st.booleans()), **traits))
+        keys.append(key(name, chosen + [None] * draw(st.booleans()), **meta))
     keys = crossed(*keys)
     random = np.random.default_rng(draw(st.integers(0, 9)))
     kept = random.random(len(keys[0].codes)) < draw(st.sampled_from([1, 0.5])) if keys else np.ones(1, bool)

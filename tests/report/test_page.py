@@ -10,7 +10,7 @@ import yaml
 from cubetally.report.figures import draw
 from cubetally.report.page import write_report
 from cubetally.report.wording import byte_size, duration
-from cubetally.tables.quoting import csv_field
+from cubetally.tables.display import csv_field
 from cubetally.tables.writing import write_table
 from support.browser import CHROMIUM, started
 from support.tables import column, key, stamp, table
@@ -26,7 +26,7 @@ TABLES = {
     ODD_NAME: table(
         key("file", [MARKUP, "caf\udce9.nc"]),
         key("time", [stamp(2001, 2, 30), None], kind="time", calendar="360_day"),
-        key("lat", [float(np.float32(10.1))] * 2, narrow=True),
+        key("lat", [float(np.float32(10.1))] * 2, is_float32=True),
         column(MARKUP, [2**70, None], units=MARKUP, dtype=object),
         name=ODD_NAME,
     ),

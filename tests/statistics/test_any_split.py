@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cubetally.statistics.registry import STATES, STATISTICS
-from cubetally.storage.packing import dumps, loads
+from cubetally.system.serialization import dumps, loads
 from support.blocks import assert_same, cases, expected, finished
 
 pytestmark = pytest.mark.filterwarnings("error")

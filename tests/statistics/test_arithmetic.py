@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cubetally.errors import UserError
-from cubetally.statistics.kernels.tally import FEWEST_CELLS
+from cubetally.statistics.kernels import FEWEST_CELLS
 from support.blocks import finished, lifted, merged
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from cubetally.statistics.kernels import code_cache, machine_code
+from cubetally.statistics import compilation
 
 JOB = """
 import sys
@@ -40,7 +40,7 @@ def blocked(tmp_path):
 @pytest.fixture
 def read_only_install(tmp_path, blocked, monkeypatch):
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
-    monkeypatch.setattr(code_cache, "__file__", str(blocked / "code_cache.py"))
+    monkeypatch.setattr(compilation, "__file__", str(blocked / "code_cache.py"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
 
@@ -56,24 +56,24 @@ def test_a_job_needs_no_cache_and_ignores_numbas_debugging_switch(blocked):
 
 
 def test_a_read_only_install_caches_at_home(read_only_install, tmp_path):
-    code_cache.save("key", b"code")
+    compilation.save("key", b"code")
     assert (tmp_path / "home/cubetally/key").exists()
-    assert code_cache.load("key") == b"code"
+    assert compilation.load("key") == b"code"
 
 
 def test_a_read_only_home_caches_in_a_temporary_folder_while_it_is_private(read_only_install, blocked, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(blocked))
-    code_cache.save("key", b"code")
-    assert code_cache.load("key") == b"code"
+    compilation.save("key", b"code")
+    assert compilation.load("key") == b"code"
     next(blocked.parent.glob("cubetally-*")).chmod(0o777)
-    assert code_cache.load("key") is None
+    assert compilation.load("key") is None
 
 
 def test_damaged_code_is_never_loaded(read_only_install, tmp_path):
-    code_cache.save("key", b"code")
+    compilation.save("key", b"code")
     path = tmp_path / "home/cubetally/key"
     path.write_bytes(path.read_bytes()[:-1])
-    assert code_cache.load("key") is None
+    assert compilation.load("key") is None
 
 
 def build(change):
@@ -86,7 +86,7 @@ def build(change):
 def test_a_changed_function_is_compiled_anew_even_by_threads_at_once(read_only_install):
     def run(change):
         numbers = np.array([10])
-        machine_code.call(build, (change,), numbers)
+        compilation.call(build, (change,), numbers)
         return numbers[0]
 
     with ThreadPoolExecutor(3) as pool:
@@ -100,4 +100,4 @@ def test_a_loop_that_needs_numba_at_run_time_is_refused(read_only_install):
         return x
 
     with pytest.raises(NotImplementedError, match="a job without Numba"):
-        machine_code.call(build, (check,), np.array([0]))
+        compilation.call(build, (check,), np.array([0]))

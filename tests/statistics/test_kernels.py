@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cubetally.expressions.values import Values
+from cubetally.statistics import compilation, kernels
 from cubetally.statistics.cells import Cells
-from cubetally.statistics.kernels import machine_code, tally, walks
 from cubetally.statistics.registry import STATES, STATISTICS
 from support.blocks import Case, assert_same, cases, finished, numbers
 
@@ -39,9 +39,9 @@ VARIANTS = [
 
 
 def assert_equals_general_path(kind, case):
-    with patch.object(tally, "FEWEST_CELLS", 1):
+    with patch.object(kernels, "FEWEST_CELLS", 1):
         compiled = case.lifted(kind)
-    with patch.object(tally, "FEWEST_CELLS", np.inf):
+    with patch.object(kernels, "FEWEST_CELLS", np.inf):
         general = case.lifted(kind)
     layouts = [{name: array.dtype for name, array in state.arrays().items()} for state in (compiled, general)]
     assert layouts[0] == layouts[1]
@@ -53,7 +53,7 @@ def assert_equals_general_path(kind, case):
 @pytest.fixture(autouse=True)
 def fresh_walks():
     yield
-    walks.walk.cache_clear()
+    kernels.walk.cache_clear()
 
 
 @pytest.mark.parametrize(("state", "dtype", "extras"), VARIANTS)
@@ -61,9 +61,9 @@ def fresh_walks():
 def test_any_layout(state, dtype, extras, data, scale):
     kind = STATES[state]
     case = data.draw(cases(kind.operands, True, [dtype], (1, 2, 3, 5, 8, 11), extras.split()))
-    walks.walk.cache_clear()
+    kernels.walk.cache_clear()
     shrunk = {"SHORTEST_RUN": 2 * scale, "VECTOR": scale, "WIDEST_PERIOD": 3 * scale}
-    with patch.multiple(walks, **shrunk, CELLS_PER_SLOT=2, FEWEST_CELLS_PER_SLOT=scale):
+    with patch.multiple(kernels, **shrunk, CELLS_PER_SLOT=2, FEWEST_CELLS_PER_SLOT=scale):
         assert_equals_general_path(kind, case)
 
 
@@ -98,16 +98,16 @@ def test_an_unaligned_buffer():
 
 @pytest.mark.parametrize("row", [-2, 3])
 def test_a_row_out_of_range_never_reaches_the_loop(row):
-    data = np.ones(tally.FEWEST_CELLS, np.float32)
+    data = np.ones(kernels.FEWEST_CELLS, np.float32)
     with pytest.raises(IndexError):
         STATES["sums"].lift(Cells(data.shape, (Values(data),)), (), np.full(data.shape, row), 3)
 
 
 def test_only_large_blocks_are_compiled_for():
-    large = Cells((tally.FEWEST_CELLS,), (Values(np.ones(tally.FEWEST_CELLS, np.uint16)),))
+    large = Cells((kernels.FEWEST_CELLS,), (Values(np.ones(kernels.FEWEST_CELLS, np.uint16)),))
     small = replace(large, shape=(1000,), operands=(Values(np.ones(1000, np.uint16)),))
     constant = replace(large, operands=(Values(np.ones(1, np.uint16)),))
-    with patch.object(machine_code, "call", wraps=machine_code.call) as call:
+    with patch.object(compilation, "call", wraps=compilation.call) as call:
         for cells, calls in ((small, 0), (constant, 0), (large, 1)):
             assert STATES["sums"].lift(cells, (0,), None, 1).total.tolist() == list(cells.shape)
             assert call.call_count == calls

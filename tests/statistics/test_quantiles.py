@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from cubetally.statistics import ragged, sketch
-from cubetally.statistics.kernels import stretches
 from cubetally.statistics.quantiles import Quantiles
 from support.blocks import finished, lifted, merged
 
@@ -115,4 +114,4 @@ def test_stretches_are_gathered_alike_by_each_route(count, longest, dtype):
 
 def test_a_stretch_out_of_range_never_reaches_the_loop():
     with pytest.raises(IndexError):
-        stretches.copy(np.zeros(4), np.array([2]), np.array([3]), np.zeros(4), np.array([0]))
+        ragged.copy(np.zeros(4), np.array([2]), np.array([3]), np.zeros(4), np.array([0]))

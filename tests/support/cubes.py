@@ -4,9 +4,9 @@ import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.cf.lookup import lookup
-from cubetally.cf.opening import open_cube
+from cubetally.cf.opening import decode_source
 from cubetally.config.specs import Reading
-from cubetally.storage.source import Array, Source
+from cubetally.io.source import Array, Source
 
 
 class MemoryArray(Array):
@@ -31,13 +31,13 @@ def source_of(variables, attrs=None):
 
 def cube_of(reading=None, **variables):
     """`reading` holds the keys of a Reading."""
-    return open_cube(source_of(variables), Reading(**(reading or {})))
+    return decode_source(source_of(variables), Reading(**(reading or {})))
 
 
 def listed(field, box=None):
     """A field's values as nested lists, with None in the gaps and times as text."""
     values = field.read(box)
-    data = stamps.formatted(values.data) if field.traits.kind == "time" else values.data
+    data = stamps.formatted(values.data) if field.meta.kind == "time" else values.data
     return np.where(values.missing(), None, data.astype(object)).tolist()
 
 

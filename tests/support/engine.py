@@ -5,17 +5,17 @@ from unittest import mock
 
 import numpy as np
 
-from cubetally.cf.labelled import with_labels
-from cubetally.cf.opening import open_cube
+from cubetally.cf.labels import with_labels
+from cubetally.cf.opening import decode_source
 from cubetally.config.loading import load_settings
 from cubetally.config.specs import Reading
 from cubetally.engine.budget import Budget
-from cubetally.engine.finishing import finish_table
-from cubetally.engine.reduction import reduce_sweeps
-from cubetally.engine.sweep import bind
+from cubetally.engine.finalize import finalize_table
+from cubetally.engine.reduction import reduce_queries
 from cubetally.expressions.tree import aggregates
-from cubetally.storage.source import Array, Source
-from cubetally.survey.work import Work
+from cubetally.io.source import Array, Source
+from cubetally.query.binding import bind
+from cubetally.query.tasks import FileTask
 from cubetally.tables.frames import to_frame
 
 
@@ -44,7 +44,7 @@ class HeldArray(Array):
 
 def cube_of(name, *arrays):
     source = Source(name, "zarr3", {array.path: array for array in arrays}, {"": {}})
-    return with_labels(open_cube(source, Reading()), {"file": name}, None)
+    return with_labels(decode_source(source, Reading()), {"file": name}, None)
 
 
 def spec_of(table, groupings=None):
@@ -54,7 +54,7 @@ def spec_of(table, groupings=None):
 
 
 def work_of(spec):
-    return Work((0,), aggregates(*(column.tree for column in spec.columns)))
+    return FileTask((0,), aggregates(*(column.tree for column in spec.columns)))
 
 
 @contextmanager
@@ -64,12 +64,12 @@ def budget(block_cells, state_bytes):
 
 
 def frame_of(spec, reductions):
-    return to_frame(finish_table(spec, [piece for each in reductions for piece in each.pieces], 2000, 10, {}))
+    return to_frame(finalize_table(spec, [piece for each in reductions for piece in each.pieces], 2000, 10, {}))
 
 
 def tally(spec, cubes, threads=1, slabs=1):
     reductions = [
-        reduce_sweeps([list(bind(cube, spec, work_of(spec)))], 2000, threads, (slab, slabs))[0]
+        reduce_queries([list(bind(cube, spec, work_of(spec)))], 2000, threads, (slab, slabs))[0]
         for cube in cubes
         for slab in range(slabs)
     ]

@@ -5,23 +5,23 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from cubetally.attachments.attaching import attach
-from cubetally.cf.labelled import with_labels
-from cubetally.cf.opening import open_cube
+from cubetally.cf.labels import with_labels
+from cubetally.cf.opening import decode_source
 from cubetally.config.loading import load_settings
-from cubetally.engine.finishing import finish_table
+from cubetally.dataset.archive import ArchiveFile
+from cubetally.dataset.files import list_files
+from cubetally.dataset.header import header_of
+from cubetally.dataset.header_codec import dump_headers, load_headers
+from cubetally.dataset.joining import joined
+from cubetally.engine.finalize import finalize_table
 from cubetally.engine.matching import require_matches
-from cubetally.engine.reduction import reduce_sweeps
-from cubetally.engine.sweep import bind
+from cubetally.engine.reduction import reduce_queries
 from cubetally.errors import UserError
-from cubetally.inventory.listing import list_files
-from cubetally.storage.opening import open_source
-from cubetally.survey.archive import Surveyed
-from cubetally.survey.assignment import assign, assign_rows
-from cubetally.survey.codec import dump_facts, load_facts
-from cubetally.survey.facts import facts_of
-from cubetally.survey.joining import joined
-from cubetally.tables.as_cube import as_cube
+from cubetally.io.opening import open_source
+from cubetally.query.attachments.attaching import attach
+from cubetally.query.binding import bind
+from cubetally.query.planning import plan_over_table, plan_table
+from cubetally.tables.as_dataset import as_dataset
 from cubetally.tables.frames import to_frame
 from support.workspace import LATITUDE, LONGITUDE, days_since
 
@@ -72,31 +72,31 @@ class Archive:
 
     def _surveyed(self, entry, settings):
         with open_source(entry.path) as source:
-            packed = dump_facts([facts_of(open_cube(source, settings.datasets["d"].reading))])
-        return Surveyed(entry.path, entry.labels, *load_facts(packed))
+            packed = dump_headers([header_of(decode_source(source, settings.datasets["d"].reading))])
+        return ArchiveFile(entry.path, entry.labels, *load_headers(packed))
 
     def _table(self, settings, spec, finished):
         if spec.source in finished:
-            cube = as_cube(finished[spec.source])
-            self.assignment = assign_rows(spec, cube)
-            sweeps = [sweep for work in self.assignment.work for sweep in bind(cube, spec, work, over_table=True)]
-            pieces = reduce_sweeps([sweeps], 2000)[0].pieces
+            cube = as_dataset(finished[spec.source])
+            self.assignment = plan_over_table(spec, cube)
+            sweeps = [sweep for work in self.assignment.tasks for sweep in bind(cube, spec, work, over_table=True)]
+            pieces = reduce_queries([sweeps], 2000)[0].pieces
         else:
-            self.assignment = assign(spec, settings.datasets["d"], self._files, settings.grouping_names)
-            pieces = [piece for work in self.assignment.work for piece in self._pieces(settings, spec, work, finished)]
-        return finish_table(spec, pieces, 2000, 10, self.assignment.units, finished.get(spec.source))
+            self.assignment = plan_table(spec, settings.datasets["d"], self._files, settings.grouping_names)
+            pieces = [piece for work in self.assignment.tasks for piece in self._pieces(settings, spec, work, finished)]
+        return finalize_table(spec, pieces, 2000, 10, self.assignment.units, finished.get(spec.source))
 
     def _pieces(self, settings, spec, work, finished):
         dataset, lead = settings.datasets["d"], self._files[work.members[0]]
         groupings = {name: found for table in settings.tables.values() for name, found in table.groupings.items()}
         with ExitStack() as stack:
             sources = [stack.enter_context(open_source(self._files[at].path)) for at in work.members]
-            cube = joined([open_cube(source, dataset.reading) for source in sources])
+            cube = joined([decode_source(source, dataset.reading) for source in sources])
             cube = with_labels(cube, {**lead.labels, "file": lead.path}, dataset.reading.time)
             attached = attach(cube, dataset.attach, lead.labels, dataset.reading, finished.get, spec, groupings)
-            sweeps = list(bind(attached.cube, spec, work))
+            sweeps = list(bind(attached.ds, spec, work))
             require_matches(sweeps, attached, "attach", 2000)
-            return reduce_sweeps([sweeps], 2000)[0].pieces
+            return reduce_queries([sweeps], 2000)[0].pieces
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cubetally.cf.field import Traits
+from cubetally.cf.dataset import VariableMeta
 from cubetally.expressions.values import Values
 from cubetally.tables.table import Column, Key, Table
 
@@ -13,15 +13,15 @@ def stamp(year, month=1, day=1, seconds=0):
     return (((year * 12 + month - 1) * 31 + day - 1) * 86400 + seconds) * 10**6
 
 
-def key(name, values, origin=None, levels=None, edges=None, kind=None, **traits):
+def key(name, values, origin=None, levels=None, edges=None, kind=None, **meta):
     if isinstance(values, np.ndarray):
         levels, codes = np.unique(values, return_inverse=True)
     else:
         levels = sorted({value for value in values if value is not None}) if levels is None else levels
         codes = np.array([len(levels) if value is None else levels.index(value) for value in values], np.intp)
         levels = np.array(levels)
-    traits = Traits(kind or KINDS[levels.dtype.kind], **traits)
-    return Key(name, origin or name, levels, codes, traits, None if edges is None else np.array(edges))
+    meta = VariableMeta(kind or KINDS[levels.dtype.kind], **meta)
+    return Key(name, origin or name, levels, codes, meta, None if edges is None else np.array(edges))
 
 
 def column(name, values, expression="mean(v)", units=None, dtype=None):
@@ -42,4 +42,4 @@ def table(*parts, name="t", area=None):
 def crossed(*keys):
     """The keys of a table with a row for each combination of the given keys' rows."""
     grids = np.meshgrid(*(each.codes for each in keys), indexing="ij")
-    return [Key(k.name, k.origin, k.levels, g.ravel(), k.traits, k.edges) for k, g in zip(keys, grids, strict=True)]
+    return [Key(k.name, k.origin, k.levels, g.ravel(), k.meta, k.edges) for k, g in zip(keys, grids, strict=True)]

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cubetally.errors import UserError
-from cubetally.tables import grid
+from cubetally.tables import cf_layout
 from cubetally.tables.writing import SUFFIXES, write_table
 from support.tables import column, crossed, key, stamp, table
 
@@ -112,7 +112,7 @@ def test_no_rows(gridded):
 
 def test_float32_coordinates_align_with_their_source(gridded):
     source = np.array([10.1, 10.2], "f4")
-    read = gridded(table(key("x", source.astype("f8"), narrow=True), column("m", [1, 2])))
+    read = gridded(table(key("x", source.astype("f8"), is_float32=True), column("m", [1, 2])))
     assert (read.m + xr.DataArray([10, 20], {"x": source})).values.tolist() == [11, 22]
 
 
@@ -124,7 +124,7 @@ def test_names_that_the_formats_cannot_hold(gridded):
 
 
 def test_many_chunks(gridded, monkeypatch):
-    monkeypatch.setattr(grid, "CHUNK_CELLS", 4)
+    monkeypatch.setattr(cf_layout, "CHUNK_CELLS", 4)
     data = np.arange(12.0).reshape(2, 3, 2)
     np.testing.assert_array_equal(gridded(table(*crossed(LON, LAT, TIME), column("m", data))).m, data.T)
 
@@ -137,8 +137,8 @@ def test_every_row_lands_in_its_cell(cells, chunk_cells):
     want[tuple(each.codes for each in reversed(keys))] = np.arange(len(lon))
     got = np.full(want.shape, np.nan)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(grid, "CHUNK_CELLS", chunk_cells)
-        *_, variable = grid.variables(table(*keys, column("m", np.arange(len(lon), dtype=float))))
+        patch.setattr(cf_layout, "CHUNK_CELLS", chunk_cells)
+        *_, variable = cf_layout.variables(table(*keys, column("m", np.arange(len(lon), dtype=float))))
         for box, data in variable.pieces:
             got[box] = data
     np.testing.assert_array_equal(got, want)

@@ -5,7 +5,7 @@ import pytest
 
 from cubetally.cf.lookup import lookup
 from cubetally.errors import UserError
-from cubetally.tables.as_cube import as_cube
+from cubetally.tables.as_dataset import as_dataset
 from cubetally.tables.stored import load_table, save_table
 from support.tables import column, key, stamp, table
 
@@ -35,9 +35,9 @@ def test_a_cut_file_is_noticed(tmp_path, kept):
 
 
 def test_keys_are_coordinates_and_columns_are_data():
-    cube = as_cube(SOURCE)
+    cube = as_dataset(SOURCE)
     assert cube.data_variables() == ["big", "m"]
-    assert cube.find("m").traits.units == "K"
+    assert cube.find("m").meta.units == "K"
     assert cube.find("big").read((slice(0, 1),)).data.tolist() == [2**70]
     for name in ("month", "time.month"):
         np.testing.assert_array_equal(lookup(cube, name).read((slice(1, 3),)).floats(), [2, np.nan])
@@ -49,4 +49,4 @@ def test_keys_are_coordinates_and_columns_are_data():
 @pytest.mark.parametrize("measure", ["area", "time"])
 def test_weights_that_a_table_lacks(measure):
     with pytest.raises(UserError, match=r"table 't'.*`weights`"):
-        as_cube(table(column("m", [1]))).measures[measure]("m")
+        as_dataset(table(column("m", [1]))).measures[measure]("m")

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.tables import batches, csv_file, parquet_file
+from cubetally.tables import arrow, csv_file, parquet_file
 from cubetally.tables.frames import to_frame
 from cubetally.tables.stored import save_table
 from cubetally.tables.writing import write_table
@@ -125,14 +125,16 @@ def test_integers_of_any_size_are_exact(tmp_path, number, dtype, stored):
 
 def test_float32_keys_read_as_typed(tmp_path):
     levels = [float(np.float32(10.1)), 20.123456789012]  # the second from a float64 file
-    text, parquet = written(table(key("lat", levels, narrow=True), key("wide", levels), column("m", [1, 2])), tmp_path)
+    text, parquet = written(
+        table(key("lat", levels, is_float32=True), key("wide", levels), column("m", [1, 2])), tmp_path
+    )
     assert text.read_text().splitlines()[1] == "10.1,10.100000381469727,1.0"
     assert pd.read_parquet(parquet).lat.tolist() == [10.1, 20.123456789012]
 
 
 def test_batches_do_not_change_the_content(tmp_path, monkeypatch):
     whole = written(MIXED, tmp_path / "whole")
-    monkeypatch.setattr(batches, "FEW_LEVELS", 1)
+    monkeypatch.setattr(arrow, "FEW_LEVELS", 1)
     monkeypatch.setattr(csv_file, "LINES_AT_ONCE", 1)
     monkeypatch.setattr(parquet_file, "GROUP_ROWS", 1)
     parts = written(MIXED, tmp_path / "parts")

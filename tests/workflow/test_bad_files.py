@@ -4,8 +4,8 @@ import netCDF4
 import numpy as np
 import pytest
 
-from cubetally.planning import costs
-from cubetally.stages import reducer
+from cubetally.pipeline.planning import costs
+from cubetally.pipeline.stages import reducer
 from support.workspace import days_since, one_table
 
 COUNT = {"columns": {"n": "count(v)"}}

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from cubetally.config.loading import load_settings
-from cubetally.machine.disks import FULL
-from cubetally.planning.forecast import forecast
-from cubetally.planning.plan import Plan
-from cubetally.planning.situation import Situation
-from cubetally.stages import convert
-from cubetally.stages.running import Running
+from cubetally.pipeline.options import RunOptions
+from cubetally.pipeline.planning.forecast import forecast
+from cubetally.pipeline.planning.plan import Plan
+from cubetally.pipeline.stages import convert
+from cubetally.pipeline.stages.running import Running
+from cubetally.system.disks import FULL
 from support.mishaps import PLAIN, drafts_in, started, tables_of, undisturbed_tables, wait_for, write_archive
 from support.mounts import fill, nfs_like, remount, small_disk
 from support.workspace import Workspace, one_table
@@ -83,20 +83,20 @@ def test_a_lack_of_inodes_is_foreseen(workspace, monkeypatch):
     monkeypatch.chdir(workspace.folder)
     with small_disk(workspace.results, 2**26) as disk:
         remount(disk, "nr_inodes=30")
-        plan = Plan(load_settings(PLAIN), Situation(1, print, executes=False))
+        plan = Plan(load_settings(PLAIN), RunOptions(1, print, executes=False))
         assert "inodes, but the disk of results has 29 free" in forecast(plan).shortage
 
 
 def test_a_retried_job_converts_only_what_it_had_left(workspace, monkeypatch):
     write_archive(workspace, files=3)
     monkeypatch.chdir(workspace.folder)
-    plan = Plan(load_settings(PLAIN), Situation(1, print, stores_only=True))
+    plan = Plan(load_settings(PLAIN), RunOptions(1, print, stores_only=True))
     ((name, job),) = plan.schedule.jobs.items()
-    convert.run(Running(plan.places, name, job, 1))
+    convert.run(Running(plan.paths, name, job, 1))
     lost, *others = sorted(workspace.results.glob("zarr/d/*"))
     before = [store.stat().st_ino for store in others]
     shutil.rmtree(lost)
-    convert.run(Running(plan.places, name, job, 1))
+    convert.run(Running(plan.paths, name, job, 1))
     assert lost.exists()
     assert [store.stat().st_ino for store in others] == before
 

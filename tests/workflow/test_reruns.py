@@ -7,8 +7,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from cubetally.planning import definitions
-from cubetally.storage import packing
+from cubetally.pipeline.planning import definitions
+from cubetally.system import serialization
 from support.workspace import days_since, one_table
 
 SUM = {"columns": {"s": "sum(v)"}}
@@ -16,7 +16,9 @@ SUM = {"columns": {"s": "sum(v)"}}
 
 def files_of(plan, stage):
     """The names of the files that the stage's jobs took on."""
-    items = [packing.loads(item) for job in plan.schedule.jobs.values() if job.stage == stage for item in job.items]
+    items = [
+        serialization.loads(item) for job in plan.schedule.jobs.values() if job.stage == stage for item in job.items
+    ]
     files = items if stage == "convert" else [file for task in items for file in task.files]
     return sorted(os.path.basename(file.path) for file in files)
 
@@ -132,7 +134,7 @@ def test_a_new_band_comes_from_the_rollups(workspace, monkeypatch):
     values = np.arange(24).reshape(2, 4, 3)
     workspace.zarr("a.zarr", {"f": 1}, f=("f", [1.0, 2, 3, 4]), v=("t f x", values))
     workspace.ask({"select": {"f": {"max": 2}}, "by": ["x"], **SUM}, rollups=[["f", "x"]])
-    monkeypatch.setattr("cubetally.stages.reducer.open_source", None)
+    monkeypatch.setattr("cubetally.pipeline.stages.reducer.open_source", None)
     found = workspace.ask({"select": {"f": {"min": 3}}, "by": ["file", "x"], **SUM}, rollups=[["f", "x"]])
     assert found.s.tolist() == values[:, 2:].sum((0, 1)).tolist()
 

@@ -4,19 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cubetally.combined.to_xarray import open_dataset
     from cubetally.errors import UserError
-    from cubetally.samples.dataset import open_dataset
-    from cubetally.samples.results import open_table
-    from cubetally.samples.samples import Samples
+    from cubetally.ml.samples import Samples
+    from cubetally.pipeline.results import open_table
 
 __all__ = ["Samples", "UserError", "open_dataset", "open_table"]
 
 # Every job imports this package, and must not pay for xarray or pandas.
 _MODULES = {
-    "Samples": "samples.samples",
+    "Samples": "ml.samples",
     "UserError": "errors",
-    "open_dataset": "samples.dataset",
-    "open_table": "samples.results",
+    "open_dataset": "combined.to_xarray",
+    "open_table": "pipeline.results",
 }
 
 

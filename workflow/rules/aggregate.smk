@@ -32,8 +32,8 @@ rule record:
     input:
         ancient(RECORD.after),
     output:
-        PLACES.file_list,
-        PLACES.provenance,
+        PATHS.file_list,
+        PATHS.provenance,
     log:
         RECORD.log,
     localrule: True

@@ -10,12 +10,12 @@ CHECKOUT = os.path.dirname(str(workflow.current_basedir))
 if os.path.isdir(os.path.join(CHECKOUT, "cubetally")):
     sys.path.insert(0, CHECKOUT)
 
-from cubetally.driver.run import Run
-from cubetally.driver.situation import conda_file
-from cubetally.driver.steps import ReceiptStep, RecordStep, TableStep
+from cubetally.pipeline.driver.run import Run
+from cubetally.pipeline.driver.situation import conda_file
+from cubetally.pipeline.driver.steps import MarkerStep, RecordStep, TableStep
 
 RUN = Run(workflow, config)
-PLACES = RUN.places
+PATHS = RUN.paths
 ENVIRONMENT = str(conda_file())
 SMALL_MB = 1000
 

@@ -1,5 +1,5 @@
-CONVERT = ReceiptStep(RUN, "convert")
-LISTING = ReceiptStep(RUN, "listing")
+CONVERT = MarkerStep(RUN, "convert")
+LISTING = MarkerStep(RUN, "listing")
 
 
 rule convert:
@@ -7,7 +7,7 @@ rule convert:
     input:
         ancient(CONVERT.after),
     output:
-        CONVERT.receipt,
+        CONVERT.marker,
     log:
         CONVERT.log,
     conda:
@@ -28,7 +28,7 @@ rule listing:
     input:
         ancient(LISTING.after),
     output:
-        LISTING.receipt,
+        LISTING.marker,
     log:
         LISTING.log,
     localrule: True

@@ -1,5 +1,5 @@
-REDUCE = ReceiptStep(RUN, "reduce")
-AUDIT = ReceiptStep(RUN, "audit")
+REDUCE = MarkerStep(RUN, "reduce")
+AUDIT = MarkerStep(RUN, "audit")
 
 
 rule reduce:
@@ -7,7 +7,7 @@ rule reduce:
     input:
         ancient(REDUCE.after),
     output:
-        REDUCE.receipt,
+        REDUCE.marker,
     log:
         REDUCE.log,
     conda:
@@ -28,7 +28,7 @@ rule audit:
     input:
         ancient(AUDIT.after),
     output:
-        AUDIT.receipt,
+        AUDIT.marker,
     log:
         AUDIT.log,
     localrule: True

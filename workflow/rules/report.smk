@@ -1,12 +1,12 @@
 rule figure:
     """Draw one table."""
     input:
-        PLACES.stored_table("{table}"),
+        PATHS.stored_table("{table}"),
     output:
-        report(PLACES.figures / "{table}.png", category="Figures", labels={"table": "{table}"}),
-        PLACES.figures / "{table}.pdf",
+        report(PATHS.figures / "{table}.png", category="Figures", labels={"table": "{table}"}),
+        PATHS.figures / "{table}.pdf",
     log:
-        PLACES.logs / "figure-{table}.log",
+        PATHS.logs / "figure-{table}.log",
     localrule: True
     conda:
         ENVIRONMENT
@@ -24,12 +24,12 @@ rule figure:
 rule report:
     """Put the tables, their figures and their provenance on one page."""
     input:
-        PLACES.provenance,
-        [PLACES.figures / f"{table}.png" for table in RUN.drawn],
+        PATHS.provenance,
+        [PATHS.figures / f"{table}.png" for table in RUN.drawn],
     output:
-        report(PLACES.report, category="Report"),
+        report(PATHS.report, category="Report"),
     log:
-        PLACES.logs / "report.log",
+        PATHS.logs / "report.log",
     localrule: True
     conda:
         ENVIRONMENT

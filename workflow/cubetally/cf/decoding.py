@@ -11,7 +11,7 @@ from cubetally.cf.attributes import Attributes, Number, numbers, text
 from cubetally.cf.units import Conversion
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
-from cubetally.storage.source import Array
+from cubetally.io.source import Array
 
 FLOAT_FILL = 9.969209968386869e36  # netCDF's default, the same for float and double
 _INTEGER_FILLS = {
@@ -35,7 +35,7 @@ class Decoder:
     scale: float
     offset: float
     conversion: Conversion | None
-    narrow: bool  # the values are known to float32 precision only
+    is_float32: bool  # the values are known to float32 precision only
     decimals: int | None = None  # to which unpacked values are rounded
 
     @property
@@ -71,17 +71,17 @@ class Decoder:
             block, into = source[start : start + _BLOCK], target[start : start + _BLOCK]
             if self.rescales:
                 self._rescale(block, into)
-            if (gaps := self._gaps(block)) is not None:
-                np.copyto(into, np.nan, where=gaps)
+            if (mask := self._gaps(block)) is not None:
+                np.copyto(into, np.nan, where=mask)
         return Values(result)
 
     def _gaps(self, data: np.ndarray) -> np.ndarray | None:
-        gaps = None
+        mask = None
         for compare, value in self.tests:
             found = np.asarray(compare(data, value))
             if found.any():
-                gaps = found if gaps is None else np.logical_or(gaps, found, out=gaps)
-        return gaps
+                mask = found if mask is None else np.logical_or(mask, found, out=mask)
+        return mask
 
     def _rescale(self, block: np.ndarray, into: np.ndarray) -> None:
         with np.errstate(all="ignore"):  # markers may overflow

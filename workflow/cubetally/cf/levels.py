@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cubetally.cf.field import Traits
+from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.units import same_units
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
@@ -17,41 +17,43 @@ KIND_WORDS = {"float": "numbers", "integer": "numbers", "text": "text", "time": 
 
 
 @dataclass(frozen=True)
-class PartlyNarrow(Traits):
+class MixedPrecisionMeta(VariableMeta):
     """Of levels that came from float32 and float64 both, so that a later `unify` still merges the former."""
 
 
-def unify(parts: Sequence[tuple[np.ndarray, Traits]], name: str) -> tuple[np.ndarray, Traits, list[np.ndarray]]:
+def unify(
+    parts: Sequence[tuple[np.ndarray, VariableMeta]], name: str
+) -> tuple[np.ndarray, VariableMeta, list[np.ndarray]]:
     """The sorted union of the parts' distinct values, its traits, and each part's positions in it."""
     filled = [part for part in parts if len(part[0])] or list(parts[:1])
-    traits = _common_traits({traits for _, traits in filled}, name)
+    meta = _common_meta({meta for _, meta in filled}, name)
     first = filled[0][0]
-    if all(own == traits and _identical(values, first) for values, own in parts):
+    if all(own == meta and _identical(values, first) for values, own in parts):
         levels, places = _distinct(first)
-        return levels, traits, [places] * len(parts)
+        return levels, meta, [places] * len(parts)
     lengths = [len(values) for values, _ in parts]
-    if traits.kind == "float":
-        levels, places = _merged_floats(filled, traits)
+    if meta.kind == "float":
+        levels, places = _merged_floats(filled, meta)
     else:
         pooled = _pooled([values for values, _ in filled])
-        if traits.axis == "lon" and traits.kind == "integer":
+        if meta.axis == "lon" and meta.kind == "integer":
             pooled = pooled + 360 * _turns(pooled, [len(values) for values, _ in filled])
         levels, places = _distinct(pooled)
     ends = np.cumsum(lengths).tolist()
-    return levels, traits, [places[end - length : end] for end, length in zip(ends, lengths, strict=True)]
+    return levels, meta, [places[end - length : end] for end, length in zip(ends, lengths, strict=True)]
 
 
-def locate(wanted: Values, wanted_traits: Traits, offered: np.ndarray, offered_traits: Traits) -> np.ndarray:
+def locate(wanted: Values, wanted_meta: VariableMeta, offered: np.ndarray, offered_meta: VariableMeta) -> np.ndarray:
     """For each wanted value, its index in the 1-D `offered`, or -1."""
     shape = wanted.data.shape
-    if not offered.size or KIND_WORDS[wanted_traits.kind] != KIND_WORDS[offered_traits.kind]:
+    if not offered.size or KIND_WORDS[wanted_meta.kind] != KIND_WORDS[offered_meta.kind]:
         return np.full(shape, -1, np.intp)
-    circular = "lon" in (wanted_traits.axis, offered_traits.axis)
-    if circular or "float" in (wanted_traits.kind, offered_traits.kind):
+    circular = "lon" in (wanted_meta.axis, offered_meta.axis)
+    if circular or "float" in (wanted_meta.kind, offered_meta.kind):
         values, choices = wanted.floats().ravel(), offered.astype(np.float64)
-        found = _nearest(values, wanted_traits, choices, offered_traits, circular=False)
+        found = _nearest(values, wanted_meta, choices, offered_meta, circular=False)
         if circular and (lost := found < 0).any():
-            found[lost] = _nearest(values[lost], wanted_traits, choices, offered_traits, circular=True)
+            found[lost] = _nearest(values[lost], wanted_meta, choices, offered_meta, circular=True)
         return found.reshape(shape)
     order = np.argsort(offered, kind="stable")
     flat = wanted.data.ravel()
@@ -61,30 +63,30 @@ def locate(wanted: Values, wanted_traits: Traits, offered: np.ndarray, offered_t
     return np.where((offered[found] == flat) & ~wanted.missing().ravel(), found, -1).reshape(shape)
 
 
-def same_values(one: Values, one_traits: Traits, other: Values, other_traits: Traits) -> np.ndarray:
+def same_values(one: Values, one_meta: VariableMeta, other: Values, other_meta: VariableMeta) -> np.ndarray:
     """Cell by cell, whether two coordinates are equal but for rounding. Two gaps are equal."""
-    if KIND_WORDS[one_traits.kind] != KIND_WORDS[other_traits.kind]:
+    if KIND_WORDS[one_meta.kind] != KIND_WORDS[other_meta.kind]:
         return np.zeros(np.broadcast_shapes(one.data.shape, other.data.shape), bool)
-    circular = "lon" in (one_traits.axis, other_traits.axis)
-    if circular or "float" in (one_traits.kind, other_traits.kind):
-        equal = _close(one.floats(), one_traits, other.floats(), other_traits, circular)
+    circular = "lon" in (one_meta.axis, other_meta.axis)
+    if circular or "float" in (one_meta.kind, other_meta.kind):
+        equal = _close(one.floats(), one_meta, other.floats(), other_meta, circular)
     else:
         equal = one.data == other.data
     return np.where(one.missing() | other.missing(), one.missing() & other.missing(), equal)
 
 
-def comparable_units(one: Traits, other: Traits) -> bool:
+def comparable_units(one: VariableMeta, other: VariableMeta) -> bool:
     """Whether equal numbers mean the same. Times are stamps, and latitudes and longitudes are degrees."""
     if one.units == other.units or "time" in (one.kind, other.kind) or (one.axis and one.axis == other.axis):
         return True
     return same_units(one.units, other.units)
 
 
-def _common_traits(distinct: set[Traits], name: str) -> Traits:
+def _common_meta(distinct: set[VariableMeta], name: str) -> VariableMeta:
     if len(distinct) == 1:
         return next(iter(distinct))
-    ordered = sorted(distinct, key=lambda traits: (traits.units is None, traits.units or "", traits.kind))
-    words = sorted({KIND_WORDS[traits.kind] for traits in ordered})
+    ordered = sorted(distinct, key=lambda meta: (meta.units is None, meta.units or "", meta.kind))
+    words = sorted({KIND_WORDS[meta.kind] for meta in ordered})
     if len(words) > 1:
         raise UserError(f"'{name}' holds {' in some files and '.join(words)} in others, so it cannot be one key.")
     first = ordered[0]
@@ -94,14 +96,14 @@ def _common_traits(distinct: set[Traits], name: str) -> Traits:
                 f"'{name}' is in '{first.units}' in some files and in '{other.units}' in others. "
                 f"Convert it with the dataset's `units: {{{name}: {first.units}}}`."
             )
-    kind = "float" if any(traits.kind == "float" for traits in ordered) else first.kind
+    kind = "float" if any(meta.kind == "float" for meta in ordered) else first.kind
     # Of mixed calendars, the one that lacks the fewest dates.
-    calendars = [traits.calendar for traits in ordered if traits.calendar]
+    calendars = [meta.calendar for meta in ordered if meta.calendar]
     calendar = max(calendars, key=lambda text: (not text.startswith(("36", "noleap")), text), default=None)
-    axis = max((traits.axis for traits in ordered if traits.axis), default=None)
-    narrow = all(traits.narrow for traits in ordered)
-    partly = not narrow and any(_may_be_narrow(traits) for traits in ordered)
-    return (PartlyNarrow if partly else Traits)(kind, first.units, calendar, axis, narrow)
+    axis = max((meta.axis for meta in ordered if meta.axis), default=None)
+    narrow = all(meta.is_float32 for meta in ordered)
+    partly = not narrow and any(_may_be_narrow(meta) for meta in ordered)
+    return (MixedPrecisionMeta if partly else VariableMeta)(kind, first.units, calendar, axis, narrow)
 
 
 def _identical(one: np.ndarray, other: np.ndarray) -> bool:
@@ -143,11 +145,11 @@ def _turns(longitudes: np.ndarray, lengths: list[int]) -> np.ndarray:
     return np.where(longitudes == origin + 360, 0, turns) if (east[own] == origin + 360).any() else turns
 
 
-def _merged_floats(parts: list[tuple[np.ndarray, Traits]], traits: Traits) -> tuple[np.ndarray, np.ndarray]:
+def _merged_floats(parts: list[tuple[np.ndarray, VariableMeta]], meta: VariableMeta) -> tuple[np.ndarray, np.ndarray]:
     lengths = [len(values) for values, _ in parts]
     pooled = np.concatenate([values for values, _ in parts], dtype=np.float64, casting="unsafe") + 0.0
     narrow = _is_narrow(pooled, np.repeat([_may_be_narrow(own) for _, own in parts], lengths))
-    if traits.axis == "lon" and (turns := _turns(pooled, lengths)).any():
+    if meta.axis == "lon" and (turns := _turns(pooled, lengths)).any():
         pooled = pooled + 360 * turns
         pooled[narrow] = _single(pooled[narrow])
     values, places = _distinct(pooled)
@@ -165,7 +167,7 @@ def _merged_floats(parts: list[tuple[np.ndarray, Traits]], traits: Traits) -> tu
     in_bucket = single[1:] == single[:-1]
     buckets = _runs(in_bucket)
     linked = noisy | (in_bucket & (np.bincount(buckets, rounded) > 0)[buckets[1:]])
-    if traits.axis == "lon":
+    if meta.axis == "lon":
         linked |= (steps <= EASTERN_ROUNDING) & (values[1:] > 180) & (rounded[1:] | rounded[:-1])
     # Values that one part tells apart stay apart.
     for weaker in (noisy, np.zeros_like(noisy)):
@@ -223,8 +225,8 @@ def _noise(values: np.ndarray) -> np.ndarray:
     return np.maximum(NOISE * np.minimum(size, 1), LAST_BITS * size)
 
 
-def _may_be_narrow(traits: Traits) -> bool:
-    return traits.narrow or isinstance(traits, PartlyNarrow)
+def _may_be_narrow(meta: VariableMeta) -> bool:
+    return meta.is_float32 or isinstance(meta, MixedPrecisionMeta)
 
 
 def _is_narrow(values: np.ndarray, declared: np.ndarray | bool) -> np.ndarray:
@@ -234,8 +236,10 @@ def _is_narrow(values: np.ndarray, declared: np.ndarray | bool) -> np.ndarray:
         return (_single(values) == values) & (declared | ((np.abs(values) < 1024) & (scaled != np.floor(scaled))))
 
 
-def _close(one: np.ndarray, one_traits: Traits, other: np.ndarray, other_traits: Traits, circular: bool) -> np.ndarray:
-    narrow = _is_narrow(one, _may_be_narrow(one_traits)) | _is_narrow(other, _may_be_narrow(other_traits))
+def _close(
+    one: np.ndarray, one_meta: VariableMeta, other: np.ndarray, other_meta: VariableMeta, circular: bool
+) -> np.ndarray:
+    narrow = _is_narrow(one, _may_be_narrow(one_meta)) | _is_narrow(other, _may_be_narrow(other_meta))
     with np.errstate(invalid="ignore"):
         apart = np.abs(one - other)
         close = (one == other) | (apart <= _noise(one)) | (narrow & (_single(one) == _single(other)))
@@ -245,7 +249,9 @@ def _close(one: np.ndarray, one_traits: Traits, other: np.ndarray, other_traits:
     return close | (np.maximum(np.abs(one), np.abs(other)) < NOISE / 10 * min(largest, 1))
 
 
-def _nearest(values: np.ndarray, traits: Traits, choices: np.ndarray, offered: Traits, circular: bool) -> np.ndarray:
+def _nearest(
+    values: np.ndarray, meta: VariableMeta, choices: np.ndarray, offered: VariableMeta, circular: bool
+) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         along, sought = (choices % 360, values % 360) if circular else (choices, values)
     order = np.argsort(along, kind="stable")[: np.count_nonzero(~np.isnan(along))]
@@ -253,7 +259,7 @@ def _nearest(values: np.ndarray, traits: Traits, choices: np.ndarray, offered: T
         return np.full(len(values), -1, np.intp)
     after = np.searchsorted(along[order], sought)
     below, above = (order.take(at, mode="wrap") for at in (after - 1, after))
-    near_below, near_above = (_close(values, traits, choices[at], offered, circular) for at in (below, above))
+    near_below, near_above = (_close(values, meta, choices[at], offered, circular) for at in (below, above))
     found = np.where(near_above, above, np.where(near_below, below, -1))
     if not circular:  # between two that are both within rounding, only an equal one will do
         found[near_below & near_above & (choices[below] != choices[above]) & (choices[above] != values)] = -1

@@ -6,35 +6,34 @@ from itertools import combinations, product
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.cube import Cube
-from cubetally.cf.field import Field, Traits, index_field
+from cubetally.cf.dataset import Dataset, Variable, VariableMeta, index_variable
 from cubetally.config.naming import AXES
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.values import Values
-from cubetally.storage.source import Box
+from cubetally.io.source import Box
 
 
-def lookup(cube: Cube, name: str, dims: Collection[str] = ()) -> Field | None:
+def lookup(ds: Dataset, name: str, dims: Collection[str] = ()) -> Variable | None:
     """A field, an alias, a part of a time, or the index along a dimension. None if the cube has no such thing.
 
     `dims` are those of the variables that it will meet, whose grid decides what `time`, `lat` and `lon` find.
     """
-    if dims and name in AXES and (own := own_axis(cube, name, dims)) is not None:
+    if dims and name in AXES and (own := own_axis(ds, name, dims)) is not None:
         return own
-    if name in cube.unusable:
-        raise UserError(f"{cube.path}: cannot use '{name}': {cube.unusable[name]}")
-    if (found := cube.find(name)) is not None:
+    if name in ds.unusable:
+        raise UserError(f"{ds.path}: cannot use '{name}': {ds.unusable[name]}")
+    if (found := ds.find(name)) is not None:
         return found
-    if name in cube.sizes:
-        return index_field(name, cube.sizes[name])
+    if name in ds.sizes:
+        return index_variable(name, ds.sizes[name])
     whole, _, part = name.rpartition(".")
-    time = lookup(cube, whole, dims) if whole else None
+    time = lookup(ds, whole, dims) if whole else None
     if time is None:
         return None
-    if time.traits.kind != "time":
-        units = f"its units are '{time.traits.units}'" if time.traits.units else "it has no units"
+    if time.meta.kind != "time":
+        units = f"its units are '{time.meta.units}'" if time.meta.units else "it has no units"
         raise UserError(
-            f"{cube.path}: '{name}' needs a time, but '{whole}' is not one: {units}. Set the dataset's `time` to a "
+            f"{ds.path}: '{name}' needs a time, but '{whole}' is not one: {units}. Set the dataset's `time` to a "
             "variable with units such as 'days since 2001-01-01', to dates as text, or to a time label."
         )
     if part not in stamps.PARTS:
@@ -42,84 +41,84 @@ def lookup(cube: Cube, name: str, dims: Collection[str] = ()) -> Field | None:
     return _time_part(name, time, part)
 
 
-def as_operand(field: Field, values: Values) -> Values:
+def as_operand(variable: Variable, values: Values) -> Values:
     """In an expression, a time is the decimal year."""
-    if field.traits.kind != "time":
+    if variable.meta.kind != "time":
         return values
-    years = np.asarray(stamps.decimal_year(values.data, field.traits.calendar))
-    return Values(years if values.gaps is None else np.where(values.gaps, np.nan, years))
+    years = np.asarray(stamps.decimal_year(values.data, variable.meta.calendar))
+    return Values(years if values.mask is None else np.where(values.mask, np.nan, years))
 
 
-def known_names(cube: Cube) -> list[str]:
+def known_names(ds: Dataset) -> list[str]:
     """What `lookup` finds, for messages. Of the parts of times, only those of `time` are listed."""
-    names = {*cube.fields, *cube.aliases, *cube.sizes}
-    time = cube.find("time")
-    if time is not None and time.traits.kind == "time":
+    names = {*ds.variables, *ds.aliases, *ds.sizes}
+    time = ds.find("time")
+    if time is not None and time.meta.kind == "time":
         names.update(f"time.{part}" for part in stamps.PARTS)
-    return sorted(names - cube.unusable.keys())
+    return sorted(names - ds.unusable.keys())
 
 
-def own_axis(cube: Cube, axis: str, dims: Collection[str]) -> Field | None:
+def own_axis(ds: Dataset, axis: str, dims: Collection[str]) -> Variable | None:
     """What one of AXES is for a variable with these dimensions, in a file that may have several of each."""
     if axis != "time":
-        return horizontal(cube, axis, dims)
-    main = cube.find("time")
-    if main is None or main.traits.kind != "time" or not main.dims or not set(main.dims).isdisjoint(dims):
+        return horizontal(ds, axis, dims)
+    main = ds.find("time")
+    if main is None or main.meta.kind != "time" or not main.dims or not set(main.dims).isdisjoint(dims):
         return main
-    own = [found for dim in dims if (found := cube.fields.get(dim)) and found.dims == (dim,)]
-    times = [found for found in own if found.traits.kind == "time"]
+    own = [found for dim in dims if (found := ds.variables.get(dim)) and found.dims == (dim,)]
+    times = [found for found in own if found.meta.kind == "time"]
     return times[0] if len(times) == 1 else main
 
 
-def require_one_grid(cube: Cube, fields: Iterable[Field], place: str) -> None:
+def require_one_grid(ds: Dataset, variables: Iterable[Variable], place: str) -> None:
     """Broadcasting by name would pair every cell of one grid with every cell of the other."""
-    for one, other in combinations({field.dims: field for field in fields}.values(), 2):
-        if (axes := _rival_axes(cube, one, other)) is not None:
+    for one, other in combinations({variable.dims: variable for variable in variables}.values(), 2):
+        if (axes := _rival_axes(ds, one, other)) is not None:
             raise UserError(
-                f"{place}: in {cube.path}, '{one.name}' lies along '{axes[0]}' but '{other.name}' along '{axes[1]}', "
+                f"{place}: in {ds.path}, '{one.name}' lies along '{axes[0]}' but '{other.name}' along '{axes[1]}', "
                 "so their cells do not match. Use them in separate aggregates, or interpolate one onto the other's "
                 "coordinates first."
             )
 
 
-def _rival_axes(cube: Cube, one: Field, other: Field) -> tuple[str, str] | None:
+def _rival_axes(ds: Dataset, one: Variable, other: Variable) -> tuple[str, str] | None:
     only_one = [dim for dim in one.dims if dim not in other.dims]
     only_other = [dim for dim in other.dims if dim not in one.dims]
     for axis in AXES if only_one and only_other else ():
-        first, second = (own_axis(cube, axis, field.dims) for field in (one, other))
+        first, second = (own_axis(ds, axis, variable.dims) for variable in (one, other))
         if first and second and first is not second and {*only_one} & {*first.dims} and {*only_other} & {*second.dims}:
             return first.name, second.name
     # Levels, and the interfaces between them: `lev` and `ilev`, or `bottom_top` and `bottom_top_stag`.
     for dims in product(only_one, only_other):
         inner, outer = sorted(dims, key=len)
-        if len(inner) > 2 and inner in outer and cube.sizes[outer] == cube.sizes[inner] + 1:
+        if len(inner) > 2 and inner in outer and ds.sizes[outer] == ds.sizes[inner] + 1:
             return dims
     return None
 
 
-def horizontal(cube: Cube, axis: str, dims: Collection[str]) -> Field | None:
+def horizontal(ds: Dataset, axis: str, dims: Collection[str]) -> Variable | None:
     """The latitude ("lat") or longitude ("lon") of a variable with these dimensions.
 
     That is the cube's own, unless the variable lies on another grid of the file, as staggered winds do.
     """
-    main = cube.find(axis)
-    if main is not None and main.traits.axis != axis:
+    main = ds.find(axis)
+    if main is not None and main.meta.axis != axis:
         main = None
     if main is not None and set(main.dims) <= set(dims):
         return main
     fitting = [
         found
-        for found in cube.fields.values()
-        if found.traits.axis == axis and found.role == "coordinate" and found.dims and set(found.dims) <= set(dims)
+        for found in ds.variables.values()
+        if found.meta.axis == axis and found.role == "coordinate" and found.dims and set(found.dims) <= set(dims)
     ]
     return fitting[0] if len(fitting) == 1 else main
 
 
-def _time_part(name: str, time: Field, part: str) -> Field:
+def _time_part(name: str, time: Variable, part: str) -> Variable:
     def reader(box: Box) -> Values:
         times = time.read(box)
-        return Values(stamps.part(times.data, part, time.traits.calendar), times.gaps)
+        return Values(stamps.part(times.data, part, time.meta.calendar), times.mask)
 
-    calendar = time.traits.calendar if part == "date" else None
-    traits = Traits("text" if part in stamps.TEXT_PARTS else "integer", calendar=calendar)
-    return Field(name, time.dims, time.shape, traits, "coordinate", reader)
+    calendar = time.meta.calendar if part == "date" else None
+    meta = VariableMeta("text" if part in stamps.TEXT_PARTS else "integer", calendar=calendar)
+    return Variable(name, time.dims, time.shape, meta, "coordinate", reader)

@@ -12,11 +12,10 @@ from functools import cache, partial
 import numpy as np
 
 from cubetally.cf.attributes import text, words
-from cubetally.cf.cube import Cube
-from cubetally.cf.field import Field, index_field
-from cubetally.cf.scope import Scope
+from cubetally.cf.dataset import Dataset, Variable, index_variable
+from cubetally.cf.groups import GroupView
 from cubetally.expressions.values import Values
-from cubetally.storage.source import Box
+from cubetally.io.source import Box
 
 
 @dataclass(frozen=True)
@@ -28,39 +27,43 @@ class _Link:
     places: Callable[[], np.ndarray]  # -1 for none
 
 
-def without_stray_dimensions(cube: Cube) -> Cube:
+def without_stray_dimensions(ds: Dataset) -> Dataset:
     """A coordinate on a dimension of length one that no data variable has is a scalar."""
-    used = {dim for field in cube.fields.values() if field.role == "data" for dim in field.dims}
-    stray = {dim for field in cube.fields.values() for dim in field.dims if cube.sizes[dim] == 1} - used
-    return without_dimensions(cube, stray) if stray and used else cube
+    used = {dim for variable in ds.variables.values() if variable.role == "data" for dim in variable.dims}
+    stray = {dim for variable in ds.variables.values() for dim in variable.dims if ds.sizes[dim] == 1} - used
+    return without_dimensions(ds, stray) if stray and used else ds
 
 
-def without_dimensions(cube: Cube, stray: set[str]) -> Cube:
+def without_dimensions(ds: Dataset, stray: set[str]) -> Dataset:
     """They have length one."""
     squeezed = cache(partial(_squeezed, stray))
-    return replace(_changed(cube, squeezed), sizes={dim: size for dim, size in cube.sizes.items() if dim not in stray})
+    return replace(_changed(ds, squeezed), sizes={dim: size for dim, size in ds.sizes.items() if dim not in stray})
 
 
-def _squeezed(stray: set[str], field: Field) -> Field:
-    if stray.isdisjoint(field.dims):
-        return field
-    axes = tuple(axis for axis, dim in enumerate(field.dims) if dim in stray)
-    kept = {dim: size for dim, size in zip(field.dims, field.shape, strict=True) if dim not in stray}
+def _squeezed(stray: set[str], variable: Variable) -> Variable:
+    if stray.isdisjoint(variable.dims):
+        return variable
+    axes = tuple(axis for axis, dim in enumerate(variable.dims) if dim in stray)
+    kept = {dim: size for dim, size in zip(variable.dims, variable.shape, strict=True) if dim not in stray}
 
     def read(box: Box) -> Values:
         spans = dict(zip(kept, box, strict=True))
-        found = field.read(tuple(spans.get(dim, slice(0, 1)) for dim in field.dims))
+        found = variable.read(tuple(spans.get(dim, slice(0, 1)) for dim in variable.dims))
         return found.rearranged(lambda array: array.squeeze(axes))
 
-    return replace(field, dims=tuple(kept), shape=tuple(kept.values()), reader=read, stored=None)
+    return replace(variable, dims=tuple(kept), shape=tuple(kept.values()), reader=read, stored=None)
 
 
-def with_samples_linked(cube: Cube, scope: Scope) -> tuple[Cube, list[str]]:
+def with_samples_linked(ds: Dataset, scope: GroupView) -> tuple[Dataset, list[str]]:
     """For CF's ragged arrays and compression by gathering. Also warnings, of links that cannot be followed."""
-    links, warnings = list(_links(cube, scope)), []
+    links, warnings = list(_links(ds, scope)), []
     for link in links:
         rivals = [other.samples for other in links if set(other.owners) & set(link.owners)]
-        beyond = (field for field in cube.fields.values() if field.role == "data" and set(field.dims) > {*link.owners})
+        beyond = (
+            variable
+            for variable in ds.variables.values()
+            if variable.role == "data" and set(variable.dims) > {*link.owners}
+        )
         if len(rivals) > 1 or (len(link.owners) > 1 and any(beyond)):
             warnings.append(
                 f"the values along '{link.samples}' are not matched with the coordinates along "
@@ -68,51 +71,51 @@ def with_samples_linked(cube: Cube, scope: Scope) -> tuple[Cube, list[str]]:
                 "Do not select, group or weight them by those coordinates."
             )
             continue
-        bare = {dim: index_field(dim, cube.sizes[dim]) for dim in link.owners if cube.find(dim) is None}
-        repeated = cache(partial(_on_samples, link, cube.sizes))
-        cube = _changed(replace(cube, fields={**cube.fields, **bare}), repeated)
-    return cube, warnings
+        bare = {dim: index_variable(dim, ds.sizes[dim]) for dim in link.owners if ds.find(dim) is None}
+        repeated = cache(partial(_on_samples, link, ds.sizes))
+        ds = _changed(replace(ds, variables={**ds.variables, **bare}), repeated)
+    return ds, warnings
 
 
-def _links(cube: Cube, scope: Scope) -> Iterator[_Link]:
+def _links(ds: Dataset, scope: GroupView) -> Iterator[_Link]:
     """Indexes come before counts, for a profile finds its station before an observation finds its profile."""
     for attribute in ("compress", "instance_dimension", "sample_dimension"):
         for name, variable in scope.variables.items():
-            if not text(variable.array.attrs, attribute) or name not in cube.fields or len(variable.dims) != 1:
+            if not text(variable.array.attrs, attribute) or name not in ds.variables or len(variable.dims) != 1:
                 continue
             dims = tuple(scope.dimension_name(stored) for stored in words(variable.array.attrs, attribute))
-            field = cube.fields[name]
-            distinct = len({*dims, *field.dims}) == len(dims) + 1
-            if field.stored is None or not dims or not distinct or not all(dim in cube.sizes for dim in dims):
+            var = ds.variables[name]
+            distinct = len({*dims, *var.dims}) == len(dims) + 1
+            if var.stored is None or not dims or not distinct or not all(dim in ds.sizes for dim in dims):
                 continue
             if attribute == "sample_dimension":
-                yield _Link(dims[0], field.dims, cache(partial(_places_from_counts, field, cube.sizes[dims[0]])))
+                yield _Link(dims[0], var.dims, cache(partial(_places_from_counts, var, ds.sizes[dims[0]])))
             else:
-                size = math.prod(cube.sizes[dim] for dim in dims)
-                yield _Link(field.dims[0], dims, cache(partial(_places_from_indexes, field, size)))
+                size = math.prod(ds.sizes[dim] for dim in dims)
+                yield _Link(var.dims[0], dims, cache(partial(_places_from_indexes, var, size)))
 
 
-def _places_from_counts(counts: Field, samples: int) -> np.ndarray:
+def _places_from_counts(counts: Variable, samples: int) -> np.ndarray:
     ends = np.cumsum(np.fmax(counts.read().floats(), 0))
     places = ends.searchsorted(np.arange(samples), "right")
     return np.where(places < len(ends), places, -1)
 
 
-def _places_from_indexes(indexes: Field, owners: int) -> np.ndarray:
+def _places_from_indexes(indexes: Variable, owners: int) -> np.ndarray:
     places = indexes.read().floats()
     return np.where((places >= 0) & (places < owners), places, -1).astype(np.intp)
 
 
-def _on_samples(link: _Link, sizes: dict[str, int], field: Field) -> Field:
-    owned = [dim for dim in field.dims if dim in link.owners]
-    if not owned or link.samples in field.dims:
-        return field
-    others = [dim for dim in field.dims if dim not in owned]
+def _on_samples(link: _Link, sizes: dict[str, int], variable: Variable) -> Variable:
+    owned = [dim for dim in variable.dims if dim in link.owners]
+    if not owned or link.samples in variable.dims:
+        return variable
+    others = [dim for dim in variable.dims if dim not in owned]
 
     @cache
     def by_owner() -> Values:
-        order = [field.dims.index(dim) for dim in (*owned, *others)]
-        return field.read().rearranged(lambda array: array.transpose(order))
+        order = [variable.dims.index(dim) for dim in (*owned, *others)]
+        return variable.read().rearranged(lambda array: array.transpose(order))
 
     def read(box: Box) -> Values:
         places, whole = link.places()[box[0]], by_owner()
@@ -124,24 +127,24 @@ def _on_samples(link: _Link, sizes: dict[str, int], field: Field) -> Field:
         return _with_gaps(whole.rearranged(lambda array: array[index]), (places < 0).reshape(-1, *[1] * len(others)))
 
     dims = (link.samples, *others)
-    return replace(field, dims=dims, shape=tuple(sizes[dim] for dim in dims), reader=read, stored=None)
+    return replace(variable, dims=dims, shape=tuple(sizes[dim] for dim in dims), reader=read, stored=None)
 
 
-def _with_gaps(values: Values, gaps: np.ndarray) -> Values:
-    if not gaps.any():
+def _with_gaps(values: Values, mask: np.ndarray) -> Values:
+    if not mask.any():
         return values
     if values.data.dtype.kind == "f":
-        return Values(np.where(gaps, np.nan, values.data))
-    return Values(values.data, values.missing() | gaps)
+        return Values(np.where(mask, np.nan, values.data))
+    return Values(values.data, values.missing() | mask)
 
 
-def _changed(cube: Cube, change: Callable[[Field], Field]) -> Cube:
-    def measured(measure: Callable[[str], Field], variable: str) -> Field:
+def _changed(ds: Dataset, change: Callable[[Variable], Variable]) -> Dataset:
+    def measured(measure: Callable[[str], Variable], variable: str) -> Variable:
         return change(measure(variable))
 
-    fields = {name: change(field) for name, field in cube.fields.items()}
+    variables = {name: change(var) for name, var in ds.variables.items()}
     return replace(
-        cube,
-        fields=fields,
-        measures={kind: partial(measured, measure) for kind, measure in cube.measures.items()},
+        ds,
+        variables=variables,
+        measures={kind: partial(measured, measure) for kind, measure in ds.measures.items()},
     )

@@ -1,17 +1,20 @@
-"""What each variable of a file is for: data, a coordinate, or a description of other variables."""
+"""What each variable of a file is for, and which ones the names `time`, `lat` and `lon` find."""
 
 import re
 from collections import Counter
+from collections.abc import Callable
 
-from cubetally.cf.attributes import text
-from cubetally.cf.field import Axis, Role
-from cubetally.cf.scope import BELOW, OWN, Scope, Variable
+from cubetally.cf.attributes import read_text, text
+from cubetally.cf.dataset import HorizontalAxis, Role
+from cubetally.cf.dates import parse_date
+from cubetally.cf.groups import ABOVE, BELOW, OWN, GroupView, RawVariable
 from cubetally.cf.times import has_time_units
+from cubetally.errors import UserError, listing, unknown
 
 _DEGREES_TOWARDS = re.compile(r"(?:decimal[ _])?deg(?:ree)?s?[ _.]*(n|north|e|east)", re.IGNORECASE)
 _ANGLE = re.compile(r"|1|(?:decimal[ _])?deg(?!.*(?:south|west|_[sw]$)).*|°[ne]?|rad(?:ian)?s?", re.IGNORECASE)
-_AXES: dict[str, Axis] = {"lat": "lat", "latitude": "lat", "lon": "lon", "longitude": "lon"}
-_USUAL_NAMES: dict[str, Axis] = {
+_AXES: dict[str, HorizontalAxis] = {"lat": "lat", "latitude": "lat", "lon": "lon", "longitude": "lon"}
+_USUAL_NAMES: dict[str, HorizontalAxis] = {
     **_AXES,
     **{"nav_lat": "lat", "nav_lon": "lon", "xlat": "lat", "xlong": "lon", "latcell": "lat", "loncell": "lon"},
 }
@@ -21,7 +24,7 @@ _MARKS_OF_STRUCTURE = ("grid_mapping_name", "sample_dimension", "instance_dimens
 
 
 class Roles:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: GroupView) -> None:
         self._scope = scope
         variables = scope.variables.values()
         self.bounds = {variable: found for variable in variables if (found := self._bounds_of(variable))}
@@ -48,10 +51,10 @@ class Roles:
         self.axes = {variable: axis for variable in plain if (axis := self._axis_of(variable))}
         self.of = {variable: self._role_of(variable) for variable in variables}
 
-    def data(self) -> list[Variable]:
+    def data(self) -> list[RawVariable]:
         return [variable for variable, role in self.of.items() if role == "data" and not variable.is_text]
 
-    def _bounds_of(self, variable: Variable) -> Variable | None:
+    def _bounds_of(self, variable: RawVariable) -> RawVariable | None:
         candidates = self._scope.listed(variable, "bounds")
         if not candidates and variable.is_axis and "climatology" not in variable.array.attrs:
             # Tools that copy variables often drop the attribute and keep the bounds.
@@ -63,11 +66,11 @@ class Roles:
                 return found
         return None
 
-    def _area_of(self, variable: Variable) -> Variable | None:
+    def _area_of(self, variable: RawVariable) -> RawVariable | None:
         named = re.search(r"\barea\s*:\s*(\S+)", text(variable.array.attrs, "cell_measures"))
         return self._scope.referred(variable, named[1]) if named else None
 
-    def _axis_of(self, variable: Variable) -> Axis | None:
+    def _axis_of(self, variable: RawVariable) -> HorizontalAxis | None:
         if variable.is_text or variable.standard_name.startswith(("grid_", "projection_")):
             return None
         # On a projected grid, such a scalar is where the satellite or the origin is, and not where the cells are.
@@ -78,7 +81,7 @@ class Roles:
             return named_axis(variable) or ("lat" if towards[1][0] in "nN" else "lon")
         return named_axis(variable) if _ANGLE.fullmatch(variable.units) else None
 
-    def _role_of(self, variable: Variable) -> Role:
+    def _role_of(self, variable: RawVariable) -> Role:
         attrs = variable.array.attrs
         cf_role = text(attrs, "cf_role")
         if variable in self._describing or cf_role.endswith("_connectivity"):
@@ -97,11 +100,11 @@ class Roles:
         return "data" if variable.place in (OWN, BELOW) and variable not in self.times else "other"
 
 
-def is_time(variable: Variable) -> bool:
+def is_time(variable: RawVariable) -> bool:
     return variable.array.dtype.kind == "M" or (not variable.is_text and has_time_units(variable.units))
 
 
-def named_axis(variable: Variable) -> Axis | None:
+def named_axis(variable: RawVariable) -> HorizontalAxis | None:
     """The axis that its standard name or its name says it is."""
     return (
         _AXES.get(variable.standard_name)
@@ -109,3 +112,69 @@ def named_axis(variable: Variable) -> Axis | None:
         or _USUAL_NAMES.get(variable.name.lower())
         or _USUAL_NAMES.get(variable.stored_name.lower())
     )
+
+
+_SOUNDS_LIKE_TIME = re.compile(r"times?|dates?|date_?times?|time_?stamps?|time_utc", re.IGNORECASE)
+
+
+def find_time(scope: GroupView, roles: Roles, chosen: str | None) -> RawVariable | None:
+    """`chosen` is the dataset's `time`."""
+    texts = [
+        each for each in scope.variables.values() if each.is_text and _SOUNDS_LIKE_TIME.fullmatch(each.stored_name)
+    ]
+    candidates = [each.name for each in (*roles.times, *texts)]
+    named = scope.variables.get(chosen or "time")
+    if chosen is not None:
+        if named is None and (candidates or "time" in scope.sizes or "time" in scope.variables):
+            raise UserError(f"the dataset's `time` names an {unknown('time variable', chosen, candidates)}")
+        if named is not None and not named.is_text and not is_time(named):
+            raise UserError(
+                f"the dataset's `time` names '{chosen}', whose units ('{named.units}') are not such as "
+                f"'days since 2001-01-01'. Variables that hold times: {listing(candidates) or 'none'}."
+            )
+        return named
+    if named is not None and (named in roles.times or (named.is_text and _holds_dates(named))):
+        return named
+    times = _preferring(roles.times, lambda each: each.place <= ABOVE)
+    if len(times) > 1 and all(each.place > ABOVE for each in times):
+        times = _preferring(times, lambda each: each.stored_name == "time")
+    times = _preferring(times, lambda each: each.standard_name == "time")
+    if len(times) == 1:
+        return times[0]
+    if candidates and named is None:
+        raise UserError(
+            f"it is not clear which variable holds it. Set the dataset's `time` to one of: {listing(candidates)}."
+        )
+    return None
+
+
+def _holds_dates(variable: RawVariable) -> bool:
+    first = read_text(variable.array, tuple(slice(0, min(size, 1)) for size in variable.shape))
+    return all(parse_date(spelt) for spelt in first.data[~first.missing()].tolist())
+
+
+def find_horizontal(scope: GroupView, roles: Roles, axis: HorizontalAxis) -> RawVariable | None:
+    if axis in scope.variables:
+        return scope.variables[axis]
+    found = [variable for variable, own in roles.axes.items() if own == axis]
+    if len(found) > 1:
+        grids = [set(variable.dims) for variable in roles.data()]
+        found = _preferring(found, lambda each: any(set(each.dims) <= grid for grid in grids))
+        found = _preferring(found, lambda each: each.place <= ABOVE)
+        found = _preferring(found, lambda each: each.is_axis or each in roles.mentions)
+        found = _preferring(found, lambda each: bool(each.dims))
+        # Of staggered grids, that of most variables. The others find their own: see lookup.horizontal.
+        main = max(found, key=lambda each: sum(set(each.dims) <= grid for grid in grids))
+        found = [each for each in found if each.dims == main.dims or each.place > ABOVE]
+        if not any(each in roles.mentions for each in found):
+            found = _preferring(found, lambda each: named_axis(each) is not None)
+    if len(found) > 1:
+        raise UserError(
+            f"it could mean any of {listing(each.name for each in found)}. Use one of those names, or choose with "
+            f"the dataset's `rename: {{{found[0].name}: {axis}}}`."
+        )
+    return found[0] if found else None
+
+
+def _preferring(variables: list[RawVariable], test: Callable[[RawVariable], bool]) -> list[RawVariable]:
+    return [variable for variable in variables if test(variable)] or variables

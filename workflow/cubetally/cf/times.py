@@ -74,13 +74,13 @@ class Clock:
     since_midnight: int = 0
 
     def elapsed(self, numbers: Values, narrow: bool) -> Values:
-        gaps = numbers.missing()
+        mask = numbers.missing()
         if numbers.data.dtype == np.int64:
-            gaps = gaps | (numbers.data == -(2**63))  # xarray writes NaT so, without declaring it
-        has_gaps = bool(gaps.any())
-        counts = (np.where(gaps, 0, numbers.data) if has_gaps else numbers.data).reshape(-1)
+            mask = mask | (numbers.data == -(2**63))  # xarray writes NaT so, without declaring it
+        has_gaps = bool(mask.any())
+        counts = (np.where(mask, 0, numbers.data) if has_gaps else numbers.data).reshape(-1)
         if self.units in _SPELT_OUT:
-            found = self._spelt_out(counts.astype(np.float64), gaps.reshape(-1))
+            found = self._spelt_out(counts.astype(np.float64), mask.reshape(-1))
         elif self.unit in _MONTHS:
             self._check_range(counts, _MONTHS[self.unit] * MONTH)
             found = self._after_months(counts.astype(np.float64) * _MONTHS[self.unit], narrow)
@@ -88,7 +88,7 @@ class Clock:
             self._check_range(counts, _LENGTHS[self.unit])
             origin = int(to_elapsed(np.array(self.day), self.calendar)) + self.since_midnight
             found = origin + _microseconds(counts, _LENGTHS[self.unit], narrow)
-        return Values(found.reshape(gaps.shape), np.asarray(gaps) if has_gaps else None)
+        return Values(found.reshape(mask.shape), np.asarray(mask) if has_gaps else None)
 
     def _check_range(self, counts: np.ndarray, length: float) -> None:
         for extreme in (counts.min(), counts.max()) if counts.size else ():
@@ -112,12 +112,12 @@ class Clock:
             month_start(months, self.calendar) + self.day % MONTH, month_start(months + 1, self.calendar) - DAY
         )
 
-    def _spelt_out(self, numbers: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    def _spelt_out(self, numbers: np.ndarray, mask: np.ndarray) -> np.ndarray:
         self._check_range(numbers, YEAR / 10_000 * _SPELT_OUT[self.units])
         digits = np.floor(numbers).astype(np.int64) * _SPELT_OUT[self.units]
         digits += {1: 0, 100: 1, 10_000: 101}[_SPELT_OUT[self.units]]
         month, day = digits // 100 % 100, digits % 100
-        wrong = ~gaps & ((month < 1) | (month > 12) | (day < 1) | (day > 31))
+        wrong = ~mask & ((month < 1) | (month > 12) | (day < 1) | (day > 31))
         if wrong.any():
             raise _no_date(numbers[wrong][0], self.units)
         months = digits // 10_000 * 12 + month - 1
@@ -185,4 +185,4 @@ def elapsed_of_text(texts: Values, calendar: str) -> Values:
             f"its value '{distinct[absent][0]}' is not a day of the {calendar} calendar. "
             "Give the variable a `calendar` attribute."
         )
-    return Values((midnights + clocks)[places.reshape(-1)].reshape(texts.data.shape), texts.gaps)
+    return Values((midnights + clocks)[places.reshape(-1)].reshape(texts.data.shape), texts.mask)

@@ -11,9 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Literal
 
-from cubetally.machine.disks import FULL, disk_of, nearest_folder, write_error
-from cubetally.machine.scratch import cache_folder, choose_scratch
-from cubetally.planning.forecast import in_bytes
+from cubetally.pipeline.planning.forecast import in_bytes
+from cubetally.system.disks import FULL, disk_of, nearest_folder, write_error
+from cubetally.system.scratch import cache_folder, choose_scratch
 
 LOW_BYTES, LOW_INODES = 10**9, 10_000
 LONGEST_POLL_SECONDS = 180  # of Snakemake's Slurm plugin

@@ -8,7 +8,7 @@ import argparse
 from contextlib import nullcontext
 
 from cubetally.errors import counted, listing
-from cubetally.ledger.places import Places
+from cubetally.pipeline.paths import OutputPaths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,15 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cubetally.ledger.catalog import read_catalog
-    from cubetally.ledger.claims import claimed
-    from cubetally.ledger.leftovers import find_leftovers
-    from cubetally.planning.forecast import in_bytes
+    from cubetally.pipeline.cache.leftovers import find_leftovers
+    from cubetally.pipeline.catalog import read_catalog
+    from cubetally.pipeline.lock import claimed
+    from cubetally.pipeline.planning.forecast import in_bytes
 
-    places = Places(arguments.output)
-    read_catalog(places.output)  # a claim must not write to a folder that is not ours
-    with nullcontext() if arguments.dry_run else claimed(places):
-        found = find_leftovers(places, read_catalog(places.output))
+    paths = OutputPaths(arguments.output)
+    read_catalog(paths.output)  # a claim must not write to a folder that is not ours
+    with nullcontext() if arguments.dry_run else claimed(paths):
+        found = find_leftovers(paths, read_catalog(paths.output))
         size = in_bytes(found.size())
         if not arguments.dry_run:
             found.discard()

@@ -37,7 +37,7 @@ def _findings(config: str | None) -> "Iterator[Finding]":
     from cubetally.cli import checkup
     from cubetally.config.document import read_config
     from cubetally.config.loading import load_settings
-    from cubetally.planning.shares import LAUNCHERS_MB, MOST_CLUSTER_THREADS
+    from cubetally.pipeline.planning.batches import LAUNCHERS_MB, MOST_CLUSTER_THREADS
 
     settings = load_settings(read_config(config) if config else {"datasets": {"any": {"files": os.curdir}}})
     yield from checkup.check_folder("output", os.path.abspath(settings.output), "set `output` to another disk")
@@ -51,11 +51,11 @@ def _findings(config: str | None) -> "Iterator[Finding]":
 
 def _locks(output: str) -> "Iterator[Finding]":
     from cubetally.cli.checkup import Finding
-    from cubetally.ledger.claims import holders
-    from cubetally.ledger.places import Places
+    from cubetally.pipeline.lock import holders
+    from cubetally.pipeline.paths import OutputPaths
 
     remedy = "If no run is going, run the workflow once with `--unlock`."
-    if found := holders(Places(output)):
+    if found := holders(OutputPaths(output)):
         yield Finding("problem", "lock", f"{output} is locked by {found[0]}.", remedy)
     elif any(Path(".snakemake", "locks").glob("*.lock")):
         yield Finding("problem", "lock", "Snakemake has locked this working directory.", remedy)

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cubetally.starter.config import starter_config
+    from cubetally.cli.starter.config import starter_config
 
     def say(text: str) -> None:
         print(text, file=sys.stderr, flush=True)

@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 
 from cubetally.errors import unknown
-from cubetally.processes.explaining import explanation
+from cubetally.system.explanations import explanation
 
 COMMANDS = {
     "init": "print a starter config for your files",

@@ -26,8 +26,8 @@ from pathlib import Path
 from typing import Any
 
 from cubetally.errors import UserError, listing, unknown
-from cubetally.machine.bundle import bundled
-from cubetally.storage.atomic import write_bytes
+from cubetally.system.atomic import write_bytes
+from cubetally.system.bundle import bundled
 
 SHOW_JOBS = "--show-jobs"
 TARGETS = ("all", "tables", "zarr")
@@ -51,7 +51,7 @@ def in_order(words: list[str]) -> list[str]:
 
 def run(arguments: argparse.Namespace) -> int:
     from cubetally.config.document import read_config
-    from cubetally.machine.scratch import spare_home
+    from cubetally.system.scratch import spare_home
 
     if not os.path.exists(arguments.config):
         raise UserError(f"there is no config {arguments.config}. `cubetally init 'data/*.nc' > my.yaml` writes one.")
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     from snakemake.exceptions import print_exception
     from snakemake.utils import available_cpu_count
 
-    from cubetally.driver.calm import calm_console
+    from cubetally.pipeline.driver.log_filter import calm_console
 
     words = _with_bundled_profiles([word for word in arguments.rest if word != SHOW_JOBS])
     try:

@@ -17,10 +17,10 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from cubetally.errors import counted, listing
-from cubetally.ledger.places import Places
+from cubetally.pipeline.paths import OutputPaths
 
 if TYPE_CHECKING:
-    from cubetally.ledger.catalog import Catalog, CataloguedFile
+    from cubetally.pipeline.catalog import Catalog, CataloguedFile
 
 MOST_CORES = 8  # by default: this may be a login node
 REMEDY = "Run the workflow again to bring it up to date. Delete an altered store first."
@@ -33,13 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cubetally.ledger.catalog import read_catalog
+    from cubetally.pipeline.catalog import read_catalog
 
-    places, catalog = Places(arguments.output), read_catalog(arguments.output)
+    paths, catalog = OutputPaths(arguments.output), read_catalog(arguments.output)
     used = [file for files in catalog.datasets.values() for file in files if not file.skipped]
     converted = [file for file in used if file.store]
-    provenance, problems = _provenance(places)
-    problems += _table_problems(places, catalog, provenance)
+    provenance, problems = _provenance(paths)
+    problems += _table_problems(paths, catalog, provenance)
     problems += _input_problems(catalog, provenance)
     problems += _store_problems(converted, max(arguments.cores, 1))
     for problem in problems:
@@ -51,38 +51,38 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
-def _provenance(places: Places) -> tuple[dict[str, Any], list[str]]:
+def _provenance(paths: OutputPaths) -> tuple[dict[str, Any], list[str]]:
     """Empty, with the reason, if it cannot be trusted. The `zarr` target alone leaves none."""
-    from cubetally.ledger.receipts import checksum, read_receipt
+    from cubetally.pipeline.cache.markers import checksum, read_marker
 
-    recorded = read_receipt(places.record).get("files", {}).get(places.relative(places.provenance))
-    found = checksum(places.provenance)
+    recorded = read_marker(paths.record).get("files", {}).get(paths.relative(paths.provenance))
+    found = checksum(paths.provenance)
     if found is None:
-        is_due = recorded or places.tables.exists()
-        return {}, [f"{places.provenance}: missing: without it the tables cannot be checked"] if is_due else []
+        is_due = recorded or paths.tables.exists()
+        return {}, [f"{paths.provenance}: missing: without it the tables cannot be checked"] if is_due else []
     if found != recorded:
-        return {}, [f"{places.provenance}: altered: it is not what the last run wrote, so the tables cannot be checked"]
-    return json.loads(places.provenance.read_bytes()), []
+        return {}, [f"{paths.provenance}: altered: it is not what the last run wrote, so the tables cannot be checked"]
+    return json.loads(paths.provenance.read_bytes()), []
 
 
-def _table_problems(places: Places, catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:
-    from cubetally.ledger.receipts import checksum
+def _table_problems(paths: OutputPaths, catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:
+    from cubetally.pipeline.cache.markers import checksum
 
     for table in provenance.get("tables", {}).values():
         for path, recorded in table["files"].items():
-            if (found := checksum(places.output / path)) is None:
-                yield f"{places.output / path}: missing: the whole table"
+            if (found := checksum(paths.output / path)) is None:
+                yield f"{paths.output / path}: missing: the whole table"
             elif found != recorded:
-                yield f"{places.output / path}: altered: its checksum is not that in {places.provenance.name}"
+                yield f"{paths.output / path}: altered: its checksum is not that in {paths.provenance.name}"
     for dataset, inputs in provenance.get("inputs", {}).items():
         tallied = {(file["file"], file["fingerprint"]) for file in inputs}
         if tallied != {(file.path, file.fingerprint) for file in catalog.datasets.get(dataset, ())}:
-            yield f"{places.tables}: stale: the files of '{dataset}' have changed since, and were only converted"
+            yield f"{paths.tables}: stale: the files of '{dataset}' have changed since, and were only converted"
 
 
 def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:
     """Of what has no copy to be compared with."""
-    from cubetally.storage.fingerprints import fingerprint
+    from cubetally.io.fingerprints import fingerprint
 
     inputs = [
         (file.path, file.fingerprint, catalog.config["datasets"][dataset]["fingerprint"])
@@ -100,12 +100,12 @@ def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[
 
 def _store_problems(files: list["CataloguedFile"], cores: int) -> list[str]:
     """In child processes, since a damaged source may crash the library that reads it."""
-    from cubetally.processes.isolation import Crash, isolated_in_parallel
-    from cubetally.storage import packing
+    from cubetally.system import serialization
+    from cubetally.system.isolation import Crash, isolated_in_parallel
 
     processes = max(min(cores, len(files)), 1)
-    items = [packing.dumps([str(file.store), str(file.source), file.origin]) for file in files]
-    results = isolated_in_parallel(__name__, packing.dumps(cores // processes), items, processes)
+    items = [serialization.dumps([str(file.store), str(file.source), file.origin]) for file in files]
+    results = isolated_in_parallel(__name__, serialization.dumps(cores // processes), items, processes)
     return [
         f"{file.store} (from {file.path}): {problem}"
         for file, result in zip(files, results, strict=True)
@@ -115,8 +115,8 @@ def _store_problems(files: list["CataloguedFile"], cores: int) -> list[str]:
 
 def start(threads: int) -> Callable[[list[str]], list[str]]:
     """The isolated side of `_store_problems`."""
-    from cubetally.storage.manifest import read_manifest
-    from cubetally.storage.verification import verify_store
+    from cubetally.io.store_manifest import read_manifest
+    from cubetally.io.verification import verify_store
 
     def verify(item: list[str]) -> list[str]:
         store, source, origin = item

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from cubetally.config.naming import AXES, FILE_KEY, mentions, needed_tables, output_columns, split_part
-from cubetally.config.paths import path_problem
-from cubetally.config.patterns import label_names, placeholders
+from cubetally.config.paths import label_names, path_problem, placeholders
 from cubetally.config.specs import DatasetSpec, Settings, Shapes, TableAttachment, TableSpec
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import aggregates

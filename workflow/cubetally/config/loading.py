@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +11,61 @@ from pydantic import ValidationError
 
 from cubetally.config import checks, models, specs
 from cubetally.config.document import read_config, reread
-from cubetally.config.messages import explained, refusal
+from cubetally.config.fields import described
+from cubetally.config.models import FORM, UnknownKeys
 from cubetally.config.naming import split_part, table_names
 from cubetally.config.paths import expanded
 from cubetally.errors import UserError, listing, unknown
 from cubetally.expressions.parser import parse_column, parse_condition
 from cubetally.expressions.tree import Node, Signature
 from cubetally.statistics.registry import SIGNATURES
+
+PROBLEMS_SHOWN = 20
+_WANTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "a mapping, as in {key: value}",
+    "list_type": "a list, as in [a, b]",
+    "model_type": "a mapping, as in {key: value}",
+    "string_type": "text",
+}
+
+
+def refusal(problems: Sequence[str]) -> UserError:
+    if len(problems) == 1:
+        return UserError(problems[0])
+    shown = "".join(f"\n- {problem}" for problem in problems[:PROBLEMS_SHOWN])
+    return UserError(f"the config has {len(problems)} mistakes:{shown}" + "\n- ..." * (len(problems) > PROBLEMS_SHOWN))
+
+
+def explained(error: ValidationError) -> list[str]:
+    return [f"{_place(found['loc'])}: {problem}" for found in error.errors() for problem in _problems(found)]
+
+
+def _place(steps: Sequence[int | str]) -> str:
+    """Positions in lists are left out, for a single item may have been written without one."""
+    keys = [step for step in steps if isinstance(step, str) and step != "[key]" and not step.startswith(FORM)]
+    return ".".join(keys) or "config"
+
+
+def _problems(found: Any) -> Iterator[str]:
+    kind, given, context = found["type"], found["input"], found.get("ctx", {})
+    if kind == "value_error":
+        cause = context["error"]
+        yield from cause.args if isinstance(cause, UnknownKeys) else [str(cause)]
+    elif kind == "literal_error":
+        yield unknown(
+            "value", described(given).strip("'"), re.findall(r"\w+", context["expected"].replace(" or ", " "))
+        )
+    elif kind == "missing":
+        yield "this key is required."
+    elif kind == "too_short":
+        yield f"give at least {context['min_length']} entries."
+    elif kind in _WANTED:
+        yield f"expected {_WANTED[kind]}, not {described(given)}."
+    else:
+        yield f"{found['msg']}."
+
 
 __all__ = ["load_settings", "read_config", "reread"]
 
@@ -28,7 +77,9 @@ def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
     except ValidationError as error:
         raise refusal(explained(error)) from None
     if not config.tables:
-        config.tables = {f"{name}_summary": models.Table.model_validate({"from": name}) for name in config.datasets}
+        config.tables = {
+            f"{name}_summary": models.TableSection.model_validate({"from": name}) for name in config.datasets
+        }
     problems: list[str] = []
     tables = {name: _table(name, config, problems) for name in config.tables}
     if problems:
@@ -47,7 +98,7 @@ def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
     return replace(settings, tables=checks.in_running_order(settings))
 
 
-def _dataset(name: str, dataset: models.Dataset, tables: dict[str, specs.TableSpec]) -> specs.DatasetSpec:
+def _dataset(name: str, dataset: models.DatasetSection, tables: dict[str, specs.TableSpec]) -> specs.DatasetSpec:
     reading = specs.Reading(
         group=dataset.group,
         rename=dataset.rename,
@@ -78,7 +129,7 @@ def _dataset(name: str, dataset: models.Dataset, tables: dict[str, specs.TableSp
     )
 
 
-def _attachment(name: str, source: models.Attachment) -> specs.Attachment:
+def _attachment(name: str, source: models.AttachmentSection) -> specs.Attachment:
     if source.table:
         return specs.TableAttachment(source.table, source.column or name)
     path = expanded(str(source.file))
@@ -89,12 +140,14 @@ def _attachment(name: str, source: models.Attachment) -> specs.Attachment:
 
 def _selection(selection: models.Selection) -> specs.Selection:
     return {
-        name: tuple(specs.Range(item.min, item.max) if isinstance(item, models.Range) else item for item in items)
+        name: tuple(
+            specs.Range(item.min, item.max) if isinstance(item, models.RangeSection) else item for item in items
+        )
         for name, items in selection.items()
     }
 
 
-def _grouping(grouping: models.Grouping) -> specs.Grouping:
+def _grouping(grouping: models.GroupingSection) -> specs.Grouping:
     if grouping.subsets:
         return specs.Subsets({name: _selection(selection) for name, selection in grouping.subsets.items()})
     if grouping.of and grouping.edges:
@@ -119,7 +172,7 @@ def _table(name: str, config: models.Config, problems: list[str]) -> specs.Table
     problems += [f"tables.{name}.statistics: {problem}" for problem in strays.values()]
     texts = table.columns or {each: f"{each}({specs.EACH_VARIABLE})" for each in table.statistics if each not in strays}
     trees = {column: parsed(f"columns.{column}", parse_column, text) for column, text in texts.items()}
-    overrides = table.plot.model_dump(exclude_none=True) if isinstance(table.plot, models.Plot) else {}
+    overrides = table.plot.model_dump(exclude_none=True) if isinstance(table.plot, models.PlotSection) else {}
     return specs.TableSpec(
         name=name,
         source=table.source or next(iter(config.datasets)),
@@ -136,7 +189,7 @@ def _table(name: str, config: models.Config, problems: list[str]) -> specs.Table
     )
 
 
-def _is_grouping(key: str, table: models.Table, config: models.Config) -> bool:
+def _is_grouping(key: str, table: models.TableSection, config: models.Config) -> bool:
     """Over a table that is keyed on a grouping, its name means that key."""
     source = None if table.source in config.datasets else config.tables.get(table.source or "")
     return key in config.groupings and not (source and key in source.by)

@@ -80,7 +80,7 @@ ByForm = Discriminator(lambda value: FORM + ("mapping" if isinstance(value, dict
 AsMapping, AsValue = Tag(FORM + "mapping"), Tag(FORM + "value")
 
 
-class Range(Section):
+class RangeSection(Section):
     """An inclusive range of numbers or times."""
 
     min: Value | None = None
@@ -95,11 +95,11 @@ class Range(Section):
         return self
 
 
-Choice = Annotated[Annotated[Range, AsMapping] | Annotated[Value, AsValue], ByForm]
+Choice = Annotated[Annotated[RangeSection, AsMapping] | Annotated[Value, AsValue], ByForm]
 Selection = dict[Text, Annotated[OneOrMore[Choice], Filled]]
 
 
-class Grouping(Section):
+class GroupingSection(Section):
     """A key made of named subsets, of bins, or of polygons."""
 
     subsets: Annotated[dict[Text, Selection], Filled] | None = None
@@ -121,7 +121,7 @@ class Grouping(Section):
         return self
 
 
-class Attachment(Section):
+class AttachmentSection(Section):
     """A further variable, from a data file, a CSV file or another table."""
 
     file: Text | None = None
@@ -146,7 +146,7 @@ class Attachment(Section):
         return self
 
 
-class Store(Section):
+class StoreSection(Section):
     """How converted stores are written."""
 
     format: Annotated[Literal[3, 2], BeforeValidator(lambda given: {"2": 2, "3": 3}.get(str(given), given))] = 3
@@ -161,7 +161,7 @@ def _nested(rollups: Any) -> Any:
     return [items] if items and not any(isinstance(item, list | tuple) for item in items) else items
 
 
-class Dataset(Section):
+class DatasetSection(Section):
     """Files that are read alike, and pooled."""
 
     files: Annotated[OneOrMore[Text], Filled] | None = None
@@ -176,7 +176,7 @@ class Dataset(Section):
     """For each name in the files, the name to use in this config."""
     time: Text | None = None
     """The variable or label that holds time. By default, it is found from the metadata."""
-    attach: dict[Text, Attachment] = {}
+    attach: dict[Text, AttachmentSection] = {}
     """Further variables, by name."""
     units: dict[Text, Text] = {}
     """For each variable, the units to convert its values to."""
@@ -190,7 +190,7 @@ class Dataset(Section):
     """What to do about files that cannot be read."""
     convert: bool = True
     """Whether netCDF files are converted to Zarr, or read in place."""
-    zarr: Store = Field(default_factory=Store)
+    zarr: StoreSection = Field(default_factory=StoreSection)
     """How converted stores are written."""
     fingerprint: Annotated[Literal["chunks", "metadata"], AnyCase] = "chunks"
     """Which files of a Zarr input are checked for changes."""
@@ -211,7 +211,7 @@ class Dataset(Section):
 Kind = Literal["line", "map", "sky", "heatmap", "histogram", "bars"]
 
 
-class Plot(Section):
+class PlotSection(Section):
     """Overrides of the figure that is chosen from a table's keys."""
 
     kind: Annotated[Kind, AnyCase] | None = None
@@ -231,10 +231,10 @@ class Plot(Section):
 
 
 Format = Annotated[Literal["csv", "parquet", "netcdf", "zarr"], AnyCase]
-PlotOrSwitch = Annotated[Annotated[Plot, AsMapping] | Annotated[bool, AsValue], ByForm]
+PlotOrSwitch = Annotated[Annotated[PlotSection, AsMapping] | Annotated[bool, AsValue], ByForm]
 
 
-class Table(Section):
+class TableSection(Section):
     """Statistics of a dataset or of another table."""
 
     source: Text | None = Field(None, alias="from")
@@ -292,11 +292,11 @@ class Config(Section):
     """The memory that one job may use, in megabytes."""
     scratch: Text | None = None
     """The folder for temporary files. By default, the first local, writable disk with room."""
-    datasets: Annotated[dict[FileName, Dataset], Filled]
+    datasets: Annotated[dict[FileName, DatasetSection], Filled]
     """The inputs, by name."""
-    groupings: dict[Text, Grouping] = {}
+    groupings: dict[Text, GroupingSection] = {}
     """Further keys for `by`, by name."""
-    tables: dict[FileName, Table] = {}
+    tables: dict[FileName, TableSection] = {}
     """The outputs, by name. By default, a summary of each dataset."""
 
     @model_validator(mode="before")

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.cf.field import Field, Stored
-from cubetally.engine.grid import Grid, cut, outer
+from cubetally.cf.dataset import ChunkAccess, Variable
+from cubetally.engine.block_grid import BlockGrid, cut, outer
 from cubetally.expressions.values import Values
-from cubetally.storage.source import Box
+from cubetally.io.source import Box
 
 Flags = Sequence[np.ndarray]  # for each axis of the grid, the positions that a sweep selects
 
@@ -23,46 +23,46 @@ class Constant(Values):
     stored: bytes = b""
 
 
-class WholeFields:
+class SmallVariables:
     """Fields that are small beside the cells swept, such as coordinates and weights. Each is read once."""
 
     def __init__(self, most_cells: int) -> None:
         self._most_cells = most_cells
-        self._values: dict[Field, Values] = {}
+        self._values: dict[Variable, Values] = {}
 
-    def hold(self, fields: Sequence[Field], grid: Grid) -> bool:
-        sizes = {dim: size for field in fields for dim, size in zip(field.dims, field.shape, strict=True)}
-        minor = all(field.role != "data" or len(field.dims) < len(grid.dims) - 1 for field in fields)
+    def hold(self, variables: Sequence[Variable], grid: BlockGrid) -> bool:
+        sizes = {dim: size for variable in variables for dim, size in zip(variable.dims, variable.shape, strict=True)}
+        minor = all(variable.role != "data" or len(variable.dims) < len(grid.dims) - 1 for variable in variables)
         return minor and prod(sizes.values()) <= self._most_cells
 
-    def read(self, field: Field, grid: Grid) -> Values:
-        if field not in self._values:
-            self._values[field] = field.read()
-        return grid.spread(self._values[field], field.dims)
+    def read(self, variable: Variable, grid: BlockGrid) -> Values:
+        if variable not in self._values:
+            self._values[variable] = variable.read()
+        return grid.spread(self._values[variable], variable.dims)
 
 
-class FieldReader:
+class VariableReader:
     """One field on one grid."""
 
-    def __init__(self, field: Field, grid: Grid, whole: WholeFields, selections: Sequence[Flags]) -> None:
-        self.field, self._grid = field, grid
-        self._axes = [grid.dims.index(dim) for dim in field.dims]
-        self._whole = whole.read(field, grid) if whole.hold([field], grid) else None
+    def __init__(self, variable: Variable, grid: BlockGrid, whole: SmallVariables, selections: Sequence[Flags]) -> None:
+        self.variable, self._grid = variable, grid
+        self._axes = [grid.dims.index(dim) for dim in variable.dims]
+        self._whole = whole.read(variable, grid) if whole.hold([variable], grid) else None
         self._selections = [[flags[axis] for axis in self._axes] for flags in selections]
         self._is_all_selected = any(all(along.all() for along in flags) for flags in self._selections)
         self.is_chunk = (
             self._whole is None
-            and field.stored is not None
+            and variable.stored is not None
             and all(
                 min(length, grid.shape[axis]) == grid.block[axis]
-                for length, axis in zip(field.stored.array.chunks, self._axes, strict=True)
+                for length, axis in zip(variable.stored.array.chunks, self._axes, strict=True)
             )
         )
 
     def read(self, index: tuple[int, ...], buffers: "Buffers") -> Values:
-        stored = self.field.stored
+        stored = self.variable.stored
         if stored and self.is_chunk:
-            buffer = buffers.lend(self.field, stored.array.chunks, stored.array.dtype)
+            buffer = buffers.lend(self.variable, stored.array.chunks, stored.array.dtype)
             chunk = stored.array.read_chunk(tuple([index[axis] for axis in self._axes]), buffer)
             if chunk.ndim == 0:
                 return buffers.constant(self, stored, chunk)
@@ -73,12 +73,12 @@ class FieldReader:
         own = tuple(box[axis] for axis in self._axes)
         if stored and not self._is_all_selected:
             return self.spread(stored.decode(self._read_selected(stored, own)))
-        return self.spread(self.field.read(own))
+        return self.spread(self.variable.read(own))
 
     def spread(self, values: Values) -> Values:
-        return self._grid.spread(values, self.field.dims)
+        return self._grid.spread(values, self.variable.dims)
 
-    def _read_selected(self, stored: Stored, box: Box) -> np.ndarray:
+    def _read_selected(self, stored: ChunkAccess, box: Box) -> np.ndarray:
         """Chunks that nobody selects are left as zeros, which nobody looks at."""
         starts = [
             np.maximum(np.arange(span.start // step * step, span.stop, step), span.start) - span.start
@@ -116,44 +116,44 @@ class Buffers:
 
     def __init__(self) -> None:
         self._free: dict[tuple[tuple[int, ...], np.dtype], list[np.ndarray]] = {}
-        self._lent: dict[Field, np.ndarray] = {}
-        self._constants: dict[tuple[FieldReader, bytes], Values] = {}
+        self._lent: dict[Variable, np.ndarray] = {}
+        self._constants: dict[tuple[VariableReader, bytes], Values] = {}
 
-    def lend(self, field: Field, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def lend(self, variable: Variable, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         free = self._free.get((shape, dtype))
-        self._lent[field] = buffer = free.pop() if free else np.empty(shape, dtype)
+        self._lent[variable] = buffer = free.pop() if free else np.empty(shape, dtype)
         return buffer
 
-    def take_back(self, field: Field) -> None:
-        if (buffer := self._lent.pop(field, None)) is not None:
+    def take_back(self, variable: Variable) -> None:
+        if (buffer := self._lent.pop(variable, None)) is not None:
             self._free.setdefault((buffer.shape, buffer.dtype), []).append(buffer)
 
-    def constant(self, reader: FieldReader, stored: Stored, chunk: np.ndarray) -> Values:
+    def constant(self, reader: VariableReader, stored: ChunkAccess, chunk: np.ndarray) -> Values:
         key = (reader, chunk.tobytes())
         if key not in self._constants:
             if len(self._constants) > self.MOST_CONSTANTS:
                 self._constants.clear()
             values = reader.spread(stored.decode(np.array(chunk)))
-            self._constants[key] = Constant(values.data, values.gaps, key[1])
+            self._constants[key] = Constant(values.data, values.mask, key[1])
         return self._constants[key]
 
 
 class Block:
     """The fields at one index of the grid, read on first use."""
 
-    def __init__(self, index: tuple[int, ...], readers: dict[Field, FieldReader], buffers: Buffers) -> None:
+    def __init__(self, index: tuple[int, ...], readers: dict[Variable, VariableReader], buffers: Buffers) -> None:
         self.index, self.readers, self._buffers = index, readers, buffers
-        self._values: dict[Field, Values] = {}
+        self._values: dict[Variable, Values] = {}
 
-    def __getitem__(self, field: Field) -> Values:
-        if field not in self._values:
-            self._values[field] = self.readers[field].read(self.index, self._buffers)
-        return self._values[field]
+    def __getitem__(self, variable: Variable) -> Values:
+        if variable not in self._values:
+            self._values[variable] = self.readers[variable].read(self.index, self._buffers)
+        return self._values[variable]
 
-    def lasting(self, field: Field) -> Values:
+    def lasting(self, variable: Variable) -> Values:
         """Values that outlive the block, whose buffers are reused."""
-        return self[field].rearranged(np.array) if self.readers[field].is_chunk else self[field]
+        return self[variable].rearranged(np.array) if self.readers[variable].is_chunk else self[variable]
 
-    def release(self, field: Field) -> None:
-        if self._values.pop(field, None) is not None:
-            self._buffers.take_back(field)
+    def release(self, variable: Variable) -> None:
+        if self._values.pop(variable, None) is not None:
+            self._buffers.take_back(variable)

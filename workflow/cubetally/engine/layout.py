@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from cubetally.engine.partial import KeyCodes, Keys, Partial
-from cubetally.engine.rows import number_rows
-from cubetally.engine.slots import Slot
-from cubetally.engine.terms import Factor
+from cubetally.query.accumulators import Accumulator
+from cubetally.query.rows import number_rows
+from cubetally.query.terms import Factor
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.state import State
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class RowLayout:
     """Cells are first gathered into groups. A group is a row, unless subsets or regions overlap."""
 
     axes: tuple[int, ...]  # to reduce over
@@ -25,7 +25,7 @@ class Layout:
     copies: tuple[np.ndarray, np.ndarray] | None = None  # groups, and the rows that they count in
 
     @classmethod
-    def of(cls, factors: Mapping[str, Factor], rank: int) -> "Layout":
+    def of(cls, factors: Mapping[str, Factor], rank: int) -> "RowLayout":
         codes = [factor.codes for factor in factors.values()]
         shape = np.broadcast_shapes((1,) * rank, *(key.shape for key in codes))
         axes = tuple(axis for axis, length in enumerate(shape) if length == 1)
@@ -44,13 +44,16 @@ class Layout:
             rows, size, columns = number_rows(columns, [len(factor.levels) + 1 for factor in factors.values()])
             copies = (sources, rows)
         pairs = zip(factors.items(), columns, strict=True)
-        keys = tuple(KeyCodes(name, factor.levels, factor.traits, column) for (name, factor), column in pairs)
+        keys = tuple(KeyCodes(name, factor.levels, factor.meta, column) for (name, factor), column in pairs)
         is_in_order = group_count == len(groups) and bool((groups[1:] > groups[:-1]).all())
         return cls(axes, None if is_in_order else groups, group_count, keys, size, copies)
 
-    def lift(self, slots: Iterable[tuple[Slot, Cells]]) -> dict[str, State]:
+    def lift(self, accumulators: Iterable[tuple[Accumulator, Cells]]) -> dict[str, State]:
         """The groups' states."""
-        return {slot.name: slot.lifter.lift(cells, self.axes, self.groups, self.group_count) for slot, cells in slots}
+        return {
+            accumulator.name: accumulator.lifter.lift(cells, self.axes, self.groups, self.group_count)
+            for accumulator, cells in accumulators
+        }
 
     def partial(self, lifted: Callable[[], dict[str, State]], keep: np.ndarray | None) -> Partial | None:
         """`lifted` gives the groups' states. Only a row that has a cell to keep exists."""
@@ -60,7 +63,9 @@ class Layout:
         states = lifted()
         if self.copies:
             sources, rows = self.copies
-            states = {slot: type(s).merge([s.take(sources)], [rows], self.size) for slot, s in states.items()}
+            states = {
+                accumulator: type(s).merge([s.take(sources)], [rows], self.size) for accumulator, s in states.items()
+            }
         partial = Partial(self.keys, self.size, states)
         return partial if present is None or present.all() else partial.take(np.flatnonzero(present))
 

@@ -1,4 +1,4 @@
-"""The states of a table's rows, for some part of the data."""
+"""The states of a table's rows for some part of the data, and how such partials are combined."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.cf.field import Traits
+from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.levels import unify
-from cubetally.engine.rows import distinct, number_rows
+from cubetally.query.rows import distinct, number_rows
 from cubetally.statistics.registry import STATES
 from cubetally.statistics.state import State
 
@@ -19,20 +19,20 @@ class KeyCodes:
 
     name: str
     levels: np.ndarray
-    traits: Traits
+    meta: VariableMeta
     codes: np.ndarray
 
     def with_codes(self, codes: np.ndarray) -> "KeyCodes":
-        return KeyCodes(self.name, self.levels, self.traits, codes)
+        return KeyCodes(self.name, self.levels, self.meta, codes)
 
     def pruned(self) -> "KeyCodes":
         """Without the levels that no row has."""
         used, codes = distinct(self.codes, len(self.levels) + 1)
-        return KeyCodes(self.name, self.levels[used[used < len(self.levels)]], self.traits, codes.astype(np.int32))
+        return KeyCodes(self.name, self.levels[used[used < len(self.levels)]], self.meta, codes.astype(np.int32))
 
     def equals(self, other: "KeyCodes") -> bool:
         pairs = ((self.levels, other.levels), (self.codes, other.codes))
-        return self.traits == other.traits and all(a is b or np.array_equal(a, b) for a, b in pairs)
+        return self.meta == other.meta and all(a is b or np.array_equal(a, b) for a, b in pairs)
 
 
 Keys = tuple[KeyCodes, ...]
@@ -51,22 +51,22 @@ class Partial:
     def take(self, rows: np.ndarray | slice) -> "Partial":
         size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
         keys = tuple(key.with_codes(key.codes[rows]) for key in self.keys)
-        return Partial(keys, size, {slot: state.take(rows) for slot, state in self.states.items()})
+        return Partial(keys, size, {accumulator: state.take(rows) for accumulator, state in self.states.items()})
 
     def pruned(self) -> "Partial":
         return Partial(tuple(key.pruned() for key in self.keys), self.size, self.states)
 
     def to_plain(self) -> dict[str, Any]:
         return {
-            "keys": [[key.name, key.levels, list(astuple(key.traits)), key.codes] for key in self.keys],
+            "keys": [[key.name, key.levels, list(astuple(key.meta)), key.codes] for key in self.keys],
             "size": self.size,
-            "states": [[slot, state.name, state.arrays()] for slot, state in self.states.items()],
+            "states": [[accumulator, state.name, state.arrays()] for accumulator, state in self.states.items()],
         }
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Partial":
-        keys = tuple(KeyCodes(name, levels, Traits(*traits), codes) for name, levels, traits, codes in plain["keys"])
-        states = {slot: STATES[kind].from_arrays(arrays) for slot, kind, arrays in plain["states"]}
+        keys = tuple(KeyCodes(name, levels, VariableMeta(*meta), codes) for name, levels, meta, codes in plain["keys"])
+        states = {accumulator: STATES[kind].from_arrays(arrays) for accumulator, kind, arrays in plain["states"]}
         return cls(keys, plain["size"], states)
 
 
@@ -81,10 +81,10 @@ def merge(partials: Sequence[Partial]) -> Partial:
     else:
         keys, size, rows = unite([partial.keys for partial in partials])
     states = {}
-    for slot in dict.fromkeys(slot for partial in partials for slot in partial.states):
-        holders = [at for at, partial in enumerate(partials) if slot in partial.states]
-        parts = [partials[at].states[slot] for at in holders]
-        states[slot] = type(parts[0]).merge(parts, [rows[at] for at in holders], size)
+    for accumulator in dict.fromkeys(accumulator for partial in partials for accumulator in partial.states):
+        holders = [at for at, partial in enumerate(partials) if accumulator in partial.states]
+        parts = [partials[at].states[accumulator] for at in holders]
+        states[accumulator] = type(parts[0]).merge(parts, [rows[at] for at in holders], size)
     return Partial(keys, size, states)
 
 
@@ -99,20 +99,55 @@ def unite(key_sets: Sequence[Keys]) -> tuple[Keys, int, list[np.ndarray]]:
     return united, size, [places[id(keys)] for keys in key_sets]
 
 
-def common_levels(column: Sequence[KeyCodes]) -> tuple[np.ndarray, Traits, list[np.ndarray]]:
+def common_levels(column: Sequence[KeyCodes]) -> tuple[np.ndarray, VariableMeta, list[np.ndarray]]:
     """The levels of all the keys, and for each key the new code of each old one, the empty one included."""
     different = {id(key.levels): key for key in column if len(key.levels)}
     if len(different) > 1:
-        levels, traits, moved = unify([(key.levels, key.traits) for key in different.values()], column[0].name)
+        levels, meta, moved = unify([(key.levels, key.meta) for key in different.values()], column[0].name)
     else:
         only = next(iter(different.values()), column[0])
-        levels, traits, moved = only.levels, only.traits, [np.arange(len(only.levels))]
+        levels, meta, moved = only.levels, only.meta, [np.arange(len(only.levels))]
     empty = np.array([len(levels)])
     recodings = {at: np.concatenate([places, empty]) for at, places in zip(different, moved, strict=False)}
-    return levels, traits, [recodings.get(id(key.levels), empty) for key in column]
+    return levels, meta, [recodings.get(id(key.levels), empty) for key in column]
 
 
 def _concatenated(column: Sequence[KeyCodes]) -> KeyCodes:
-    levels, traits, recodings = common_levels(column)
+    levels, meta, recodings = common_levels(column)
     codes = np.concatenate([recoding[key.codes] for key, recoding in zip(column, recodings, strict=True)])
-    return KeyCodes(column[0].name, levels, traits, codes)
+    return KeyCodes(column[0].name, levels, meta, codes)
+
+
+FAN_IN = 256
+
+
+class Fold:
+    def __init__(self, state_bytes: int) -> None:
+        self._state_bytes = state_bytes
+        self._leaves: list[Partial] = []
+        self._leaf_bytes = 0
+        self._branches: list[tuple[int, Partial]] = []  # with their heights, the highest first
+        self.nbytes = 0  # of the branches
+
+    def add(self, partial: Partial) -> None:
+        self._leaves.append(partial)
+        self._leaf_bytes += partial.nbytes
+        if len(self._leaves) >= FAN_IN or self._leaf_bytes > self._state_bytes // 4:
+            self._grow()
+
+    def _grow(self) -> None:
+        branches = self._branches
+        branches.append((0, merge(self._leaves)))
+        self._leaves, self._leaf_bytes = [], 0
+        while True:
+            self.nbytes = sum(branch.nbytes for _, branch in branches)
+            if len(branches) < 2 or (branches[-2][0] > branches[-1][0] and self.nbytes <= self._state_bytes):
+                return
+            (height, earlier), (_, later) = branches[-2:]
+            branches[-2:] = [(height + 1, merge([earlier, later]))]
+
+    def drain(self) -> Partial | None:
+        """All that was added since the last call."""
+        parts = [branch for _, branch in self._branches] + self._leaves
+        self._branches, self._leaves, self._leaf_bytes, self.nbytes = [], [], 0, 0
+        return merge(parts) if parts else None

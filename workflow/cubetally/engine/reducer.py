@@ -8,21 +8,20 @@ from math import prod
 
 import numpy as np
 
-from cubetally.cf.field import Field
+from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import as_operand
-from cubetally.engine.blocks import Block, Constant, WholeFields
+from cubetally.engine.block_grid import BlockGrid, Segment, any_per_step, cut, outer, segments
+from cubetally.engine.blocks import Block, Constant, SmallVariables
 from cubetally.engine.budget import Budget
-from cubetally.engine.carrying import Unlifted, lifted_partial
-from cubetally.engine.grid import Grid, any_per_step, cut, outer
-from cubetally.engine.layout import Layout
+from cubetally.engine.carrying import PendingBlock, lifted_partial
+from cubetally.engine.layout import RowLayout
 from cubetally.engine.partial import Partial
-from cubetally.engine.segments import Segment, segments
-from cubetally.engine.slots import AREA, Slot
-from cubetally.engine.sweep import Sweep
-from cubetally.engine.terms import Factor, Term
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Node
 from cubetally.expressions.values import Values
+from cubetally.query.accumulators import AREA, Accumulator
+from cubetally.query.binding import BoundQuery
+from cubetally.query.terms import Factor, Term
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.rowwise import RowwiseState
 
@@ -37,41 +36,41 @@ class Uniform:
 
     identity: Hashable
     part: Part
-    values: Mapping[Field, Values]
+    values: Mapping[Variable, Values]
 
 
 class Reducer:
     """Conditions and keys on small fields are worked out once, here; the others for each part of each block."""
 
-    def __init__(self, sweep: Sweep, budget: Budget, whole: WholeFields) -> None:
-        self.sweep, self._budget = sweep, budget
-        self.grid = grid = Grid.over(sweep.sizes(), sweep.fields(), budget.block_cells)
+    def __init__(self, query: BoundQuery, budget: Budget, whole: SmallVariables) -> None:
+        self.query, self._budget = query, budget
+        self.grid = grid = BlockGrid.over(query.sizes(), query.variables(), budget.block_cells)
         self.flags = [np.ones(size, bool) for size in grid.shape]
         self._masks: list[np.ndarray] = []
         self._conditions: list[Term[np.ndarray]] = []
         self._factors: dict[str, Factor] = {}
-        for condition in sweep.conditions:
-            if whole.hold(condition.fields, grid):
-                self._restrict(condition.compute(*(whole.read(field, grid) for field in condition.fields)))
+        for condition in query.conditions:
+            if whole.hold(condition.variables, grid):
+                self._restrict(condition.compute(*(whole.read(variable, grid) for variable in condition.variables)))
             else:
                 self._conditions.append(condition)
-        for name, key in sweep.keys.items():
-            if whole.hold(key.fields, grid):
-                factor = key.compute(*(whole.read(field, grid) for field in key.fields))
+        for name, key in query.keys.items():
+            if whole.hold(key.variables, grid):
+                factor = key.compute(*(whole.read(variable, grid) for variable in key.variables))
                 self._factors[name] = replace(factor, codes=self._ranked(factor.codes))
                 self._restrict(factor.codes >= 0)
 
-        self._keys = {name: key for name, key in sweep.keys.items() if name not in self._factors}
+        self._keys = {name: key for name, key in query.keys.items() if name not in self._factors}
         self._key_axes = {name: _long_axes(factor.codes) for name, factor in self._factors.items()}
         self._entangled = {axis for axes in self._key_axes.values() if len(axes) > 1 for axis in axes}
         terms: list[Term] = [*self._conditions, *self._keys.values()]
-        self.fields = list(
-            dict.fromkeys([*(f for term in terms for f in term.fields), *sweep.operands.values(), *sweep.weights])
+        self.variables = list(
+            dict.fromkeys([*(f for term in terms for f in term.variables), *query.operands.values(), *query.weights])
         )
         self._is_countable = not self._masks and not self._entangled
         may_carry = not (self._masks or self._conditions or self._keys) and self._rows(grid.block) >= MANY_ROWS
-        self._carried = [slot for slot in sweep.slots if may_carry and _is_rowwise(slot)]
-        self._layouts: dict[Hashable, Layout] = {}
+        self._carried = [accumulator for accumulator in query.accumulators if may_carry and _is_rowwise(accumulator)]
+        self._layouts: dict[Hashable, RowLayout] = {}
         self._segments = cache(self._cut_axis)
         self.active = outer([any_per_step(along, step) for along, step in zip(self.flags, grid.block, strict=True)])
         self.seen: set[str] = set()  # variables with a selected cell
@@ -105,28 +104,30 @@ class Reducer:
     def state_bytes(self, shape: tuple[int, ...]) -> float:
         """An upper estimate for the states of a box of this shape."""
         rows = self._rows(shape)
-        per_row = sum(slot.lifter.row_bytes(prod(shape) / max(rows, 1)) for slot in self.sweep.slots)
-        return rows * (per_row + 4 * len(self.sweep.keys))
+        per_row = sum(
+            accumulator.lifter.row_bytes(prod(shape) / max(rows, 1)) for accumulator in self.query.accumulators
+        )
+        return rows * (per_row + 4 * len(self.query.keys))
 
     def result_bytes(self) -> float:
         """An upper estimate for what `reduce` gives for a block."""
-        operands = {node for slot in self._carried for node in slot.operands}
+        operands = {node for accumulator in self._carried for node in accumulator.operands}
         return self.state_bytes(self.grid.block) + 8 * prod(self.grid.block) * len(operands)
 
-    def reduce(self, block: Block) -> Iterator[Partial | Uniform | Unlifted]:
+    def reduce(self, block: Block) -> Iterator[Partial | Uniform | PendingBlock]:
         parts = product(*[self._segments(axis, at) for axis, at in enumerate(block.index)])
         constants = self._constants(block)
         lasting = cache(block.lasting) if self._carried else None
         for part in parts:
             if constants is not None:
                 identity = (constants, *[(segment.length, segment.keying) for segment in part])
-                yield Uniform(identity, part, {field: block[field] for field in self.fields})
+                yield Uniform(identity, part, {variable: block[variable] for variable in self.variables})
             elif lasting and (results := self._carrying(part, lasting)):
                 yield from results
             elif partial := self.reduce_part(part, block.__getitem__):
                 yield partial
 
-    def _carrying(self, part: Part, block: Callable[[Field], Values]) -> list[Partial | Unlifted]:
+    def _carrying(self, part: Part, block: Callable[[Variable], Values]) -> list[Partial | PendingBlock]:
         """Nothing where the positions far outnumber the rows, since an open state holds every position."""
         read, shape = _reader(part, block), tuple(segment.length for segment in part)
         layout = self.layout(part, read)
@@ -134,21 +135,21 @@ class Reducer:
         if not MANY_ROWS <= positions <= 2 * layout.group_count:
             return []
         cells = dict(self._cells(read, shape, None, 1))
-        carried = {slot: cells.pop(slot) for slot in self._carried}
-        state_bytes = positions * sum(slot.lifter.row_bytes(1) for slot in carried)
-        return [Unlifted(self._identity(part), layout, carried, state_bytes), *lifted_partial(layout, cells)]
+        carried = {accumulator: cells.pop(accumulator) for accumulator in self._carried}
+        state_bytes = positions * sum(accumulator.lifter.row_bytes(1) for accumulator in carried)
+        return [PendingBlock(self._identity(part), layout, carried, state_bytes), *lifted_partial(layout, cells)]
 
     def _constants(self, block: Block) -> Hashable | None:
         if not self._is_countable:
             return None
         found = []
-        for field in self.fields:
-            if not block.readers[field].is_chunk or not isinstance(values := block[field], Constant):
+        for variable in self.variables:
+            if not block.readers[variable].is_chunk or not isinstance(values := block[variable], Constant):
                 return None
             found.append(values.stored)
         return tuple(found)
 
-    def reduce_part(self, part: Part, block: Callable[[Field], Values], repeats: int = 1) -> Partial | None:
+    def reduce_part(self, part: Part, block: Callable[[Variable], Values], repeats: int = 1) -> Partial | None:
         read, shape = _reader(part, block), tuple(segment.length for segment in part)
         keep = self.kept(part, read)
         if keep is not None and not keep.any():
@@ -160,13 +161,13 @@ class Reducer:
             spanning = np.broadcast_to(keep, lengths)
         return layout.partial(lambda: layout.lift(self._cells(read, shape, keep, repeats)), spanning)
 
-    def kept(self, part: Part, read: Callable[[Field], Values]) -> np.ndarray | None:
+    def kept(self, part: Part, read: Callable[[Variable], Values]) -> np.ndarray | None:
         """None if all cells are. Fields are read only while some cell is left."""
         keep = None
         conditions: list[np.ndarray | Term[np.ndarray]] = [*self._masks, *self._conditions]
         for condition in conditions:
             if isinstance(condition, Term):
-                mask = self._ranked(condition.compute(*map(read, condition.fields)))
+                mask = self._ranked(condition.compute(*map(read, condition.variables)))
             else:
                 mask = cut(condition, [segment.overall for segment in part])
             if not mask.all():
@@ -178,21 +179,21 @@ class Reducer:
     def _identity(self, part: Part) -> Hashable:
         return (*[segment.keying for segment in part], *[(part[axis],) for axis in sorted(self._entangled)])
 
-    def layout(self, part: Part, read: Callable[[Field], Values]) -> Layout:
+    def layout(self, part: Part, read: Callable[[Variable], Values]) -> RowLayout:
         identity = self._identity(part)
         if layout := self._layouts.get(identity):
             return layout
         factors = {}
-        for name, key in self.sweep.keys.items():
+        for name, key in self.query.keys.items():
             if name in self._keys:
-                factor = key.compute(*map(read, key.fields))
+                factor = key.compute(*map(read, key.variables))
                 factors[name] = replace(factor, codes=self._ranked(factor.codes))
                 continue
             codes, axes = cut(self._factors[name].codes, [segment.overall for segment in part]), self._key_axes[name]
             if len(axes) == 1 and part[axes[0]].is_uniform:
                 codes = self._ranked(codes.reshape(-1)[0])
             factors[name] = replace(self._factors[name], codes=codes)
-        layout = Layout.of(factors, len(part))
+        layout = RowLayout.of(factors, len(part))
         if not self._keys:
             if len(self._layouts) * (layout.size + 256) > self._budget.block_cells // 2:
                 self._layouts = {}
@@ -200,35 +201,38 @@ class Reducer:
         return layout
 
     def _cells(
-        self, read: Callable[[Field], Values], shape: tuple[int, ...], keep: np.ndarray | None, repeats: int
-    ) -> Iterator[tuple[Slot, Cells]]:
-        sweep = self.sweep
-        named = {name: as_operand(field, read(field)) for name, field in sweep.operands.items()}
-        for name, field in sweep.operands.items():
-            if name != AREA and field.name not in self.valid:
-                self.seen.add(field.name)
+        self, read: Callable[[Variable], Values], shape: tuple[int, ...], keep: np.ndarray | None, repeats: int
+    ) -> Iterator[tuple[Accumulator, Cells]]:
+        query = self.query
+        named = {name: as_operand(variable, read(variable)) for name, variable in query.operands.items()}
+        for name, variable in query.operands.items():
+            if name != AREA and variable.name not in self.valid:
+                self.seen.add(variable.name)
                 if not named[name].missing().all():
-                    self.valid.add(field.name)
+                    self.valid.add(variable.name)
 
         @cache
         def operand(node: Node) -> Values:
             return evaluate(node, lambda leaf: named[leaf.name]).rearranged(self._ranked)  # type: ignore[union-attr]
 
         weights = None
-        if any(slot.weighted for slot in sweep.slots):
-            weights = reduce(np.multiply, (as_operand(field, read(field)).floats() for field in sweep.weights))
-        for slot in sweep.slots:
-            operands = tuple(map(operand, slot.operands))
-            yield slot, Cells(shape, operands, weights if slot.weighted else None, keep, repeats, sweep.exact)
+        if any(accumulator.weighted for accumulator in query.accumulators):
+            weights = reduce(np.multiply, (as_operand(variable, read(variable)).floats() for variable in query.weights))
+        for accumulator in query.accumulators:
+            operands = tuple(map(operand, accumulator.operands))
+            yield (
+                accumulator,
+                Cells(shape, operands, weights if accumulator.weighted else None, keep, repeats, query.exact),
+            )
 
 
-def _is_rowwise(slot: Slot) -> bool:
-    return isinstance(slot.lifter, type) and issubclass(slot.lifter, RowwiseState)
+def _is_rowwise(accumulator: Accumulator) -> bool:
+    return isinstance(accumulator.lifter, type) and issubclass(accumulator.lifter, RowwiseState)
 
 
-def _reader(part: Part, block: Callable[[Field], Values]) -> Callable[[Field], Values]:
+def _reader(part: Part, block: Callable[[Variable], Values]) -> Callable[[Variable], Values]:
     within = [segment.within for segment in part]
-    return cache(lambda field: block(field).rearranged(lambda array: cut(array, within)))
+    return cache(lambda variable: block(variable).rearranged(lambda array: cut(array, within)))
 
 
 def _long_axes(array: np.ndarray) -> tuple[int, ...]:

@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cubetally.cf.cube import ROW, Cube
-from cubetally.cf.field import Traits, held
+from cubetally.cf.dataset import ROW, Dataset, VariableMeta, in_memory
 from cubetally.config.specs import TableSpec
 from cubetally.engine.partial import Partial
-from cubetally.engine.reduction import Piece, Reduction, reduce_sweeps
-from cubetally.engine.slots import AREA, CELL_AREA, slot_of
-from cubetally.engine.sweep import Sweep, bind
+from cubetally.engine.reduction import PartialRef, Reduction, reduce_queries
 from cubetally.expressions.tree import Aggregate, Name, names, substitute
 from cubetally.expressions.values import Values
+from cubetally.query.accumulators import AREA, CELL_AREA, accumulator_of
+from cubetally.query.binding import BoundQuery, bind
+from cubetally.query.tasks import FileTask
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.registry import STATISTICS
 from cubetally.statistics.state import State
-from cubetally.survey.work import Work
 
 ROLLED_UP = ("count", "missing", "sum", "mean", "var", "std", "min", "max")
 
@@ -44,41 +43,45 @@ class Regrouper:
 def regroup(
     rollup: Reduction,
     table: TableSpec,
-    work: Work,
-    label: Callable[[Cube], Cube],
+    work: FileTask,
+    label: Callable[[Dataset], Dataset],
     memory_mb: int,
-    keep: Callable[[Partial], Piece],
+    keep: Callable[[Partial], PartialRef],
 ) -> Reduction:
     variables = work.variables or names(*work.aggregates)
     pieces = []
     for piece in rollup.pieces:
         rolled = piece.load()
-        sweeps = bind(label(_as_cube(rolled, variables)), table, work, over_table=True)
-        answered = [found for sweep in sweeps if (found := _answered(sweep, rolled))]
-        pieces += reduce_sweeps([answered], memory_mb, keep=keep)[0].pieces
+        queries = bind(label(_as_cube(rolled, variables)), table, work, over_table=True)
+        answered = [found for query in queries if (found := _answered(query, rolled))]
+        pieces += reduce_queries([answered], memory_mb, keep=keep)[0].pieces
     return Reduction(pieces, rollup.seen.intersection(variables), rollup.valid.intersection(variables))
 
 
-def _as_cube(rolled: Partial, variables: Sequence[str]) -> Cube:
-    fields = {key.name: held(key.name, (ROW,), Values(key.levels[key.codes]), key.traits) for key in rolled.keys}
-    fields |= {name: held(name, (ROW,), Values(np.arange(rolled.size)), Traits("integer")) for name in variables}
-    aliases: dict[str, str] = {key.traits.axis: key.name for key in rolled.keys if key.traits.axis}
+def _as_cube(rolled: Partial, variables: Sequence[str]) -> Dataset:
+    arrays = {key.name: in_memory(key.name, (ROW,), Values(key.levels[key.codes]), key.meta) for key in rolled.keys}
+    arrays |= {
+        name: in_memory(name, (ROW,), Values(np.arange(rolled.size)), VariableMeta("integer")) for name in variables
+    }
+    aliases: dict[str, str] = {key.meta.axis: key.name for key in rolled.keys if key.meta.axis}
     measures = {}
-    if (state := rolled.states.get(slot_of(CELL_AREA, False).name)) is not None:
-        area = held(AREA, (ROW,), STATISTICS[CELL_AREA.function].finish(state, {}), Traits("float"))
+    if (state := rolled.states.get(accumulator_of(CELL_AREA, False).name)) is not None:
+        area = in_memory(AREA, (ROW,), STATISTICS[CELL_AREA.function].finish(state, {}), VariableMeta("float"))
         measures["area"] = lambda _variable: area
-    return Cube("a rollup", fields, {ROW: rolled.size}, aliases, measures=measures)
+    return Dataset("a rollup", arrays, {ROW: rolled.size}, aliases, measures=measures)
 
 
-def _answered(sweep: Sweep, rolled: Partial) -> Sweep | None:
+def _answered(query: BoundQuery, rolled: Partial) -> BoundQuery | None:
     """None if this piece of the rollup is another variable's."""
-    actual = {name: field.name for name, field in sweep.operands.items()}
-    slots = []
-    for slot in sweep.slots:
-        if slot != slot_of(CELL_AREA, False):
-            source = replace(slot, operands=tuple(substitute(operand, actual) for operand in slot.operands))
+    actual = {name: variable.name for name, variable in query.operands.items()}
+    accumulators = []
+    for accumulator in query.accumulators:
+        if accumulator != accumulator_of(CELL_AREA, False):
+            source = replace(
+                accumulator, operands=tuple(substitute(operand, actual) for operand in accumulator.operands)
+            )
             if (state := rolled.states.get(source.name)) is None:
                 return None
-            slot = replace(slot, lifter=Regrouper(state))
-        slots.append(slot)
-    return replace(sweep, slots=tuple(slots))
+            accumulator = replace(accumulator, lifter=Regrouper(state))
+        accumulators.append(accumulator)
+    return replace(query, accumulators=tuple(accumulators))

@@ -7,16 +7,15 @@ from math import ceil, prod
 import numpy as np
 
 from cubetally.engine.budget import Budget
-from cubetally.engine.folding import Fold
-from cubetally.engine.partial import Keys, Partial, common_levels
-from cubetally.engine.reduction import Piece
-from cubetally.engine.rows import LARGEST_ID
+from cubetally.engine.partial import Fold, Keys, Partial, common_levels
+from cubetally.engine.reduction import PartialRef
+from cubetally.query.rows import LARGEST_ID
 
 SAMPLES = 256  # rows of each piece, to find the tiles' bounds
 LEVELS_AT_ONCE = 256
 
 
-def merged_tiles(pieces: Sequence[Piece], budget: Budget, row_bytes: float) -> Iterator[Partial]:
+def merged_tiles(pieces: Sequence[PartialRef], budget: Budget, row_bytes: float) -> Iterator[Partial]:
     """Partials that share no row. `row_bytes` estimates the states of a finished row."""
     total = sum(piece.nbytes for piece in pieces)
     if total > budget.state_bytes:
@@ -35,7 +34,7 @@ def merged_tiles(pieces: Sequence[Piece], budget: Budget, row_bytes: float) -> I
 class RowOrder:
     """Ranks the rows of any piece on one scale, on which equal keys have equal ranks."""
 
-    def __init__(self, pieces: Sequence[Piece]) -> None:
+    def __init__(self, pieces: Sequence[PartialRef]) -> None:
         self._keys: Keys = ()
         rows = 0
         for at in range(0, len(pieces), LEVELS_AT_ONCE):
@@ -45,7 +44,7 @@ class RowOrder:
                 rows += partial.size
                 key_sets.append(tuple(replace(k, levels=k.levels.copy(), codes=np.empty(0)) for k in partial.keys))
             united = [(column[0], common_levels(column)) for column in zip(*key_sets, strict=True)]
-            self._keys = tuple(replace(key, levels=levels, traits=traits) for key, (levels, traits, _) in united)
+            self._keys = tuple(replace(key, levels=levels, meta=meta) for key, (levels, meta, _) in united)
         self.most_rows = min(rows, prod(max(len(key.levels), 1) for key in self._keys))
 
     def ranks(self, partial: Partial) -> np.ndarray:
@@ -58,7 +57,7 @@ class RowOrder:
         return ranks
 
 
-def _tiles(pieces: Sequence[Piece], order: RowOrder, count: int, budget: Budget) -> Iterator[Partial]:
+def _tiles(pieces: Sequence[PartialRef], order: RowOrder, count: int, budget: Budget) -> Iterator[Partial]:
     bounds = _bounds(pieces, order, count)
     cuts = []
     for piece in pieces:
@@ -77,7 +76,7 @@ def _tiles(pieces: Sequence[Piece], order: RowOrder, count: int, budget: Budget)
             yield merged
 
 
-def _bounds(pieces: Sequence[Piece], order: RowOrder, count: int) -> np.ndarray:
+def _bounds(pieces: Sequence[PartialRef], order: RowOrder, count: int) -> np.ndarray:
     """Ranks between which lie about equal shares of the pieces' bytes."""
     samples, weights = [], []
     for piece in pieces:

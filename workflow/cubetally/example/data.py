@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from cubetally.storage.atomic import published, remove_drafts
+from cubetally.system.atomic import published, remove_drafts
 
 OBSERVATION_STARTS = (1735732800, 1738411200, 1740830400)  # the archive names a store by its Unix time
 SCENARIOS = ("A1B", "E1")
@@ -25,10 +25,10 @@ def prepare(folder: Path = Path("example-data")) -> None:
 
 
 def _simulate_observations(folder: Path) -> None:
-    from cubetally.example.occupancy import Layout, observe, write_store
+    from cubetally.example.occupancy import StoreShape, observe, write_store
 
     for number, start in enumerate(OBSERVATION_STARTS):
-        layout = Layout(channels=128, baselines=6, chunk_channels=128, chunk_baselines=6, azimuth_first=number == 1)
+        layout = StoreShape(channels=128, baselines=6, chunk_channels=128, chunk_baselines=6, azimuth_first=number == 1)
         write_store(folder / f"{start}.zarr", layout, observe(start, hours=24, filled=0.9), start)
 
 

@@ -26,7 +26,7 @@ Sums = dict[str, np.ndarray]  # of each variable, by frequency, elevation and az
 
 
 @dataclass(frozen=True)
-class Layout:
+class StoreShape:
     """The defaults are those of the real archive. The chunks must divide the channels and baselines."""
 
     channels: int = 4096
@@ -66,7 +66,7 @@ def observe(seed: int, hours: int, filled: float) -> set[Pointing]:
                 return pointings
 
 
-def write_store(path: Path, layout: Layout, pointings: Iterable[Pointing], seed: int) -> Sums:
+def write_store(path: Path, layout: StoreShape, pointings: Iterable[Pointing], seed: int) -> Sums:
     """Write one observation. The sums are taken before encoding, so they can check any reader."""
     frequency = frequencies(layout.channels)
     _write_metadata(path, layout, frequency)
@@ -106,7 +106,7 @@ def write_store(path: Path, layout: Layout, pointings: Iterable[Pointing], seed:
     return sums
 
 
-def _write_metadata(path: Path, layout: Layout, frequency: np.ndarray) -> None:
+def _write_metadata(path: Path, layout: StoreShape, frequency: np.ndarray) -> None:
     coordinates = {
         "time": HOURS,
         "frequency": frequency,

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cubetally.errors import UserError
-from cubetally.expressions.operators import apply
-from cubetally.expressions.terms import Term
+from cubetally.expressions.operators import Operand, apply
 from cubetally.expressions.tree import Aggregate, Name, Node, Number, Operation, Text, show
 from cubetally.expressions.values import Values
 
@@ -26,23 +25,23 @@ def holds(values: Values) -> np.ndarray:
     if values.data.dtype.kind == "U":
         raise UserError("text is not a condition. Compare it with something, as in model == 'a'.")
     true = np.asarray(values.data != 0)
-    if values.gaps is not None or values.data.dtype.kind == "f":
+    if values.mask is not None or values.data.dtype.kind == "f":
         true &= ~values.missing()
     return true
 
 
-def _term(node: Node, lookup: Lookup) -> Term:
+def _term(node: Node, lookup: Lookup) -> Operand:
     if isinstance(node, Number | Text):
-        return Term.literal(node.value)
+        return Operand.literal(node.value)
     if isinstance(node, Name | Aggregate):
-        return Term.of(lookup(node))
+        return Operand.of(lookup(node))
     terms = [_term(operand, lookup) for operand in node.operands]
     if any(term.is_text for term in terms):
         _check_text(node, terms)
     return apply(node.operator, terms)
 
 
-def _check_text(node: Operation, terms: list[Term]) -> None:
+def _check_text(node: Operation, terms: list[Operand]) -> None:
     if node.operator in ("==", "!=") and all(term.is_text for term in terms):
         return
     text = next(operand for operand, term in zip(node.operands, terms, strict=True) if term.is_text)

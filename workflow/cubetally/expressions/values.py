@@ -14,18 +14,18 @@ class Values:
     """
 
     data: np.ndarray
-    gaps: np.ndarray | None = None  # bool, of the shape of `data`
+    mask: np.ndarray | None = None  # bool, of the shape of `data`
 
     def missing(self) -> np.ndarray:
         if self.data.dtype.kind == "f":
             return np.isnan(self.data)
-        return np.zeros(self.data.shape, bool) if self.gaps is None else self.gaps
+        return np.zeros(self.data.shape, bool) if self.mask is None else self.mask
 
     def floats(self) -> np.ndarray:
         """As float64, with NaN in the gaps. May be `data` itself."""
         data = self.data.astype(np.float64, copy=False)
-        return data if self.gaps is None else np.where(self.gaps, np.nan, data)
+        return data if self.mask is None else np.where(self.mask, np.nan, data)
 
     def rearranged(self, change: Callable[[np.ndarray], np.ndarray]) -> "Values":
         """Index, reshape or broadcast the data and the gaps alike."""
-        return Values(np.asarray(change(self.data)), None if self.gaps is None else np.asarray(change(self.gaps)))
+        return Values(np.asarray(change(self.data)), None if self.mask is None else np.asarray(change(self.mask)))

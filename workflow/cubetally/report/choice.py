@@ -58,7 +58,7 @@ def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
 def _named(name: str, dimensions: Sequence[Dimension], place: str) -> Dimension:
     """`time`, `lat` and `lon` also find the keys that play those parts under other names."""
     exact = [d for d in dimensions if name in (d.key.name, d.key.origin)]
-    playing = [d for d in dimensions if d.key.traits.axis == name or (name == "time" and d.is_time)]
+    playing = [d for d in dimensions if d.key.meta.axis == name or (name == "time" and d.is_time)]
     parts = [d for d in dimensions if d.key.origin.rpartition(".")[0] == name]
     if found := exact or playing or parts:
         return found[0]
@@ -67,7 +67,7 @@ def _named(name: str, dimensions: Sequence[Dimension], place: str) -> Dimension:
 
 def _find(role: str, among: Sequence[Dimension]) -> Dimension | None:
     def plays(key: Key) -> bool:
-        return key.traits.axis == role or key.name.lower() in SKY_NAMES.get(role, ())
+        return key.meta.axis == role or key.name.lower() in SKY_NAMES.get(role, ())
 
     return next((d for d in among if d.positions is not None and not d.is_time and plays(d.key)), None)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from cubetally.report import spacing
+from cubetally.report import dimensions
 from cubetally.report.choice import MOST_BARS, MOST_SERIES
 from cubetally.report.dimensions import Dimension
 from cubetally.report.measures import band_name
@@ -23,7 +23,7 @@ def lines(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
     for look, rows in _series(panel):
         rows = rows[np.argsort(x.codes[panel.rows[rows]], kind="stable")]
         places = x.places[x.codes[panel.rows[rows]]]
-        breaks = spacing.holes(x, places)
+        breaks = dimensions.holes(x, places)
         places = np.insert(places, breaks, places[breaks])
 
         def along(column: Column, rows: np.ndarray = rows, breaks: np.ndarray = breaks) -> np.ndarray:
@@ -46,7 +46,7 @@ def lines(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
 def histogram(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
     if panel.measure.bands or not panel.measure.column or x.size > MOST_POINTS:
         return lines(axes, panel, x, ticks)
-    edges, cells = spacing.cells_around(x, x.places) if x.edges is None else (x.edges, np.arange(x.size))
+    edges, cells = dimensions.cells_around(x, x.places) if x.edges is None else (x.edges, np.arange(x.size))
     values = panel.values(panel.measure.column)
     for look, rows in _series(panel):
         heights = np.full(len(edges) - 1, np.nan)

@@ -1,4 +1,4 @@
-"""What a figure can lay along an axis: a key, or several parts of a time that together make one."""
+"""What a figure can lay along an axis: a key, or the parts of a time in any calendar, with its holes and thinning."""
 
 import calendar
 from collections.abc import Callable, Collection, Sequence
@@ -8,11 +8,64 @@ from itertools import takewhile
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.report import timeline
+from cubetally.cf.calendars import DAY, MINUTE, MONTH, SECOND, YEAR
 from cubetally.report.wording import number, shortened, told_apart, with_units
 from cubetally.tables.display import key_units, shown_levels
-from cubetally.tables.table import Key
-from cubetally.tables.times import calendar_holding, date_stamps, part_of, stamp
+from cubetally.tables.table import Key, calendar_holding, date_stamps, exists, part_of, stamp
+
+# Between ticks.
+STEPS = (
+    *(n * SECOND for n in (1, 2, 5, 15, 30)),
+    *(n * MINUTE for n in (1, 2, 5, 15, 30, 60, 180, 360, 720)),
+    *(n * DAY for n in (1, 2, 7, 14)),
+    *(n * MONTH for n in (1, 2, 3, 6)),
+    *(n * 10**power * YEAR for power in range(6) for n in (1, 2, 5)),
+)
+
+
+def days(times: np.ndarray, kind: str | None) -> np.ndarray:
+    """Without a calendar, every month has 31 days."""
+    return (stamps.elapsed(times, kind) if kind else times) / DAY
+
+
+def ticks(marks: np.ndarray, kind: str | None, most: int) -> tuple[np.ndarray, list[str]]:
+    """The positions and labels of round times among the stamps, no finer than those are."""
+    first, last = int(marks[0]), int(marks[-1])
+    finest = next((step for step in (YEAR, MONTH, DAY) if not (marks % step).any()), 0)
+    span = float(np.diff(days(np.array([first, last]), kind))[0]) * DAY
+    step = next((step for step in STEPS if span <= step * most and step >= finest), STEPS[-1])
+    if DAY < step < MONTH:  # these start again with each month
+        starts = np.arange(first // MONTH, last // MONTH + 1) * MONTH
+        times = (starts[:, None] + np.arange(0, 28 * DAY, step)).ravel()
+        times = times[(first <= times) & (times <= last)]
+    else:
+        times = np.arange(-(-first // step), last // step + 1) * step
+    if kind:
+        times = times[exists(times, kind)]
+    if not len(times):
+        times, step = np.array([first]), SECOND
+    return days(times, kind), _labels(times, step)
+
+
+def _labels(times: np.ndarray, step: int) -> list[str]:
+    """The fine part of each time, above the coarse part where that changes."""
+    labels, previous = [], None
+    for text in stamps.formatted(times).tolist():
+        date, clock = text.split("T")
+        year, month, day = date.rsplit("-", 2)
+        year, month = str(int(year)), calendar.month_abbr[int(month)]
+        if step >= YEAR:
+            fine, coarse = year, None
+        elif step >= MONTH:
+            fine, coarse = month, year
+        elif step >= DAY:
+            fine, coarse = f"{int(day)} {month}", year
+        else:
+            fine, coarse = clock[: 5 if step >= MINUTE else 8], date
+        labels.append(fine if coarse == previous else f"{fine}\n{coarse}")
+        previous = coarse
+    return labels
+
 
 PRESSURE_UNITS = ("Pa", "hPa", "mb", "mbar", "millibar", "millibars", "dbar")
 DEGREES = {"lat": "°N", "lon": "°E"}
@@ -62,7 +115,7 @@ class Dimension:
     @property
     def points_down(self) -> bool:
         """Pressure and depth, which a section shows growing downward."""
-        is_vertical = self.key.traits.units in PRESSURE_UNITS or "depth" in self.name.lower()
+        is_vertical = self.key.meta.units in PRESSURE_UNITS or "depth" in self.name.lower()
         return is_vertical and self.positions is not None and self.edges is None
 
     @property
@@ -108,11 +161,9 @@ def _joined(keys: Sequence[Key]) -> Dimension:
     def level_name(level: int) -> str:
         return " ".join(_single(key).level_name(int(key.codes[first_rows[level]])) for key in keys)
 
-    kind = calendar_holding(levels, keys[0].traits.calendar)
+    kind = calendar_holding(levels, keys[0].meta.calendar)
     label = shortened(keys[0].origin.rpartition(".")[0], 40)
-    return Dimension(
-        tuple(keys), label, codes, len(levels), level_name, timeline.days(levels, kind), None, kind, levels
-    )
+    return Dimension(tuple(keys), label, codes, len(levels), level_name, days(levels, kind), None, kind, levels)
 
 
 def _stamp_share(key: Key) -> np.ndarray:
@@ -129,16 +180,16 @@ def _stamp_share(key: Key) -> np.ndarray:
 
 def _single(key: Key) -> Dimension:
     label = with_units(key.name, _units(key))
-    if key.traits.kind == "text":
+    if key.meta.kind == "text":
         folder = _shared_folder(key)
         label = f"{label} in {shortened(folder, 40)}" if folder else label
         names = told_apart([text[len(folder) :] for text in key.levels.tolist()])
         return Dimension((key,), label, key.codes, len(names), names.__getitem__, None)
     marks = key.levels if key.edges is None else key.edges
     kind, times = None, None
-    if key.traits.kind == "time":
-        kind, times = calendar_holding(marks, key.traits.calendar), marks
-        places = timeline.days(marks, kind)
+    if key.meta.kind == "time":
+        kind, times = calendar_holding(marks, key.meta.calendar), marks
+        places = days(marks, kind)
     else:
         places = (shown_levels(key) if key.edges is None else marks).astype(np.float64)
 
@@ -177,4 +228,52 @@ def _finite(places: np.ndarray) -> np.ndarray:
 
 
 def _units(key: Key) -> str | None:
-    return DEGREES.get(key.traits.axis or "") or key_units(key)
+    return DEGREES.get(key.meta.axis or "") or key_units(key)
+
+
+def regular_step(dimension: Dimension, places: np.ndarray) -> float | None:
+    """The step of places that are evenly spaced, but for some that are absent."""
+    steps = np.diff(places)
+    if len(steps) < 3 or dimension.points_down:  # vertical levels are uneven by design
+        return None
+    step = float(np.quantile(steps, 0.5, method="lower"))
+    if not step:  # integers too large for a float to tell apart
+        return None
+    # A grid may stretch, as towards a pole. Only in time can a hole be of any length.
+    if not dimension.is_time and np.abs(steps - step * np.round(steps / step)).max() > 0.12 * step + 1e-4 * steps.max():
+        return None
+    return step if steps.min() > 0.4 * step and np.mean(np.abs(steps - step) <= 0.12 * step) >= 0.5 else None
+
+
+def holes(dimension: Dimension, places: np.ndarray) -> np.ndarray:
+    """The indices of the places that come after a hole."""
+    step = regular_step(dimension, places)
+    return np.flatnonzero(np.diff(places) > 1.6 * step) + 1 if step else np.zeros(0, np.intp)
+
+
+def cells_around(dimension: Dimension, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of cells, and the cell of each place. A hole gets a cell of its own, which stays empty."""
+    if len(places) == 1:
+        half = max(0.5, abs(places[0]) * 1e-9)
+        return places[0] + np.array([-half, half]), np.zeros(1, np.intp)
+    steps, step, after = np.diff(places), regular_step(dimension, places), holes(dimension, places)
+    edges = np.concatenate(
+        [places[:1] - (step or steps[0]) / 2, places[:-1] + steps / 2, places[-1:] + (step or steps[-1]) / 2]
+    )
+    if step:
+        edges[after] = places[after] - step / 2
+        edges = np.insert(edges, after, places[after - 1] + step / 2)
+    indices = np.arange(len(places))
+    return edges, indices + np.searchsorted(after, indices, side="right")
+
+
+def coarsened(edges: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of at most `most` cells, and the new cell of each old one."""
+    cells = np.arange(len(edges) - 1)
+    if len(cells) <= most:
+        return edges, cells
+    even = np.linspace(edges[0], edges[-1], most + 1)[:-1]
+    starts = np.unique(np.searchsorted(edges[:-1], even).clip(max=len(cells) - 1))
+    widths = np.diff(edges[starts], append=edges[-1])
+    starts = starts[(widths > 0.7 * (edges[-1] - edges[0]) / most) | (starts == 0)]  # a sliver may catch no point
+    return np.append(edges[starts], edges[-1]), np.searchsorted(starts, cells, side="right") - 1

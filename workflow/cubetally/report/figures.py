@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cubetally.report.choice import choose
-from cubetally.storage.atomic import published, remove
+from cubetally.system.atomic import published, remove
 from cubetally.tables.table import Table
 
 METADATA: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}  # no date, so that reruns are equal

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 
-from cubetally.report import spacing
+from cubetally.report import dimensions
 from cubetally.report.dimensions import Dimension
 from cubetally.report.panels import Panel
 from cubetally.report.style import mark_dimension
@@ -55,13 +55,13 @@ def _ordered_sample(panel: Panel, stride: int) -> np.ndarray:
 
 def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, Any], ticks: int) -> None:
     is_map = panel.chart.kind == "map"
-    across = _unwrapped(x) if x.key.traits.axis == "lon" and x.edges is None else x.places
+    across = _unwrapped(x) if x.key.meta.axis == "lon" and x.edges is None else x.places
     _paint(axes, panel, (x, across), (y, y.places), colours)
     mark_dimension(axes.xaxis, x, ticks)
     mark_dimension(axes.yaxis, y, 7 if y.positions is not None else MOST_NAMED_ROWS // 3)
     axes.spines[:].set_visible(True)
     south, north = axes.get_ylim()
-    if y.key.traits.axis == "lat":
+    if y.key.meta.axis == "lat":
         axes.set_ylim(max(south, -90), min(north, 90))
     if is_map:
         axes.set_box_aspect(map_shape(x, y))
@@ -71,9 +71,9 @@ def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[st
 
 def map_shape(x: Dimension, y: Dimension) -> float:
     """Height over width, true to scale at the middle latitude unless that would leave a sliver."""
-    width = np.ptp(_unwrapped(x) if x.key.traits.axis == "lon" else x.places) * x.size / max(1, x.size - 1)
+    width = np.ptp(_unwrapped(x) if x.key.meta.axis == "lon" else x.places) * x.size / max(1, x.size - 1)
     height = np.ptp(y.places) * y.size / max(1, y.size - 1)
-    if y.key.traits.axis == "lat":
+    if y.key.meta.axis == "lat":
         width *= max(0.1, math.cos(math.radians((y.places[0] + y.places[-1]) / 2)))
     return float(np.clip(height / width, 0.25, 1.4)) if width else 1.0
 
@@ -103,7 +103,7 @@ def _paint(
     values = panel.values(panel.measure.columns[0])
     rows = len(x[0].codes)
     scattered = x[0].size * y[0].size > SCATTERED * rows and all(
-        d.positions is not None and d.edges is None and not spacing.regular_step(d, d.places) for d, _ in (x, y)
+        d.positions is not None and d.edges is None and not dimensions.regular_step(d, d.places) for d, _ in (x, y)
     )
     if scattered and len(values) <= MOST_DOTS:
         across, up = (places[dimension.codes[panel.rows]] for dimension, places in (x, y))
@@ -142,11 +142,11 @@ def _cells(dimension: Dimension, places: np.ndarray, panel: Panel, most: int) ->
     """The edges of the cells along an axis, and the cell of each of the panel's rows."""
     if dimension.edges is None:
         distinct, level_places = np.unique(places, return_inverse=True)
-        edges, cells = spacing.cells_around(dimension, distinct)
+        edges, cells = dimensions.cells_around(dimension, distinct)
         cells = cells[level_places]
     else:
         edges, cells = dimension.edges, np.arange(dimension.size)
-    fewer, merged = spacing.coarsened(edges, most)
+    fewer, merged = dimensions.coarsened(edges, most)
     if len(fewer) < len(edges):
         panel.note("Neighbouring cells are averaged, to fit the picture.")
     return fewer, merged[cells][dimension.codes[panel.rows]]
@@ -163,4 +163,4 @@ def _unwrapped(longitude: Dimension) -> np.ndarray:
 
 
 def _degrees(angle: Dimension) -> float:
-    return math.degrees(1) if (angle.key.traits.units or "").lower() in ("rad", "radian", "radians") else 1.0
+    return math.degrees(1) if (angle.key.meta.units or "").lower() in ("rad", "radian", "radians") else 1.0

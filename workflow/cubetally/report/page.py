@@ -9,12 +9,12 @@ from typing import Any
 from urllib.parse import quote
 
 from cubetally.errors import counted
-from cubetally.report import run_sections
+from cubetally.report import sections
 from cubetally.report.markup import Html, tag
-from cubetally.report.table_section import table_section
+from cubetally.report.sections import table_section
 from cubetally.report.wording import byte_size
-from cubetally.storage.atomic import write_bytes
-from cubetally.tables.quoting import field_text
+from cubetally.system.atomic import write_bytes
+from cubetally.tables.display import field_text
 from cubetally.tables.table import Table
 
 # Should some text ever escape its quoting, it can neither run nor fetch anything.
@@ -42,13 +42,13 @@ def write_report(output: Path, load_table: Callable[[str], Table]) -> None:
     body = tag(
         "body",
         tag("header", tag("p", "cubetally report", class_="muted"), tag("h1", title), _totals(provenance)),
-        run_sections.attention(warnings, inputs),
+        sections.attention(warnings, inputs),
         _contents(names),
         tag(
             "main",
             *(table_section(load_table(name), _anchor(name), config, output) for name in names),
-            run_sections.inputs(provenance, inputs),
-            run_sections.provenance(provenance),
+            sections.inputs(provenance, inputs),
+            sections.provenance(provenance),
         ),
     )
     write_bytes(output / "report.html", f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n".encode())

@@ -8,10 +8,10 @@ from matplotlib import colormaps
 from matplotlib.axis import Axis, YAxis
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from cubetally.report import timeline
+from cubetally.report import dimensions
 from cubetally.report.dimensions import Dimension
 from cubetally.report.wording import shortened, with_units
-from cubetally.tables.times import part_of
+from cubetally.tables.table import part_of
 
 INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
 # Okabe and Ito's colours, which people with colour blindness can tell apart, and three more.
@@ -60,7 +60,7 @@ def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
     axis.set_label_text(dimension.label)
     upright = isinstance(axis, YAxis)
     if dimension.times is not None:
-        places, labels = timeline.ticks(dimension.times, dimension.calendar, most)
+        places, labels = dimensions.ticks(dimension.times, dimension.calendar, most)
         axis.set_ticks(places, labels)
     elif dimension.positions is None:
         levels = range(0, dimension.size, math.ceil(dimension.size / ((3 if upright else 2) * most)))
@@ -72,16 +72,16 @@ def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
         axis.set_ticks(dimension.positions, [dimension.level_name(level)[:letters] for level in range(dimension.size)])
     else:
         span, largest = float(np.ptp(dimension.positions)), float(np.abs(dimension.positions).max())
-        in_thirds = (dimension.key.traits.axis and span > 100) or part_of(dimension.key) == "hour"
+        in_thirds = (dimension.key.meta.axis and span > 100) or part_of(dimension.key) == "hour"
         steps = [1, 2, 3, 6, 9, 10] if in_thirds else [1, 2, 5, 10]
-        axis.set_major_locator(MaxNLocator(most, steps=steps, integer=dimension.key.traits.kind == "integer"))
+        axis.set_major_locator(MaxNLocator(most, steps=steps, integer=dimension.key.meta.kind == "integer"))
         if largest >= 1e6 and span > largest / 1000:
             _mark_in_thousands(axis, dimension, int(math.log10(largest / 10) // 3))
 
 
 def _mark_in_thousands(axis: Axis, dimension: Dimension, power: int) -> None:
     """So that 950,000,000 Hz reads 950 MHz."""
-    units = dimension.key.traits.units
+    units = dimension.key.meta.units
     factor = f"\N{MULTIPLICATION SIGN}10{str(3 * power).translate(SUPERSCRIPTS)} {units or ''}".rstrip()
     axis.set_label_text(with_units(dimension.name, f"{'kMGT'[power - 1]}Hz" if units == "Hz" and power < 5 else factor))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value / 1000.0**power:g}"))

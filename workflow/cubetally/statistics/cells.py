@@ -26,7 +26,7 @@ class Cells:
         """Where a cell exists and has all its operands and its weight. Broadcasts to `shape`."""
         numbers = [operand.data for operand in self.operands] + [self.weights]
         masks = [array == array for array in numbers if array is not None and array.dtype.kind == "f"]
-        masks += [~operand.gaps for operand in self.operands if operand.gaps is not None]
+        masks += [~operand.mask for operand in self.operands if operand.mask is not None]
         valid = masks.pop() if masks else np.ones((1,) * len(self.shape), bool)
         for mask in masks if self.keep is None else [*masks, self.keep]:
             valid = valid & mask
@@ -49,7 +49,7 @@ class Cells:
             shapes.append(array.shape)
             return array
 
-        operands = tuple(Values(_native(plain(each.data)), _optional(plain, each.gaps)) for each in self.operands)
+        operands = tuple(Values(_native(plain(each.data)), _optional(plain, each.mask)) for each in self.operands)
         weights, keep = _optional(_native, _optional(plain, self.weights)), _optional(plain, self.keep)
         shape, repeats = list(self.shape or (1,)), int(self.repeats)
         for axis in axes:

@@ -9,7 +9,7 @@ from cubetally.expressions.values import Values
 from cubetally.statistics import integers
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.groups import Groups
-from cubetally.statistics.kernels.tally import Cell, Slots, Tally
+from cubetally.statistics.kernels import Cell, Slots, Tally
 from cubetally.statistics.rowwise import RowwiseState, result
 
 
@@ -25,7 +25,7 @@ class Extremes(RowwiseState):
     @classmethod
     def of_cells(cls, cells: Cells) -> Self:
         operand = cells.operands[0]
-        if cells.keep is None and operand.gaps is None:
+        if cells.keep is None and operand.mask is None:
             return cls(operand.data, operand.data)
         valid = cells.valid()
         return cls(np.where(valid, operand.data, 1), np.where(valid, operand.data, 0))

@@ -8,7 +8,7 @@ import numpy as np
 from cubetally.expressions.values import Values
 from cubetally.statistics.cells import Cells, zeroed
 from cubetally.statistics.groups import Groups
-from cubetally.statistics.kernels.tally import Cell, Slots, Tally
+from cubetally.statistics.kernels import Cell, Slots, Tally
 from cubetally.statistics.rowwise import RowwiseState, result
 
 NOTHING = np.zeros(1)

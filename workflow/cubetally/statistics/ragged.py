@@ -1,11 +1,33 @@
 """Rows of different lengths, stored end to end. Row i is `points[offsets[i] : offsets[i + 1]]`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from cubetally.statistics.kernels import stretches
+from cubetally.statistics import compilation
+
+
+def copy(source: np.ndarray, starts: np.ndarray, lengths: np.ndarray, target: np.ndarray, places: np.ndarray) -> None:
+    """The target must be contiguous."""
+    for array, firsts in ((source, starts), (target, places)):
+        if firsts.min() < 0 or (firsts + lengths).max() > len(array):  # the loop has no bounds checks
+            raise IndexError("a stretch lies outside its array")
+    bits = f"u{target.itemsize}"  # one kernel serves all the types of a size
+    source = np.require(source, target.dtype, ("C", "A")).view(bits)
+    indexes = (np.require(each, np.int64, ("C", "A")) for each in (starts, lengths, places))
+    compilation.call(_loop, (), source, target.view(bits), len(starts), *indexes)
+
+
+def _loop() -> Callable:
+    def loop(source, target, count, starts, lengths, places):  # type: ignore[no-untyped-def]
+        for stretch in range(count):
+            start, place = starts[stretch], places[stretch]
+            for at in range(lengths[stretch]):
+                target[place + at] = source[start + at]
+
+    return loop
+
 
 BATCH = 2**17  # points handled at a time, which bounds the temporaries
 LONG_STRETCH = 1024  # points that are worth a turn of a Python loop
@@ -51,7 +73,7 @@ def copy_stretches(
         for start, length, place in zip(starts.tolist(), lengths.tolist(), places.tolist(), strict=True):
             target[place : place + length] = source[start : start + length]
     elif total >= BATCH:
-        stretches.copy(source, starts, lengths, target, places)
+        copy(source, starts, lengths, target, places)
     else:
         within = np.arange(total) - np.repeat(offsets_of(lengths)[:-1], lengths)
         target[np.repeat(places, lengths) + within] = source[np.repeat(starts, lengths) + within]

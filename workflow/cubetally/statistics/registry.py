@@ -7,12 +7,11 @@ import numpy as np
 
 from cubetally.expressions.tree import Signature
 from cubetally.expressions.values import Values
-from cubetally.statistics.counts import Counts
 from cubetally.statistics.extremes import Extremes
 from cubetally.statistics.moments import Comoments, Moments
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.state import State
-from cubetally.statistics.sums import Sums
+from cubetally.statistics.sums import Counts, Sums
 
 
 @dataclass(frozen=True)

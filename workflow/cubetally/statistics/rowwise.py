@@ -1,4 +1,4 @@
-"""The base of states that hold a fixed few numbers for each row."""
+"""The base of states that hold a fixed few numbers for each row, and their accumulation in place."""
 
 import math
 from abc import abstractmethod
@@ -12,7 +12,7 @@ from cubetally.expressions.values import Values
 from cubetally.statistics import integers
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.groups import AlongAxes, ByRow, Groups, Stacked
-from cubetally.statistics.kernels.tally import Tally, pays
+from cubetally.statistics.kernels import Carry, Tally, compiles, pays
 from cubetally.statistics.state import State, aligned, destinations
 
 TILE = 16_384  # members merged at a time, so that temporaries stay in the processor's cache
@@ -121,3 +121,29 @@ def result(values: np.ndarray, defined: np.ndarray) -> Values:
     if defined.all():
         return Values(integers.narrowed(values))
     return Values(integers.narrowed(np.where(defined, values, 0)), ~defined)
+
+
+class RunningState:
+    def __init__(self, kind: type[RowwiseState], axes: tuple[int, ...]) -> None:
+        self._kind, self._axes, self._carry = kind, axes, Carry()
+        self._slots: tuple[RowwiseState, tuple[int, ...], tuple[int, ...]] | None = None
+
+    def add(self, cells: Cells) -> bool:
+        """False if the block does not suit the loop that took the earlier ones, and is left to the caller."""
+        with np.errstate(all="ignore"):
+            cells = self._kind.prepared(cells, self._axes)
+            if not compiles(cells) or (cells.repeats > 1 and self._kind.additive):
+                return False
+            tally = Tally(cells, self._axes, None, 0)
+            if not tally.resume(self._carry) or (state := self._kind.tallied(tally)) is None:
+                return False
+        self._slots = state, tally.walk.slots, cells.positions(self._axes)
+        return True
+
+    def finish(self, rows: np.ndarray | None, size: int) -> RowwiseState | None:
+        """As `State.lift` of all the blocks that were taken; None if none was."""
+        if self._slots is None:
+            return None
+        state, slots, positions = self._slots
+        with np.errstate(all="ignore"):
+            return state.by_position(slots, self._axes, positions).by_row(rows, size)

@@ -1,6 +1,6 @@
-"""sum and mean."""
+"""The states of count, missing, sum and mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,8 +10,53 @@ from cubetally.statistics import integers
 from cubetally.statistics.cells import Cells, zeroed
 from cubetally.statistics.groups import Groups
 from cubetally.statistics.integers import HALF_BITS, LOW_HALF
-from cubetally.statistics.kernels.tally import Cell, Slots, Tally
+from cubetally.statistics.kernels import Cell, Slots, Tally
 from cubetally.statistics.rowwise import RowwiseState, result
+
+
+@dataclass(frozen=True, eq=False)
+class Counts(RowwiseState):
+    name = "counts"
+    additive = ("valid", "existing")
+
+    valid: np.ndarray
+    existing: np.ndarray
+
+    @classmethod
+    def prepared(cls, cells: Cells, axes: tuple[int, ...]) -> Cells:
+        operand = cells.operands[0]
+        if operand.data.dtype.kind != "f":  # only the gaps matter, so without any the block is constant
+            zeros = np.broadcast_to(np.uint8(0), operand.data.shape)
+            cells = replace(cells, operands=(Values(zeros, operand.mask),))
+        return cells.prepared(axes)
+
+    @classmethod
+    def of_cells(cls, cells: Cells) -> Self:
+        return cls(cells.valid(), np.ones(1, bool) if cells.keep is None else cells.keep)
+
+    @classmethod
+    def tallied(cls, tally: Tally) -> Self:
+        if tally.cells.keep is None and not tally.scatters:
+            return cls(tally.run(_count_valid, np.int64(0))[0], tally.depths())
+        return cls(*tally.run(_count_both, np.int64(0), np.int64(0)))
+
+    def pooled(self, groups: Groups) -> Self:
+        return type(self)(groups.sum(self.valid), groups.sum(self.existing))
+
+    def count(self) -> Values:
+        return Values(self.valid)
+
+    def missing(self) -> Values:
+        return Values(self.existing - self.valid)
+
+
+def _count_valid(slots: Slots, at: int, cell: Cell) -> None:
+    slots[0][at] += cell[3]
+
+
+def _count_both(slots: Slots, at: int, cell: Cell) -> None:
+    slots[0][at] += cell[3]
+    slots[1][at] += cell[4]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +87,7 @@ class Sums(RowwiseState):
         elif operand.data.itemsize == 8:
             count, high, low = tally.run(_add_halves, zero, zero, zero)
             total = integers.from_halves(high, low)
-        elif operand.gaps is None and cells.keep is None and not tally.scatters:
+        elif operand.mask is None and cells.keep is None and not tally.scatters:
             (total,) = tally.run(_add, np.int32(0) if tally.has_small_sums() else zero)
             total, count = total.astype(np.int64, copy=False), tally.depths()
         else:

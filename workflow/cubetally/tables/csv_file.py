@@ -7,8 +7,8 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cubetally.tables.batches import arrow_columns, batches, text_array
-from cubetally.tables.quoting import NEEDS_CARE, csv_field
+from cubetally.tables.arrow import arrow_columns, batches, text_array
+from cubetally.tables.display import NEEDS_CARE, csv_field
 from cubetally.tables.table import Table
 
 LINES_AT_ONCE = 2**14  # few enough to stay in the processor's cache

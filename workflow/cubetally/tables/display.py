@@ -1,4 +1,6 @@
-"""Keys and values as users read them, the same in every format."""
+"""Keys, values and CSV fields as users read them, the same in every format."""
+
+import re
 
 import numpy as np
 
@@ -16,12 +18,12 @@ def printable(text: str) -> str:
 
 def is_float32(key: Key) -> bool:
     """Whether the key is known to float32 precision only. Bin edges are as the user typed them."""
-    return key.traits.narrow and key.edges is None and key.levels.dtype.kind == "f"
+    return key.meta.is_float32 and key.edges is None and key.levels.dtype.kind == "f"
 
 
 def shown_levels(key: Key) -> np.ndarray:
     """Times as ASCII bytes, integers as `narrowed` gives them, and a float32 10.1 as the float64 10.1."""
-    if key.traits.kind == "time":
+    if key.meta.kind == "time":
         return stamps.formatted(key.levels).astype("S")
     if key.levels.dtype.kind in "biuO":
         return narrowed(Values(key.levels)).data
@@ -41,14 +43,14 @@ def narrowed(values: Values) -> Values:
     data = values.data
     if data.dtype.kind == "f" or data.dtype == np.int64:
         return values
-    if values.gaps is not None:
-        data = np.where(values.gaps, np.zeros((), data.dtype), data)
+    if values.mask is not None:
+        data = np.where(values.mask, np.zeros((), data.dtype), data)
     fits = int(data.min(initial=0)) >= -(2**63) and int(data.max(initial=0)) < 2**63
-    return Values(data.astype(np.int64) if fits else data, values.gaps)
+    return Values(data.astype(np.int64) if fits else data, values.mask)
 
 
 def key_units(key: Key) -> str | None:
-    return None if key.traits.kind in ("time", "text") else key.traits.units
+    return None if key.meta.kind in ("time", "text") else key.meta.units
 
 
 def key_notes(key: Key) -> dict[str, str]:
@@ -64,3 +66,22 @@ def column_notes(column: Column) -> dict[str, str]:
 
 def metadata(**notes: str | None) -> dict[str, str]:
     return {name: printable(text) for name, text in notes.items() if text}
+
+
+FORMULA = re.compile(r"[\t\r\n]| *[=+\-@]")
+NEGATIVE_NUMBER = re.compile(r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+# Spreadsheets also split at semicolons and tabs, which would start a new cell within the text.
+NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')
+NEEDS_CARE = f"^(?:{FORMULA.pattern})|{NEEDS_QUOTES.pattern}"  # any other text is its own field
+
+
+def csv_field(text: str) -> str:
+    text = printable(text)
+    if FORMULA.match(text) and not NEGATIVE_NUMBER.fullmatch(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if NEEDS_QUOTES.search(text) else text
+
+
+def field_text(variable: str) -> str:
+    """A field as a CSV reader gives it, without the apostrophe that `csv_field` may have added."""
+    return variable[1:] if variable.startswith("'") and FORMULA.match(variable, 1) else variable

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cubetally.tables.grid import Variable, global_attributes, variables
+from cubetally.tables.cf_layout import OutputVariable, global_attributes, variables
 from cubetally.tables.table import Table
 
 
@@ -44,10 +44,10 @@ def write(table: Table, path: Path) -> None:
                 stored[box] = data
 
 
-def _as_characters(text: Variable) -> Variable:
+def _as_characters(text: OutputVariable) -> OutputVariable:
     """CDO refuses a file with a coordinate of netCDF-4 strings."""
     ((box, data),) = text.pieces
     encoded = np.char.encode(data, "utf-8") if data.size else data.astype("S1")
     letters = encoded.view("S1").reshape(len(data), encoded.itemsize)
     dims, attributes = (*text.dims, f"string{encoded.itemsize}"), text.attributes | {"_Encoding": "utf-8"}
-    return Variable(text.name, dims, letters.shape, letters.dtype, attributes, [(box, letters)])
+    return OutputVariable(text.name, dims, letters.shape, letters.dtype, attributes, [(box, letters)])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cubetally.tables.batches import ArrowColumn, arrow_columns, batches
+from cubetally.tables.arrow import ArrowColumn, arrow_columns, batches
 from cubetally.tables.display import TABLE_FORMAT
 from cubetally.tables.table import Table
 

@@ -4,18 +4,18 @@ import mmap
 from pathlib import Path
 
 from cubetally.errors import UserError
-from cubetally.storage import packing
-from cubetally.storage.atomic import published
+from cubetally.system import serialization
+from cubetally.system.atomic import published
 from cubetally.tables.table import Table
 
 STORED_FORMAT = 1
-MARK = f"cubetally table {STORED_FORMAT}".encode().ljust(2 * packing.ALIGNMENT)
+MARK = f"cubetally table {STORED_FORMAT}".encode().ljust(2 * serialization.ALIGNMENT)
 
 
 def save_table(table: Table, path: Path) -> None:
     with published(Path(path)) as draft, draft.open("wb") as file:
         file.write(MARK)
-        file.writelines(packing.pieces(table))
+        file.writelines(serialization.pieces(table))
 
 
 def load_table(path: Path) -> Table:
@@ -25,6 +25,6 @@ def load_table(path: Path) -> Table:
             raise UserError(f"{path} is damaged or from another version of cubetally. Delete it and run again.")
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     try:
-        return packing.loads(memoryview(mapped)[len(MARK) :])
+        return serialization.loads(memoryview(mapped)[len(MARK) :])
     except (TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged. Delete it and run again.") from error

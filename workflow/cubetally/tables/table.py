@@ -1,10 +1,12 @@
-"""A finished table, in memory."""
+"""A finished table in memory, and the times that its keys spell."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from cubetally.cf.field import Traits
+from cubetally.cf import calendars, stamps
+from cubetally.cf.dataset import VariableMeta
 from cubetally.expressions.values import Values
 
 
@@ -16,7 +18,7 @@ class Key:
     origin: str  # as `by` has it: "time.month"
     levels: np.ndarray  # distinct, in the table's order: sorted, but subsets and seasons in their own order
     codes: np.ndarray
-    traits: Traits
+    meta: VariableMeta
     edges: np.ndarray | None = None  # of a grouping into bins, whose levels are lower edges
     level_units: tuple[str | None, ...] | None = None  # of the `variable` key: each variable's units
 
@@ -45,3 +47,29 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.columns[0].values.data)
+
+
+def part_of(key: Key) -> str | None:
+    """ "month" for the key `time.month`."""
+    _, dot, part = key.origin.rpartition(".")
+    return part if dot and part in stamps.PARTS else None
+
+
+def stamp(year: Any, month: Any = 1, day: Any = 1, hour: Any = 0) -> np.ndarray:
+    return year * calendars.YEAR + (month - 1) * calendars.MONTH + (day - 1) * calendars.DAY + hour * calendars.HOUR
+
+
+def date_stamps(dates: np.ndarray) -> np.ndarray:
+    """Of texts such as "2001-02-30"."""
+    parts = np.array([text.rsplit("-", 2) for text in dates.tolist()], str).reshape(-1, 3).astype(np.int64)
+    return stamp(*parts.T)
+
+
+def exists(times: np.ndarray, calendar: str) -> np.ndarray:
+    return calendars.to_stamps(stamps.elapsed(times, calendar), calendars.CALENDARS[calendar]) == times
+
+
+def calendar_holding(times: np.ndarray, declared: str | None) -> str | None:
+    """The declared calendar, or another that has all the dates. Times pooled from several may fit none."""
+    candidates = (declared or calendars.ISO, "all_leap", "360_day")
+    return next((calendar for calendar in candidates if exists(times, calendar).all()), None)

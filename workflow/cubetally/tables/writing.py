@@ -4,7 +4,7 @@ from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 
-from cubetally.storage.atomic import published, remove
+from cubetally.system.atomic import published, remove
 from cubetally.tables.table import Table
 
 SUFFIXES = {"csv": ".csv", "parquet": ".parquet", "netcdf": ".nc", "zarr": ".zarr"}

@@ -5,7 +5,7 @@ from pathlib import Path
 import zarr
 from numcodecs import Zlib
 
-from cubetally.tables.grid import global_attributes, variables
+from cubetally.tables.cf_layout import global_attributes, variables
 from cubetally.tables.table import Table
 
 

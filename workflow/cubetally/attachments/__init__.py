@@ -1,1 +1,0 @@
-"""Further variables from other files, CSV columns and tables, aligned to a cube."""

@@ -1,0 +1,139 @@
+"""The variables of a file as the dataset's group sees them, with their names and dimensions in the config."""
+
+import posixpath
+from dataclasses import dataclass
+
+from cubetally.cf.attributes import TEXT_KINDS, text, words
+from cubetally.config.specs import Reading
+from cubetally.errors import UserError, unknown
+from cubetally.io.source import Array, Source
+
+OWN, ABOVE, BELOW, ELSEWHERE = range(4)  # where a variable lies, seen from the dataset's group
+
+
+@dataclass(eq=False)
+class RawVariable:
+    name: str
+    array: Array
+    place: int
+    dims: tuple[str, ...]  # without the one that spells text
+    shape: tuple[int, ...]
+    units: str
+    standard_name: str
+
+    @property
+    def is_text(self) -> bool:
+        return self.array.dtype.kind in TEXT_KINDS
+
+    @property
+    def is_axis(self) -> bool:
+        """Whether it is what CF calls a coordinate variable: one named after its only dimension."""
+        return self.dims == (self.name,) or self.array.dims[:1] * len(self.dims) == (self.stored_name,)
+
+    @property
+    def stored_name(self) -> str:
+        return self.array.path.rpartition("/")[2]
+
+
+class GroupView:
+    """Variables of the group and of its parents go by their names, those below it by "ku/swh", others by "/a/b"."""
+
+    def __init__(self, source: Source, reading: Reading) -> None:
+        if reading.group and reading.group not in source.group_attrs:
+            raise UserError(f"{source.path}: {unknown('`group`', reading.group, filter(None, source.group_attrs))}")
+        self.path, self.attrs = source.path, source.group_attrs.get(reading.group, {})
+        self._reading = reading
+        self._names = self._named([*source.arrays, *source.unreadable])
+        self.unreadable = {self._names[path][0]: why for path, why in source.unreadable.items()}
+        self.sizes: dict[str, int] = {}
+        self._dimensions: dict[tuple[str, int, str | None], str] = {}
+        self._axes: dict[tuple[str, int], list[str]] = {}
+        for path, array in source.arrays.items():
+            if array.dims[:1] == (path.rpartition("/")[2],):
+                self._axes.setdefault((array.dims[0], array.shape[0]), []).append(path)
+        counted = {dim for array in source.arrays.values() if array.dtype != "S1" for dim in array.dims}
+        self._by_path: dict[str, RawVariable] = {}
+        # Nearer variables come first, and so their dimensions get the plain names. The file's order must not matter.
+        for path in sorted(source.arrays, key=lambda path: (self._names[path][1], path)):
+            array, (name, place) = source.arrays[path], self._names[path]
+            rank = len(array.dims) - bool(array.dtype == "S1" and array.dims and array.dims[-1] not in counted)
+            units, standard_name = text(array.attrs, "units"), text(array.attrs, "standard_name")
+            dims = self._dims(array, rank)
+            self._by_path[path] = RawVariable(name, array, place, dims, tuple(array.shape[:rank]), units, standard_name)
+        self.variables = {variable.name: variable for variable in self._by_path.values()}
+
+    def referred(self, variable: RawVariable | None, reference: str) -> RawVariable | None:
+        """What an attribute of the variable, or of the group, means by a name or a path."""
+        group = variable.array.path.rpartition("/")[0] if variable else self._reading.group
+        if "/" in reference:
+            found = self._by_path.get(posixpath.normpath(posixpath.join("/", group, reference)).lstrip("/"))
+            return found or self._by_path.get(reference)
+        return next(filter(None, (self._by_path.get(prefix + reference) for prefix in _prefixes(group))), None)
+
+    def listed(self, variable: RawVariable | None, attribute: str) -> list[RawVariable]:
+        attrs = variable.array.attrs if variable else self.attrs
+        if attribute not in attrs:
+            return []
+        names = words(attrs, attribute)
+        if attribute == "grid_mapping":  # its long form is "crs: x y"
+            names = [name[:-1] for name in names if name.endswith(":")] or names
+        return list(filter(None, (self.referred(variable, name) for name in names)))
+
+    def dimension_name(self, stored: str) -> str:
+        """The name in the config of a dimension that an attribute mentions."""
+        return next((name for identity, name in self._dimensions.items() if identity[0] == stored), stored)
+
+    def _named(self, paths: list[str]) -> dict[str, tuple[str, int]]:
+        prefixes, rename, present = _prefixes(self._reading.group), self._reading.rename, set(paths)
+        names: dict[str, tuple[str, int]] = {}
+        owners: dict[str, str] = {}
+        for path in paths:
+            base = path.rpartition("/")[2]
+            if path.startswith(prefixes[0]):
+                name = path.removeprefix(prefixes[0])
+                place = OWN if name == base else BELOW
+            elif path == next((prefix + base for prefix in prefixes if prefix + base in present), None):
+                name, place = base, ABOVE
+            else:
+                name, place = f"/{path}", ELSEWHERE
+            name = rename.get(name) or rename.get(f"/{path}") or ("/" in path and rename.get(path)) or name
+            if owners.setdefault(name, path) != path:
+                first, second = sorted((owners[name], path))
+                raise UserError(
+                    f"{self.path}: `rename` gives both '{first}' and '{second}' the name '{name}'. "
+                    "Rename the other one too."
+                )
+            names[path] = name, place
+        return names
+
+    def _dims(self, array: Array, rank: int) -> tuple[str, ...]:
+        group = array.path.rpartition("/")[0]
+        dims: list[str] = []
+        for stored, size in zip(array.dims[:rank], array.shape, strict=False):
+            name = self._dimension(stored, size, group)
+            if name in dims:  # a square matrix
+                name = f"{name}_{len(dims) + 1}"
+                self.sizes[name] = size
+            dims.append(name)
+        return tuple(dims)
+
+    def _dimension(self, stored: str, size: int, group: str) -> str:
+        """Groups may each define a dimension of one name. Their lengths and coordinates tell them apart."""
+        axes = self._axes.get((stored, size), [])
+        # CF looks for a coordinate variable in the parents, and then anywhere.
+        nearest = (prefix + stored for prefix in _prefixes(group) if prefix + stored in axes)
+        axis = next(nearest, axes[0] if len(axes) == 1 else None)
+        identity = stored, size, axis
+        if identity not in self._dimensions:
+            name = self._names[axis][0] if axis else self._reading.rename.get(stored, stored)
+            if name in self.sizes:
+                name = f"{group}/{stored}" if group and f"{group}/{stored}" not in self.sizes else f"{name}_{size}"
+            self._dimensions[identity], self.sizes[name] = name, size
+        return self._dimensions[identity]
+
+
+def _prefixes(group: str) -> list[str]:
+    """Those of paths in the group and in each of its parents, nearest first."""
+    if not group:
+        return [""]
+    return [f"{group}/", *_prefixes(group.rpartition("/")[0])]

@@ -1,0 +1,73 @@
+"""The headers of the files, or of a sample of very many."""
+
+import os
+import re
+from collections.abc import Sequence
+from math import ceil, prod
+
+from cubetally.cf.dataset import Dataset
+from cubetally.config.specs import Reading
+from cubetally.dataset.header import Header
+from cubetally.dataset.header_codec import load_headers
+from cubetally.pipeline.planning.headers import FILES_PER_PROCESS, MOST_PROCESSES
+from cubetally.system import serialization
+from cubetally.system.isolation import Crash, isolated_in_parallel
+
+MOST_HEADERS = 3000
+NEIGHBOURS = 10  # are read together, since it is they that overlap in time
+
+
+def series_of(path: str) -> str:
+    """Equal for files whose names differ only in their numbers."""
+    return re.sub("[0-9]+", "0", os.path.basename(path.rstrip("/")))
+
+
+def sampled(paths: Sequence[str]) -> list[str]:
+    """The first and the last of each series, and runs of neighbours in between."""
+    step = ceil(len(paths) / MOST_HEADERS)
+    series: dict[str, list[str]] = {}
+    for path in paths:
+        series.setdefault(series_of(path), []).append(path)
+    return sorted(
+        path
+        for own in series.values()
+        for at, path in enumerate(own)
+        if at // NEIGHBOURS % step == 0 or at == len(own) - 1
+    )
+
+
+def read_headers(paths: Sequence[str], reading: Reading) -> tuple[dict[str, Header], dict[str, str]]:
+    """The facts of the good files, and the causes of the bad ones."""
+    processes = max(min(os.cpu_count() or 1, MOST_PROCESSES, ceil(len(paths) / FILES_PER_PROCESS)), 1)
+    items = list(map(serialization.dumps, paths))
+    results = isolated_in_parallel("cubetally.dataset.header_reading", serialization.dumps(reading), items, processes)
+    header, causes = {}, {}
+    for path, result in zip(paths, results, strict=True):
+        if isinstance(result, bytes):
+            header[path] = load_headers(result)[0]
+        else:
+            causes[path] = result.cause if isinstance(result, Crash) else result
+    return header, causes
+
+
+def kinds_of(header: dict[str, Header]) -> dict[bytes, Dataset]:
+    """A cube for each distinct header: that of its first file with cells."""
+    firsts: dict[bytes, str] = {}
+    for path in sorted(header, key=lambda path: 0 in header[path].layout.sizes.values()):
+        firsts.setdefault(header[path].schema.digest, path)
+    return {digest: header[path].skeleton(path) for digest, path in firsts.items()}
+
+
+def arrays_of(ds: Dataset) -> list[str]:
+    """The data variables that are more than a scalar, if there are any, the largest first."""
+    names = ds.data_variables()
+    arrays = [name for name in names if ds.variables[name].dims] or names
+    return sorted(arrays, key=lambda name: -prod(ds.variables[name].shape))
+
+
+def time_span(header: Header) -> tuple[int, int, int] | None:
+    """The first and last stamp, and the number of steps."""
+    name = dict(header.schema.aliases).get("time", "")
+    found = header.coordinates.get(name)
+    is_time = any(variable.name == name and variable.meta.kind == "time" for variable in header.schema.variables)
+    return (found.low, found.high, prod(found.shape)) if found and is_time and found.low is not None else None

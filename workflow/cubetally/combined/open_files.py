@@ -1,0 +1,118 @@
+"""A dataset's files, of which a bounded number is open in each process."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cubetally.cf.dataset import Dataset
+from cubetally.cf.opening import decode_source
+from cubetally.combined import forking
+from cubetally.config.specs import Reading
+from cubetally.errors import UserError
+from cubetally.expressions.values import Values
+from cubetally.io.opening import open_source
+from cubetally.io.source import Box, Source
+from cubetally.io.store_manifest import MANIFEST
+
+MOST_OPEN = 32  # a netCDF file takes two descriptors; a Zarr store takes none
+
+
+class Location(NamedTuple):
+    path: str
+    is_store: bool
+    version: tuple[int, ...]
+
+
+def locate(path: str) -> Location:
+    return Location(path, os.path.isdir(path), _version(path))
+
+
+def _version(path: str) -> tuple[int, ...]:
+    """Changes when the file is replaced. A Zarr input may grow meanwhile, which moves none of its cells."""
+    try:
+        if os.path.isdir(path) and not os.path.exists(f"{path}/{MANIFEST}"):
+            return (os.stat(path).st_ino,)
+        status = os.stat(f"{path}/{MANIFEST}" if os.path.isdir(path) else path)
+    except OSError:
+        return ()
+    return status.st_size, status.st_mtime_ns
+
+
+@dataclass
+class _Open:
+    source: Source
+    ds: Dataset
+    users: int = 0
+
+
+class OpenFiles:
+    """Safe from several threads. A copy, pickled or forked, opens the files for itself."""
+
+    def __init__(self, locations: Sequence[Location], reading: Reading) -> None:
+        self.locations, self._reading = locations, reading
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._open: OrderedDict[int, _Open] = OrderedDict()
+        weakref.finalize(self, _close_idle, self._open, 0)
+        if not all(location.is_store for location in locations):
+            forking.expect_hdf5()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenFiles, (self.locations, self._reading)
+
+    def read(self, at: int, name: str, box: Box | None = None) -> Values:
+        """The caller may write to the result."""
+        with self.opened(at) as (_, ds):
+            variable = ds.variables[name]
+            values = variable.read(box)
+        return values if variable.stored else values.rearranged(lambda array: array.copy())
+
+    @contextmanager
+    def opened(self, at: int) -> Iterator[tuple[Source, Dataset]]:
+        location = self.locations[at]
+        with forking.reading(), self._guard(location.is_store):
+            if _version(location.path) != location.version:
+                raise UserError(f"{location.path} has changed or gone since the dataset was opened. Open it again.")
+            entry = self._borrow(at)
+            try:
+                yield entry.source, entry.ds
+            finally:
+                with self._lock:
+                    entry.users -= 1
+                    # Closing a netCDF file takes the guard, which the reader of a store does not hold.
+                    _close_idle(self._open, MOST_OPEN, stores_only=location.is_store)
+
+    def close(self) -> None:
+        """They are opened again when they are next read."""
+        with forking.reading(), self._guard(all(location.is_store for location in self.locations)), self._lock:
+            _close_idle(self._open, 0)
+
+    def _guard(self, is_store: bool) -> AbstractContextManager[None]:
+        return nullcontext() if is_store else forking.sharing_hdf5()
+
+    def _borrow(self, at: int) -> _Open:
+        with self._lock:
+            if self._process != os.getpid():  # inherited descriptors share their position with the parent's
+                self._process = os.getpid()
+                _close_idle(self._open, 0)
+            if at not in self._open:
+                source = open_source(self.locations[at].path)
+                try:
+                    self._open[at] = _Open(source, decode_source(source, self._reading))
+                except BaseException:
+                    source.close()
+                    raise
+            self._open.move_to_end(at)
+            self._open[at].users += 1
+            return self._open[at]
+
+
+def _close_idle(entries: OrderedDict[int, _Open], keep: int, stores_only: bool = False) -> None:
+    if len(entries) > keep:
+        idle = [at for at, entry in entries.items() if not entry.users and not (stores_only and entry.source.release)]
+        for at in idle[: len(entries) - keep]:
+            entries.pop(at).source.close()

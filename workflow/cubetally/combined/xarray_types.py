@@ -1,0 +1,42 @@
+"""Times and other coordinates in the types that xarray users expect."""
+
+import numpy as np
+
+from cubetally.cf import stamps
+from cubetally.cf.calendars import CALENDARS, ISO, YEAR
+from cubetally.cf.dataset import VariableMeta
+from cubetally.expressions.values import Values
+
+NANOSECOND_YEARS = range(1678, 2262)
+
+
+def time_type(first: int, last: int, calendar: str | None) -> np.dtype:
+    """datetime64 where it can hold these stamps; otherwise cftime's objects."""
+    fits = first // YEAR in NANOSECOND_YEARS and last // YEAR in NANOSECOND_YEARS
+    return np.dtype("M8[ns]" if fits and CALENDARS[calendar or ISO] in ("standard", ISO) else object)
+
+
+def plain(values: Values, meta: VariableMeta, dtype: np.dtype | None = None) -> np.ndarray:
+    """Gaps become NaN, NaT, None or empty text. `dtype` is a time's, from `time_type`."""
+    data, mask = values.data, values.missing()
+    if meta.kind == "time":
+        valid = data[~mask]
+        if dtype is None:
+            dtype = time_type(int(valid.min()), int(valid.max()), meta.calendar) if valid.size else np.dtype("M8[ns]")
+        times = np.full(data.shape, None, dtype)
+        times[~mask] = _times(valid, meta.calendar, dtype)
+        return times
+    if values.mask is None or not mask.any():
+        return data
+    return np.where(mask, "", data) if meta.kind == "text" else values.floats()
+
+
+def _times(valid: np.ndarray, calendar: str | None, dtype: np.dtype) -> np.ndarray:
+    elapsed = stamps.elapsed(valid, calendar)
+    if dtype.kind == "M":
+        return elapsed.astype("M8[us]")
+    import cftime
+
+    return (
+        cftime.num2date(elapsed, "microseconds since 1970-01-01", CALENDARS[calendar or ISO]) if valid.size else valid
+    )

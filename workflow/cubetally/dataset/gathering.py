@@ -1,0 +1,180 @@
+"""A field whose cells are fetched from another field, box by box, by the values of keys."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from cubetally.cf.dataset import Variable, VariableMeta
+from cubetally.cf.levels import KIND_WORDS, comparable_units, locate
+from cubetally.cf.units import conversion
+from cubetally.dataset.indexing import REPEATED, RowIndex, spread
+from cubetally.errors import UserError
+from cubetally.expressions.values import Values
+from cubetally.io.source import Box
+
+HELD_CELLS = 4_000_000
+Spans = dict[str, slice]
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """One key: fields of the cube, and how their values become places among the levels on offer."""
+
+    variables: tuple[Variable, ...]
+    locate: Callable[..., np.ndarray]
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return {
+            dim: size for variable in self.variables for dim, size in zip(variable.dims, variable.shape, strict=True)
+        }
+
+    @cached_property
+    def whole(self) -> Values | None:
+        """None if it is too large to hold."""
+        if math.prod(self.sizes.values()) > HELD_CELLS:
+            return None
+        return self._computed({dim: slice(0, size) for dim, size in self.sizes.items()})
+
+    def codes(self, spans: Spans) -> Values:
+        """On the axes of `spans`, with gaps where the cube's own key is missing."""
+        box: Any = (*(spans[dim] for dim in self.sizes), ...)
+        found = self._computed(spans) if self.whole is None else self.whole.rearranged(lambda array: array[box])
+        # The days of a block mostly share their month. Its cells are then fetched once, and broadcast.
+        if found.data.ndim == 1 and found.mask is None and (found.data == found.data[:1]).all():
+            found = Values(found.data[:1])
+        return spread(found, tuple(self.sizes), tuple(spans))
+
+    def _computed(self, spans: Spans) -> Values:
+        dims = tuple(self.sizes)
+        parts = [spread(f.read(tuple(spans[dim] for dim in f.dims)), f.dims, dims) for f in self.variables]
+        shape = [spans[dim].stop - spans[dim].start for dim in dims]
+        mask = reduce(np.logical_or, (part.missing() for part in parts), np.zeros((), bool))
+        codes = np.broadcast_to(self.locate(*parts), shape)
+        return Values(codes, np.broadcast_to(mask, shape) if mask.any() else None)
+
+
+def by_value(wanted: Variable, levels: np.ndarray, meta: VariableMeta, source: str, path: str) -> Link:
+    """`source` and `path` name the two sides in messages."""
+    own = wanted.meta
+    if len(levels) and KIND_WORDS[own.kind] != KIND_WORDS[meta.kind]:
+        raise UserError(
+            f"'{wanted.name}' holds {KIND_WORDS[own.kind]} in {path} but {KIND_WORDS[meta.kind]} in {source}, "
+            "so the two cannot be matched."
+        )
+    if own.units and meta.units and own.kind != "text" and not comparable_units(own, meta):
+        change = conversion(meta.units, own.units)
+        if change is None:
+            raise UserError(
+                f"'{wanted.name}' is in '{own.units}' in {path} but in '{meta.units}' in {source}, "
+                "so the two cannot be matched."
+            )
+        levels = levels.astype(np.float64)
+        change.apply(levels)
+        levels = levels.astype(np.float32) if meta.is_float32 else levels
+        meta = replace(meta, kind="float")
+    return Link((wanted,), lambda values: locate(values, own, levels, meta))
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """From the cube's cells to positions along some dimensions of the source."""
+
+    dims: tuple[str, ...]  # of the source; its rows are these, flattened
+    links: tuple[Link, ...]
+    index: RowIndex | None  # None if the one link gives the row itself
+
+    def rows(self, spans: Spans) -> Values:
+        codes = [link.codes(spans) for link in self.links]
+        rows = codes[0].data if self.index is None else self.index.find([found.data for found in codes])
+        mask = [found.mask for found in codes if found.mask is not None]
+        return Values(rows, np.broadcast_to(reduce(np.logical_or, mask), rows.shape) if mask else None)
+
+    def always_matches(self) -> bool:
+        codes = [link.whole for link in self.links]
+        known = all(found is not None and ((found.data >= 0) | found.missing()).all() for found in codes)
+        return known and (self.index is None or self.index.is_complete)
+
+
+@dataclass(frozen=True, eq=False)
+class Aligned:
+    variable: Variable  # missing where there is no match
+    matched: Variable | None = None  # 1 or 0; None if every cell has a match
+
+
+def gathered(variable: Variable, routes: Sequence[Route], order: Sequence[str], source: str) -> Aligned:
+    """Dimensions of `field` without a route have length 1. `order` is that of the cube's dimensions."""
+    found = {dim: size for route in routes for link in route.links for dim, size in link.sizes.items()}
+    dims = tuple(sorted(found, key=lambda dim: order.index(dim) if dim in order else len(order)))
+    shape = tuple(found[dim] for dim in dims)
+    lengths = dict(zip(variable.dims, variable.shape, strict=True))
+
+    def rows_in(box: Box) -> list[Values]:
+        rows = [route.rows(dict(zip(dims, box, strict=True))) for route in routes]
+        for route, each in zip(routes, rows, strict=True):
+            if (each.data == REPEATED).any():
+                keys = ", ".join(wanted.name for link in route.links for wanted in link.variables)
+                raise UserError(
+                    f"{source} holds '{variable.name}' more than once for the same {keys}. Keep one of each."
+                )
+        return rows
+
+    def reader(box: Box) -> Values:
+        positions, lost = {}, np.zeros((), bool)
+        for route, rows in zip(routes, rows_in(box), strict=True):
+            flat = rows.data
+            if (absent := flat < 0).any():
+                flat, lost = np.where(absent, max(flat.max(), 0), flat), lost | absent
+            if len(route.dims) > 1 and all(lengths.values()):
+                along = np.unravel_index(flat.ravel(), [lengths[dim] for dim in route.dims])
+                positions.update({dim: at.reshape(flat.shape) for dim, at in zip(route.dims, along, strict=True)})
+            else:
+                positions[route.dims[0]] = flat
+        size = tuple(span.stop - span.start for span in box)
+        if not (math.prod(size) and math.prod(variable.shape)):
+            blank = {"float": np.float64, "text": np.str_}.get(variable.meta.kind, np.int64)
+            return _without(Values(np.zeros(size, blank)), np.ones((), bool))
+        values = _fetched(variable, [positions.get(dim, np.zeros((), np.intp)) for dim in variable.dims])
+        values = values.rearranged(lambda array: array if array.shape == size else np.broadcast_to(array, size))
+        return _without(values, lost) if lost.any() else values
+
+    def matches(box: Box) -> Values:
+        flags = reduce(np.logical_and, ((rows.data >= 0) | rows.missing() for rows in rows_in(box)))
+        return Values(np.broadcast_to(flags, [span.stop - span.start for span in box]).astype(np.uint8))
+
+    aligned = Variable(variable.name, dims, shape, variable.meta, variable.role, reader)
+    if all(route.always_matches() for route in routes):
+        return Aligned(aligned)
+    return Aligned(aligned, Variable(variable.name, dims, shape, VariableMeta("integer"), "other", matches))
+
+
+def _without(values: Values, lost: np.ndarray) -> Values:
+    if values.data.dtype.kind == "f":
+        return Values(np.where(lost, values.data.dtype.type(np.nan), values.data))
+    return Values(values.data, np.asarray(values.missing() | lost))
+
+
+def _fetched(variable: Variable, positions: list[np.ndarray]) -> Values:
+    """Reads the box around the positions. Along the first axis, it skips long stretches that nobody wants."""
+    box = [slice(int(along.min()), int(along.max()) + 1) for along in positions]
+    offsets = [along - span.start if span.start else along for along, span in zip(positions, box, strict=True)]
+    if len(box) > 1 and math.prod(span.stop - span.start for span in box) > HELD_CELLS:
+        wanted = np.unique(positions[0])
+        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
+        parts = [variable.read((slice(int(run[0]), int(run[-1]) + 1), *box[1:])) for run in runs]
+        has_gaps = any(part.mask is not None for part in parts)
+        mask = np.concatenate([part.missing() for part in parts]) if has_gaps else None
+        values, offsets[0] = (
+            Values(np.concatenate([part.data for part in parts]), mask),
+            wanted.searchsorted(positions[0]),
+        )
+    else:
+        values = variable.read(tuple(box))
+    steps = [math.prod(values.data.shape[axis + 1 :]) for axis in range(len(box))]
+    terms = [along if step == 1 else along.astype(np.intp) * step for along, step in zip(offsets, steps, strict=True)]
+    flat = reduce(np.add, sorted(terms, key=np.size)) if terms else np.zeros((), np.intp)
+    return values.rearranged(lambda array: array.reshape(-1).take(flat))

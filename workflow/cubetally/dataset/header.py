@@ -1,0 +1,245 @@
+"""What the checks across files need to know of one file: its header and its coordinates."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cubetally.cf.dataset import Dataset, Role, Variable, VariableMeta, in_memory, part_of
+from cubetally.cf.levels import NOISE
+from cubetally.errors import BadFile, UserError
+from cubetally.expressions.values import Values
+from cubetally.io.source import Box
+
+# Cells up to which a coordinate's values are kept. Files share their axes, but each has its own times and swath.
+AXIS_CELLS = 10_000
+TIME_CELLS = 800
+AUXILIARY_CELLS = 200
+SUMMARISED_CELLS = 200_000_000  # beyond this, a coordinate is not read at all
+SLAB_CELLS = 2_000_000
+PATH_MARK = "\0"  # stands for the file's path in messages, so that files can share a schema
+
+
+class VariableHeader(NamedTuple):
+    name: str
+    dims: tuple[str, ...]
+    meta: VariableMeta
+    role: Role
+    item_size: int  # 0 if it is not read by chunks
+    measures: tuple[tuple[str, tuple[str, ...] | str], ...]  # each measure's dimensions, or why there is none
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """What most files of an archive have in common."""
+
+    digest: bytes
+    variables: tuple[VariableHeader, ...]
+    aliases: tuple[tuple[str, str], ...]
+    unusable: tuple[tuple[str, str], ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Extents:
+    digest: bytes
+    sizes: dict[str, int]
+    chunks: dict[str, tuple[int, ...]]
+
+
+class CoordinateSummary(NamedTuple):
+    digest: bytes
+    rough: bytes  # equal for values that are equal as float32, whatever their type, shape and direction
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes | None  # None if it is too large to keep
+    mask: bytes | None
+    low: Any  # None if no value is valid
+    high: Any
+
+    def flat(self) -> Values:
+        assert self.data is not None
+        return Values(np.frombuffer(self.data, self.dtype), np.frombuffer(self.mask, bool) if self.mask else None)
+
+    def values(self) -> Values:
+        return self.flat().rearranged(lambda array: array.reshape(self.shape))
+
+
+class Header(NamedTuple):
+    schema: Schema
+    layout: Extents
+    coordinates: dict[str, CoordinateSummary]  # and scalars
+
+    def skeleton(self, path: str, fetch: Callable[[str], Values] | None = None) -> Dataset:
+        """A cube with the file's fields. Only coordinates can be read: those that were kept, or that `fetch` gives."""
+        variables = {}
+        for name, dims, meta, role, _, _ in self.schema.variables:
+            coordinate = self.coordinates.get(name)
+            if coordinate is not None and coordinate.data is not None:
+                variables[name] = in_memory(name, dims, coordinate.values(), meta, role)
+            else:
+                variables[name] = _unread(name, dims, self.layout.sizes, meta, role)
+                if coordinate is not None and fetch is not None:
+                    variables[name] = replace(variables[name], reader=partial(_fetched, fetch, name))
+        unusable = {name: why.replace(PATH_MARK, path) for name, why in self.schema.unusable}
+        kinds = {kind for found in self.schema.variables for kind, _ in found.measures}
+        measures = {kind: partial(self._measure, path, kind) for kind in sorted(kinds)}
+        return Dataset(path, variables, dict(self.layout.sizes), dict(self.schema.aliases), unusable, measures)
+
+    def _measure(self, path: str, kind: str, variable: str) -> Variable:
+        measured = [found for found in self.schema.variables if found.measures]
+        own = [found for found in measured if found.name == variable]
+        answers = [dict(found.measures).get(kind, "") for found in own or measured]
+        for answer in answers:
+            if not isinstance(answer, str):
+                return _unread(kind, answer, self.layout.sizes, VariableMeta("float"), "other")
+        raise UserError(str(answers[0]).replace(PATH_MARK, path))
+
+
+def _unread(name: str, dims: tuple[str, ...], sizes: dict[str, int], meta: VariableMeta, role: Role) -> Variable:
+    def refuse(box: Box) -> Values:
+        raise LookupError(f"the values of '{name}' are not among a file's facts")
+
+    return Variable(name, dims, tuple(sizes[dim] for dim in dims), meta, role, refuse)
+
+
+def _fetched(fetch: Callable[[str], Values], name: str, box: Box) -> Values:
+    return part_of(fetch(name), box)
+
+
+def header_of(ds: Dataset) -> Header:
+    """Reads the coordinates and scalars, and nothing else."""
+    coordinates, unusable = {}, dict(ds.unusable)
+    for name, found in ds.variables.items():
+        cells = math.prod(found.shape)
+        # Files often leave it undeclared that their times and their stations' names are coordinates.
+        is_listing = len(found.dims) <= 1 and (
+            found.meta.kind == "time" or (found.meta.kind == "text" and cells <= AXIS_CELLS)
+        )
+        scalar = not found.dims and found.role == "data"
+        if (found.role == "coordinate" or is_listing or scalar) and cells <= SUMMARISED_CELLS:
+            try:
+                is_axis = found.dims == (name,)
+                most = TIME_CELLS if found.meta.kind == "time" else AXIS_CELLS if is_axis else AUXILIARY_CELLS
+                coordinates[name] = _kept(found, is_axis) if cells <= most else _summary(found)
+            except BadFile:
+                raise
+            except UserError as error:
+                unusable[name] = str(error)
+    sizes = dict(ds.sizes)
+    chunks = {}
+    for name, found in ds.variables.items():
+        sizes.update(zip(found.dims, found.shape, strict=True))
+        if found.stored:
+            chunks[name] = tuple(map(int, found.stored.array.chunks))
+    return Header(_schema_of(replace(ds, unusable=unusable)), _layout_of(sizes, chunks), coordinates)
+
+
+def _schema_of(ds: Dataset) -> Schema:
+    variables = tuple(
+        VariableHeader(
+            name,
+            found.dims,
+            replace(found.meta, units=None) if found.meta.kind == "time" else found.meta,
+            found.role,
+            found.stored.array.dtype.itemsize if found.stored else 0,
+            tuple((kind, _measured(ds, name, measure)) for kind, measure in ds.measures.items())
+            if found.role == "data"
+            else (),
+        )
+        for name, found in ds.variables.items()
+    )
+    unusable = tuple((name, _marked(why, ds.path)) for name, why in ds.unusable.items())
+    return _shared_schema(variables, tuple(ds.aliases.items()), unusable, tuple(ds.warnings()))
+
+
+def _layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Extents:
+    sizes = {dim: int(size) for dim, size in sizes.items()}
+    return Extents(_digest(ascii((sizes, chunks)).encode()), sizes, chunks)
+
+
+def coordinate_of(values: Values, meta: VariableMeta, is_axis: bool = False) -> CoordinateSummary:
+    data = values.data
+    if data.dtype.kind == "O":
+        data = data.astype(np.float64)
+    mask = values.mask if values.mask is not None and values.mask.any() else None
+    stored, marks = data.tobytes(), None if mask is None else mask.tobytes()
+    digest = _digest(f"{data.dtype.str}{data.shape}".encode(), stored, marks or b"")
+    valid = data.reshape(-1) if mask is None else data[~mask]
+    valid = np.sort(valid) if is_axis else valid
+    low = high = None
+    if meta.kind == "text":
+        texts = valid.tolist()
+        low, high = min(texts, default=None), max(texts, default=None)
+        rough = "\0".join(texts).encode(errors="surrogatepass")
+    else:
+        if valid.size:
+            low, high = np.fmin.reduce(valid).item(), np.fmax.reduce(valid).item()
+            low, high = (None, None) if low != low else (low, high)
+        if is_axis and meta.axis == "lon":
+            with np.errstate(all="ignore"):
+                valid = np.sort(np.frombuffer(_as_float32(valid.astype(np.float64), low, high), np.float32) % 360)
+        is_exact = meta.kind == "time" or (meta.kind == "integer" and max(-(low or 0), high or 0) > 2**24)
+        rough = valid.astype(np.int64).tobytes() if is_exact else _as_float32(valid.astype(np.float64), low, high)
+    return CoordinateSummary(digest, _digest(rough), data.dtype.str, data.shape, stored, marks, low, high)
+
+
+def _as_float32(data: np.ndarray, low: Any, high: Any) -> bytes:
+    zero = NOISE / 10 * min(1, max(abs(low or 0), abs(high or 0)))
+    with np.errstate(over="ignore"):
+        return np.where(np.abs(data) > zero, data, np.where(data == data, 0, np.nan)).astype(np.float32).tobytes()
+
+
+def _kept(found: Variable, is_axis: bool) -> CoordinateSummary:
+    values = found.read()
+    if is_axis and values.data.dtype.kind in "iuf" and (values.mask is None or not values.mask.any()):
+        return _shared_axis(values.data.tobytes(), values.data.dtype.str, found.meta)
+    return coordinate_of(values, found.meta, is_axis)
+
+
+@lru_cache(maxsize=32)
+def _shared_axis(stored: bytes, dtype: str, meta: VariableMeta) -> CoordinateSummary:
+    return coordinate_of(Values(np.frombuffer(stored, dtype)), meta, is_axis=True)
+
+
+def _summary(found: Variable) -> CoordinateSummary:
+    whole = (coordinate_of(found.read(box), found.meta, found.dims == (found.name,)) for box in _slabs(found))
+    pieces = [piece._replace(data=None, mask=None) for piece in whole]
+    valid = [piece for piece in pieces if piece.low is not None]
+    low, high = min((piece.low for piece in valid), default=None), max((piece.high for piece in valid), default=None)
+    digest, rough = _digest(*(piece.digest for piece in pieces)), _digest(*(piece.rough for piece in pieces))
+    rough = pieces[0].rough if len(pieces) == 1 else rough
+    return CoordinateSummary(digest, rough, pieces[0].dtype, found.shape, None, None, low, high)
+
+
+def _slabs(found: Variable) -> Iterator[Box]:
+    length, *rest = found.shape
+    step = max(1, SLAB_CELLS // math.prod(rest))
+    for start in range(0, length, step):
+        yield (slice(start, min(start + step, length)), *(slice(0, size) for size in rest))
+
+
+def _measured(ds: Dataset, variable: str, measure: Callable[[str], Variable]) -> tuple[str, ...] | str:
+    try:
+        return measure(variable).dims
+    except BadFile:
+        raise
+    except UserError as error:
+        return _marked(str(error), ds.path)
+
+
+def _marked(message: str, path: str) -> str:
+    return message.replace(path, PATH_MARK) if path else message
+
+
+@lru_cache(maxsize=256)
+def _shared_schema(*content: Any) -> Schema:
+    return Schema(_digest(ascii(content).encode()), *content)
+
+
+def _digest(*pieces: bytes) -> bytes:
+    return blake2b(b"".join(pieces), digest_size=12).digest()

@@ -1,0 +1,92 @@
+"""Arrays whose axes go by name, and finding rows by the values of several keys."""
+
+from collections.abc import Collection, Hashable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cubetally.cf.dataset import Dataset
+from cubetally.expressions.values import Values
+
+
+def spread(values: Values, dims: tuple[str, ...], onto: Sequence[str]) -> Values:
+    """With the axes of `onto`, of length 1 where `dims` lacks them."""
+    order = [dims.index(dim) for dim in onto if dim in dims]
+    index = (*(slice(None) if dim in dims else np.newaxis for dim in onto), ...)
+    return values.rearranged(lambda array: array.transpose(order)[index])
+
+
+def connected(dims: Sequence[Collection[Hashable]]) -> list[list[int]]:
+    """The places in `dims`, in groups that share no dimension with each other."""
+    groups: list[tuple[set[Hashable], list[int]]] = []
+    for place, own in enumerate(dims):
+        touched = [group for group in groups if group[0].intersection(own)]
+        groups = [group for group in groups if group[0].isdisjoint(own)]
+        places = [*(each for _, found in touched for each in found), place]
+        groups.append((set(own).union(*(found for found, _ in touched)), places))
+    return [places for _, places in groups]
+
+
+def dimension_order(ds: Dataset) -> list[str]:
+    """As the largest field has them, so that what is attached lies in memory as the data do."""
+    largest = max(
+        ds.variables.values(), key=lambda variable: (variable.role == "data", len(variable.dims)), default=None
+    )
+    return list(dict.fromkeys([*(largest.dims if largest else ()), *ds.sizes]))
+
+
+ABSENT = -1
+REPEATED = -2  # several rows have these keys
+_LARGEST_ID = 2**62
+
+
+def factorised(values: Values) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and each cell's place among them, flat. A gap's place is the number of levels."""
+    data, valid = values.data.ravel(), ~values.missing().ravel()
+    levels, places = np.unique(data[valid], return_inverse=True)
+    codes = np.full(len(data), len(levels), np.intp)
+    codes[valid] = places
+    return levels, codes
+
+
+class RowIndex:
+    """Each key has a code for every row, in range(count). A row with a code of `count` is never found."""
+
+    def __init__(self, codes: Sequence[np.ndarray], counts: Sequence[int]) -> None:
+        # Codes are shifted by one, which gives ABSENT a place that no row has.
+        self._radixes = [count + 2 for count in counts]
+        self._renumbered: dict[int, np.ndarray] = {}
+        ids, bound = np.zeros(len(codes[0]), np.int64), 1
+        for at, (column, radix) in enumerate(zip(codes, self._radixes, strict=True)):
+            if bound * radix > _LARGEST_ID:
+                self._renumbered[at], ids = np.unique(ids, return_inverse=True)
+                ids, bound = ids + 1, len(self._renumbered[at]) + 1
+            ids, bound = ids * radix + column + 1, bound * radix
+        self._ids = None
+        if bound > 8 * len(ids) + 4096:
+            self._ids, ids = np.unique(ids, return_inverse=True)
+            ids, bound = ids + 1, len(self._ids) + 1
+        rows: np.ndarray = np.arange(len(ids), dtype=np.int32 if len(ids) < 2**31 else np.int64)
+        self._rows: NDArray[np.integer] = np.full(bound, ABSENT, rows.dtype)
+        self._rows[ids] = rows
+        self._rows[ids[self._rows[ids] != rows]] = REPEATED
+        self.is_complete = int(np.count_nonzero(self._rows >= 0)) == len(ids) == np.prod(counts, dtype=object) and all(
+            column.max(initial=-1) < count for column, count in zip(codes, counts, strict=True)
+        )
+
+    def find(self, codes: Sequence[np.ndarray]) -> np.ndarray:
+        """The row of each cell, ABSENT or REPEATED. The codes broadcast, and may be ABSENT."""
+        ids = np.zeros((), np.int64)
+        for at, (column, radix) in enumerate(zip(codes, self._radixes, strict=True)):
+            if at in self._renumbered:
+                ids = _place(ids, self._renumbered[at])
+            ids = ids * radix + (column + 1)
+        return np.asarray(self._rows.take(ids if self._ids is None else _place(ids, self._ids)))
+
+
+def _place(ids: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Counted from 1; 0 for an id that is not known."""
+    if not len(known):
+        return np.zeros(np.shape(ids), np.int64)
+    after = known.searchsorted(ids, "right")
+    return np.where(known[after - 1] == ids, after, 0)

@@ -1,0 +1,135 @@
+"""Find the inputs that a path, folder or glob pattern names. A Zarr store is one input, and is never searched."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from cubetally.errors import UserError
+from cubetally.io.formats import is_data_file, is_zarr_store
+
+# Made by file systems and archivers, and often closed to users.
+_NEVER_SEARCHED = ("lost+found", "__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information")
+# What lies beside data, and is not meant by a bare `*`.
+_COMPANION = re.compile(
+    r"(?:\.(?:txt|md|rst|pdf|png|jpe?g|[ct]sv|xml|ya?ml|(?:geo)?json|log|md5|sha\d*|sh|py|ipynb)"
+    r"|(?:^|/)(?:readme|licen[cs]e|\w+sums))\Z",
+    re.IGNORECASE,
+)
+
+
+class Found(NamedTuple):
+    path: str  # as matched
+    real: str  # with links followed
+    is_folder: bool
+
+
+def has_wildcards(pattern: str) -> bool:
+    return any(symbol in pattern for symbol in "*?[")
+
+
+class Search:
+    def __init__(self, output: str) -> None:
+        self._output = os.path.join(os.path.realpath(output), "")
+        self._real_folder = cache(os.path.realpath)
+        self.met_output = False
+
+    def inputs(self, pattern: str) -> list[Found]:
+        self.met_output = False
+        path = pattern.rstrip("/") or "/"
+        matches = [self.at(path)] if os.path.lexists(path) else self._glob(pattern)
+        found: list[Found] = []
+        for match in filter(self._is_outside_output, matches):
+            found += self._data_in(match, ()) if _is_plain_folder(match) else [match]
+        return found
+
+    def at(self, path: str) -> Found:
+        folder, name = os.path.split(path)
+        is_indirect = name in ("", ".", "..") or os.path.islink(path)
+        real = os.path.realpath(path) if is_indirect else os.path.join(self._real_folder(folder), name)
+        return Found(path, real, os.path.isdir(path))
+
+    def _is_outside_output(self, found: Found) -> bool:
+        is_inside = (found.real + "/").startswith(self._output)
+        self.met_output |= is_inside
+        return not is_inside
+
+    def _glob(self, pattern: str) -> list[Found]:
+        parts = [part for part in pattern.split("/") if part]
+        if parts[-1] == "**":  # as a folder does, this stands for the data files in it
+            parts.pop()
+        matches = [self.at("/" if pattern.startswith("/") else "")._replace(is_folder=True)]
+        for part in parts:
+            matches = [match for folder in matches if folder.is_folder for match in self._matches(folder, part)]
+        if pattern.endswith("/"):
+            return [match for match in matches if match.is_folder]
+        return [match for match in matches if not _is_companion(match)] if parts[-1:] == ["*"] else matches
+
+    def _matches(self, folder: Found, part: str) -> Iterator[Found]:
+        literal = os.path.join(folder.path, part)
+        if part == "**":
+            yield from self._tree(folder, ())
+        elif os.path.lexists(literal):
+            yield self.at(literal)
+        elif has_wildcards(part):
+            yield from self._children(folder, re.compile(fnmatch.translate(part)), hidden=part.startswith("."))
+        elif os.path.isdir(folder.path or ".") and not os.access(folder.path or ".", os.X_OK):
+            raise _unsearchable(folder.path, "Permission denied")
+
+    def _children(self, folder: Found, wanted: re.Pattern[str] | None = None, hidden: bool = False) -> Iterator[Found]:
+        """Needs no system call for each file, unless it is a link."""
+        start, real_start = os.path.join(folder.path, ""), os.path.join(folder.real, "")
+        try:
+            with os.scandir(folder.path or ".") as entries:
+                listed = [entry for entry in entries if wanted is None or wanted.match(entry.name)]
+        except OSError as error:
+            raise _unsearchable(folder.path, error.strerror) from None
+        for entry in listed:
+            name = entry.name
+            if (hidden or name[0] != ".") and name not in _NEVER_SEARCHED:
+                path = start + name
+                yield self.at(path) if entry.is_symlink() else Found(path, real_start + name, entry.is_dir())
+
+    def _leads_on(self, child: Found, above: tuple[str, ...]) -> bool:
+        """A link back up the tree would never end."""
+        return not any(os.path.join(real, "").startswith(os.path.join(child.real, "")) for real in above)
+
+    def _tree(self, folder: Found, above: tuple[str, ...]) -> Iterator[Found]:
+        yield folder
+        above = (*above, folder.real)
+        for child in self._children(folder):
+            if _is_plain_folder(child) and self._leads_on(child, above) and self._is_outside_output(child):
+                yield from self._tree(child, above)
+
+    def _data_in(self, folder: Found, above: tuple[str, ...]) -> Iterator[Found]:
+        above = (*above, folder.real)
+        data: list[Found] = []
+        others: list[Found] = []
+        for child in filter(self._is_outside_output, self._children(folder)):
+            if not _is_plain_folder(child):
+                (data if child.is_folder or is_data_file(child.path) else others).append(child)
+            elif self._leads_on(child, above):
+                yield from self._data_in(child, above)
+        yield from data
+        if others:  # an empty wrfout_0002 beside wrfout_0001 is a bad file, and must be reported
+            series = set(map(_without_digits, data))
+            yield from (other for other in others if _without_digits(other) in series)
+
+
+def _without_digits(found: Found) -> str:
+    return re.sub("[0-9]+", "0", os.path.basename(found.path))
+
+
+def _is_companion(found: Found) -> bool:
+    return not found.is_folder and bool(_COMPANION.search(found.path)) and not is_data_file(found.path)
+
+
+def _is_plain_folder(found: Found) -> bool:
+    """A store that has lost its metadata is known by its name."""
+    return found.is_folder and not found.path.endswith(".zarr") and not is_zarr_store(found.path or ".")
+
+
+def _unsearchable(folder: str, cause: str | None) -> UserError:
+    return UserError(f"cannot search the folder '{folder}': {cause}. Make it readable, or name only the others.")

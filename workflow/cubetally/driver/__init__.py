@@ -1,1 +1,0 @@
-"""Connects the plan to Snakemake and to the console."""

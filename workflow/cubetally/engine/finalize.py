@@ -1,0 +1,158 @@
+"""Turns the pieces of a table into the table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cubetally.cf.dataset import VariableMeta
+from cubetally.cf.levels import locate
+from cubetally.cf.stamps import SEASONS
+from cubetally.config.naming import key_columns
+from cubetally.config.specs import EACH_VARIABLE, Bins, ColumnSpec, Subsets, TableSpec
+from cubetally.engine.budget import Budget
+from cubetally.engine.partial import KeyCodes, Partial, unite
+from cubetally.engine.reduction import PartialRef
+from cubetally.engine.tiling import merged_tiles
+from cubetally.expressions.evaluator import evaluate
+from cubetally.expressions.tree import Aggregate, Name, aggregates
+from cubetally.expressions.values import Values
+from cubetally.query.accumulators import CELL_AREA, accumulator_of
+from cubetally.query.groupers.bins import bin_levels
+from cubetally.query.rows import number_rows
+from cubetally.statistics.registry import STATES, STATISTICS
+from cubetally.tables.table import Column, Key, Table
+
+
+def row_state_bytes(spec: TableSpec, cells_per_row: float) -> float:
+    accumulators = {
+        accumulator_of(found, bool(spec.weights)) for found in aggregates(*(column.tree for column in spec.columns))
+    }
+    return sum(sorted(accumulator.lifter.row_bytes(cells_per_row) for accumulator in accumulators)) + 4 * len(spec.by)
+
+
+def finalize_table(
+    spec: TableSpec,
+    pieces: Sequence[PartialRef],
+    memory_mb: int,
+    cells_per_row: float,
+    units: Mapping[str, str | None],
+    source: Table | None = None,
+) -> Table:
+    """`units` are those of the variables. `source` is the table that this one is over, if any."""
+    origins = (*spec.by, EACH_VARIABLE) if spec.per_variable else spec.by
+    key_sets, columns, areas = [], [], []
+    for tile in merged_tiles(pieces, Budget.of(memory_mb), row_state_bytes(spec, cells_per_row)):
+        key_sets.append(tuple(replace(key, levels=key.levels.copy(), codes=key.codes.copy()) for key in tile.keys))
+        columns.append(_finished_columns(spec, tile))
+        has_area = accumulator_of(CELL_AREA, False).name in tile.states
+        areas.append(_finished(CELL_AREA, spec, tile).floats().copy() if has_area else np.full(tile.size, np.nan))
+    if not columns:
+        keys = tuple(
+            KeyCodes(name, np.array([], "U1"), VariableMeta("text"), np.array([], np.int32)) for name in origins
+        )
+        nothing = Partial(keys, 0 if keys else 1, {})
+        key_sets, columns, areas = [keys], [_finished_columns(spec, nothing)], [np.full(nothing.size, np.nan)]
+
+    table_keys, order = _sorted_keys(spec, key_sets, source, units) if origins else ((), np.zeros(1, np.intp))
+    area = np.concatenate(areas)[order]
+    off_grid = np.any([key.codes == len(key.levels) for key in table_keys], axis=0)
+    has_areas = not np.isnan(area).all() and not (np.isnan(area) & ~off_grid).any()
+    variables = table_keys[-1].levels.tolist() if spec.per_variable else []
+    finished = tuple(
+        Column(
+            column.name,
+            column.text,
+            _concatenated([tile.pop(column.name) for tile in columns]).rearranged(lambda array: array[order]),
+            _column_units(spec, column, variables, units),
+        )
+        for column in spec.columns
+    )
+    return Table(spec.name, table_keys, finished, area if has_areas else None)
+
+
+def _finished(aggregate: Aggregate, spec: TableSpec, tile: Partial) -> Values:
+    accumulator = accumulator_of(aggregate, bool(spec.weights))
+    state = (
+        tile.states[accumulator.name]
+        if accumulator.name in tile.states
+        else STATES[accumulator.kind].merge([], [], tile.size)
+    )
+    return STATISTICS[aggregate.function].finish(state, dict(aggregate.options))
+
+
+def _finished_columns(spec: TableSpec, tile: Partial) -> dict[str, Values]:
+    trees = {column.name: column.tree for column in spec.columns}
+    found: dict[object, Values] = {one: _finished(one, spec, tile) for one in aggregates(*trees.values())}
+    return {
+        name: evaluate(tree, found.__getitem__).rearranged(lambda array: np.array(np.broadcast_to(array, tile.size)))
+        for name, tree in trees.items()
+    }
+
+
+def _concatenated(parts: Sequence[Values]) -> Values:
+    if any(part.data.dtype.kind == "f" for part in parts):
+        return Values(np.concatenate([part.floats() for part in parts]))
+    fits = all(np.can_cast(part.data.dtype, np.int64) for part in parts)
+    data = np.concatenate([part.data.astype(np.int64 if fits else object, copy=False) for part in parts])
+    mask = np.concatenate([part.missing() for part in parts])
+    return Values(data, mask if mask.any() else None)
+
+
+def _sorted_keys(
+    spec: TableSpec, key_sets: list[tuple[KeyCodes, ...]], source: Table | None, units: Mapping[str, str | None]
+) -> tuple[tuple[Key, ...], np.ndarray]:
+    """The key columns, and the order into which they put the tiles' rows."""
+    united, _, places = unite(key_sets)
+    column_names = dict(zip(spec.by, key_columns(spec), strict=True))
+    keys = [_key(spec, key.pruned(), column_names.get(key.name, key.name), source) for key in united]
+    rows, size, codes = number_rows([key.codes for key in keys], [len(key.levels) + 1 for key in keys])
+    order = np.empty(size, np.intp)
+    order[rows[np.concatenate(places)]] = np.arange(size)
+    keys = [replace(key, codes=column) for key, column in zip(keys, codes, strict=True)]
+    if spec.per_variable:
+        keys[-1] = replace(keys[-1], level_units=tuple(units.get(name) for name in keys[-1].levels.tolist()))
+    return tuple(keys), order
+
+
+def _key(spec: TableSpec, found: KeyCodes, name: str, source: Table | None) -> Key:
+    grouping = spec.groupings.get(found.name)
+    key = Key(name, found.name, found.levels, found.codes, found.meta)
+    inherited = next((old for old in (source.keys if source else ()) if found.name in (old.name, old.origin)), None)
+    if isinstance(grouping, Bins) and len(found.levels):
+        return _with_edges(key, bin_levels(grouping.edges, found.meta, f"groupings.{found.name}.edges"))
+    if isinstance(grouping, Subsets):
+        return _in_order(key, list(grouping.subsets))
+    if inherited and not grouping and found.name in spec.by:
+        key = replace(key, origin=inherited.origin)
+        if inherited.edges is not None and len(key.levels):
+            return _with_edges(key, inherited.edges)
+        return _in_order(key, inherited.levels.tolist()) if key.meta.kind == "text" else key
+    return _in_order(key, SEASONS) if found.name.endswith(".season") else key
+
+
+def _with_edges(key: Key, edges: np.ndarray) -> Key:
+    """Merging may have put longitudes into another convention than that of the edges."""
+    if key.meta.axis == "lon":
+        lower = edges[:-1]
+        key = replace(key, levels=lower[locate(Values(key.levels), key.meta, lower, key.meta)])
+        key = _in_order(key, lower.tolist())
+    return replace(key, edges=edges)
+
+
+def _in_order(key: Key, order: Sequence[object]) -> Key:
+    ranks = {level: rank for rank, level in enumerate(order)}
+    moved = np.argsort(np.array([ranks[level] for level in key.levels.tolist()], np.intp))
+    return replace(key, levels=key.levels[moved], codes=np.append(np.argsort(moved), len(moved))[key.codes])
+
+
+def _column_units(
+    spec: TableSpec, column: ColumnSpec, variables: Sequence[str], units: Mapping[str, str | None]
+) -> str | None:
+    tree = column.tree
+    if not isinstance(tree, Aggregate) or not isinstance(operand := tree.operands[0], Name):
+        return None
+    if not STATISTICS[tree.function].keeps_units or (tree.function == "sum" and spec.weights):
+        return None
+    found = {units.get(name) for name in (variables if spec.per_variable else [operand.name])}
+    return found.pop() if len(found) == 1 else None

@@ -1,1 +1,0 @@
-"""Which files a dataset has, and their labels."""

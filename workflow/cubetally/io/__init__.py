@@ -1,0 +1,1 @@
+"""Reads and writes netCDF and Zarr exactly as stored."""

@@ -1,0 +1,122 @@
+"""What every reader offers: a file's arrays exactly as stored, read by boxes and chunks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+Box = tuple[slice, ...]  # one slice per dimension, with explicit start and stop, inside the array
+
+
+class Array(ABC):
+    """One stored variable. Reads are safe from several threads, and raise BadFile for damaged data."""
+
+    path: str  # "tas", or "data_01/ku/swh" in a group
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype  # in native byte order. `S1` for netCDF chars; object, holding str, for strings
+    attrs: dict[str, Any]  # numbers keep their type, as NumPy scalars and arrays, wherever the format records it
+    chunks: tuple[int, ...]  # the cheapest piece to read; each length is at least 1
+    from_netcdf: bool  # netCDF's default fills apply: it is netCDF, or a store that we converted from it
+    fill_marker: Any = None  # a Zarr fill_value that also marks missing values
+
+    @abstractmethod
+    def read(self, box: Box | None = None) -> np.ndarray:
+        """A new C-ordered array with the values in `box`; by default all of them."""
+
+    def read_chunk(self, index: tuple[int, ...], buffer: np.ndarray) -> np.ndarray:
+        """The chunk at `index` of the chunk grid, clipped to the array; or a 0-d array if it holds one value.
+
+        `buffer` is a C-ordered array of `chunks` and `dtype`. The result may be a view of it. Integers that all fit
+        in a byte may come as uint8.
+        """
+        spans = zip(index, self.chunks, self.shape, strict=True)
+        return self.read(tuple(slice(at * step, min((at + 1) * step, size)) for at, step, size in spans))
+
+
+@dataclass
+class Source:
+    """An open netCDF file or Zarr store."""
+
+    path: str
+    format: str  # "netcdf3", "netcdf4", "zarr2" or "zarr3"
+    arrays: dict[str, Array]  # of all groups, by path
+    group_attrs: dict[str, dict[str, Any]]  # of every group, by path; "" is the root
+    unreadable: dict[str, str] = field(default_factory=dict)  # variables that are not in `arrays`, and why
+    release: Callable[[], None] | None = None
+
+    def close(self) -> None:
+        """Release the file, if one is held."""
+        release, self.release = self.release, None
+        if release:
+            release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+Shape = tuple[int, ...]
+CHUNK_CELLS = 2**20
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple([slice(0, size) for size in shape])
+
+
+def lengths(box: Box) -> Shape:
+    return tuple([span.stop - span.start for span in box])
+
+
+def counts(shape: Sequence[int], chunks: Sequence[int]) -> Shape:
+    return tuple([-(-size // step) for size, step in zip(shape, chunks, strict=True)])
+
+
+def chunk_box(index: Sequence[int], chunks: Sequence[int], shape: Sequence[int]) -> Box:
+    spans = zip(index, chunks, shape, strict=True)
+    return tuple([slice(at * step, min((at + 1) * step, size)) for at, step, size in spans])
+
+
+def overlaps(box: Box, chunks: Sequence[int]) -> Iterator[tuple[Shape, Box, Box]]:
+    """For each chunk that meets the box: its index, and their common part within the chunk and within the box."""
+    axes = []
+    for span, step in zip(box, chunks, strict=True):
+        along = []
+        for at in range(span.start // step, -(-span.stop // step)) if span.stop > span.start else ():
+            low, high = max(at * step, span.start), min((at + 1) * step, span.stop)
+            along.append((at, slice(low - at * step, high - at * step), slice(low - span.start, high - span.start)))
+        axes.append(along)
+    for parts in product(*axes):
+        yield tuple(zip(*parts, strict=True)) if parts else ((), (), ())  # type: ignore[misc]
+
+
+def grown(unit: Sequence[int], shape: Sequence[int], cells: int, fixed: Sequence[int] = ()) -> Shape:
+    """A multiple of `unit` with at most `cells`, filled from the last axis, that cuts `shape` about evenly."""
+    result = list(unit)
+    for axis in reversed(range(len(shape))):
+        if axis not in fixed:
+            units = max(-(-shape[axis] // unit[axis]), 1)
+            pieces = -(-units // max(cells // prod(result), 1))
+            result[axis] *= -(-units // pieces)
+    return tuple(result)
+
+
+def shrunk(block: Sequence[int], cells: int, fixed: Sequence[int] = ()) -> Shape:
+    """`block` cut evenly, from the first axis on, until it has at most `cells`."""
+    result = list(block)
+    for axis, length in enumerate(block):
+        if axis not in fixed and prod(result) > cells:
+            pieces = -(-length // max(cells * length // prod(result), 1))
+            result[axis] = -(-length // pieces)
+    return tuple(result)
+
+
+def flat_chunks(shape: Sequence[int]) -> Shape:
+    """Pieces in which to read an array that is stored without chunks."""
+    return shrunk([max(size, 1) for size in shape], CHUNK_CELLS)

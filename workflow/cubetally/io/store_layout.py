@@ -1,0 +1,180 @@
+"""How a converted store is laid out: its chunks, shards, compression and metadata files."""
+
+import base64
+import json
+import sys
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from cubetally import limits
+from cubetally.config.specs import StoreOptions
+from cubetally.errors import UserError
+from cubetally.io import compressors, json_attributes
+from cubetally.io.codecs import as_bytes
+from cubetally.io.source import CHUNK_CELLS, Array, Shape, counts, grown, shrunk
+from cubetally.io.zarr_arrays import CHAR, Document
+from cubetally.io.zarr_store import DIMENSIONS
+
+BLOCK_BYTES = 2**18  # Blosc decodes a part of a chunk in these steps
+SAMPLES, SAMPLE_BYTES = 4, 2**15
+SMALL_BYTES = 2**16  # trying would cost more than compressing
+TELLING_RATIO = 50  # a sample that shrinks more is mostly gaps, and says nothing of the rest
+
+
+@dataclass(frozen=True)
+class Blosc:
+    codec: str
+    level: int
+    shuffle: bool
+
+    def encode(self, values: np.ndarray) -> bytes:
+        width = item_width(values.dtype)
+        return compressors.blosc_encode(as_bytes(values), width, self.codec, self.level, self.shuffle, BLOCK_BYTES)
+
+
+FAST, TIGHT, UNSHUFFLED = Blosc("lz4", 5, True), Blosc("zstd", 1, True), Blosc("zstd", 2, False)
+
+
+def item_width(dtype: np.dtype) -> int:
+    return 1 if dtype.kind == "O" else dtype.itemsize
+
+
+def choose(values: np.ndarray) -> Blosc:
+    """The fastest setting that does no worse on a sample of the values than plain Zstandard, Zarr's default.
+
+    LZ4 is three times as fast, and with shuffling it suffices for measured and modelled fields. Shuffling harms
+    values that are drawn from a short list, such as unpacked or rounded ones.
+    """
+    if values.dtype.kind == "O" or values.nbytes <= SMALL_BYTES:
+        return TIGHT
+    cells = SAMPLE_BYTES // values.itemsize
+    sample = np.concatenate([part[:cells] for part in np.array_split(values.reshape(-1), SAMPLES)])
+    plain = len(UNSHUFFLED.encode(sample))
+    if plain * TELLING_RATIO < sample.nbytes:
+        return TIGHT
+    return next((blosc for blosc in (FAST, TIGHT) if len(blosc.encode(sample)) <= plain), UNSHUFFLED)
+
+
+TEXT_CELLS = 2**16
+SHARD_BYTES = 2**28  # decoded
+MOST_CHUNKS_PER_SHARD = 2**14
+
+
+@dataclass(frozen=True)
+class ArrayPlan:
+    chunks: Shape
+    per_shard: Shape | None  # chunks along each axis; None gives each chunk a file
+    files: int
+
+
+def _divided(unit: list[int], shape: list[int], cells: int, fixed: list[int]) -> Shape:
+    """A part of `unit` with at most `cells` that divides it evenly, unless only a tiny one does."""
+    loose = shrunk(unit, cells, fixed)
+    exact = tuple(
+        length if whole == size else next(part for part in range(length, 0, -1) if whole % part == 0)
+        for length, whole, size in zip(loose, unit, shape, strict=True)
+    )
+    return exact if 32 * prod(exact) >= cells else loose
+
+
+def plan_array(array: Array, options: StoreOptions) -> ArrayPlan:
+    shape = [max(size, 1) for size in array.shape]
+    fixed = [axis for axis, dim in enumerate(array.dims) if dim in options.chunks]
+    unit = [min(options.chunks.get(dim, n), size) for dim, n, size in zip(array.dims, array.chunks, shape, strict=True)]
+    cells = TEXT_CELLS if array.dtype.kind == "O" else CHUNK_CELLS
+    # Chunks are multiples or even parts of the source's, so that each of those is inflated once.
+    block = _divided(unit, shape, cells, fixed) if prod(unit) > 2 * cells else grown(unit, shape, cells, fixed)
+    chunks = tuple(map(min, block, shape))
+    size = prod(chunks) * array.dtype.itemsize
+    if size > limits.CHUNK_BYTES - 16:  # Blosc's header
+        raise UserError(
+            f"zarr.chunks: a chunk of {array.path} would hold {size:,} bytes, and the limit is "
+            f"{limits.CHUNK_BYTES:,}. Choose smaller chunks."
+        )
+    grid = counts(array.shape, chunks)
+    if options.format == 2 or prod(grid) <= 1 or 2 * size > SHARD_BYTES:
+        return ArrayPlan(chunks, None, prod(grid))
+    per_shard = shrunk(grid, min(SHARD_BYTES // size, MOST_CHUNKS_PER_SHARD))
+    return ArrayPlan(chunks, per_shard, prod(counts(grid, per_shard)))
+
+
+BYTES = {"name": "bytes", "configuration": {"endian": sys.byteorder}}
+
+
+def fill_of(array: Array) -> np.ndarray:
+    """What pads the chunks at the edges."""
+    declared = json_attributes.declared_fill(array.attrs, array.dtype)
+    return np.array("" if array.dtype.kind in "SO" else 0, array.dtype) if declared is None else declared
+
+
+def array_documents(array: Array, plan: ArrayPlan, blosc: Blosc, version: int) -> dict[str, Document]:
+    attrs = json_attributes.to_json(array.attrs, array.dtype, version)
+    fill, is_text = fill_of(array), array.dtype.kind == "O"
+    written = base64.b64encode(fill.item()).decode() if array.dtype.kind == "S" else json_attributes.plain(fill)
+    settings = {"cname": blosc.codec, "clevel": blosc.level, "blocksize": BLOCK_BYTES}
+    if version == 2:
+        # In this format xarray takes any fill_value for a marker of missing values.
+        is_declared = json_attributes.declared_fill(array.attrs, array.dtype) is not None
+        node = {
+            "zarr_format": 2,
+            "shape": array.shape,
+            "chunks": plan.chunks,
+            "dtype": array.dtype.str,
+            "fill_value": written if is_declared else None,
+            "order": "C",
+            "filters": [{"id": "vlen-utf8"}] if is_text else None,
+            "compressor": {"id": "blosc", "shuffle": int(blosc.shuffle), **settings},
+        }
+        return {".zarray": node, ".zattrs": attrs | {DIMENSIONS: array.dims}}
+    settings |= {"shuffle": "shuffle" if blosc.shuffle else "noshuffle", "typesize": item_width(array.dtype)}
+    codecs = [_named("vlen-utf8") if is_text else BYTES, _named("blosc", **settings)]
+    outer = plan.chunks
+    if plan.per_shard:
+        outer = tuple(length * count for length, count in zip(plan.chunks, plan.per_shard, strict=True))
+        index = {"index_codecs": [BYTES, {"name": "crc32c"}], "index_location": "end"}
+        codecs = [_named("sharding_indexed", chunk_shape=plan.chunks, codecs=codecs, **index)]
+    node = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": array.shape,
+        "data_type": "string" if is_text else CHAR if array.dtype.kind == "S" else array.dtype.name,
+        "chunk_grid": _named("regular", chunk_shape=outer),
+        "chunk_key_encoding": _named("default", separator="."),  # "/" would cost a folder for each axis
+        "fill_value": written,
+        "codecs": codecs,
+        "attributes": attrs,
+        "dimension_names": array.dims,
+    }
+    return {"zarr.json": node}
+
+
+def group_documents(attrs: dict[str, Any], version: int) -> dict[str, Document]:
+    written = json_attributes.to_json(attrs, None, version)
+    if version == 2:
+        return {".zgroup": {"zarr_format": 2}, ".zattrs": written}
+    return {"zarr.json": {"zarr_format": 3, "node_type": "group", "attributes": written}}
+
+
+def metadata_files(nodes: dict[str, dict[str, Document]], version: int) -> dict[str, bytes]:
+    """The files' contents by their paths, with the consolidated copy that xarray looks for."""
+    files = {f"{path}/{name}".lstrip("/"): each for path, named in nodes.items() for name, each in named.items()}
+    if version == 2:
+        files[".zmetadata"] = {"zarr_consolidated_format": 1, "metadata": dict(files)}
+    else:
+        copies = {path: named["zarr.json"] for path, named in nodes.items() if path}
+        for path, copy in copies.items():
+            if copy["node_type"] == "group":
+                copies[path] = copy | _consolidated({})
+        files["zarr.json"] = files["zarr.json"] | _consolidated(copies)
+    return {name: json.dumps(document, allow_nan=False).encode() for name, document in files.items()}
+
+
+def _consolidated(copies: dict[str, Document]) -> Document:
+    return {"consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": copies}}
+
+
+def _named(name: str, **configuration: Any) -> Document:
+    return {"name": name, "configuration": configuration}

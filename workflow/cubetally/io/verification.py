@@ -1,0 +1,86 @@
+"""Rereads a converted store and its source, and says where they differ."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from cubetally.errors import BadFile
+from cubetally.io import json_attributes
+from cubetally.io.formats import StrPath
+from cubetally.io.opening import open_source
+from cubetally.io.source import Array, Shape, Source
+from cubetally.io.store_manifest import MANIFEST, Manifest, read_manifest
+from cubetally.io.streaming import checksum_text, chunk_checksum, document_checksum, map_chunks
+
+MEMORY_MB = 1000
+
+
+def verify_store(store: StrPath, source_path: StrPath, threads: int = 1) -> list[str]:
+    """A line for each part that is missing, altered (in the store) or stale (changed in the source)."""
+    if not os.path.isdir(store):
+        return ["missing: the whole store"]
+    try:
+        manifest = read_manifest(store)
+    except (OSError, ValueError, TypeError):
+        return [f"altered: {MANIFEST}, which holds the checksums"]
+    if not manifest:
+        return [f"missing: {MANIFEST}, which holds the checksums"]
+    problems = list(_file_problems(Path(store), manifest))
+    try:
+        copy = open_source(store)
+    except BadFile as error:
+        return [*problems, f"altered: {error.cause}"]
+    problems += _value_problems(copy, copy, manifest, "altered", threads)
+    try:
+        with open_source(source_path) as source:
+            problems += _header_problems(source, copy, "altered" if problems else "stale")
+            problems += _value_problems(source, copy, manifest, "stale", threads)
+    except BadFile as error:
+        problems.append(f"{'stale' if os.path.exists(source_path) else 'missing'}: the source {error}")
+    return problems
+
+
+def _file_problems(store: Path, manifest: Manifest) -> Iterator[str]:
+    for name, size in manifest.sizes.items():
+        try:
+            if (found := (store / name).stat().st_size) != size:
+                yield f"altered: {name} has {found:,} bytes, and was written with {size:,}"
+            elif (digest := manifest.documents.get(name)) and digest != document_checksum((store / name).read_bytes()):
+                yield f"altered: {name}"
+        except OSError as error:
+            yield f"missing: {name} ({error.strerror})"
+
+
+def _checksum(array: Array, chunks: Shape, threads: int) -> str:
+    return checksum_text(sum(map_chunks(array, chunks, chunk_checksum, threads, MEMORY_MB)))
+
+
+def _value_problems(side: Source, copy: Source, manifest: Manifest, verdict: str, threads: int) -> Iterator[str]:
+    for path, recorded in manifest.checksums.items():
+        array, stored = side.arrays.get(path), copy.arrays.get(path)
+        if not array or not stored or array.shape != stored.shape:
+            continue  # reported with the headers
+        try:
+            if _checksum(array, stored.chunks, threads) != recorded:
+                yield f"{verdict}: the values of {path} in {side.path} are not those that were converted"
+        except BadFile as error:
+            yield f"{verdict}: {error}"
+
+
+def _headers(source: Source) -> dict[str, object]:
+    def exact(attrs: dict[str, object]) -> object:
+        return json_attributes.to_json(attrs, None, 3), json_attributes.typed(attrs)
+
+    groups = {f"the group /{path}": exact(attrs) for path, attrs in source.group_attrs.items()}
+    return groups | {path: (a.dims, a.shape, a.dtype, exact(a.attrs)) for path, a in source.arrays.items()}
+
+
+def _header_problems(source: Source, copy: Source, verdict: str) -> Iterator[str]:
+    original, stored = _headers(source), _headers(copy)
+    for name in original | stored:
+        if name not in stored:
+            yield f"missing: {name} is in the source and not in the store"
+        elif name not in original:
+            yield f"{verdict}: {name} is in the store and not in the source"
+        elif original[name] != stored[name]:
+            yield f"{verdict}: {name} differs from the source in its shape, type or attributes"

@@ -1,0 +1,273 @@
+"""The two readers of a Zarr array: ours for the usual kinds, and zarr-python for the rest."""
+
+import base64
+import os
+import sys
+import warnings
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from cubetally.io.arrays import ChunkedArray, check_chunk_size, read_exactly
+from cubetally.io.codecs import COMPRESSORS, Pipeline
+from cubetally.io.faults import Damaged, blaming, check_link
+from cubetally.io.source import Array, Box, Shape, lengths, overlaps, whole
+
+Document = dict[str, Any]
+NUMBERS = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)} | {"float32", "float64"}
+CHAR = {"name": "null_terminated_bytes", "configuration": {"length_bytes": 1}}
+ARRAY_KEYS = {"zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value"}
+ARRAY_KEYS |= {"codecs", "attributes", "dimension_names"}
+
+
+@dataclass(frozen=True)
+class Sharding:
+    chunks: Shape  # in a shard, along each axis
+    index: Pipeline
+    index_first: bool
+
+
+@dataclass(frozen=True)
+class ZarrLayout:
+    chunks: Shape
+    fill: np.ndarray  # 0-d, in the array's type
+    pipeline: Pipeline
+    key_prefix: tuple[str, ...]
+    separator: str
+    sharding: Sharding | None = None
+
+    def key(self, index: Shape) -> str:
+        return self.separator.join([*self.key_prefix, *map(str, index)]) or "0"
+
+
+def layout_of(document: Document) -> ZarrLayout | None:
+    """None leaves the array to zarr-python."""
+    layout = _version_2(document) if document["zarr_format"] == 2 else _version_3(document)
+    if layout and layout.fill.dtype.kind == "O" and layout.pipeline.compressor not in (None, "blosc"):
+        return None
+    return layout
+
+
+def checked_lengths(lengths: Any, least: int, rank: int | None = None) -> Shape:
+    if any(type(length) is not int or length < least for length in lengths) or rank not in (None, len(lengths)):
+        raise Damaged(f"{lengths} cannot be its shape or that of its chunks")
+    return tuple(lengths)
+
+
+def _fill(written: Any, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind == "O":
+        return np.array(written if isinstance(written, str) else "", object)
+    if written is None:
+        return np.zeros((), dtype)
+    if dtype.kind == "S":
+        return np.array(base64.b64decode(written or ""), dtype)
+    if isinstance(written, str) and written.startswith("0x"):
+        return np.array(int(written, 16), f"u{dtype.itemsize}").view(dtype)
+    with np.errstate(over="ignore"):
+        return np.array(float(written) if dtype.kind == "f" else int(written), dtype)
+
+
+def _version_2(document: Document) -> ZarrLayout | None:
+    if not isinstance(document["dtype"], str):
+        return None
+    stored, filters = np.dtype(document["dtype"]), document.get("filters") or []
+    compressor = (document.get("compressor") or {"id": None})["id"]
+    shuffle = filters == [{"id": "shuffle", "elementsize": stored.itemsize}]
+    if stored.kind == "O":
+        usual = filters == [{"id": "vlen-utf8"}]
+    else:
+        usual = (stored.name in NUMBERS or stored == "S1") and (shuffle or not filters)
+    if not usual or compressor not in (None, *COMPRESSORS):
+        return None
+    rank = len(document["shape"])
+    order = tuple(reversed(range(rank))) if document.get("order") == "F" and rank > 1 else None
+    return ZarrLayout(
+        checked_lengths([length or 1 for length in document["chunks"]], 1, rank),
+        _fill(document.get("fill_value"), stored.newbyteorder("=")),
+        Pipeline(order, not stored.isnative, shuffle, compressor),
+        (),
+        document.get("dimension_separator") or ".",
+    )
+
+
+def _named(item: Any) -> tuple[str, Document]:
+    return (item, {}) if isinstance(item, str) else (item["name"], item.get("configuration") or {})
+
+
+def _version_3(document: Document) -> ZarrLayout | None:
+    kind = document["data_type"]
+    (grid, grid_options), (keys, key_options) = _named(document["chunk_grid"]), _named(document["chunk_key_encoding"])
+    extended = any(value for key, value in document.items() if key not in ARRAY_KEYS)
+    if extended or grid != "regular" or keys not in ("default", "v2") or kind not in (CHAR, "string", *NUMBERS):
+        return None
+    dtype = np.dtype("S1" if kind == CHAR else object if kind == "string" else kind)
+    rank = len(document["shape"])
+    chunks = checked_lengths([length or 1 for length in grid_options["chunk_shape"]], 1, rank)
+    codecs, sharding = document["codecs"], None
+    name, options = _named(codecs[0])
+    if name == "sharding_indexed" and len(codecs) == 1:
+        shard, chunks, codecs = chunks, checked_lengths(options["chunk_shape"], 1, rank), options["codecs"]
+        index = _pipeline(options["index_codecs"])
+        if not index or index.compressor or any(outer % inner for outer, inner in zip(shard, chunks, strict=True)):
+            return None
+        per_shard = tuple(outer // inner for outer, inner in zip(shard, chunks, strict=True))
+        sharding = Sharding(per_shard, index, options.get("index_location") == "start")
+    if not (pipeline := _pipeline(codecs)):
+        return None
+    prefix, separator = (("c",), "/") if keys == "default" else ((), ".")
+    fill = _fill(document["fill_value"], dtype)
+    return ZarrLayout(chunks, fill, pipeline, prefix, key_options.get("separator", separator), sharding)
+
+
+def _pipeline(codecs: list[Any]) -> Pipeline | None:
+    steps = [_named(codec) for codec in codecs]
+    pipeline = Pipeline()
+    if steps and steps[0][0] == "transpose":
+        pipeline = replace(pipeline, order=tuple(steps.pop(0)[1]["order"]) or None)
+    if not steps or steps[0][0] not in ("bytes", "vlen-utf8"):
+        return None
+    pipeline = replace(pipeline, swapped=steps.pop(0)[1].get("endian", sys.byteorder) != sys.byteorder)
+    if steps and (compressor := steps[0][0].removeprefix("numcodecs.")) in COMPRESSORS:
+        pipeline, steps = replace(pipeline, compressor=compressor), steps[1:]
+    if steps and steps[0][0] == "crc32c":
+        pipeline, steps = replace(pipeline, crc32c=True), steps[1:]
+    return None if steps else pipeline
+
+
+ABSENT = 2**64 - 1  # a chunk's offset and size in a shard's index
+MOST_INDEXES = 64
+TIME_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
+TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+
+
+class Unsupported(Exception):
+    """The array is sound, but of no use here. The message says why."""
+
+
+class DirectArray(ChunkedArray):
+    """Holds no open file and no lock, and so also works in a forked process."""
+
+    def __init__(
+        self, store: str, path: str, folder: str, shape: Shape, layout: ZarrLayout, written: Container[str]
+    ) -> None:
+        """`written` holds the store's files that are known to have been there."""
+        super().__init__(store, path, shape, layout.chunks, layout.fill)
+        self._folder, self._layout, self._written = folder, layout, written
+        self._indexes: dict[str, np.ndarray] = {}
+
+    def _fetch(self, index: Shape) -> bytes | None:
+        sharding = self._layout.sharding
+        outer = tuple([at // n for at, n in zip(index, sharding.chunks, strict=True)]) if sharding else index
+        name = f"{self._folder}/{self._layout.key(outer)}"
+        try:
+            descriptor = os.open(name, os.O_RDONLY)
+        except FileNotFoundError:
+            self._check_absent(name)
+            return None
+        try:
+            size, offset = os.lseek(descriptor, 0, os.SEEK_END), 0
+            if sharding:
+                inner = tuple([at % n for at, n in zip(index, sharding.chunks, strict=True)])
+                file_size, (offset, size) = size, self._index(name, descriptor, size, sharding)[inner].tolist()
+                if offset == size == ABSENT:
+                    return None
+                if offset + size > file_size:
+                    raise Damaged("its shard is truncated")
+            return read_exactly(descriptor, size, offset)
+        finally:
+            os.close(descriptor)
+
+    def _check_absent(self, name: str) -> None:
+        """Data that are merely out of reach must not pass for the fill value."""
+        check_link(name)
+        if self.path + name.removeprefix(self._folder) in self._written:
+            raise Damaged("its file is missing")
+        if not os.access(self._folder, os.F_OK):
+            raise Damaged("its folder was removed while it was read")
+
+    def _index(self, name: str, descriptor: int, file_size: int, sharding: Sharding) -> np.ndarray:
+        if (index := self._indexes.get(name)) is None:
+            size = 16 * prod(sharding.chunks) + 4 * sharding.index.crc32c
+            if size > file_size:
+                raise Damaged("its shard is truncated")
+            index = np.empty((*sharding.chunks, 2), np.uint64)
+            try:
+                sharding.index.decode(
+                    read_exactly(descriptor, size, 0 if sharding.index_first else file_size - size), index
+                )
+            except Damaged:
+                raise Damaged("its shard is truncated or has a broken index") from None
+            if len(self._indexes) >= MOST_INDEXES:
+                self._indexes = {}
+            self._indexes[name] = index
+        return index
+
+    def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
+        self._layout.pipeline.decode(payload, out, wanted)
+
+    def _narrowed(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
+        return self._layout.pipeline.narrowed(payload, out)
+
+
+class ZarrLibraryArray(Array):
+    """Types that netCDF lacks are given as the nearest that it has."""
+
+    def __init__(self, store: str, path: str, folder: str, document: Document) -> None:
+        import zarr
+        from zarr.storage import LocalStore, StorePath
+
+        if any(
+            codec.get("id") == "pickle"
+            for codec in [*(document.get("filters") or []), document.get("compressor") or {}]
+        ):
+            raise Unsupported("it holds pickled objects, and reading those could run any code")
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self._array: Any = zarr.Array.from_dict(StorePath(LocalStore(folder, read_only=True)), dict(document))
+            self.chunks = tuple(max(length, 1) for length in self._array.chunks)
+        except (ValueError, KeyError, TypeError, NotImplementedError) as error:
+            raise Unsupported(f"zarr-python cannot read it: {error}") from None
+        self._store, self._folder, self.path, self.shape = store, folder, path, self._array.shape
+        stored = self._array.dtype
+        self.dtype = _nearest_type(stored)
+        self.implied_attrs = _time_attributes(stored) if stored.kind in "mM" else {}
+        fill = self._array.metadata.fill_value
+        self.fill = None if fill is None else self._converted(np.asarray(fill, stored))
+        check_chunk_size(store, path, self.chunks, self.dtype)
+
+    def read(self, box: Box | None = None) -> np.ndarray:
+        box = whole(self.shape) if box is None else box
+        with blaming(self._store, f"a chunk of {self.path}"):
+            for index, _, _ in overlaps(box, self._array.shards or self.chunks):
+                check_link(f"{self._folder}/{self._array.metadata.encode_chunk_key(index)}")
+            return self._converted(np.asarray(self._array[box])).reshape(lengths(box))
+
+    def _converted(self, values: np.ndarray) -> np.ndarray:
+        if self.dtype.kind != "O":
+            return values.astype(self.dtype, order="C")
+        texts = [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in values.flat]
+        return np.array(texts, object).reshape(values.shape)
+
+
+def _nearest_type(stored: np.dtype) -> np.dtype:
+    if stored.kind in "iu" or stored == "S1":
+        return stored.newbyteorder("=")
+    if stored.kind == "f":
+        return np.dtype(f"f{max(stored.itemsize, 4)}")
+    if stored.kind not in "bmMOSTU":
+        raise Unsupported(f"its type, {stored}, is neither a real number nor text")
+    return np.dtype({"b": "u1", "m": "i8", "M": "i8"}.get(stored.kind, "O"))
+
+
+def _time_attributes(stored: np.dtype) -> dict[str, Any]:
+    unit, step = np.datetime_data(stored)
+    if unit not in TIME_UNITS or step != 1:
+        raise Unsupported(f"its type, {stored}, has no equivalent in CF units")
+    attrs = {"units": TIME_UNITS[unit], "_FillValue": np.int64(np.iinfo(np.int64).min)}
+    if stored.kind == "M":
+        attrs |= {"units": f"{TIME_UNITS[unit]} since 1970-01-01", "calendar": "proleptic_gregorian"}
+    return attrs

@@ -1,0 +1,147 @@
+"""Finds the groups and arrays of a Zarr store, format 2 or 3."""
+
+import json
+import os
+from typing import Any
+
+from cubetally.errors import BadFile
+from cubetally.io import json_attributes
+from cubetally.io.faults import Damaged, blaming, check_link
+from cubetally.io.formats import ZARR_MARKERS
+from cubetally.io.source import Array, Shape, Source
+from cubetally.io.store_manifest import MANIFEST, read_manifest
+from cubetally.io.zarr_arrays import DirectArray, Document, Unsupported, ZarrLibraryArray, checked_lengths, layout_of
+
+DIMENSIONS = "_ARRAY_DIMENSIONS"
+DEEPEST_GROUP = 32  # links may form a loop
+
+
+def open_zarr(path: str) -> Source:
+    if markers := set(ZARR_MARKERS).intersection(os.listdir(path)):
+        return _Walk(path, 3 if "zarr.json" in markers else 2).source
+    raise BadFile(path, "a folder, but no Zarr store: it has no zarr.json, .zgroup or .zarray")
+
+
+class _Walk:
+    """Each node's own metadata counts, since a consolidated copy may be stale. The copy only shows what is lost."""
+
+    def __init__(self, path: str, version: int) -> None:
+        self._path, self._folder, self._version = path, os.path.abspath(path), version
+        self._copies: dict[str, Document] = {}
+        self._unnamed: dict[int, int] = {}
+        with blaming(path, MANIFEST):
+            self._manifest = read_manifest(path)
+        self._written = self._manifest.sizes if self._manifest else {}
+        self.source = Source(path, f"zarr{version}", {}, {}, dict(self._manifest.unreadable) if self._manifest else {})
+        if version == 2:
+            self._copies = (self._document(".zmetadata") or {}).get("metadata", {})
+            listed = [name.removesuffix("/.zarray") for name in self._copies if name.endswith("/.zarray")]
+            self._visit("")
+        else:
+            copy = (self._visit("") or {}).get("consolidated_metadata") or {}
+            listed = [name for name, node in copy.get("metadata", {}).items() if node.get("node_type") == "array"]
+        for name in listed:
+            if name not in self.source.arrays:
+                self.source.unreadable.setdefault(name, "the store's consolidated metadata lists it, but it is gone")
+
+    def _document(self, name: str) -> Document | None:
+        with blaming(self._path, name):
+            try:
+                with open(f"{self._folder}/{name}", "rb", buffering=0) as file:
+                    document = json.loads(file.read())
+            except FileNotFoundError:
+                check_link(f"{self._folder}/{name}")
+                return self._copies.get(name)
+            if not isinstance(document, dict):
+                raise Damaged("it is not a JSON object")
+            return document
+
+    def _visit(self, prefix: str) -> Document | None:
+        if self._version == 3:
+            node = self._document(prefix + "zarr.json")
+            is_array, attrs = bool(node and node.get("node_type") == "array"), node and node.get("attributes")
+        else:
+            is_array = (node := self._document(prefix + ".zarray")) is not None
+            node = node if is_array else self._document(prefix + ".zgroup")
+            attrs = self._document(prefix + ".zattrs")
+        path = prefix.rstrip("/")
+        if node is not None and is_array:
+            with blaming(self._path, f"the metadata of {path or 'its array'}"):
+                self._add_array(path, node, dict(attrs or {}))
+            return node
+        if prefix.count("/") > DEEPEST_GROUP:
+            raise Damaged("its folders nest without end")
+        if node is None and prefix:
+            if attrs is not None or _has_chunks(f"{self._folder}/{prefix}"):
+                self.source.unreadable[path] = "its folder has no Zarr metadata"
+            return None
+        self.source.group_attrs[path] = self._attributes(path, dict(attrs or {}), None)
+        with os.scandir(f"{self._folder}/{prefix}") as entries:
+            children = [(entry.name, entry.is_dir(), entry.is_symlink()) for entry in entries]
+        for name, is_folder, is_link in sorted(children):
+            if is_folder:
+                self._visit(f"{prefix}{name}/")
+            elif is_link and not os.path.exists(f"{self._folder}/{prefix}{name}"):
+                self.source.unreadable[prefix + name] = "it is a dangling link"
+        return node
+
+    def _attributes(self, path: str, written: dict[str, Any], array: Array | None) -> dict[str, Any]:
+        written = {name: value for name, value in written.items() if not name.lower().startswith("_nczarr")}
+        dtype = array.dtype if array else None
+        if self._manifest and path in self._manifest.typed:
+            return json_attributes.restored(written, self._manifest.typed[path], dtype, self._version)
+        return json_attributes.from_json(written, dtype)
+
+    def _add_array(self, path: str, node: Document, attrs: dict[str, Any]) -> None:
+        folder = f"{self._folder}/{path}"
+        if not path:  # a store that is one array names it
+            path = os.path.basename(self._folder).removesuffix(".zarr")
+            self.source.group_attrs[""] = {}
+        shape = checked_lengths(node["shape"], 0)
+        if self._version == 2 and len(shape) > 1 and not node.get("dimension_separator") and _is_nested(folder):
+            node = node | {"dimension_separator": "/"}
+        array: Array
+        fill: Any
+        if layout := layout_of(node):
+            array, fill = DirectArray(self._path, path, folder, shape, layout, self._written), layout.fill
+        else:
+            try:
+                array = general = ZarrLibraryArray(self._path, path, folder, node)
+            except Unsupported as reason:
+                self.source.unreadable[path] = str(reason)
+                return
+            fill, attrs = general.fill, general.implied_attrs | attrs
+        array.dims = self._dimensions(node, attrs, shape)
+        array.attrs = self._attributes(path, attrs, array)
+        array.from_netcdf = self._manifest is not None and path in self._manifest.checksums
+        is_marker = self._version == 2 and not array.from_netcdf and node.get("fill_value") not in (None, 0, "")
+        if is_marker and node["dtype"] != "|b1":
+            array.fill_marker = fill[()]
+        self.source.arrays[path] = array
+
+    def _dimensions(self, node: Document, attrs: dict[str, Any], shape: Shape) -> tuple[str, ...]:
+        names = node.get("dimension_names") or attrs.get(DIMENSIONS)
+        attrs.pop(DIMENSIONS, None)
+        if names is None:
+            nczarr = attrs.get("_nczarr_array") or node.get("_nczarr_array") or node.get("_NCZARR_ARRAY") or {}
+            names = [name.rpartition("/")[2] for name in nczarr.get("dimension_references", nczarr.get("dimrefs", []))]
+        if names and len(names) != len(shape):
+            raise Damaged(f"it names {len(names)} dimensions for {len(shape)} axes")
+        return tuple(
+            str(names[axis]) if names and names[axis] else self._made_up(axis, n) for axis, n in enumerate(shape)
+        )
+
+    def _made_up(self, axis: int, size: int) -> str:
+        """Unnamed axes are one dimension if they have the same place and length."""
+        return f"dim_{axis}" if self._unnamed.setdefault(axis, size) == size else f"dim_{axis}_{size}"
+
+
+def _is_nested(folder: str) -> bool:
+    """Old writers put chunks in folders without saying so, and all of them would seem absent."""
+    with os.scandir(folder) as entries:
+        return next((entry.is_dir() for entry in entries if entry.name[0].isdigit()), False)
+
+
+def _has_chunks(folder: str) -> bool:
+    with os.scandir(folder) as entries:
+        return any(entry.name.removeprefix("c").replace(".", "").isdigit() or entry.name == "c" for entry in entries)

@@ -1,0 +1,1 @@
+"""The Snakemake workflow: its plan, its cache and its jobs."""

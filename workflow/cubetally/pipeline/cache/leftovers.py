@@ -1,0 +1,182 @@
+"""What an output folder holds that nothing uses. Only what bears one of our own names is ever counted in."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cubetally.errors import UserError
+from cubetally.io.store_manifest import MANIFEST
+from cubetally.pipeline.cache import packs
+from cubetally.pipeline.cache.jobs import Job, load_job
+from cubetally.pipeline.cache.keys import part_key
+from cubetally.pipeline.cache.markers import read_marker
+from cubetally.pipeline.cache.orders import AggregateOrder, RecordOrder
+from cubetally.pipeline.cache.packs import packs_by_key
+from cubetally.pipeline.catalog import Catalog
+from cubetally.pipeline.paths import OutputPaths, names_in
+from cubetally.system import serialization
+from cubetally.system.atomic import published, remove
+
+CONVERTING = ("convert", "audit", "listing")  # the stages of the `zarr` target, which ends with the catalog
+
+
+class CacheUsage:
+    def __init__(self, paths: OutputPaths, catalog: Catalog) -> None:
+        self._paths = paths
+        self.tables = set(catalog.config["tables"])
+        self.datasets = set(catalog.datasets)
+        self.stores = {file.store for files in catalog.datasets.values() for file in files if not file.skipped}
+        self.files: set[str] = set()  # keys
+        self.attachments: set[Path] = set()
+        self.parts: dict[str, set[str]] = {}  # keys, by pack
+        self.jobs: dict[str, Job] = {}
+        self.unfinished = set(filter(self._is_after_last_run, names_in(paths.jobs)))
+
+        self._follow([*self.unfinished, *self._maker(paths.record)])
+        records = [serialization.loads(job.order) for job in self.jobs.values() if job.stage in ("record", "listing")]
+        for order in records:
+            self._keep_inputs(order, catalog.working_directory)
+        self._follow(job for table in self.tables for job in self._maker(paths.table_marker(table)))
+        for job in self.jobs.values():
+            if job.stage == "aggregate":
+                self._keep_parts(serialization.loads(job.order))
+        packs = packs_by_key(paths)
+        for key in {key for order in records for key in order.rollups} & packs.keys():
+            self.parts.setdefault(packs[key], set()).add(key)
+
+    def _is_after_last_run(self, job: str) -> bool:
+        end = self._paths.catalog if job.startswith(CONVERTING) else self._paths.record
+        return not end.exists() or self._paths.job(job).stat().st_mtime_ns > end.stat().st_mtime_ns
+
+    def _maker(self, marker: Path) -> list[str]:
+        """The job that left a receipt. Without its manifest, what it used could not be told from what it did not."""
+        if not (job := read_marker(marker).get("job")):
+            return []
+        try:
+            load_job(self._paths, job)
+        except UserError:
+            raise UserError(
+                f"{self._paths.job(job)} is gone or damaged, so it is not known what the tables use. "
+                "Run the workflow once more, then clean."
+            ) from None
+        return [job]
+
+    def _follow(self, names: Iterable[str]) -> None:
+        """Snakemake walks from each table back through all the jobs that came before it, and needs their manifests."""
+        pending = list(names)
+        while pending:
+            if (name := pending.pop()) in self.jobs:
+                continue
+            with suppress(UserError):
+                self.jobs[name] = job = load_job(self._paths, name)
+                before = (self._paths.output / path for path in job.after)
+                pending += [path.name for path in before if path.parent == self._paths.markers]
+
+    def _keep_inputs(self, order: RecordOrder, working_directory: Path) -> None:
+        self.tables.update(order.tables or ())
+        self.attachments.update((working_directory / path).resolve() for path in order.attachments)
+        for listed in order.datasets:
+            self.datasets.add(listed.scope.dataset)
+            self.files.update(file.key for file in listed.files)
+            kept = (file.store for file in listed.files if file.key not in listed.skipped)
+            self.stores.update(self._paths.output / store for store in kept if store)
+
+    def _keep_parts(self, order: AggregateOrder) -> None:
+        needed = [read_marker(self._paths.table_marker(table)).get("key", "") for table in order.needs]
+        for part in order.parts:
+            self.parts.setdefault(part.pack, set()).add(part_key(part.key, needed))
+
+
+STORE = re.compile(r".*-[0-9a-f]{12}\.zarr")
+JOB_LOG = re.compile(r"((?:convert|reduce|audit|listing)-[0-9a-f]{12})\.log")
+TABLE_LOG = re.compile(r"(?:aggregate|figure)-(.+)\.log")
+
+Index = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    stores: list[Path]
+    records: list[Path]  # manifests, receipts, logs and the like
+    packs: dict[Path, tuple[Index, Index]]  # the parts to keep and those to drop
+    is_unfinished: bool
+    former_tables: list[Path]  # the user's to remove
+
+    @property
+    def parts(self) -> int:
+        return sum(len(dropped) or not kept for kept, dropped in self.packs.values())
+
+    def size(self) -> int:
+        files = [*self.records, *(path for store in self.stores for path in store.rglob("*") if path.is_file())]
+        files += [path for path, (kept, _) in self.packs.items() if not kept]
+        entries = [packs.entry_of(plain) for kept, dropped in self.packs.values() if kept for plain in dropped.values()]
+        return sum(path.lstat().st_size for path in files) + sum(e.length for each in entries for e in each.extents)
+
+    def discard(self) -> None:
+        """What frees space comes first, since the disk may be full."""
+        for path in (*self.stores, *self.records, *(path for path, (kept, _) in self.packs.items() if not kept)):
+            remove(path)
+        for folder in {store.parent for store in self.stores}:
+            with suppress(OSError):
+                folder.rmdir()
+        for path, (kept, _) in self.packs.items():
+            if kept:
+                _compact(path, kept)
+
+
+def find_leftovers(paths: OutputPaths, catalog: Catalog) -> Leftovers:
+    usage = CacheUsage(paths, catalog)
+    written = [folder / name for folder in (paths.tables, paths.figures) for name in names_in(folder)]
+    return Leftovers(
+        [store for store in sorted(paths.stores.glob("*/*.zarr")) if _is_spare_store(store, usage)],
+        list(_records(paths, usage)),
+        dict(_packs(paths, usage)),
+        bool(usage.unfinished),
+        [path for path in written if path.stem not in usage.tables],
+    )
+
+
+def _is_spare_store(store: Path, usage: CacheUsage) -> bool:
+    if store in usage.stores or store.is_symlink() or not STORE.fullmatch(store.name):
+        return False
+    return (store / MANIFEST).exists() and store.resolve() not in usage.attachments
+
+
+def _records(paths: OutputPaths, usage: CacheUsage) -> Iterator[Path]:
+    for folder in (paths.jobs, paths.markers, paths.progress):
+        yield from (folder / name for name in names_in(folder) if name not in usage.jobs)
+    yield from (paths.errors / name for name in names_in(paths.errors))
+    yield from (paths.headers / name for name in names_in(paths.headers) if name not in usage.datasets)
+    yield from (paths.results / name for name in names_in(paths.results) if Path(name).stem not in usage.tables)
+    for name in names_in(paths.failures):
+        failed = {failure["file"] for failure in read_marker(paths.failures / name).get("failures", ())}
+        if name not in usage.jobs and not failed & usage.files:
+            yield paths.failures / name
+    for name in names_in(paths.logs):
+        job, table = JOB_LOG.fullmatch(name), TABLE_LOG.fullmatch(name)
+        if (job and job[1] not in usage.jobs) or (table and table[1] not in usage.tables):
+            yield paths.logs / name
+
+
+def _packs(paths: OutputPaths, usage: CacheUsage) -> Iterator[tuple[Path, tuple[Index, Index]]]:
+    for job in names_in(paths.packs):
+        if job not in usage.unfinished:
+            dropped = packs.read_index(paths.pack(job))
+            kept = {key: dropped.pop(key) for key in list(dropped) if key in usage.parts.get(job, ())}
+            if dropped or not kept:
+                yield paths.pack(job), (kept, dropped)
+
+
+def _compact(path: Path, kept: Index) -> None:
+    """The pack keeps its name, which manifests refer to. So do the checksums, so that damage is still noticed."""
+
+    def copied(extent: packs.Extent) -> packs.Extent:
+        return extent._replace(offset=packs.append(draft, [packs.read_extent(path, extent)]).offset)
+
+    with published(path) as draft:
+        packs.start_pack(draft)
+        entries = {key: packs.entry_of(plain) for key, plain in kept.items()}
+        packs.finish_pack(draft, {key: e._replace(extents=list(map(copied, e.extents))) for key, e in entries.items()})

@@ -1,0 +1,79 @@
+"""The files of the last run, as plain JSON: what `open_dataset`, `Samples`, `verify` and `clean` start from."""
+
+import os
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from cubetally.config.specs import Label
+from cubetally.errors import UserError
+from cubetally.pipeline.cache.keys import listing_key
+from cubetally.pipeline.cache.markers import read_marker, write_marker
+from cubetally.pipeline.cache.orders import RecordOrder
+from cubetally.pipeline.paths import OutputPaths
+
+
+@dataclass(frozen=True)
+class CataloguedFile:
+    path: str  # as matched
+    source: Path  # the same, from here
+    store: Path | None  # its converted copy
+    labels: dict[str, Label]
+    fingerprint: str
+    origin: str
+    skipped: str | None  # why
+
+
+@dataclass(frozen=True)
+class Catalog:
+    config: dict[str, Any]  # resolved
+    working_directory: Path  # where the config's relative paths start
+    datasets: dict[str, list[CataloguedFile]]
+
+
+def write_catalog(paths: OutputPaths, order: RecordOrder) -> None:
+    datasets = {
+        listed.scope.dataset: [
+            {
+                "file": file.path,
+                "store": file.store,
+                "labels": {name: _plain(label) for name, label in file.labels.items()},
+                "fingerprint": file.fingerprint,
+                "origin": file.origin,
+                "skipped": listed.skipped.get(file.key),
+            }
+            for file in listed.files
+        ]
+        for listed in order.datasets
+    }
+    # The relative way survives moving the project as a whole; the absolute one, moving the output alone.
+    directories = [os.path.relpath(Path.cwd(), paths.output.resolve()), str(Path.cwd())]
+    write_marker(paths.catalog, key=listing_key(order), config=order.config, directories=directories, datasets=datasets)
+
+
+def read_catalog(output: str | Path) -> Catalog:
+    places = OutputPaths(output)
+    if not (content := read_marker(places.catalog)):
+        raise UserError(
+            f"{output} holds no finished run of cubetally. Name the `output` folder of one, such as results."
+        )
+    paths = [file["file"] for files in content["datasets"].values() for file in files[:1]]
+    directories = [(places.output / directory).resolve() for directory in content["directories"]]
+    start = max(directories, key=lambda directory: sum((directory / path).exists() for path in paths))
+    datasets = {name: [_file(plain, start, places) for plain in files] for name, files in content["datasets"].items()}
+    return Catalog(content["config"], start, datasets)
+
+
+def _plain(label: Label) -> Any:
+    return {"time": label.isoformat()} if isinstance(label, datetime) else label
+
+
+def _file(plain: dict[str, Any], start: Path, paths: OutputPaths) -> CataloguedFile:
+    labels = {
+        name: datetime.fromisoformat(label["time"]) if isinstance(label, dict) else label
+        for name, label in plain["labels"].items()
+    }
+    store = paths.output / plain["store"] if plain["store"] else None
+    path = plain["file"]
+    return CataloguedFile(path, start / path, store, labels, plain["fingerprint"], plain["origin"], plain["skipped"])

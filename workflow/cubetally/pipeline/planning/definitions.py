@@ -1,0 +1,34 @@
+"""Digests of what a table's results depend on, apart from the input files themselves."""
+
+from dataclasses import replace
+
+from cubetally.config.specs import Settings, Shapes, TableSpec
+from cubetally.engine.budget import AMPLE_MB
+from cubetally.io.fingerprints import fingerprint
+from cubetally.pipeline.options import RunOptions
+from cubetally.pipeline.versions import COMPUTING, code_digest
+from cubetally.query.attachments.paths import used_attachments
+from cubetally.system import serialization
+
+
+def shape_files(table: TableSpec) -> dict[str, str]:
+    """Fingerprints by path."""
+    paths = [grouping.path for grouping in table.groupings.values() if isinstance(grouping, Shapes)]
+    return {path: fingerprint(path, "chunks").digest for path in paths}
+
+
+def part_definition(settings: Settings, table: TableSpec, options: RunOptions) -> str:
+    """Leaves out the columns: each part names its own aggregates, so renaming a column reads no file again."""
+    dataset = settings.datasets.get(table.source)
+    return serialization.digest(
+        code_digest(COMPUTING),
+        options.environment,
+        min(settings.memory_mb, AMPLE_MB),
+        replace(table, name="", columns=(), formats=(), plot=None),
+        shape_files(table),
+        (dataset.reading, used_attachments(dataset.attach, table)) if dataset else None,
+    )
+
+
+def table_definition(settings: Settings, table: TableSpec, options: RunOptions) -> str:
+    return serialization.digest(part_definition(settings, table, options), table.name, table.columns, table.formats)

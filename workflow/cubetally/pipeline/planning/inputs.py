@@ -1,0 +1,105 @@
+"""A dataset as this run finds it: its files, their headers, and which of them are bad."""
+
+import os
+import re
+from collections.abc import Collection
+from functools import cached_property
+
+from cubetally.config.specs import DatasetSpec, Settings, TableSpec
+from cubetally.dataset.files import LabelledPath, list_files
+from cubetally.dataset.header import Header
+from cubetally.errors import UserError, bad_files, unknown
+from cubetally.io.conversion import STORE_FORMAT
+from cubetally.io.fingerprints import fingerprint
+from cubetally.pipeline.cache.failures import CHANGED, forget_failures, load_failures
+from cubetally.pipeline.cache.keys import key_of
+from cubetally.pipeline.cache.orders import FailureScope, InputFile
+from cubetally.pipeline.options import RunOptions
+from cubetally.pipeline.paths import OutputPaths
+from cubetally.pipeline.planning.definitions import part_definition
+from cubetally.pipeline.planning.headers import HeaderCache
+from cubetally.pipeline.planning.rollups import rollup_tables
+from cubetally.system import serialization
+
+LONGEST_STEM = 80
+
+
+def current_inputs(dataset: DatasetSpec, output: str) -> list[InputFile]:
+    conversion = serialization.digest(STORE_FORMAT, dataset.store.format, sorted(dataset.store.chunks.items()))
+    return [_input(entry, dataset, conversion) for entry in list_files(dataset, output)]
+
+
+def _input(entry: LabelledPath, dataset: DatasetSpec, conversion: str) -> InputFile:
+    found = fingerprint(entry.path, dataset.fingerprint)
+    is_converted = dataset.convert and not found.is_store
+    store = f"zarr/{dataset.name}/{_store_name(entry.path)}" if is_converted else None
+    origin = key_of(found.digest, conversion if is_converted else "")
+    key = key_of(entry.path, origin, repr(entry.labels))
+    return InputFile(entry.path, entry.labels, found.digest, found.size, found.is_store, store, origin, key)
+
+
+def _store_name(path: str) -> str:
+    """Recognisable, harmless in a shell, and distinct for files of one name in different folders."""
+    stem = re.sub(r"[^A-Za-z0-9_.-]", "_", os.path.splitext(os.path.basename(path))[0]).lstrip(".-")
+    return f"{stem[:LONGEST_STEM]}-{key_of(path)[:12]}.zarr"
+
+
+MOST_HEADERS_OF_A_DRY_RUN = 2500
+
+
+class DatasetInputs:
+    def __init__(self, settings: Settings, dataset: DatasetSpec, paths: OutputPaths, options: RunOptions) -> None:
+        self.dataset = dataset
+        self.files = current_inputs(dataset, settings.output)
+        self.rollups = rollup_tables(dataset)
+        own = [table for table in settings.tables.values() if table.source == dataset.name]
+        self.tables: dict[str, TableSpec] = {table.name: table for table in (*own, *self.rollups)}
+        self.definitions = {name: part_definition(settings, table, options) for name, table in self.tables.items()}
+        self.scope = FailureScope(dataset.name, frozenset(self.definitions.values()))
+        self.bad = self._known_failures(paths, options)  # causes, by key
+        self.header: dict[str, Header] | None = None  # by key; None if the headers were not read
+        if not options.stores_only or dataset.store.chunks:
+            self._survey(paths, options)
+        if not self.good:
+            raise UserError(f"datasets.{dataset.name}: none of its files can be read.\n{bad_files(self.bad_paths())}")
+
+    @property
+    def skips(self) -> bool:
+        return self.dataset.on_bad_file == "skip"
+
+    @cached_property
+    def good(self) -> list[InputFile]:
+        return [file for file in self.files if file.key not in self.bad]
+
+    def bad_paths(self) -> dict[str, str]:
+        return {file.path: self.bad[file.key] for file in self.files if file.key in self.bad}
+
+    def _known_failures(self, paths: OutputPaths, options: RunOptions) -> dict[str, str]:
+        """Damage that an earlier job ran into. A run that would stop for it tries the file again."""
+        if self.skips and not options.forced:
+            causes = load_failures(paths, self.scope)
+            return {file.key: causes[file.key] for file in self.files if causes.get(file.key, CHANGED) != CHANGED}
+        if options.executes:
+            forget_failures(paths, self.dataset.name)
+        return {}
+
+    def _survey(self, paths: OutputPaths, options: RunOptions) -> None:
+        headers = HeaderCache(paths, self.dataset, self.files, options)
+        unread = [file for file in headers.unread() if file.key not in self.bad]
+        if not options.executes and len(unread) > MOST_HEADERS_OF_A_DRY_RUN:
+            options.say(
+                f"'{self.dataset.name}' has {len(unread):,} new files. Only a real run reads so many headers, "
+                "so its tables have not been checked against the files."
+            )
+            return
+        headers.read(unread)
+        self.bad |= headers.causes
+        self.header = headers.by_key()
+        self._check_chunks(self.header.values())
+
+    def _check_chunks(self, header: Collection[Header]) -> None:
+        dims = {dim for layout in {found.layout for found in header} for dim in layout.sizes}
+        dims |= {old for old, new in self.dataset.reading.rename.items() if new in dims}
+        for dim in self.dataset.store.chunks if header else ():
+            if dim not in dims:
+                raise UserError(f"datasets.{self.dataset.name}.zarr.chunks: {unknown('dimension', dim, dims)}")

@@ -1,0 +1,51 @@
+"""The gate between reading files and making tables. It names every bad file at once."""
+
+from cubetally.errors import UserError, bad_files, listing
+from cubetally.io.fingerprints import fingerprint
+from cubetally.pipeline.cache.failures import CHANGED, load_failures
+from cubetally.pipeline.cache.jobs import aggregate_name
+from cubetally.pipeline.cache.orders import AuditOrder, DatasetAudit
+from cubetally.pipeline.stages.running import Running
+from cubetally.system.atomic import write_bytes
+
+
+def run(running: Running) -> str:
+    order: AuditOrder = running.order()
+    problems = [
+        problem
+        for dataset in order.datasets
+        for problem in _problems(dataset, load_failures(running.paths, dataset.scope))
+    ]
+    if changed := [path for path, found in order.attachments.items() if fingerprint(path, "chunks").digest != found]:
+        problems.append(_changed(changed))
+    if problems:
+        raise UserError("\n".join(problems))
+    for table in order.tables:
+        write_bytes(running.paths.pointer(table), aggregate_name(running.name, table).encode())
+    return "no file stands in the way"
+
+
+def _problems(dataset: DatasetAudit, failures: dict[str, str]) -> list[str]:
+    found = {key: cause for key, cause in failures.items() if key in dataset.files}
+    changed = [dataset.files[key] for key, cause in found.items() if cause == CHANGED]
+    damaged = {dataset.files[key]: cause for key, cause in found.items() if cause != CHANGED}
+    problems = [_changed(changed)] if changed else []
+    place = f"datasets.{dataset.scope.dataset}"
+    if not dataset.skips and (bad := dataset.known | damaged):
+        problems.append(
+            f"{place} has {len(bad):,} bad file{'s' * (len(bad) > 1)}:\n{bad_files(bad)}\n"
+            "Replace or remove each, or set `on_bad_file: skip` to leave them out. The finished work is kept."
+        )
+    elif damaged and dataset.settled.intersection(found):
+        problems.append(
+            f"{place}: these files proved bad only after the run was planned around them:\n{bad_files(damaged)}\n"
+            "Run the same command again: it skips them, and keeps the finished work."
+        )
+    return problems
+
+
+def _changed(paths: list[str]) -> str:
+    return (
+        f"These files changed while they were being read: {listing(sorted(paths))}. "
+        "Run again once nothing writes to them. The finished work is kept."
+    )

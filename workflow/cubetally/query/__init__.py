@@ -1,0 +1,1 @@
+"""A table's definition, checked against the files' headers and bound to one file."""

@@ -1,0 +1,1 @@
+"""Variables from other files and tables, aligned with a file's own."""

@@ -1,0 +1,86 @@
+"""Adds a dataset's attachments to the cube of one of its files."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from cubetally.cf.areas import in_square_metres
+from cubetally.cf.dataset import Dataset, Variable
+from cubetally.config.specs import Attachment, CsvAttachment, Grouping, Label, Reading, TableAttachment, TableSpec
+from cubetally.dataset.alignment import Aligner
+from cubetally.dataset.gathering import Aligned
+from cubetally.errors import BadFile, UserError
+from cubetally.query.attachments.from_csv import csv_column
+from cubetally.query.attachments.from_file import open_variable
+from cubetally.query.attachments.from_table import table_column
+from cubetally.query.attachments.paths import area_names, attachment_paths, used_attachments
+from cubetally.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Attached:
+    ds: Dataset
+    matched: dict[str, Variable]  # 1 where a cell has a match; only for attachments that may lack some
+    sources: dict[str, str]  # for messages
+
+
+def attach(
+    ds: Dataset,
+    specs: Mapping[str, Attachment],
+    labels: dict[str, Label],
+    reading: Reading,
+    load_table: Callable[[str], Table],
+    table: TableSpec,
+    groupings: Mapping[str, Grouping] | None = None,
+) -> Attached:
+    """`cube` has its labels. Only what `table` uses is attached. `groupings` are those of attached tables."""
+    variables, matched, sources = {}, {}, {}
+    for name, spec in used_attachments(specs, table).items():
+        try:
+            require_unused(ds, name)
+            if isinstance(spec, TableAttachment):
+                sources[name] = f"table '{spec.table}'"
+                known = {**table.groupings, **(groupings or {})}
+                aligned = table_column(load_table(spec.table), spec.column, ds, known)
+            else:
+                (sources[name],) = attachment_paths(spec, labels)
+                aligned = _from_path(sources[name], spec, name, ds, reading)
+        except UserError as error:
+            if isinstance(error, BadFile):
+                raise
+            raise UserError(f"attach.{name}: {error}") from None
+        role = aligned.variable.role
+        variables[name] = replace(aligned.variable, name=name, role=role if role == "coordinate" else "other")
+        if aligned.matched is not None:
+            matched[name] = aligned.matched
+    if not variables:
+        return Attached(ds, {}, {})
+    measures = dict(ds.measures)
+    areas = area_names(variables)
+    if len(areas) > 1 and "area" in table.weights:
+        raise UserError(f"tables.{table.name}.weights: `area` could be {' or '.join(areas)}. Name one of them instead.")
+    if len(areas) == 1:
+        (name,) = areas
+        area = in_square_metres(variables[name])
+        measures["area"] = lambda _variable: area
+        if area is not variables[name] and name in matched:  # so that its cells are checked too
+            alias = f"{name} (in m2)"
+            variables[alias], matched[alias], sources[alias] = area, matched[name], sources[name]
+    unusable = {name: why for name, why in ds.unusable.items() if name not in variables}
+    return Attached(
+        replace(ds, variables={**ds.variables, **variables}, unusable=unusable, measures=measures), matched, sources
+    )
+
+
+def require_unused(ds: Dataset, name: str) -> None:
+    if ds.find(name) is not None:
+        raise UserError(
+            f"{ds.path} already has a variable, coordinate or label '{name}'. Attach it under another name."
+        )
+
+
+def _from_path(path: str, spec: Attachment, name: str, ds: Dataset, reading: Reading) -> Aligned:
+    assert not isinstance(spec, TableAttachment)
+    if isinstance(spec, CsvAttachment):
+        return csv_column(path, spec, ds)
+    source, variable = open_variable(path, spec.variable, name, reading)
+    return Aligner(source, ds).align(variable)

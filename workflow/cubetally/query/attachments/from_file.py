@@ -1,0 +1,71 @@
+"""A variable of another netCDF file or Zarr store."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+
+from cubetally.cf.dataset import Dataset, Variable, in_memory
+from cubetally.cf.lookup import lookup
+from cubetally.cf.reshaping import without_dimensions
+from cubetally.config.specs import Reading
+from cubetally.dataset.gathering import HELD_CELLS
+from cubetally.errors import BadFile, UserError, unknown
+from cubetally.expressions.values import Values
+from cubetally.io.source import Box
+from cubetally.query.attachments.paths import file_version
+from cubetally.system import serialization
+
+
+def open_variable(path: str, variable: str, name: str, reading: Reading) -> tuple[Dataset, Variable]:
+    """The dataset's keys apply as far as they fit this file. They may call the variable by its attached `name`."""
+    variable = reading.rename.get(variable, variable)
+    units, markers = dict(reading.units), dict(reading.missing_values)
+    if name in units:
+        units[variable] = units[name]
+    if name in markers:
+        markers[variable] = markers[name]
+    version = file_version(path)
+    try:
+        return _opened(
+            path, variable, serialization.dumps(replace(reading, units=units, missing_values=markers)), version
+        )
+    except BadFile as error:
+        raise UserError(str(error)) from None
+
+
+@lru_cache(maxsize=8)  # the files of a job mostly share their attachments
+def _opened(path: str, variable: str, packed_reading: bytes, version: tuple[int, ...]) -> tuple[Dataset, Variable]:
+    from cubetally.cf.opening import decode_source
+    from cubetally.io.opening import open_source
+
+    reading: Reading = serialization.loads(packed_reading)
+    source = open_source(path)
+    stored = {array.rpartition("/")[2] for array in source.arrays}
+    group = reading.group if reading.group in source.group_attrs else ""
+    time = reading.time if reading.time in {reading.rename.get(name, name) for name in stored} else None
+    ds = decode_source(source, replace(reading, group=group, time=time))
+    var = lookup(ds, variable)
+    if var is None:
+        raise UserError(f"in {path}, {unknown('variable', variable, ds.variables)} Name it with `variable`.")
+    step = ds.find("time")
+    if step is not None and step.shape == (1,) and len(var.dims) > 1:  # ERA5 dates even its land mask
+        ds = without_dimensions(ds, set(step.dims))
+    variables = {name: _guarded(found) for name, found in ds.variables.items()}
+    return replace(ds, variables=variables), variables.get(var.name, var)
+
+
+def _guarded(variable: Variable) -> Variable:
+    """Read once if small. Damage is no BadFile, or `on_bad_file: skip` would drop the data in its place."""
+
+    def read(box: Box | None) -> Values:
+        try:
+            return variable.read(box)
+        except BadFile as error:
+            raise UserError(f"an attached file is damaged. {error}") from None
+
+    @lru_cache(maxsize=1)
+    def whole() -> Variable:
+        return in_memory(variable.name, variable.dims, read(None), variable.meta)
+
+    is_small = math.prod(variable.shape) <= HELD_CELLS
+    return replace(variable, reader=(lambda box: whole().read(box)) if is_small else read, stored=None)

@@ -1,0 +1,44 @@
+"""Which attachments a table uses, and which files they are."""
+
+import os
+from collections.abc import Collection, Mapping
+
+from cubetally.config.naming import FILE_KEY, attachable_names, split_part
+from cubetally.config.specs import Attachment, Label, TableAttachment, TableSpec
+from cubetally.dataset.labels import fill
+from cubetally.errors import UserError
+
+CELL_AREAS = ("areacella", "areacello", "areacellr", "cell_area")
+
+
+def used_attachments(specs: Mapping[str, Attachment], table: TableSpec) -> dict[str, Attachment]:
+    if not specs:
+        return {}
+    names = attachable_names(table)
+    # A table that may be keyed on the grid keeps its cells' areas.
+    plain_keys = [key for key in table.by if key not in (*table.groupings, FILE_KEY, "time") and not split_part(key)[1]]
+    areas = area_names(specs)
+    if "area" in table.weights or (plain_keys and len(areas) == 1):
+        names.update(name for name in areas if not isinstance(specs[name], TableAttachment))
+    return {name: spec for name, spec in specs.items() if name in names}
+
+
+def area_names(attached: Collection[str]) -> list[str]:
+    """The attachments that offer to be `weights: area`."""
+    return ["area"] if "area" in attached else [name for name in attached if name in CELL_AREAS]
+
+
+def attachment_paths(spec: Attachment, labels: dict[str, Label]) -> list[str]:
+    """The one file that these labels choose; none for a table."""
+    if isinstance(spec, TableAttachment):
+        return []
+    return [fill(spec.file, labels)]
+
+
+def file_version(path: str) -> tuple[int, ...]:
+    """Changes with the file, for what is kept in memory from one use to the next."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise UserError(f"cannot open {path}: {error.strerror}.") from None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,1 @@
+"""The checks of a table against the headers of all its files."""

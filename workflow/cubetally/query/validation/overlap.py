@@ -1,0 +1,220 @@
+"""Cells that several files hold, and that a row would count twice."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cache, reduce
+
+import numpy as np
+
+from cubetally.cf import stamps
+from cubetally.cf.dataset import Dataset, Variable
+from cubetally.cf.lookup import as_operand, lookup, own_axis
+from cubetally.config.naming import FILE_KEY, grouping_inputs
+from cubetally.config.specs import Bins, DatasetSpec, Selection, Subsets, TableSpec
+from cubetally.dataset.archive import Archive
+from cubetally.dataset.footprints import Comparer, Footprint, frame_of, neighbourhoods
+from cubetally.dataset.gathering import HELD_CELLS
+from cubetally.dataset.indexing import spread
+from cubetally.dataset.masks import Cells, Mask, merged
+from cubetally.errors import UserError
+from cubetally.expressions.evaluator import evaluate, holds
+from cubetally.expressions.tree import Node, conjuncts, names, show
+from cubetally.expressions.values import Values
+from cubetally.query.groupers.bins import bin_codes
+from cubetally.query.selection import matches
+from cubetally.query.validation.covering import Binding, Cover, Members
+from cubetally.statistics.registry import STATISTICS
+
+PAIRS_SHOWN = 5
+TOTALS = ("sum", "count", "missing")
+
+
+@dataclass
+class Overlaps:
+    """By lead file."""
+
+    excluded: dict[int, list[Cells]] = field(default_factory=dict)
+    replaced: dict[int, int] = field(default_factory=dict)  # files all of whose cells another supplies
+    involved: set[int] = field(default_factory=set)
+
+
+class OverlapFinder:
+    def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive) -> None:
+        self._table, self._dataset, self._archive = table, dataset, archive
+        self._comparer = Comparer(archive)
+
+    def find(self, selected: dict[Binding, dict[Members, Cells]], variable: str) -> Overlaps:
+        """Stops the run if the dataset says so."""
+        overlaps, policy = Overlaps(), self._dataset.overlap
+        if policy == "keep" or FILE_KEY in self._table.by:
+            return overlaps
+        complaints = []
+        counted = cache(self._counted)
+        binding_of = {members[0]: binding for binding, units in selected.items() for members in units}
+        for own, other in self._meetings(selected, overlaps):
+            cells = self._comparer.shared(own, other)
+            twice = None if cells is None else merged([*cells, *counted(own.file, binding_of[own.file].dims)])
+            if cells is None or twice is None:
+                continue
+            overlaps.involved |= {own.file, other.file}
+            if policy == "stop":
+                complaints.append(self._complaint(own, other, twice))
+                if len(complaints) > PAIRS_SHOWN:
+                    break
+            elif cells:
+                overlaps.excluded.setdefault(own.file, []).append(cells)
+            else:
+                overlaps.replaced[own.file] = other.file
+        if complaints:
+            complaints[PAIRS_SHOWN:] = ["  and more"] * (len(complaints) > PAIRS_SHOWN)
+            raise UserError(
+                f"tables.{self._table.name}: files overlap in time, so '{variable}' would be counted twice:\n"
+                + "\n".join(complaints)
+                + f"\nSet datasets.{self._dataset.name}.overlap to first or last (in path order), or to keep (both). "
+                "If the files are different models or members, tell them apart with `labels`."
+            )
+        return overlaps
+
+    def _meetings(
+        self, selected: dict[Binding, dict[Members, Cells]], overlaps: Overlaps
+    ) -> Iterator[tuple[Footprint, Footprint]]:
+        """Files whose times may meet; the second has precedence. Skips those that were replaced meanwhile."""
+        sign = -1 if self._dataset.overlap == "last" else 1
+        for group in self._by_labels(selected):
+            for near in neighbourhoods(group):
+                near.sort(key=_times)
+                starts, ends = np.array(list(map(_times, near))).T
+                reach, ranks = np.maximum.accumulate(ends), np.array([sign * each.file for each in near])
+                standing = np.ones(len(near), bool)
+                for own in np.argsort(ranks).tolist():
+                    span = slice(reach.searchsorted(starts[own]), starts.searchsorted(ends[own], "right"))
+                    meets = standing[span] & (ranks[span] < ranks[own]) & (ends[span] >= starts[own])
+                    for other in sorted((np.flatnonzero(meets) + span.start).tolist(), key=ranks.__getitem__):
+                        yield near[own], near[other]
+                        if near[own].file in overlaps.replaced:
+                            standing[own] = False
+                            break
+
+    def _by_labels(self, selected: dict[Binding, dict[Members, Cells]]) -> Iterator[list[Footprint]]:
+        archive = self._archive
+        groups: dict[int, list[tuple[int, Binding]]] = {}
+        for binding, units in selected.items():
+            for members in units:
+                groups.setdefault(archive.label_group[members[0]], []).append((members[0], binding))
+        frames = {each: frame_of(each.kind.ds, each.own_dims, self._table.by) for each in selected}
+        for group in (group for group in groups.values() if len(group) > 1):
+            footprints = []
+            for at, binding in group:
+                if (frame := frames[binding]) is not None:
+                    known = archive.files[at].header.coordinates
+                    found = {name: known[each.name] for name, each in frame.variables.items() if each.name in known}
+                    if time := found.get(frame.time) or archive.coordinate(at, frame.variables[frame.time].name):
+                        found[frame.time] = time
+                        footprints += [Footprint(at, frame, found)] * (time.low is not None)
+            yield footprints
+
+    def _counted(self, at: int, dims: tuple[str, ...]) -> list[Mask]:
+        """The cells that reach a row, by the conditions and groupings that need nothing but coordinates."""
+        table = self._table
+        if not (table.select or table.where or table.groupings):
+            return []
+        ds = self._archive.ds(at)
+        unread = {name for name in ds.variables if self._archive.coordinate(at, name) is None}
+        cells = _Cells(ds, dims, unread, f"tables.{table.name}")
+        masks = [cells.selected([{name: condition}]) for name, condition in table.select.items()]
+        masks += [cells.where(term) for term in (conjuncts(table.where) if table.where else ())]
+        for grouping in table.groupings.values():
+            if isinstance(grouping, Subsets):
+                masks.append(cells.selected(grouping.subsets.values()))
+            elif isinstance(grouping, Bins):
+                masks.append(cells.binned(grouping))
+        return [mask for mask in masks if mask is not None]
+
+    def _complaint(self, own: Footprint, other: Footprint, cells: Cells) -> str:
+        time = own.frame.variables[own.frame.time]
+        times = self._archive.values(own.file, time.name)
+        flags = ~times.missing()
+        for mask in cells:
+            dims = tuple(dim for dim in mask.dims if dim in time.dims)
+            others = tuple(axis for axis, dim in enumerate(mask.dims) if dim not in dims)
+            flags = flags & spread(Values(np.asarray(mask.flags.any(others))), dims, time.dims).data
+        found = times.data[flags]
+        ends = dict.fromkeys(stamps.formatted(np.array([found.min(), found.max()])).tolist())
+        return f"  {self._archive.path(other.file)} and {self._archive.path(own.file)} both hold {' to '.join(ends)}"
+
+
+def repeats(
+    table: TableSpec, archive: Archive, selected: dict[Cover, dict[Binding, dict[Members, Cells]]], has_overlap: bool
+) -> Iterator[str]:
+    """Warnings of what `overlap` cannot put right: the total of a mask, say, that each month's file repeats."""
+    for cover, found in selected.items() if not table.per_variable and FILE_KEY not in table.by else ():
+        is_attached = not cover.needs[0].required
+        functions = STATISTICS.keys() - {"min", "max"} if is_attached and has_overlap else TOTALS
+        totals = [each for need in cover.needs for each in need.aggregates if each.function in functions]
+        groups = Counter(
+            archive.label_group[members[0]]
+            for binding, units in found.items()
+            if totals and (time := own_axis(binding.ds, "time", binding.dims)) and time.meta.kind == "time"
+            if time.dims and (is_attached or set(time.dims).isdisjoint(binding.dims))
+            for members in units
+        )
+        if (most := max(groups.values(), default=0)) > 1:
+            yield (
+                f"tables.{table.name}: {show(totals[0])} reads no variable of the files that has a time, so it takes "
+                f"its cells from each of {most:,} files with equal labels, even where they repeat each other."
+            )
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """Each method gives None where coordinates do not tell."""
+
+    ds: Dataset
+    dims: tuple[str, ...]
+    unread: Collection[str]
+    place: str
+
+    def selected(self, selections: Collection[Selection]) -> Mask | None:
+        found = self._read(list(dict.fromkeys(name for selection in selections for name in selection)))
+        if found is None:
+            return None
+        dims, variables = found
+        inside = np.zeros((), bool)
+        for selection in selections:
+            flags = (
+                matches(variables[name][0], variables[name][1].meta, selection[name], self.place) for name in selection
+            )
+            inside = inside | reduce(np.logical_and, flags, np.ones((), bool))
+        return self._mask(dims, inside)
+
+    def binned(self, bins: Bins) -> Mask | None:
+        if (found := self._read(grouping_inputs(bins))) is None:
+            return None
+        values, source = found[1][bins.of]
+        return self._mask(found[0], bin_codes(values, source.meta, bins.edges, self.place) >= 0)
+
+    def where(self, term: Node) -> Mask | None:
+        if (found := self._read(names(term))) is None:
+            return None
+        operands = {name: as_operand(source, values) for name, (values, source) in found[1].items()}
+        return self._mask(found[0], holds(evaluate(term, lambda leaf: operands[names(leaf)[0]])))
+
+    def _read(self, wanted: Collection[str]) -> tuple[tuple[str, ...], dict[str, tuple[Values, Variable]]] | None:
+        variables = {name: found for name in wanted if (found := lookup(self.ds, name, self.dims)) is not None}
+        dims = tuple(dict.fromkeys(dim for found in variables.values() for dim in found.dims))
+        is_unread = any({found.name, name.rpartition(".")[0]} & set(self.unread) for name, found in variables.items())
+        if len(variables) < len(wanted) or is_unread or not set(dims) <= set(self.dims):
+            return None
+        if len(variables) > 1 and math.prod(self.ds.sizes[dim] for dim in dims) > HELD_CELLS:
+            return None
+        return dims, {name: (spread(found.read(), found.dims, dims), found) for name, found in variables.items()}
+
+    def _mask(self, dims: tuple[str, ...], flags: np.ndarray) -> Mask:
+        return Mask(dims, np.broadcast_to(flags, [self.ds.sizes[dim] for dim in dims]))
+
+
+def _times(footprint: Footprint) -> tuple[int, int]:
+    time = footprint.coordinates[footprint.frame.time]
+    return time.low, time.high

@@ -1,1 +1,0 @@
-"""Writes a starter config from what the files hold."""

@@ -1,1 +1,0 @@
-"""Chunks in and out: netCDF and Zarr as stored, with no meaning attached."""

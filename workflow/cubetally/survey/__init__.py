@@ -1,1 +1,0 @@
-"""What the headers of all files say, and the checks across files that come before any heavy work."""

@@ -1,0 +1,1 @@
+"""Disks, processes, threads and serialization: what the package needs of the machine."""

@@ -1,0 +1,68 @@
+"""Files and folders appear whole or not at all: they are written under another name, then renamed."""
+
+import errno
+import os
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from cubetally.errors import UserError
+from cubetally.system.disks import UNFINISHED, is_full
+
+PERMIT_VARIABLE = "CUBETALLY_PERMIT"  # names a file that must exist for this process to publish anything
+
+
+def unfinished_name(path: Path) -> Path:
+    """A sibling, so that the rename stays on one file system. It names its writer."""
+    return path.with_name(f"{UNFINISHED}{os.urandom(4).hex()}-{os.getpid()}-{socket.gethostname()}")
+
+
+def remove(path: Path) -> None:
+    """Remove what can be removed. NFS keeps a file that is still open, which must never fail a run."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            path.unlink()
+
+
+def remove_drafts(folder: Path) -> None:
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name.startswith(UNFINISHED):
+                with suppress(OSError):  # renamed first, so that its writer cannot publish what is left of it
+                    remove((folder / name).rename(unfinished_name(folder / name)))
+
+
+def require_permit(permit: str | None = None) -> None:
+    if (permit := permit or os.environ.get(PERMIT_VARIABLE)) and not os.path.exists(permit):
+        raise UserError("This job's run has ended, or its lock was removed with `--unlock`, so the job stops.")
+
+
+@contextmanager
+def published(path: Path) -> Iterator[Path]:
+    """Yield a name to write a file or folder under. It replaces `path` when the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft, old = unfinished_name(path), None
+    try:
+        yield draft
+        require_permit()
+        if path.is_dir():  # a folder cannot be renamed over
+            old = path.rename(unfinished_name(path))
+        draft.replace(path)
+    except BaseException as error:
+        # Libraries have odd words for a full disk, and removing the draft will hide the cause.
+        lacks_room = isinstance(error, Exception) and not isinstance(error, UserError) and is_full(path.parent)
+        remove(draft)
+        if lacks_room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+        raise
+    if old:
+        remove(old)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with published(path) as draft:
+        draft.write_bytes(content)

@@ -1,0 +1,111 @@
+"""Works through items in a child process, so that a file that crashes a native library costs only that file."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import IO, Any
+
+from cubetally.errors import UserError
+from cubetally.system import launch, serialization
+from cubetally.system.explanations import OUT_OF_MEMORY, TransientError, explanation, is_fatal
+
+SIGNAL = signal.SIGVTALRM
+
+
+@contextmanager
+def patience(path: str, seconds: float, bytes_per_second: float) -> Iterator[None]:
+    """Counts processor time, so that waiting for a slow disk or a tape is never held against the file."""
+    with suppress(OSError):
+        seconds += os.path.getsize(path) / bytes_per_second
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
+
+
+@dataclass(frozen=True)
+class Crash:
+    cause: str
+
+
+def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[Any, None, None]:
+    """For each packed item, the result of `module.start(context)(item)`, or a Crash."""
+    done = 0
+    while done < len(items):
+        first, is_ready = done, False
+        with subprocess.Popen(launch.command(__name__), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+            assert child.stdin and child.stdout
+            try:
+                with suppress(BrokenPipeError), child.stdin:
+                    child.stdin.write(serialization.dumps([module, context, list(items[done:])]))
+                for kind, content in _frames(child.stdout):
+                    if kind in ("stop", "setback"):
+                        raise UserError(content) if kind == "stop" else TransientError(content)
+                    is_ready = True
+                    if kind == "result":
+                        done += 1
+                        yield content
+            except BaseException:
+                child.kill()
+                raise
+        if done == len(items):
+            return
+        if -child.returncode == signal.SIGKILL:
+            raise TransientError(f"A job was killed, most likely because it {OUT_OF_MEMORY}")
+        if -child.returncode not in (*FAULTS, SIGNAL) or not is_ready:
+            raise TransientError(f"A worker process ended with status {child.returncode}. The finished work is kept.")
+        if -child.returncode == SIGNAL:
+            done += 1
+            yield Crash("the library never finishes reading it, so it is most likely damaged")
+        elif done == first:  # otherwise an earlier file may have done the damage, so this one gets a fresh process
+            done += 1
+            name = signal.Signals(-child.returncode).name
+            yield Crash(f"reading it crashed the library ({name}), so it is most likely damaged")
+
+
+def isolated_in_parallel(module: str, context: bytes, items: Sequence[bytes], processes: int) -> list[Any]:
+    with ThreadPoolExecutor(processes) as pool:
+        shares = list(pool.map(lambda at: list(isolated(module, context, items[at::processes])), range(processes)))
+    return [shares[at % processes][at // processes] for at in range(len(items))]
+
+
+def _frames(pipe: IO[bytes]) -> Iterator[Any]:
+    while len(header := pipe.read(8)) == 8:
+        length = int.from_bytes(header, "little")
+        if len(body := pipe.read(length)) == length:
+            yield serialization.loads(body)
+
+
+def main(_arguments: list[str]) -> int:
+    """The child's side."""
+    module, context, items = serialization.loads(sys.stdin.buffer.read())
+    pipe = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # libraries print
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+    def send(kind: str, content: Any) -> None:
+        body = serialization.dumps([kind, content])
+        pipe.write(len(body).to_bytes(8, "little") + body)
+        pipe.flush()
+
+    try:
+        work = import_module(module).start(serialization.loads(context))
+        send("ready", None)
+        for item in items:
+            send("result", work(serialization.loads(item)))
+    except Exception as error:
+        if (message := explanation(error)) is None:
+            raise
+        send("stop" if is_fatal(error) else "setback", message)
+    return 0

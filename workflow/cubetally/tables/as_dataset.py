@@ -1,0 +1,89 @@
+"""A table as the source of another table: each row is a cell."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from cubetally.cf import sphere
+from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
+from cubetally.config.naming import AXES
+from cubetally.errors import UserError
+from cubetally.expressions.values import Values
+from cubetally.io.source import Box
+from cubetally.tables.table import Key, Table, date_stamps, part_of
+
+
+def as_dataset(table: Table) -> Dataset:
+    """Keys are coordinates, found by their column's name and by what `by` called them. Columns are data."""
+    variables = {key.name: _key_field(key) for key in table.keys}
+    aliases = _aliases(table)
+    for key in table.keys:
+        time = key.origin.removesuffix(".date")
+        if part_of(key) == "date" and time not in {*variables, *aliases}:
+            variables[time] = _key_field(_as_time(key, time))
+    for column in table.columns:
+        meta = VariableMeta("float" if column.values.data.dtype.kind == "f" else "integer", column.units)
+        variables[column.name] = in_memory(column.name, (ROW,), column.values, meta, "data")
+    measures = {"area": partial(_area, table), "time": partial(_duration, table)}
+    columns = {column.name for column in table.columns}  # in `weights`, the name of one means the column
+    return Dataset(
+        f"table '{table.name}'",
+        variables,
+        {ROW: len(table)},
+        {alias: name for alias, name in aliases.items() if alias not in variables},
+        measures={name: measure for name, measure in measures.items() if name not in columns},
+    )
+
+
+def _key_field(key: Key) -> Variable:
+    def reader(box: Box) -> Values:
+        return replace(key, codes=key.codes[box]).values()
+
+    return Variable(key.name, (ROW,), key.codes.shape, key.meta, "coordinate", reader)
+
+
+def _as_time(dates: Key, name: str) -> Key:
+    """The start of each date, so that daily rows can be selected by period and grouped by month."""
+    return replace(dates, name=name, levels=date_stamps(dates.levels), meta=replace(dates.meta, kind="time"))
+
+
+def _aliases(table: Table) -> dict[str, str]:
+    aliases = {key.origin: key.name for key in table.keys}
+    for alias in AXES:
+        found = [key.name for key in table.keys if alias in (key.meta.kind, key.meta.axis)]
+        if len(found) == 1:
+            aliases.setdefault(alias, found[0])
+    return aliases
+
+
+def _area(table: Table, variable: str) -> Variable:
+    area = _area_of_bins(table) if table.area is None else table.area
+    if area is None:
+        raise UserError(
+            f"table '{table.name}' has no cell areas to weigh '{variable}' by. Put the grid's latitude and longitude "
+            "in its `by`, or give it a column of weights and name that column in `weights`."
+        )
+    return in_memory("area", (ROW,), Values(area), VariableMeta("float", "m2"), "other")
+
+
+def _area_of_bins(table: Table) -> np.ndarray | None:
+    """Bins of latitude are bands around the globe, and with bins of longitude they are a grid."""
+    placing = [key for key in table.keys if key.meta.axis in ("lat", "lon")]
+    if sorted(str(key.meta.axis) for key in placing) not in (["lat"], ["lat", "lon"]):
+        return None
+    area = np.full(len(table), 360.0 if len(placing) == 1 else 1.0)
+    for key in placing:
+        if key.edges is None:
+            return None
+        bounds = np.column_stack([key.edges[:-1], key.edges[1:]]).astype(np.float64)
+        sizes = sphere.band_heights(bounds[:, 0], bounds) if key.meta.axis == "lat" else np.diff(key.edges)
+        area *= np.append(sizes[np.searchsorted(key.edges, key.levels)], np.nan)[key.codes]
+    return area
+
+
+def _duration(table: Table, variable: str) -> Variable:
+    raise UserError(
+        f"the rows of table '{table.name}' have no time bounds to weigh '{variable}' by. "
+        "Give that table a column of weights, such as a count, and name that column in `weights`."
+    )

@@ -1,0 +1,265 @@
+"""A table laid out as a CF dataset, with a dimension for each key. The netCDF and Zarr writers store it."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cubetally.cf import stamps
+from cubetally.errors import UserError
+from cubetally.tables.display import (
+    TABLE_FORMAT,
+    column_notes,
+    is_float32,
+    key_notes,
+    metadata,
+    narrowed,
+    printable,
+    shown_levels,
+)
+from cubetally.tables.table import Column, Key, Table, calendar_holding, date_stamps, part_of
+
+MARKS = {
+    "lat": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
+    "lon": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class OutputAxis:
+    key: Key
+    values: np.ndarray
+    positions: np.ndarray  # of each of the key's levels among `values`
+    bounds: np.ndarray | None
+    attributes: dict[str, str]
+
+
+def axes_of(table: Table) -> list[OutputAxis]:
+    """In the order that CDO needs: time, the others, latitude, longitude. A key that is always empty has no axis."""
+    keys = [key for key in table.keys if len(key.levels) or not len(table)]
+    time = min(filter(_is_time, keys), key=lambda key: key.name != "time", default=None)
+
+    def rank(key: Key) -> int:
+        if key is time or key.name == "time":  # CDO takes that name for time, whatever it holds
+            return 0
+        return {"lat": 3, "lon": 4}.get(key.meta.axis or "", 1 if key.meta.kind == "text" else 2)
+
+    return [_axis(key, key is time, table.name) for key in sorted(keys, key=rank)]
+
+
+def _is_time(key: Key) -> bool:
+    return key.meta.kind == "time" or part_of(key) == "date"
+
+
+def _axis(key: Key, is_main_time: bool, table_name: str) -> OutputAxis:
+    attributes = metadata(long_name=key.name, **key_notes(key)) | MARKS.get(key.meta.axis or "", {})
+    if is_main_time:
+        attributes |= {"standard_name": "time", "axis": "T"}
+    values = key.levels if key.edges is None else key.edges
+    if _is_time(key):
+        times = values if key.meta.kind == "time" else date_stamps(values)
+        calendar = calendar_holding(times, key.meta.calendar)
+        if calendar is None:
+            raise UserError(
+                f"tables.{table_name}.formats: '{key.name}' has dates from several calendars, and no one calendar "
+                "holds them all. Use the formats csv and parquet, or group by time.year and time.month."
+            )
+        values, units = stamps.to_numbers(times, calendar)
+        attributes |= {"units": units, "calendar": calendar}
+    elif key.edges is None:
+        values = _plain_values(key)
+    if key.edges is None:
+        return OutputAxis(key, values, np.arange(len(values)), None, attributes)
+    # Empty bins stay on the axis, which would otherwise have holes.
+    bounds = np.stack([values[:-1], values[1:]], axis=1)
+    return OutputAxis(key, values[:-1], np.searchsorted(key.edges, key.levels), bounds, attributes)
+
+
+def _plain_values(key: Key) -> np.ndarray:
+    if key.levels.dtype.kind == "U":
+        return np.array([printable(text) for text in key.levels.tolist()], str)
+    if is_float32(key) and np.array_equal(single := key.levels.astype(np.float32), key.levels):
+        return single  # as in the source, so that xarray aligns the two
+    levels = shown_levels(key)
+    return levels.astype(np.float64) if levels.dtype.kind == "O" else levels
+
+
+CHUNK_CELLS = 2**18
+# A grid is refused when it passes both.
+SPARSE_CELLS = 20_000_000
+SPARSE_CELLS_PER_ROW = 100
+NAME_BYTES = 200
+UNFIT_IN_NAME = re.compile(r"[/\\\x00-\x1f\x7f]|^[^\w\x80-\U0010ffff]| $|^$")
+
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class OutputVariable:
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    attributes: dict[str, str]
+    pieces: Iterable[tuple[Box, np.ndarray]]  # whole chunks; those left out hold `fill`
+    fill: int | float | None = None
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return _chunk_shape(self.shape)
+
+
+class Names:
+    """Gives out distinct names that both netCDF and Zarr can hold, on a disk that ignores case too."""
+
+    def __init__(self) -> None:
+        self.taken = {"zarr.json"}
+
+    def new(self, wanted: str) -> str:
+        short = unicodedata.normalize("NFC", printable(wanted)).encode()[:NAME_BYTES].decode(errors="ignore")
+        name = UNFIT_IN_NAME.sub("_", short)
+        while name.casefold() in self.taken:
+            name += "_"
+        self.taken.add(name.casefold())
+        return name
+
+
+def global_attributes(table: Table) -> dict[str, str | int]:
+    return {"Conventions": "CF-1.9", "title": table.name, "source": "cubetally", "cubetally_format": TABLE_FORMAT}
+
+
+def variables(table: Table) -> Iterator[OutputVariable]:
+    """The coordinates, then the columns.
+
+    CF allows no gap in a coordinate, so rows with an empty key go into further variables that lack its dimension.
+    """
+    axes, names = axes_of(table), Names()
+    _refuse_sparse(table, axes)
+    dims = {axis: names.new(axis.key.name) for axis in axes}
+    column_names = [names.new(column.name) for column in table.columns]
+    pair = names.new("bnds")
+    for axis, dim in dims.items():
+        bounds = {} if axis.bounds is None else {"bounds": names.new(f"{dim}_bnds")}
+        yield _whole(dim, (dim,), axis.values, axis.attributes | bounds)
+        if axis.bounds is not None:
+            yield _whole(bounds["bounds"], (dim, pair), axis.bounds, {})
+    for kept, rows in _rows_by_known_keys(axes):
+        lacking = "_".join(dim for axis, dim in dims.items() if axis not in kept)
+        placement = Placement(kept, rows, len(table))
+        for name, column in zip(column_names, table.columns, strict=True):
+            full_name = names.new(f"{name}_without_{lacking}") if lacking else name
+            yield _column_variable(full_name, tuple(dims[axis] for axis in kept), column, placement)
+
+
+class Placement:
+    """Where rows lie on a grid."""
+
+    def __init__(self, axes: Sequence[OutputAxis], rows: np.ndarray | None, table_rows: int) -> None:
+        self.shape = tuple(len(axis.values) for axis in axes)
+        self.cells = np.zeros(table_rows if rows is None else len(rows), np.int64)  # flat, ascending
+        for start in range(0, len(self.cells), CHUNK_CELLS):
+            part = slice(start, start + CHUNK_CELLS)
+            for axis in axes:
+                self.cells[part] *= len(axis.values)
+                self.cells[part] += axis.positions[axis.key.codes[part if rows is None else rows[part]]]
+        self.rows = rows
+        if (self.cells[1:] < self.cells[:-1]).any():
+            order = np.argsort(self.cells)
+            self.cells.sort()
+            self.rows = order if rows is None else rows[order]
+
+    def chunks(self) -> Iterator[tuple[Box, np.ndarray | slice, np.ndarray]]:
+        """Each chunk that holds rows, with those rows and their flat positions in it."""
+        steps, first = _chunk_shape(self.shape), 0
+        while first < len(self.cells):
+            corner = [at - at % step for at, step in zip(self._index(first), steps, strict=True)]
+            box = tuple(slice(at, min(at + step, n)) for at, step, n in zip(corner, steps, self.shape, strict=True))
+            start = int(np.ravel_multi_index(corner, self.shape)) if corner else 0
+            last = int(np.searchsorted(self.cells, start + math.prod(_box_shape(box))))
+            yield (
+                box,
+                slice(first, last) if self.rows is None else self.rows[first:last],
+                self.cells[first:last] - start,
+            )
+            first = last
+
+    def _index(self, row: int) -> list[int]:
+        return [int(at) for at in np.unravel_index(self.cells[row], self.shape)]
+
+
+def _chunk_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Filled from the last dimension, so that a chunk is one run of cells in C order."""
+    steps, room = [], CHUNK_CELLS
+    for size in reversed(shape):
+        steps.append(max(1, min(size, room)))
+        room //= max(1, size)
+    return tuple(reversed(steps))
+
+
+def _box_shape(box: Box) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
+
+
+def _whole(name: str, dims: tuple[str, ...], data: np.ndarray, attributes: dict[str, str]) -> OutputVariable:
+    return OutputVariable(
+        name, dims, data.shape, data.dtype, attributes, [(tuple(slice(0, n) for n in data.shape), data)]
+    )
+
+
+def _column_variable(name: str, dims: tuple[str, ...], column: Column, placement: Placement) -> OutputVariable:
+    values = narrowed(column.values)
+    notes = metadata(long_name=column.name) | column_notes(column)
+    dtype = values.data.dtype
+    fill: int | float | None = None  # xarray turns integers into floats if they have one
+    if dtype.kind == "O":
+        notes["comment"] = "Rounded to float64. The CSV and Parquet formats hold these integers exactly."
+    if dtype.kind in "fO":
+        dtype, fill = np.dtype(np.float64), math.nan
+    elif values.missing().any() or len(placement.cells) < math.prod(placement.shape):
+        fill = _unused_integer(values.data)
+
+    def pieces() -> Iterator[tuple[Box, np.ndarray]]:
+        for box, rows, positions in placement.chunks():
+            chunk = np.full(_box_shape(box), fill or 0, dtype)
+            chunk.reshape(-1)[positions] = values.data[rows]
+            if values.mask is not None and fill is not None:
+                chunk.reshape(-1)[positions[values.mask[rows]]] = fill
+            yield box, chunk
+
+    return OutputVariable(name, dims, placement.shape, dtype, notes, pieces(), fill)
+
+
+def _unused_integer(data: np.ndarray) -> int:
+    """netCDF's default fill, or the nearest value to it that is not data."""
+    fill, step = (2**64 - 2, -1) if data.dtype.kind == "u" else (2 - 2**63, 1)
+    while (data == fill).any():
+        fill += step
+    return fill
+
+
+def _rows_by_known_keys(axes: list[OutputAxis]) -> Iterator[tuple[list[OutputAxis], np.ndarray | None]]:
+    """Rows that have the same keys empty, with the axes of their other keys. None stands for all rows."""
+    gappy = [axis for axis in axes if axis.key.codes.max(initial=-1) == len(axis.key.levels)]
+    if not gappy:
+        yield axes, None
+        return
+    patterns = np.zeros(len(gappy[0].key.codes), np.min_scalar_type(2 ** len(gappy)))
+    for bit, axis in enumerate(gappy):
+        patterns[axis.key.codes == len(axis.key.levels)] |= 1 << bit
+    for pattern in np.unique(patterns).tolist():
+        empty = [axis for bit, axis in enumerate(gappy) if pattern >> bit & 1]
+        yield [axis for axis in axes if axis not in empty], np.flatnonzero(patterns == pattern)
+
+
+def _refuse_sparse(table: Table, axes: Sequence[OutputAxis]) -> None:
+    cells = math.prod(len(axis.values) for axis in axes)
+    if cells > max(SPARSE_CELLS, SPARSE_CELLS_PER_ROW * len(table)):
+        sizes = " x ".join(f"{len(axis.values):,} {axis.key.name}" for axis in axes)
+        raise UserError(
+            f"tables.{table.name}.formats: the table has {len(table):,} rows, but a grid of its keys would have "
+            f"{cells:,} cells ({sizes}), nearly all empty. Use the formats csv and parquet, or choose keys that vary "
+            "independently: on a curvilinear grid, put its dimensions in `by` in place of latitude and longitude."
+        )
