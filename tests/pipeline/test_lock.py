@@ -14,7 +14,7 @@ from support.mounts import nfs_like
 HOLDER = """
 import sys
 from cubetally.pipeline import lock, paths
-lock.claim(places.OutputPaths(sys.argv[1]))
+lock.claim(paths.OutputPaths(sys.argv[1]))
 print(flush=True)
 input()
 """
