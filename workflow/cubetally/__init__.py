@@ -4,10 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cubetally.combined.to_xarray import open_dataset
     from cubetally.errors import UserError
     from cubetally.ml.samples import Samples
-    from cubetally.pipeline.results import open_table
+    from cubetally.pipeline.results import open_dataset, open_table
 
 __all__ = ["Samples", "UserError", "open_dataset", "open_table"]
 
@@ -15,7 +14,7 @@ __all__ = ["Samples", "UserError", "open_dataset", "open_table"]
 _MODULES = {
     "Samples": "ml.samples",
     "UserError": "errors",
-    "open_dataset": "combined.to_xarray",
+    "open_dataset": "pipeline.results",
     "open_table": "pipeline.results",
 }
 

@@ -15,7 +15,7 @@ from cubetally.combined.arrangement import Arrangement
 from cubetally.combined.axes import digest_of
 from cubetally.combined.contributions import Contribution, contributions_of
 from cubetally.combined.dimensions import require_dimension
-from cubetally.combined.inputs import RunInputs
+from cubetally.combined.inputs import DatasetInputs
 from cubetally.combined.request import Names, Select, assigned
 from cubetally.combined.virtual_array import Patch, VirtualArray
 from cubetally.dataset.alignment import shared_name
@@ -44,7 +44,7 @@ class StoredVariable(NamedTuple):
 
 
 class CombinedDataset:
-    def __init__(self, inputs: RunInputs, variables: Names, select: Select, along: str | None = None) -> None:
+    def __init__(self, inputs: DatasetInputs, variables: Names, select: Select, along: str | None = None) -> None:
         """With `along`, that is an axis, and the default variables are those that lie along it."""
         self.inputs, self.archive = inputs, inputs.archive
         if along is not None:
@@ -52,7 +52,7 @@ class CombinedDataset:
         table, assignment = assigned(inputs, variables, select)
         self.shares = contributions_of(self.archive, assignment, table.select, None if table.variables else along)
         if not self.shares:
-            raise UserError(f"dataset '{inputs.dataset.name}': no variable has a selected cell along '{along}'.")
+            raise UserError(f"dataset '{inputs.spec.name}': no variable has a selected cell along '{along}'.")
         self.arrangement = Arrangement(self.archive, self.shares, along)
         self.axes = self.arrangement.axes
         self._examples: dict[Hashable, int] = {}
@@ -215,7 +215,7 @@ class CombinedDataset:
                     share.masks if is_data else (),
                 )
             )
-        patches.sort(key=lambda patch: patch.file, reverse=self.inputs.dataset.overlap != "last")
+        patches.sort(key=lambda patch: patch.file, reverse=self.inputs.spec.overlap != "last")
         sizes = {self.axes[key].name: self.axes[key].size for key in keys}
         return VirtualArray(name, sizes, _meta(holders), dtype, patches)
 

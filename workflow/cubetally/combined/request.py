@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.combined.inputs import RunInputs
+from cubetally.combined.inputs import DatasetInputs
 from cubetally.config.loading import load_settings
 from cubetally.config.naming import mentions, split_part
 from cubetally.config.specs import TableSpec
@@ -26,15 +26,15 @@ _TABLE = "request"
 _PLACE = re.compile(rf"tables\.{_TABLE}(\.|: |, )?")
 
 
-def assigned(inputs: RunInputs, variables: Names, select: Select) -> tuple[TableSpec, TablePlan]:
+def assigned(inputs: DatasetInputs, variables: Names, select: Select) -> tuple[TableSpec, TablePlan]:
     """As for a table that counts the selected cells, so that units and overlap are judged by the same code."""
-    name = inputs.dataset.name
+    name = inputs.spec.name
     asked = {"variables": _plain(variables), "select": _plain(select), "statistics": ["count"]}
     try:
         table = load_settings({"datasets": {name: {"files": "."}}, "tables": {_TABLE: asked}}).tables[_TABLE]
         _refuse_attachments(inputs, table)
-        reading = replace(inputs.dataset.reading, units={}, missing_values={})  # these may name attachments
-        assignment = TablePlanner(table, replace(inputs.dataset, reading=reading), inputs.archive).plan(())
+        reading = replace(inputs.spec.reading, units={}, missing_values={})  # these may name attachments
+        assignment = TablePlanner(table, replace(inputs.spec, reading=reading), inputs.archive).plan(())
     except UserError as error:
         if type(error) is not UserError:
             raise
@@ -52,10 +52,9 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def _refuse_attachments(inputs: RunInputs, table: TableSpec) -> None:
-    attached = inputs.catalog.config["datasets"][inputs.dataset.name].get("attach", ())
+def _refuse_attachments(inputs: DatasetInputs, table: TableSpec) -> None:
     for place, name in mentions(table):
-        if split_part(name)[0] in attached:
+        if split_part(name)[0] in inputs.attached:
             raise UserError(f"{place}: '{name}' is an attachment, and only tables read those. Open its file itself.")
 
 

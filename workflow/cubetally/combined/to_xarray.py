@@ -13,7 +13,7 @@ from cubetally.cf.calendars import CALENDARS, ISO
 from cubetally.cf.dataset import VariableMeta
 from cubetally.combined.advice import no_cube
 from cubetally.combined.dataset import CombinedDataset, Holder
-from cubetally.combined.inputs import inputs_of_run
+from cubetally.combined.inputs import DatasetInputs
 from cubetally.combined.open_files import OpenFiles
 from cubetally.combined.request import Names, Select, warn
 from cubetally.combined.virtual_array import VirtualArray, merged_cuts
@@ -21,7 +21,6 @@ from cubetally.combined.xarray_types import plain, time_type
 from cubetally.config.naming import FILE_KEY
 from cubetally.expressions.values import Values
 from cubetally.io.source import lengths
-from cubetally.pipeline.results import Folder, output_paths
 from cubetally.tables.table import calendar_holding
 
 CHUNK_BYTES = 2**25
@@ -33,12 +32,11 @@ STORAGE_ATTRIBUTES = {
 }
 
 
-def open_dataset(output: Folder, name: str, select: Select = None, variables: Names = None) -> xr.Dataset:
-    """The dataset `name` of a finished run as one lazy, dask-backed cube, decoded as the tables read it.
+def to_xarray(inputs: DatasetInputs, select: Select = None, variables: Names = None) -> xr.Dataset:
+    """A dataset's files as one lazy, dask-backed Dataset, decoded as the tables read them.
 
     `select` is as in a table. `variables` are by default all numeric data variables.
     """
-    inputs = inputs_of_run(output_paths(output), name)
     try:
         combined = CombinedDataset(inputs, variables, select)
         arrays = {each: _variable(combined, each) for each in combined.holders}
@@ -198,7 +196,7 @@ def _global_attributes(combined: CombinedDataset) -> dict[str, Any]:
     for share in (combined.shares[0], combined.shares[-1]):
         with combined.inputs.files.opened(share.file) as (source, _):
             found.append(
-                source.group_attrs.get("", {}) | source.group_attrs.get(combined.inputs.dataset.reading.group, {})
+                source.group_attrs.get("", {}) | source.group_attrs.get(combined.inputs.spec.reading.group, {})
             )
     first, last = found
     shared = (name for name in first if name in last and name != "coordinates")

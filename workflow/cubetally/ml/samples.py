@@ -9,17 +9,18 @@ import numpy as np
 
 from cubetally.combined import forking
 from cubetally.combined.dataset import CombinedDataset
-from cubetally.combined.inputs import RunInputs, inputs_of_run
+from cubetally.combined.inputs import DatasetInputs
 from cubetally.combined.request import Names, Select
 from cubetally.combined.virtual_array import VirtualArray
 from cubetally.combined.xarray_types import plain
+from cubetally.config.specs import Grouping
 from cubetally.errors import UserError
 from cubetally.ml.blocks import Arrays, BlockCache, Blocks
 from cubetally.ml.coordinates import Coordinates
 from cubetally.ml.scaling import Scaling
 from cubetally.ml.series import Series, series_of
 from cubetally.ml.windows import Windows
-from cubetally.pipeline.results import Folder, output_paths, stored_table
+from cubetally.pipeline.results import Folder, groupings_of, inputs_of_run, output_paths, stored_table
 from cubetally.tables.table import Table
 
 if TYPE_CHECKING:
@@ -54,10 +55,12 @@ class Samples:
         with forking.reading():
             inputs = inputs_of_run(places, name)
             try:
-                self._cache = BlockCache(self._plan(inputs, variables, dim, select, table, cache_bytes), cache_bytes)
+                groupings = {} if table is None else groupings_of(places, table)
+                blocks = self._plan(inputs, variables, dim, select, table, groupings, cache_bytes)
+                self._cache = BlockCache(blocks, cache_bytes)
             finally:
                 inputs.files.close()
-        blocks, steps = self._cache.blocks, () if self.window is None else (self.window,)
+        steps = () if self.window is None else (self.window,)
         self.dims = {each: (blocks.along,) * len(steps) + dims for each, dims in blocks.dims.items()}
         self.shapes = {each: steps + shape for each, shape in blocks.shapes.items()}
 
@@ -137,7 +140,14 @@ class Samples:
         return samples % count
 
     def _plan(
-        self, inputs: RunInputs, names: Names, dim: str, select: Select, table: Table | None, cache_bytes: int
+        self,
+        inputs: DatasetInputs,
+        names: Names,
+        dim: str,
+        select: Select,
+        table: Table | None,
+        groupings: dict[str, Grouping],
+        cache_bytes: int,
     ) -> Blocks:
         combined = CombinedDataset(inputs, names, select, str(dim))
         along = combined.axes[combined.arrangement.along or ""]
@@ -151,7 +161,7 @@ class Samples:
                 f"window: nowhere are there {self.window} consecutive positions along '{along.name}'. A window never "
                 "spans a gap in the selection or in time, or a change of label."
             )
-        scalings = {each: None if table is None else Scaling(combined, each, table) for each in variables}
+        scalings = {each: None if table is None else Scaling(combined, each, table, groupings) for each in variables}
         blocks = Blocks(inputs.files, scalings, along.name, usable, self.window or 1, cache_bytes)
         _require_rows(blocks, scalings, [each for each, _ in usable])
         return blocks

@@ -11,14 +11,12 @@ from cubetally.cf.levels import comparable_units
 from cubetally.combined.dataset import HELD_CELLS, CombinedDataset
 from cubetally.combined.virtual_array import VirtualArray, shape_of
 from cubetally.combined.xarray_types import plain
-from cubetally.config.loading import load_settings
 from cubetally.config.naming import TIME_PARTS, grouping_inputs, split_part
-from cubetally.config.specs import EACH_VARIABLE, Grouping, Shapes
+from cubetally.config.specs import EACH_VARIABLE, Grouping
 from cubetally.dataset.gathering import spread
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
 from cubetally.ml.coordinates import Coordinates, Spot, region_of
-from cubetally.pipeline.catalog import Catalog
 from cubetally.query.attachments.from_table import table_column
 from cubetally.tables.table import Key, Table
 
@@ -32,10 +30,12 @@ class _Factors(NamedTuple):
 
 
 class Scaling:
-    def __init__(self, combined: CombinedDataset, variable: VirtualArray, table: Table) -> None:
+    def __init__(
+        self, combined: CombinedDataset, variable: VirtualArray, table: Table, groupings: dict[str, Grouping]
+    ) -> None:
         self._name, self._dims, self._shape = variable.name, variable.dims, variable.shape
         self._title, self._table = f"normalize: the table '{table.name}'", _rows_of(table, variable)
-        self._groupings = _groupings(combined.inputs.catalog, self._table)
+        self._groupings = groupings
         wanted = {key.name: self._inputs(key) for key in self._table.keys}
         self._coordinates = Coordinates(combined, variable, [name for names in wanted.values() for name in names])
         self._names: list[str] = []
@@ -147,14 +147,3 @@ def _rows_of(table: Table, variable: VirtualArray) -> Table:
             if column.name in ("mean", "std")
         ),
     )
-
-
-def _groupings(catalog: Catalog, table: Table) -> dict[str, Grouping]:
-    defined = catalog.config.get("groupings", {})
-    if not (used := {key.origin: defined[key.origin] for key in table.keys if key.origin in defined}):
-        return {}
-    settings = load_settings({"datasets": {"d": {"files": "."}}, "groupings": used, "tables": {"t": {"by": [*used]}}})
-    return {
-        name: replace(each, path=str(catalog.working_directory / each.path)) if isinstance(each, Shapes) else each
-        for name, each in settings.tables["t"].groupings.items()
-    }

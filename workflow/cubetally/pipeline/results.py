@@ -1,11 +1,24 @@
-"""Finished tables. The public formats come first, because every release can read them."""
+"""Reads what a finished run left in its output folder: its tables, and its datasets' files."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cubetally.combined.inputs import DatasetInputs, dataset_inputs
+from cubetally.combined.open_files import Location, OpenFiles, locate
+from cubetally.combined.request import Names, Select
+from cubetally.config.loading import load_settings
+from cubetally.config.specs import Grouping, Shapes
+from cubetally.dataset.archive import ArchiveFile
+from cubetally.dataset.header import header_of
 from cubetally.errors import UserError, unknown
+from cubetally.io.fingerprints import fingerprint
+from cubetally.io.store_manifest import read_manifest
+from cubetally.pipeline.cache.keys import key_of
+from cubetally.pipeline.catalog import CataloguedFile, read_catalog
 from cubetally.pipeline.paths import OutputPaths
+from cubetally.pipeline.planning.headers import cached_headers
 from cubetally.tables.display import TABLE_FORMAT, field_text
 from cubetally.tables.stored import load_table
 from cubetally.tables.table import Table
@@ -13,8 +26,22 @@ from cubetally.tables.writing import SUFFIXES
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 Folder = str | os.PathLike[str]
+
+# The dataset keys that say how files are read. The others name files and environment variables, which may be gone.
+READING_KEYS = ("labels", "group", "rename", "time", "units", "missing_values", "valid_range", "overlap")
+
+
+def open_dataset(output: Folder, name: str, select: Select = None, variables: Names = None) -> "xr.Dataset":
+    """The dataset `name` of a finished run as one lazy, dask-backed Dataset, decoded as the tables read it.
+
+    `select` is as in a table. `variables` are by default all numeric data variables.
+    """
+    from cubetally.combined.to_xarray import to_xarray
+
+    return to_xarray(inputs_of_run(output_paths(output), name), select, variables)
 
 
 def open_table(output: Folder, name: str) -> "pd.DataFrame":
@@ -22,9 +49,9 @@ def open_table(output: Folder, name: str) -> "pd.DataFrame":
     from cubetally.tables.frames import to_frame
 
     paths = output_paths(output)
-    _require(paths, name)
-    parquet, csv = (paths.tables / f"{name}{SUFFIXES[kind]}" for kind in ("parquet", "csv"))
-    if parquet.exists():
+    _require_table(paths, name)
+    parquet, csv = (paths.tables / f"{name}{SUFFIXES[each]}" for each in ("parquet", "csv"))
+    if parquet.exists():  # first, because every release can read it
         return _from_parquet(parquet)
     try:
         return to_frame(stored_table(paths, name))
@@ -35,19 +62,75 @@ def open_table(output: Folder, name: str) -> "pd.DataFrame":
 
 
 def output_paths(output: Folder) -> OutputPaths:
-    """Absolute, so that what was opened outlives a change of the working directory."""
+    """The paths in an output folder. They are absolute, so that they outlive a change of the working directory."""
     return OutputPaths(Path(output).expanduser().absolute())
 
 
 def stored_table(paths: OutputPaths, name: str) -> Table:
-    """With the meaning of its keys, which only the workflow's own copy has."""
-    _require(paths, name)
+    """The workflow's own copy of a table. Unlike the public formats, it records what the keys mean."""
+    _require_table(paths, name)
     if not paths.stored_table(name).exists():
         raise UserError(f"{paths.hidden} lacks its copy of the table '{name}'. Run the workflow again to restore it.")
     return load_table(paths.stored_table(name))
 
 
-def _require(output: OutputPaths, name: str) -> None:
+def groupings_of(paths: OutputPaths, table: Table) -> dict[str, Grouping]:
+    """The groupings that a finished table is keyed on, as its run defined them."""
+    catalog = read_catalog(paths.output)
+    defined = catalog.config.get("groupings", {})
+    if not (used := {key.origin: defined[key.origin] for key in table.keys if key.origin in defined}):
+        return {}
+    settings = load_settings({"datasets": {"d": {"files": "."}}, "groupings": used, "tables": {"t": {"by": [*used]}}})
+    return {
+        name: replace(each, path=str(catalog.working_directory / each.path)) if isinstance(each, Shapes) else each
+        for name, each in settings.tables["t"].groupings.items()
+    }
+
+
+def inputs_of_run(paths: OutputPaths, name: str) -> DatasetInputs:
+    """The files of a run's dataset, but for those that it skipped. Cached headers are used where they still hold."""
+    catalog = read_catalog(paths.output)
+    if name not in catalog.datasets:
+        raise UserError(f"{paths.output}: {unknown('dataset', str(name), catalog.datasets)}")
+    entry = catalog.config["datasets"][name]
+    reading = {key: value for key, value in entry.items() if key in READING_KEYS}
+    spec = load_settings({"datasets": {name: {"files": ".", **reading}}}).datasets[name]
+    catalogued = [file for file in catalog.datasets[name] if not file.skipped]
+    files = OpenFiles([_location(file) for file in catalogued], spec.reading)
+    cached = cached_headers(paths, spec)
+    listed = []
+    for at, file in enumerate(catalogued):
+        header = cached.get(key_of(file.path, file.fingerprint))
+        if header is None or not _is_unchanged(file, files.locations[at]):
+            with files.opened(at) as (_, ds):
+                header = header_of(ds)
+        listed.append(ArchiveFile(file.path, file.labels, header))
+    return dataset_inputs(spec, listed, files, tuple(entry.get("attach", ())))
+
+
+def _location(file: CataloguedFile) -> Location:
+    """The file's converted store, or the file itself if it has none or that was deleted."""
+    for path in filter(None, (file.store, file.source)):
+        if (location := locate(str(path))).version:
+            return location
+    lost = f"{file.store} and its source, {file.source}, are" if file.store else f"{file.source} is"
+    raise UserError(f"{lost} gone. Run the workflow again, so that it knows the files that there are now.")
+
+
+def _is_unchanged(file: CataloguedFile, location: Location) -> bool:
+    """Whether the header that the run cached is known to describe what is at `location` now."""
+    if not location.is_store:
+        return fingerprint(location.path).digest == file.fingerprint
+    if file.store is None:
+        return False  # opening a Zarr input is quicker than its fingerprint
+    try:
+        manifest = read_manifest(location.path)
+    except (ValueError, TypeError):
+        return False
+    return manifest is not None and manifest.origin == file.origin
+
+
+def _require_table(output: OutputPaths, name: str) -> None:
     stored = output.stored_table("*")
     paths = [*output.tables.glob("[!.]*"), *stored.parent.glob(f"[!.]{stored.name}")]
     names = {path.stem for path in paths if path.suffix in (stored.suffix, *SUFFIXES.values())}
