@@ -21,7 +21,7 @@ def run_directly(folder, config, cores=2):
     """Returns the plan. Raises the UserError that would stop the run."""
     with (
         chdir(folder),
-        mock.patch("cubetally.pipeline.planning.headers.isolated", in_this_process),
+        mock.patch("cubetally.system.isolation.isolated", in_this_process),
         mock.patch("cubetally.pipeline.stages.running.isolated", in_this_process),
     ):
         plan = Plan(load_settings(config), RunOptions(cores, print))

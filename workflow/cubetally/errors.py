@@ -1,5 +1,8 @@
 """Errors that are the user's to mend. They reach the console as one message, without a traceback."""
 
+import os
+import sys
+import warnings
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
@@ -8,6 +11,10 @@ NAMES_SHOWN = 40
 
 class UserError(Exception):
     """The message names the file or config key, and the remedy."""
+
+
+class DataWarning(UserWarning):
+    """A number may not mean what it seems to. The message names the cause, and what settles it."""
 
 
 class BadFile(UserError):
@@ -19,6 +26,14 @@ class BadFile(UserError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}"
+
+
+def warn(message: str) -> None:
+    """Issue a DataWarning, attributed to the line that called cubetally."""
+    package, frame, level = os.path.dirname(__file__), sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DataWarning, stacklevel=level)
 
 
 def counted(count: int, noun: str) -> str:

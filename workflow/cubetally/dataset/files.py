@@ -24,7 +24,7 @@ Labelled = tuple[Found, dict[str, Label]]
 PATHS_SHOWN = 5
 
 
-def list_files(dataset: DatasetSpec, output: str) -> list[LabelledPath]:
+def list_files(dataset: DatasetSpec, output: str | None) -> list[LabelledPath]:
     """Sorted by path. Nothing under `output` is an input."""
     key = "sheet" if dataset.sheet else "files"
     try:
@@ -40,7 +40,7 @@ def list_files(dataset: DatasetSpec, output: str) -> list[LabelledPath]:
     return _each_once(inputs)
 
 
-def _from_patterns(patterns: tuple[str, ...], output: str) -> Iterator[Labelled]:
+def _from_patterns(patterns: tuple[str, ...], output: str | None) -> Iterator[Labelled]:
     search, failures = Search(output), []
     for typed in patterns:
         found = search.inputs(expanded(typed))
@@ -51,7 +51,7 @@ def _from_patterns(patterns: tuple[str, ...], output: str) -> Iterator[Labelled]
         raise UserError("\n".join(failures))
 
 
-def _from_sheet(path: str, capitalised: tuple[str, ...], output: str) -> Iterator[Labelled]:
+def _from_sheet(path: str, capitalised: tuple[str, ...], output: str | None) -> Iterator[Labelled]:
     sheet, search = read_rows(path, [FILE_KEY]), Search(output)
     spelling = {name.lower(): name for name in capitalised}
     columns = {spelling.get(name, name): sheet.labels(name) for name in sheet.names if name != FILE_KEY}

@@ -1,26 +1,61 @@
-"""Reads files' headers for the plan, in a process of its own."""
+"""Reads the headers of many files, in child processes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from math import ceil
 
 from cubetally.cf.opening import decode_source
 from cubetally.config.specs import Reading
-from cubetally.dataset.header import header_of
-from cubetally.dataset.header_codec import dump_headers
+from cubetally.dataset.header import Header, header_of
+from cubetally.dataset.header_codec import dump_headers, load_headers
 from cubetally.errors import BadFile
 from cubetally.io.opening import open_source
-from cubetally.system.isolation import patience
+from cubetally.system import serialization
+from cubetally.system.isolation import Crash, isolated_in_parallel, patience
 
+FILES_PER_PROCESS = 100  # at least, for each takes time to start
+MOST_PROCESSES = 16  # this may be a login node
 # Far more than a header takes. The rate allows for large coordinates.
 PATIENCE_SECONDS, BYTES_PER_SECOND = 15, 5e6
 
 
+def read_header(path: str, reading: Reading) -> Header | str:
+    """The file's header, or why the file is bad. Reads it in this process."""
+    try:
+        with open_source(path) as source:
+            return header_of(decode_source(source, reading))
+    except BadFile as error:
+        return error.cause
+
+
+def read_headers(paths: Sequence[str], reading: Reading, cores: int) -> Iterator[Header | str]:
+    """`read_header` of each path, in order. A file that crashes or hangs a library is a bad file."""
+    processes = max(min(cores, MOST_PROCESSES, ceil(len(paths) / FILES_PER_PROCESS)), 1)
+    items = list(map(serialization.dumps, paths))
+    shared: dict[object, object] = {}
+    with closing(isolated_in_parallel(__name__, serialization.dumps(reading), items, processes)) as results:
+        for result in results:
+            if isinstance(result, bytes):
+                yield _sharing(load_headers(result)[0], shared)
+            else:
+                yield result.cause if isinstance(result, Crash) else result
+
+
 def start(reading: Reading) -> Callable[[str], bytes | str]:
+    """The child's side of `read_headers`."""
+
     def read(path: str) -> bytes | str:
-        """The file's facts, or why it is bad."""
-        try:
-            with patience(path, PATIENCE_SECONDS, BYTES_PER_SECOND), open_source(path) as source:
-                return dump_headers([header_of(decode_source(source, reading))])
-        except BadFile as error:
-            return error.cause
+        with patience(path, PATIENCE_SECONDS, BYTES_PER_SECOND):
+            header = read_header(path, reading)
+        return header if isinstance(header, str) else dump_headers([header])
 
     return read
+
+
+def _sharing(header: Header, shared: dict) -> Header:
+    """The same header, holding no second copy of what an earlier file had."""
+    return header._replace(
+        schema=shared.setdefault(("schema", header.schema.digest), header.schema),
+        layout=shared.setdefault(("layout", header.layout.digest), header.layout),
+        coordinates={name: shared.setdefault(found, found) for name, found in header.coordinates.items()},
+    )

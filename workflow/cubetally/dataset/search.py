@@ -31,8 +31,8 @@ def has_wildcards(pattern: str) -> bool:
 
 
 class Search:
-    def __init__(self, output: str) -> None:
-        self._output = os.path.join(os.path.realpath(output), "")
+    def __init__(self, output: str | None) -> None:
+        self._output = None if output is None else os.path.join(os.path.realpath(output), "")
         self._real_folder = cache(os.path.realpath)
         self.met_output = False
 
@@ -52,7 +52,7 @@ class Search:
         return Found(path, real, os.path.isdir(path))
 
     def _is_outside_output(self, found: Found) -> bool:
-        is_inside = (found.real + "/").startswith(self._output)
+        is_inside = self._output is not None and (found.real + "/").startswith(self._output)
         self.met_output |= is_inside
         return not is_inside
 

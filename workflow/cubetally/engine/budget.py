@@ -5,8 +5,11 @@ from math import ceil
 
 from cubetally import limits
 from cubetally.config.specs import TableSpec
+from cubetally.dataset.header import Header
 from cubetally.errors import UserError
 
+SLAB_BYTES = 2e9
+SPARSE_RATIO = 64  # decoded bytes that cost as much as one byte on disk
 MEGABYTE = 2**20
 LIBRARIES_MB = 170  # Python with NumPy, the codecs and the compiled kernels
 AMPLE_MB = 2000  # more than this buys threads, and changes no result
@@ -50,3 +53,19 @@ def require_fit(table: TableSpec, rows: int, memory_mb: int) -> None:
             f"tables.{table.name} would have about {rows:,} rows, which need {wanted} MB, but memory_mb is "
             f"{memory_mb}. {remedy}, or set `memory_mb: {wanted}`."
         )
+
+
+def decoded_bytes(header: Header) -> int:
+    """The size of all of a file's variables, uncompressed."""
+    total = 0
+    for variable in header.schema.variables:
+        size = variable.item_size
+        for dim in variable.dims:
+            size *= header.layout.sizes[dim]
+        total += size
+    return total
+
+
+def slab_count(size: int, decoded: int) -> int:
+    """Into how many slabs files of this size are cut. It shapes the arithmetic, so tables and cores have no say."""
+    return max(ceil((size + decoded / SPARSE_RATIO) / SLAB_BYTES), 1)

@@ -28,6 +28,10 @@ class TablePlan:
     cells: int = 0  # selected, of the aggregate that has most
     paired: frozenset[int] = frozenset()  # files that are joined or paired with another, or overlap one
 
+    @property
+    def cells_per_row(self) -> float:
+        return max(self.cells / max(self.rows, 1), 1.0)
+
 
 def no_rows_for(grouping: str, subset: str, table: str) -> str:
     """A warning that headers may foresee, and that the finished table otherwise gives."""

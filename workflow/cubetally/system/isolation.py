@@ -73,10 +73,20 @@ def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[A
             yield Crash(f"reading it crashed the library ({name}), so it is most likely damaged")
 
 
-def isolated_in_parallel(module: str, context: bytes, items: Sequence[bytes], processes: int) -> list[Any]:
-    with ThreadPoolExecutor(processes) as pool:
-        shares = list(pool.map(lambda at: list(isolated(module, context, items[at::processes])), range(processes)))
-    return [shares[at % processes][at // processes] for at in range(len(items))]
+def isolated_in_parallel(
+    module: str, context: bytes, items: Sequence[bytes], processes: int
+) -> Generator[Any, None, None]:
+    """As `isolated`, on several processes. Each works ahead of the caller until its pipe is full."""
+    children = [isolated(module, context, items[at::processes]) for at in range(min(processes, len(items)))]
+    try:
+        with ThreadPoolExecutor(processes) as pool:  # so that they start side by side
+            firsts = list(pool.map(next, children))
+        yield from firsts
+        for at in range(len(children), len(items)):
+            yield next(children[at % processes])
+    finally:
+        for child in children:
+            child.close()
 
 
 def _frames(pipe: IO[bytes]) -> Iterator[Any]:

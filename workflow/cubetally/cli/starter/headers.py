@@ -7,11 +7,8 @@ from math import ceil, prod
 
 from cubetally.cf.dataset import Dataset
 from cubetally.config.specs import Reading
+from cubetally.dataset import header_reading
 from cubetally.dataset.header import Header
-from cubetally.dataset.header_codec import load_headers
-from cubetally.pipeline.planning.headers import FILES_PER_PROCESS, MOST_PROCESSES
-from cubetally.system import serialization
-from cubetally.system.isolation import Crash, isolated_in_parallel
 
 MOST_HEADERS = 3000
 NEIGHBOURS = 10  # are read together, since it is they that overlap in time
@@ -38,15 +35,12 @@ def sampled(paths: Sequence[str]) -> list[str]:
 
 def read_headers(paths: Sequence[str], reading: Reading) -> tuple[dict[str, Header], dict[str, str]]:
     """The facts of the good files, and the causes of the bad ones."""
-    processes = max(min(os.cpu_count() or 1, MOST_PROCESSES, ceil(len(paths) / FILES_PER_PROCESS)), 1)
-    items = list(map(serialization.dumps, paths))
-    results = isolated_in_parallel("cubetally.dataset.header_reading", serialization.dumps(reading), items, processes)
     header, causes = {}, {}
-    for path, result in zip(paths, results, strict=True):
-        if isinstance(result, bytes):
-            header[path] = load_headers(result)[0]
+    for path, result in zip(paths, header_reading.read_headers(paths, reading, os.cpu_count() or 1), strict=True):
+        if isinstance(result, str):
+            causes[path] = result
         else:
-            causes[path] = result.cause if isinstance(result, Crash) else result
+            header[path] = result
     return header, causes
 
 

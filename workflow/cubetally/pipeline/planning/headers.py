@@ -1,16 +1,13 @@
 """The facts of a dataset's files. Each version of a file is opened for them once."""
 
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from math import ceil
 
 import msgpack
 
 from cubetally.config.specs import DatasetSpec
 from cubetally.dataset.header import Header
 from cubetally.dataset.header_codec import dump_headers, load_headers
+from cubetally.dataset.header_reading import read_headers
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.orders import InputFile
 from cubetally.pipeline.options import RunOptions
@@ -18,10 +15,7 @@ from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.versions import READING, code_digest
 from cubetally.system import serialization
 from cubetally.system.atomic import write_bytes
-from cubetally.system.isolation import Crash, isolated
 
-FILES_PER_PROCESS = 100  # at least, for each takes time to start
-MOST_PROCESSES = 16  # this may be a login node
 WORTH_MENTIONING = 500
 
 
@@ -44,31 +38,18 @@ class HeaderCache:
     def read(self, files: Sequence[InputFile]) -> None:
         if len(files) >= WORTH_MENTIONING:
             self._options.say(f"Reading the headers of {len(files):,} files of '{self._dataset.name}'.")
-        count = max(min(self._options.cores, MOST_PROCESSES, ceil(len(files) / FILES_PER_PROCESS)), 1)
-        known, stop = len(self._headers), threading.Event()
+        known = len(self._headers)
+        headers = read_headers([file.path for file in files], self._dataset.reading, self._options.cores)
         try:
-            with ThreadPoolExecutor(count) as pool:
-                try:
-                    list(pool.map(lambda first: self._read_share(files[first::count], stop), range(count)))
-                finally:
-                    stop.set()
+            for file, header in zip(files, headers, strict=True):
+                if isinstance(header, str):
+                    self.causes[file.key] = header
+                else:
+                    self._headers[_version(file)] = header
         finally:
             if len(self._headers) > known and self._options.executes:
                 content = [_validity(self._dataset), list(self._headers), dump_headers(list(self._headers.values()))]
                 write_bytes(self._path, msgpack.packb(content))
-
-    def _read_share(self, files: Sequence[InputFile], stop: threading.Event) -> None:
-        paths = [serialization.dumps(file.path) for file in files]
-        results = isolated("cubetally.dataset.header_reading", serialization.dumps(self._dataset.reading), paths)
-        shared: dict[object, object] = {}
-        with closing(results):
-            for file, result in zip(files, results, strict=True):
-                if isinstance(result, bytes):
-                    self._headers[_version(file)] = _sharing(load_headers(result)[0], shared)
-                else:
-                    self.causes[file.key] = result.cause if isinstance(result, Crash) else result
-                if stop.is_set():
-                    return
 
 
 def cached_headers(paths: OutputPaths, dataset: DatasetSpec) -> dict[str, Header]:
@@ -86,12 +67,3 @@ def _validity(dataset: DatasetSpec) -> str:
 
 def _version(file: InputFile) -> str:
     return key_of(file.path, file.fingerprint)
-
-
-def _sharing(header: Header, shared: dict) -> Header:
-    """The same facts, holding no second copy of what an earlier file had."""
-    return header._replace(
-        schema=shared.setdefault(("schema", header.schema.digest), header.schema),
-        layout=shared.setdefault(("layout", header.layout.digest), header.layout),
-        coordinates={name: shared.setdefault(found, found) for name, found in header.coordinates.items()},
-    )

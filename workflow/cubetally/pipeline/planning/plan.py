@@ -157,8 +157,9 @@ class Plan:
                 for want, key in zip(table.wants, table.part_keys, strict=True)
             )
             found = table.assignment
-            cells_per_row = max(found.cells / max(found.rows, 1), 1.0)
-            order = replace(order, scope=archive.scope, parts=parts, cells_per_row=cells_per_row, units=found.units)
+            order = replace(
+                order, scope=archive.scope, parts=parts, cells_per_row=found.cells_per_row, units=found.units
+            )
         needed = [self.paths.relative(self.paths.stored_table(name)) for name in table.needs]
         root = table
         while root.spec.source not in self.archives:  # a table over a table has at most that one's rows to work through

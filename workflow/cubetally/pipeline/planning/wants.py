@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from cubetally.cf.dataset import Dataset
 from cubetally.config.specs import Settings, TableSpec
 from cubetally.dataset.archive import ArchiveFile
-from cubetally.engine.budget import require_fit
+from cubetally.engine.budget import decoded_bytes, require_fit, slab_count
 from cubetally.engine.rollups import rollup_aggregates
 from cubetally.errors import UserError, bad_files
 from cubetally.expressions.tree import Aggregate
@@ -15,7 +15,6 @@ from cubetally.io.fingerprints import fingerprint
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.orders import Demand
 from cubetally.pipeline.planning import rollups
-from cubetally.pipeline.planning.costs import decoded_bytes, slab_count
 from cubetally.pipeline.planning.definitions import shape_files
 from cubetally.pipeline.planning.inputs import DatasetInputs
 from cubetally.query.attachments.paths import attachment_paths, used_attachments

@@ -1,19 +1,15 @@
 """Makes one pass after another, in the child process of a reduce job."""
 
-from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from cubetally.cf.dataset import Dataset
 from cubetally.cf.labels import with_path
-from cubetally.cf.opening import decode_source
-from cubetally.dataset.joining import joined
-from cubetally.engine.matching import require_matches
+from cubetally.engine.files import bind_task, open_joined
 from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.rollups import regroup
 from cubetally.errors import BadFile, UserError
-from cubetally.io.opening import open_source
 from cubetally.pipeline.cache.failures import CHANGED, load_failures
 from cubetally.pipeline.cache.keys import part_key
 from cubetally.pipeline.cache.markers import table_keys
@@ -21,8 +17,7 @@ from cubetally.pipeline.cache.orders import FailureScope, InputFile, ReduceOrder
 from cubetally.pipeline.cache.parts import load_part, plain_entry, store_piece
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.stages.converter import convert_file, has_changed
-from cubetally.query.attachments.attaching import attach
-from cubetally.query.binding import BoundQuery, bind
+from cubetally.query.binding import BoundQuery
 from cubetally.query.tasks import FileTask
 from cubetally.system import serialization
 from cubetally.tables.stored import load_table
@@ -67,8 +62,9 @@ class Passes:
         direct = [request for request in task.requests if request.rollup is None]
         made: dict[str, Reduction] = {}
         if direct:
-            with ExitStack() as stack:
-                ds = self._labelled(task, joined([self._open(file, stack) for file in task.files]))
+            paths = [file.path for file in task.files]
+            stores = {file.path: self._location(file) for file in task.files}
+            with open_joined(paths, task.files[0].labels, self._dataset.reading, stores) as ds:
                 queries = [self._queries(ds, task, request) for request in direct]
                 reductions = reduce_queries(queries, self._memory_mb, self._threads, task.slab, self._keep)
             made = {request.key: found for request, found in zip(direct, reductions, strict=True)}
@@ -84,11 +80,6 @@ class Passes:
             entries[part_key(request.key, self._attached[table.name])] = plain_entry(made[request.key])
         return entries
 
-    def _open(self, file: InputFile, stack: ExitStack) -> Dataset:
-        source = stack.enter_context(open_source(self._location(file)))
-        source.path = file.path  # the name that the user knows
-        return decode_source(source, self._dataset.reading)
-
     def _labelled(self, task: Task, ds: Dataset) -> Dataset:
         lead = task.files[0]
         return with_path(ds, lead.path, lead.labels, self._dataset.reading.time)
@@ -98,15 +89,11 @@ class Passes:
         return FileTask((), demand.aggregates, demand.variables, request.exclusions)
 
     def _queries(self, ds: Dataset, task: Task, request: Request) -> list[BoundQuery]:
-        table, dataset = self._order.tables[self._order.demands[request.demand].table], self._dataset
-        if not dataset.attach:
-            return list(bind(ds, table, self._work(request)))
+        table, work = self._order.tables[self._order.demands[request.demand].table], self._work(request)
         labels, groupings = task.files[0].labels, self._order.groupings
-        attached = attach(ds, dataset.attach, labels, dataset.reading, self._load_table, table, groupings)
-        queries = list(bind(attached.ds, table, self._work(request)))
-        if task.slab[0] == 0:
-            require_matches(queries, attached, f"datasets.{dataset.name}.attach", self._memory_mb)
-        return queries
+        return bind_task(
+            ds, labels, self._dataset, table, work, self._memory_mb, task.slab, self._load_table, groupings
+        )
 
 
 start = Passes

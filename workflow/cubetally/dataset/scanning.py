@@ -1,0 +1,46 @@
+"""Finds a dataset's files and reads their headers, for callers that keep nothing between runs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from cubetally.config.specs import DatasetSpec
+from cubetally.dataset.archive import ArchiveFile
+from cubetally.dataset.files import LabelledPath, list_files
+from cubetally.dataset.header import Header
+from cubetally.dataset.header_reading import FILES_PER_PROCESS, read_header, read_headers
+from cubetally.errors import UserError, bad_files, counted
+from cubetally.io.xarray_source import is_lent
+from cubetally.system.progress import with_progress
+
+
+def scan_files(dataset: DatasetSpec, cores: int) -> tuple[list[ArchiveFile], dict[str, str]]:
+    """The good files in path order, and the cause for each bad one. A few files are read in this process."""
+    lent = [LabelledPath(path) for path in dataset.files if is_lent(path)]
+    found = lent or list_files(dataset, None)
+    paths = [file.path for file in found]
+    headers: Iterable[Header | str]
+    if len(paths) <= FILES_PER_PROCESS:
+        headers = (read_header(path, dataset.reading) for path in paths)
+    else:
+        headers = read_headers(paths, dataset.reading, cores)
+    good, bad = [], {}
+    for file, header in zip(found, with_progress(headers, [1] * len(paths), "Reading headers"), strict=True):
+        if isinstance(header, str):
+            bad[file.path] = header
+        else:
+            good.append(ArchiveFile(file.path, file.labels, header))
+    return good, bad
+
+
+def skip_or_stop(dataset: DatasetSpec, good: Sequence[ArchiveFile], bad: Mapping[str, str]) -> list[str]:
+    """The warning that names the skipped files, if there are any. Raises UserError if they may not be skipped."""
+    if not bad:
+        return []
+    place = f"datasets.{dataset.name}"
+    if not good:
+        raise UserError(f"{place}: no file can be read.\n{bad_files(bad)}")
+    if dataset.on_bad_file == "stop":
+        raise UserError(
+            f"{place} has {counted(len(bad), 'bad file')}:\n{bad_files(bad)}\n"
+            "Replace or remove each, or set `on_bad_file: skip` to leave them out."
+        )
+    return [f"{place}: skipped {len(bad):,} of {len(good) + len(bad):,} files:\n{bad_files(bad)}"]

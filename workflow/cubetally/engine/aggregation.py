@@ -1,0 +1,68 @@
+"""Combines the reductions of a table's files into the table, and says what is doubtful about the result."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from cubetally.config.specs import Shapes, Subsets, TableSpec
+from cubetally.engine.finalize import finalize_table
+from cubetally.engine.reduction import Reduction
+from cubetally.errors import UserError, listing
+from cubetally.query.tasks import no_rows_for
+from cubetally.tables.table import Table
+
+
+def aggregate(
+    spec: TableSpec,
+    reductions: Sequence[Reduction],
+    memory_mb: int,
+    cells_per_row: float,
+    units: Mapping[str, str | None],
+    source: Table | None = None,
+) -> tuple[Table, list[str]]:
+    """The table and its warnings. `reductions` are in the order of the files; `source` is the table that it is over."""
+    _require_cells(spec, reductions)
+    partials = [partial for reduction in reductions for partial in reduction.pieces]
+    table = finalize_table(spec, partials, memory_mb, cells_per_row, units, source)
+    return table, _warnings(spec, table, reductions)
+
+
+def _require_cells(spec: TableSpec, reductions: Sequence[Reduction]) -> None:
+    """Headers do not tell whether a selection by an attachment or a data variable matches anything."""
+    is_empty = bool(reductions) and not any(reduction.pieces for reduction in reductions)
+    if is_empty and spec.select and not spec.where and not spec.groupings:
+        raise UserError(
+            f"tables.{spec.name}.select matches nothing. To see what it could match, make a table with "
+            f"`by: [{', '.join(spec.select)}]`."
+        )
+
+
+def _warnings(spec: TableSpec, table: Table, reductions: Sequence[Reduction]) -> list[str]:
+    place = f"tables.{spec.name}"
+    if not any(reduction.pieces for reduction in reductions):
+        return [f"{place}: no cell is left by its `select`, `where` and `by`, so it holds no result."]
+    seen = set().union(*(reduction.seen for reduction in reductions))
+    valid = set().union(*(reduction.valid for reduction in reductions))
+    variables = []
+    if all_missing := sorted(seen - valid):
+        variables.append(
+            f"{place}: every selected value of {listing(map(repr, all_missing))} is missing. If that is unexpected, "
+            "look at the _FillValue, missing_value and valid range. `valid_range: ignore` turns a range off."
+        )
+    columns = [
+        f"{place}.columns.{column.name} is empty in every row. A missing operand or weight, or a division by zero, "
+        "leaves a value missing."
+        for column in table.columns
+        if column.values.missing().all()
+    ]
+    return [*(variables or columns), *_absent_groups(spec, table)]
+
+
+def _absent_groups(spec: TableSpec, table: Table) -> Iterator[str]:
+    for name, key in zip(spec.by, table.keys, strict=False):
+        grouping = spec.groupings.get(name)
+        if isinstance(grouping, Subsets):
+            yield from (no_rows_for(name, subset, spec.name) for subset in grouping.subsets if subset not in key.levels)
+        elif isinstance(grouping, Shapes):
+            from cubetally.query.groupers.shapes import load_shapes
+
+            if absent := sorted(set(load_shapes(grouping).names) - set(key.levels.tolist())):
+                yield f"tables.{spec.name} has no rows for {listing(absent)}: no selected cell lies in these regions."

@@ -1,0 +1,141 @@
+"""Files and a table's definition go in, and the table comes out. Nothing is kept.
+
+The steps are `plan_table`, then `bind_task` and `reduce_queries` for each file, then `aggregate`. The workflow takes
+the same steps, in separate jobs.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from cubetally.config.specs import DatasetSpec, Label, TableSpec
+from cubetally.dataset.archive import ArchiveFile
+from cubetally.dataset.scanning import scan_files, skip_or_stop
+from cubetally.engine.aggregation import aggregate
+from cubetally.engine.budget import LIBRARIES_MB, MEGABYTE, Budget, decoded_bytes, require_fit, slab_count
+from cubetally.engine.files import bind_task, open_joined
+from cubetally.engine.partial import Partial
+from cubetally.engine.reduction import PartialInMemory, PartialRef, Reduction, reduce_queries
+from cubetally.engine.spilling import Spill
+from cubetally.errors import BadFile, UserError
+from cubetally.io.fingerprints import fingerprint
+from cubetally.io.xarray_source import any_lent
+from cubetally.query.binding import bind
+from cubetally.query.planning import plan_over_table, plan_table
+from cubetally.query.tasks import FileTask, TablePlan, unforeseen
+from cubetally.system import serialization
+from cubetally.system.isolation import Crash, isolated_in_parallel
+from cubetally.system.progress import with_progress
+from cubetally.tables.as_dataset import as_dataset
+from cubetally.tables.table import Table
+
+# Small files keep the interpreter busy, so they are shared among processes. Large ones gain as much from threads.
+SMALL_BYTES = 16 * MEGABYTE
+SLABS_PER_PROCESS = 100  # at least, for each takes time to start
+PROCESS_MB = LIBRARIES_MB + 200  # with a small file's blocks and states
+
+
+@dataclass(frozen=True)
+class Slab:
+    """The kth of n parts of a task's files; a small file is one slab."""
+
+    paths: tuple[str, ...]
+    labels: dict[str, Label]
+    task: FileTask
+    part: tuple[int, int]
+
+
+def compute(table: TableSpec, dataset: DatasetSpec, memory_mb: int, cores: int) -> tuple[Table, list[str]]:
+    """The table and its warnings. The files are read in place."""
+    files, bad = scan_files(dataset, cores)
+    while True:
+        skipped = skip_or_stop(dataset, files, bad)
+        plan = plan_table(table, dataset, files, table.groupings)
+        require_fit(table, plan.rows, memory_mb)
+        slabs = list(_slabs(plan, files))
+        with Spill(Budget.of(memory_mb).state_bytes) as spill:
+            outcomes = _reduce_slabs(table, dataset, slabs, memory_mb, cores, spill.keep)
+            costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in slabs]
+            results = list(with_progress(outcomes, costs, "Reducing"))
+            reductions = [result for result in results if isinstance(result, Reduction)]
+            if len(reductions) == len(results):
+                made, warnings = aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units)
+                return made, [*skipped, *plan.warnings, *unforeseen(warnings, plan.warnings)]
+        # Joins and overlap were settled with the damaged files in place, so the table is planned anew.
+        bad |= {result.path: result.cause for result in results if isinstance(result, BadFile)}
+        files = [file for file in files if file.path not in bad]
+
+
+def compute_over_table(table: TableSpec, source: Table, memory_mb: int, threads: int) -> tuple[Table, list[str]]:
+    """As `compute`, for a table whose cells are the rows of another."""
+    ds = as_dataset(source)
+    plan = plan_over_table(table, ds)
+    queries = [query for task in plan.tasks for query in bind(ds, table, task, over_table=True)]
+    reductions = reduce_queries([queries], memory_mb, threads)
+    made, warnings = aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units, source)
+    return made, [*plan.warnings, *unforeseen(warnings, plan.warnings)]
+
+
+def _slabs(plan: TablePlan, files: Sequence[ArchiveFile]) -> Iterator[Slab]:
+    for task in plan.tasks:
+        own = [files[at] for at in task.members]
+        decoded = sum(decoded_bytes(file.header) for file in own)
+        count = 1 if decoded <= SMALL_BYTES else slab_count(sum(fingerprint(file.path).size for file in own), decoded)
+        yield from (Slab(tuple(file.path for file in own), own[0].labels, task, (at, count)) for at in range(count))
+
+
+def _reduce_slabs(
+    table: TableSpec,
+    dataset: DatasetSpec,
+    slabs: Sequence[Slab],
+    memory_mb: int,
+    cores: int,
+    keep: Callable[[Partial], PartialRef],
+) -> Iterator[Reduction | BadFile]:
+    """The outcome of each slab, in order."""
+    processes = min(cores, len(slabs) // SLABS_PER_PROCESS, memory_mb // PROCESS_MB - 1)
+    if processes < 2 or any_lent() or any(slab.task.decoded_bytes > SMALL_BYTES for slab in slabs):
+        yield from map(partial(_reduce_slab, table, dataset, memory_mb, cores, keep), slabs)
+        return
+    context, items = serialization.dumps((table, dataset, memory_mb)), list(map(serialization.dumps, slabs))
+    with closing(isolated_in_parallel(__name__, context, items, processes)) as results:
+        for slab, result in zip(slabs, results, strict=True):
+            if isinstance(result, Crash):
+                yield BadFile(slab.paths[0], result.cause)
+            elif isinstance(result, dict):
+                yield BadFile(**result)
+            else:
+                partials, seen, valid = result
+                yield Reduction([keep(Partial.from_plain(plain)) for plain in partials], set(seen), set(valid))
+
+
+def _reduce_slab(
+    table: TableSpec,
+    dataset: DatasetSpec,
+    memory_mb: int,
+    threads: int,
+    keep: Callable[[Partial], PartialRef],
+    slab: Slab,
+) -> Reduction | BadFile:
+    try:
+        with open_joined(slab.paths, slab.labels, dataset.reading) as ds:
+            queries = bind_task(ds, slab.labels, dataset, table, slab.task, memory_mb, slab.part)
+            return reduce_queries([queries], memory_mb, threads, slab.part, keep)[0]
+    except BadFile as error:
+        if error.path not in slab.paths:  # an attachment, which the table cannot do without
+            raise UserError(str(error)) from None
+        return error
+
+
+def start(context: tuple[TableSpec, DatasetSpec, int]) -> Callable[[Slab], Any]:
+    """The child's side of `_reduce_slabs`."""
+
+    def reduce(slab: Slab) -> Any:
+        outcome = _reduce_slab(*context, 1, PartialInMemory, slab)
+        if isinstance(outcome, BadFile):
+            return {"path": outcome.path, "cause": outcome.cause}
+        return [ref.load().to_plain() for ref in outcome.pieces], outcome.seen, outcome.valid
+
+    return reduce

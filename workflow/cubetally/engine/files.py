@@ -1,0 +1,54 @@
+"""Opens the files of a task, and binds a table to them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from cubetally.cf.dataset import Dataset
+from cubetally.cf.labels import with_path
+from cubetally.cf.opening import decode_source
+from cubetally.config.specs import DatasetSpec, Grouping, Label, Reading, TableSpec
+from cubetally.dataset.joining import joined
+from cubetally.engine.matching import require_matches
+from cubetally.io.opening import open_source
+from cubetally.query.attachments.attaching import attach
+from cubetally.query.binding import BoundQuery, bind
+from cubetally.query.tasks import FileTask
+from cubetally.tables.table import Table
+
+
+@contextmanager
+def open_joined(
+    paths: Sequence[str], labels: dict[str, Label], reading: Reading, copies: Mapping[str, str] | None = None
+) -> Iterator[Dataset]:
+    """The files as one dataset, with the path and labels of the first. `copies` are read in place of some paths."""
+    with ExitStack() as stack:
+        datasets = []
+        for path in paths:
+            source = stack.enter_context(open_source((copies or {}).get(path, path)))
+            source.path = path  # the name that the user knows
+            datasets.append(decode_source(source, reading))
+        yield with_path(joined(datasets), paths[0], labels, reading.time)
+
+
+def bind_task(
+    ds: Dataset,
+    labels: dict[str, Label],
+    dataset: DatasetSpec,
+    table: TableSpec,
+    task: FileTask,
+    memory_mb: int,
+    slab: tuple[int, int] = (0, 1),
+    load_table: Callable[[str], Table] = {}.__getitem__,
+    groupings: Mapping[str, Grouping] | None = None,
+) -> list[BoundQuery]:
+    """The queries that give `task` its partials, with the attachments that the table uses.
+
+    `load_table` gives the attached tables, and `groupings` are theirs. The first slab checks that all cells match.
+    """
+    if not dataset.attach:
+        return list(bind(ds, table, task))
+    attached = attach(ds, dataset.attach, labels, dataset.reading, load_table, table, groupings)
+    queries = list(bind(attached.ds, table, task))
+    if slab[0] == 0:
+        require_matches(queries, attached, f"datasets.{dataset.name}.attach", memory_mb)
+    return queries
