@@ -1,6 +1,13 @@
 # Runs the config that is given, or else the bundled example.
 
-EXAMPLE = "datasets" not in config and not workflow.overwrite_configfiles
+import sys
+
+sys.path.insert(0, f"{workflow.current_basedir}/workflow")  # a checkout runs its own package, installed or not
+
+from cubetally.pipeline.driver.snakemake_adapter import SnakemakeWorkflow
+
+SNAKEMAKE = SnakemakeWorkflow(workflow)
+EXAMPLE = "datasets" not in config and not SNAKEMAKE.config_files
 
 if EXAMPLE:
 
@@ -10,9 +17,9 @@ if EXAMPLE:
 include: "workflow/Snakefile"
 
 
-workflow.default_target = "all"  # an include keeps its own to itself
+SNAKEMAKE.set_default_target("all")
 
-if EXAMPLE and workflow.is_main_process:
+if EXAMPLE and SNAKEMAKE.is_main_process:
     from cubetally.example.data import prepare
 
     prepare()

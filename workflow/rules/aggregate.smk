@@ -1,16 +1,16 @@
 for table in RUN.settings.tables:
-    AGGREGATE = TableStep(RUN, table)
+    AGGREGATE = RUN.table_job(table)
 
     rule:
         """Merge the partials of one table, and write it."""
         name:
             f"aggregate_{table}"
         input:
-            ancient(AGGREGATE.after),
+            ancient(AGGREGATE.inputs),
         output:
             RUN.table_files(table),
         log:
-            AGGREGATE.log,
+            PATHS.logs / f"aggregate-{table}.log",
         conda:
             ENVIRONMENT
         threads: AGGREGATE.threads
@@ -24,18 +24,18 @@ for table in RUN.settings.tables:
             "{params.command} --log={log:q} --threads={threads} aggregate {params.job}"
 
 
-RECORD = RecordStep(RUN)
+RECORD = RUN.record_job()
 
 
 rule record:
     """Write files.csv and provenance.json."""
     input:
-        ancient(RECORD.after),
+        ancient(RECORD.inputs),
     output:
         PATHS.file_list,
         PATHS.provenance,
     log:
-        RECORD.log,
+        PATHS.logs / "record.log",
     localrule: True
     conda:
         ENVIRONMENT

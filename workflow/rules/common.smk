@@ -1,3 +1,10 @@
+# How the rules work. Snakemake cannot see inside a store, so cubetally's plan decides what is out of date, and divides
+# the files into batches. Each batch is a job, whose manifest (results/.cubetally/jobs/STAGE-ID) lists its files.
+#
+# - Snakemake deletes a job's outputs before a rerun, so a job that adds to the cache declares only a marker.
+# - Inputs are `ancient`, because the plan compares fingerprints and not times. It forces the jobs that must run.
+# - `RUN.command` starts cubetally/pipeline/stages/main.py, which runs the stage that follows it on the command line.
+
 import gc
 import os
 import sys
@@ -10,14 +17,13 @@ CHECKOUT = os.path.dirname(str(workflow.current_basedir))
 if os.path.isdir(os.path.join(CHECKOUT, "cubetally")):
     sys.path.insert(0, CHECKOUT)
 
-from cubetally.pipeline.driver.run import Run
-from cubetally.pipeline.driver.situation import conda_file
-from cubetally.pipeline.driver.steps import MarkerStep, RecordStep, TableStep
+from cubetally.pipeline.driver.rules import Run
 
 RUN = Run(workflow, config)
 PATHS = RUN.paths
-ENVIRONMENT = str(conda_file())
+ENVIRONMENT = str(RUN.conda_file)
 SMALL_MB = 1000
+JOB_ID = "[0-9a-f]+"
 
 
 onsuccess:

@@ -1,15 +1,17 @@
-CONVERT = MarkerStep(RUN, "convert")
-LISTING = MarkerStep(RUN, "listing")
+CONVERT = RUN.stage_jobs("convert")
+LISTING = RUN.stage_jobs("listing")
 
 
 rule convert:
-    """Convert a share of the netCDF files to Zarr."""
+    """Convert a batch of the netCDF files to Zarr."""
     input:
-        ancient(CONVERT.after),
+        ancient(CONVERT.inputs),
     output:
-        CONVERT.marker,
+        PATHS.marker("convert-{job}"),
     log:
-        CONVERT.log,
+        PATHS.logs / "convert-{job}.log",
+    wildcard_constraints:
+        job=JOB_ID,
     conda:
         ENVIRONMENT
     threads: CONVERT.threads
@@ -26,11 +28,13 @@ rule convert:
 rule listing:
     """Write files.csv, which gives each file's store."""
     input:
-        ancient(LISTING.after),
+        ancient(LISTING.inputs),
     output:
-        LISTING.marker,
+        PATHS.marker("listing-{job}"),
     log:
-        LISTING.log,
+        PATHS.logs / "listing-{job}.log",
+    wildcard_constraints:
+        job=JOB_ID,
     localrule: True
     conda:
         ENVIRONMENT

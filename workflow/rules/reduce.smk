@@ -1,15 +1,17 @@
-REDUCE = MarkerStep(RUN, "reduce")
-AUDIT = MarkerStep(RUN, "audit")
+REDUCE = RUN.stage_jobs("reduce")
+AUDIT = RUN.stage_jobs("audit")
 
 
 rule reduce:
-    """Reduce each file of a share to partials, for all its tables in one pass."""
+    """Reduce each file of a batch to partials, for all its tables in one pass."""
     input:
-        ancient(REDUCE.after),
+        ancient(REDUCE.inputs),
     output:
-        REDUCE.marker,
+        PATHS.marker("reduce-{job}"),
     log:
-        REDUCE.log,
+        PATHS.logs / "reduce-{job}.log",
+    wildcard_constraints:
+        job=JOB_ID,
     conda:
         ENVIRONMENT
     threads: REDUCE.threads
@@ -26,11 +28,13 @@ rule reduce:
 rule audit:
     """Name every bad file, and stop unless the config says to skip them."""
     input:
-        ancient(AUDIT.after),
+        ancient(AUDIT.inputs),
     output:
-        AUDIT.marker,
+        PATHS.marker("audit-{job}"),
     log:
-        AUDIT.log,
+        PATHS.logs / "audit-{job}.log",
+    wildcard_constraints:
+        job=JOB_ID,
     localrule: True
     conda:
         ENVIRONMENT

@@ -14,12 +14,10 @@ Every option of Snakemake works after CONFIG. The usual ones:
 """
 
 import argparse
-import io
 import json
 import os
 import re
 import sys
-from contextlib import nullcontext, redirect_stderr
 from difflib import get_close_matches
 from hashlib import blake2b
 from pathlib import Path
@@ -58,61 +56,45 @@ def run(arguments: argparse.Namespace) -> int:
     config = read_config(arguments.config)
     spare_home()
 
-    from snakemake import cli
-    from snakemake.exceptions import print_exception
-    from snakemake.utils import available_cpu_count
-
-    from cubetally.pipeline.driver.log_filter import calm_console
+    from cubetally.pipeline.driver import snakemake_adapter as snakemake
 
     words = _with_bundled_profiles([word for word in arguments.rest if word != SHOW_JOBS])
     try:
-        parser, options = _parsed(words)
-        options.configfile = [_handed_over(config, arguments.config, options.directory), *options.configfile]
-        if options.cores is None and options.jobs is None and options.executor in (None, "local"):
-            options.cores = available_cpu_count()
-        is_loud = arguments.show_jobs or SHOW_JOBS in arguments.rest or _chooses_its_output(options)
-        with nullcontext() if is_loud else calm_console():
-            return 0 if cli.args_to_api(options, parser) else 1
+        command = snakemake.CommandLine(bundled("workflow") / "Snakefile", words)
+        _refuse_mistyped(command.targets)
+        config_file = _config_copy(config, arguments.config, command.directory)
+        return 0 if command.execute(config_file, arguments.show_jobs or SHOW_JOBS in arguments.rest) else 1
+    except snakemake.UsageError as mistake:
+        profiles = listing(sorted(path.name for path in bundled("profiles").iterdir() if path.name != "default"))
+        hint = f"The bundled profiles: {profiles}." if "profile" in str(mistake) else "See `cubetally run --help`."
+        print(f"Error: {mistake}\n{hint}", file=sys.stderr)
+        raise SystemExit(mistake.status) from None
     except (UserError, OSError):
         raise
     except Exception as error:
-        print_exception(error)
+        snakemake.print_exception(error)
         return 1
 
 
-def _parsed(words: list[str]) -> tuple[argparse.ArgumentParser, argparse.Namespace]:
-    from snakemake.cli import parse_args
-
-    said = io.StringIO()
-    try:
-        with redirect_stderr(said):
-            parser, options = parse_args([f"--snakefile={bundled('workflow') / 'Snakefile'}", *words])
-    except SystemExit as stop:  # Snakemake would bury the mistake under a hundred lines of usage
-        if stop.code:
-            mistake = re.split("error: ", said.getvalue(), flags=re.IGNORECASE)[-1].strip()
-            profiles = listing(sorted(path.name for path in bundled("profiles").iterdir() if path.name != "default"))
-            hint = f"The bundled profiles: {profiles}." if "profile" in mistake else "See `cubetally run --help`."
-            print(f"Error: {mistake}\n{hint}", file=sys.stderr)
-        raise
-    for target in options.targets:
+def _refuse_mistyped(targets: list[str]) -> None:
+    for target in targets:
         if target not in TARGETS and get_close_matches(target, TARGETS, cutoff=0.75):
             raise UserError(unknown("target", target, TARGETS))
-    return parser, options
 
 
 def _with_bundled_profiles(words: list[str]) -> list[str]:
     """A profile of the user's own comes before a bundled one of its name."""
-    from snakemake.cli import get_profile_dir
+    from cubetally.pipeline.driver.snakemake_adapter import finds_profile
 
     def located(profile: str) -> str:
         own = bundled("profiles") / profile.removeprefix("profiles/")
-        return str(own) if profile and own.is_dir() and get_profile_dir(profile) is None else profile
+        return str(own) if profile and own.is_dir() and not finds_profile(profile) else profile
 
     words = [part for word in words for part in (word.split("=", 1) if re.match("--profile=", word) else [word])]
     return [located(word) if before == "--profile" else word for before, word in zip(["", *words], words, strict=False)]
 
 
-def _handed_over(config: dict[str, Any], path: str, directory: Path | None) -> Path:
+def _config_copy(config: dict[str, Any], path: str, directory: Path | None) -> Path:
     """A copy as JSON. Snakemake cannot misread it, and editing the original does not disturb jobs that still wait."""
     if "__use_yte__" in config:  # a template, which is Snakemake's to fill
         return Path(path).absolute()
@@ -121,7 +103,3 @@ def _handed_over(config: dict[str, Any], path: str, directory: Path | None) -> P
     if not copy.exists():
         write_bytes(copy, content)
     return copy.absolute()
-
-
-def _chooses_its_output(options: argparse.Namespace) -> bool:
-    return bool(options.verbose or options.printshellcmds or options.debug_dag or options.logger)

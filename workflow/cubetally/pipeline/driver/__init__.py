@@ -1,1 +1,1 @@
-"""Answers the rules' questions in Snakemake's main process, and writes to its console."""
+"""The code that runs inside Snakemake's own processes."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cubetally.errors import counted
 from cubetally.pipeline.cache.jobs import Job
-from cubetally.pipeline.driver import console
+from cubetally.pipeline.driver.snakemake_adapter import say
 from cubetally.pipeline.paths import OutputPaths, names_in
 from cubetally.pipeline.planning.forecast import in_bytes, in_time
 
@@ -19,43 +19,47 @@ VERBS = {"convert": "converted", "reduce": "reduced"}
 
 @dataclass
 class Amount:
+    """An amount of work."""
+
     files: float = 0
     size: int = 0
     seconds: float = 0  # estimated
 
     def add(self, job: Job, items: int) -> None:
+        """Counts the first `items` items of a job."""
         self.files += sum(job.files[:items])
         self.size += sum(job.sizes[:items])
         self.seconds += job.seconds * (sum(job.sizes[:items]) + items) / (sum(job.sizes) + len(job.sizes))
 
 
 def show_progress(paths: OutputPaths, jobs: Mapping[str, Job]) -> None:
+    """Starts a thread that logs the progress at growing intervals."""
     threading.Thread(target=_keep_showing, args=(paths, jobs), daemon=True).start()
 
 
 def _keep_showing(paths: OutputPaths, jobs: Mapping[str, Job]) -> None:
-    """Until the jobs are done and no further figure appears, for another workflow may go on after ours."""
+    """Ends when the jobs are done and no further figure appears, for an including workflow may go on."""
     started, pause, last = time.time(), FIRST_SECONDS, ""
     while True:
         time.sleep(pause)
         line = progress_line(paths, jobs, started)
         if line == last and set(names_in(paths.markers)).issuperset(jobs):
             return
-        console.say(last := line)
+        say(last := line)
         pause = min(pause * 1.2, LONGEST_SECONDS)
 
 
 def progress_line(paths: OutputPaths, jobs: Mapping[str, Job], started: float) -> str:
+    """How far the jobs have come, judged by their markers and progress files."""
     finished = set(names_in(paths.markers))
     reading = {name: job for name, job in jobs.items() if job.stage in VERBS}
     if not finished.issuperset(reading):
         return f"Progress: {_reading(paths, reading, finished, time.time() - started)}."
     tables = {name for name, job in jobs.items() if job.stage == "aggregate"}
-    steps = [
-        "all files are read",
-        *[f"made {len(tables & finished):,} of {counted(len(tables), 'table')}"] * bool(tables),
-    ]
-    if drawn := sum(_changed(path) > started for path in paths.figures.glob("*.png")):
+    steps = ["all files are read"]
+    if tables:
+        steps.append(f"made {len(tables & finished):,} of {counted(len(tables), 'table')}")
+    if drawn := sum(_modified(path) > started for path in paths.figures.glob("*.png")):
         steps.append(f"drew {counted(drawn, 'figure')}")
     return f"Progress: {', '.join(steps)}."
 
@@ -65,7 +69,9 @@ def _reading(paths: OutputPaths, jobs: Mapping[str, Job], finished: set[str], el
     done, total = {stage: Amount() for stage in VERBS}, {stage: Amount() for stage in VERBS}
     for name, job in jobs.items():
         total[job.stage].add(job, len(job.sizes))
-        done[job.stage].add(job, len(job.sizes) if name in finished else _noted(paths, name) if name in begun else 0)
+        done[job.stage].add(
+            job, len(job.sizes) if name in finished else _items_done(paths, name) if name in begun else 0
+        )
     stages = [
         f"{verb} {int(done[stage].files + 1e-6):,} of {counted(round(total[stage].files), 'file')} "
         f"({in_bytes(done[stage].size)} of {in_bytes(total[stage].size)})"
@@ -77,14 +83,14 @@ def _reading(paths: OutputPaths, jobs: Mapping[str, Job], finished: set[str], el
     return ", ".join(stages) + left
 
 
-def _changed(path: Path) -> float:
+def _modified(path: Path) -> float:
     try:
         return path.stat().st_mtime
     except OSError:
         return 0
 
 
-def _noted(paths: OutputPaths, name: str) -> int:
+def _items_done(paths: OutputPaths, name: str) -> int:
     try:
         return int((paths.progress / name).read_text())
     except (OSError, ValueError):

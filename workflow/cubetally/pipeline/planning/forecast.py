@@ -2,15 +2,17 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import UserError
 from cubetally.pipeline.cache.orders import InputFile
-from cubetally.pipeline.planning.plan import Plan
 from cubetally.system import serialization
 from cubetally.system.disks import disk_of
 from cubetally.system.isolation import isolated
+
+if TYPE_CHECKING:
+    from cubetally.pipeline.planning.plan import Plan
 
 SAMPLED_FILES = 12
 BLOCK_BYTES = 4096  # the least that a file or folder takes
@@ -24,7 +26,7 @@ class Forecast:
     shortage: str | None
 
 
-def forecast(plan: Plan) -> Forecast:
+def forecast(plan: "Plan") -> Forecast:
     jobs = plan.schedule.jobs.values()
     counts = ", ".join(f"{count:,} {stage}" for stage, count in Counter(job.stage for job in jobs).items())
     read = sum(sum(job.sizes) for job in jobs)

@@ -1,0 +1,228 @@
+"""What the rules call: the config, the plan, and the directives of each planned job."""
+
+import atexit
+import json
+import logging
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from math import ceil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cubetally.config.loading import load_settings, reread
+from cubetally.pipeline import lock
+from cubetally.pipeline.cache.jobs import Job, load_job
+from cubetally.pipeline.cache.keys import RECORD
+from cubetally.pipeline.driver import messages
+from cubetally.pipeline.driver.progress import show_progress
+from cubetally.pipeline.driver.snakemake_adapter import SnakemakeWorkflow, on_logged_error, say
+from cubetally.pipeline.options import RunOptions
+from cubetally.pipeline.paths import OutputPaths
+from cubetally.pipeline.planning.batches import LAUNCHERS_MB
+from cubetally.pipeline.versions import DRAWING, code_digest
+from cubetally.system import launch
+from cubetally.system.atomic import remove, require_permit
+from cubetally.system.bundle import bundled
+from cubetally.system.disks import write_error
+from cubetally.system.scratch import keep_slurm_folder, use_scratch
+from cubetally.tables.writing import SUFFIXES
+
+if TYPE_CHECKING:
+    from cubetally.pipeline.planning.plan import Plan
+
+MOST_CLUSTER_JOBS = 1000  # stands in for `--jobs unlimited`
+SPARE_MINUTES = 10
+SLOWNESS = 5  # of a busy node with a network file system, against the estimate
+MEMORY_GROWTH = 1.5  # for each retry. Jobs stream, so they overshoot by little, and no node may have twice as much
+TRIVIAL_SECONDS = 10  # less than a job takes to get through a queue
+
+
+class Run:
+    """One run of the workflow. The main process plans it; a cluster job reads only its own manifest."""
+
+    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self.snakemake = snakemake = SnakemakeWorkflow(workflow)
+        with messages.exit_on_error():
+            self.settings = load_settings(config if snakemake.is_module else reread(config, snakemake.config_files))
+        self.paths = OutputPaths(self.settings.output)
+        self.conda_file = bundled("envs") / "cubetally.yaml"
+        self.drawn = [name for name, table in self.settings.tables.items() if table.formats and table.plot is not None]
+        self._manifests: dict[str, Job] = {}
+        if snakemake.is_main_process:
+            snakemake.on_unlock(self._unlock)
+        else:
+            keep_slurm_folder()
+            # A job that waited in the queue beyond its run must end before Snakemake deletes its outputs.
+            with messages.exit_on_error():
+                require_permit(lock.permit(self.paths))
+
+    @cached_property
+    def plan(self) -> "Plan":
+        """Made when the first rule asks, for only then does Snakemake know whether this is a dry run."""
+        from cubetally.pipeline.planning.plan import Plan
+
+        if not self.snakemake.is_module:
+            self.snakemake.rerun_incomplete()  # none of our files is ever half written
+        with messages.exit_on_error():
+            options = self._options()
+            if options.executes:
+                self._lock_output()
+                on_logged_error(self._notice_error)
+            plan = Plan(self.settings, options)
+            messages.announce(plan)
+        if options.executes and plan.schedule.jobs:
+            show_progress(self.paths, plan.schedule.jobs)
+        # Snakemake looks for changed inputs only where it has records, and not below a job that runs anyway.
+        self.snakemake.force(map(self.paths.marker, plan.schedule.jobs))
+        return plan
+
+    def _options(self) -> RunOptions:
+        snakemake = self.snakemake
+        cluster_jobs = snakemake.cluster_jobs
+        return RunOptions(
+            cores=snakemake.local_cores,
+            say=say,
+            cluster_jobs=None if cluster_jobs is None else min(cluster_jobs, MOST_CLUSTER_JOBS),
+            executes=snakemake.executes,
+            is_dry_run=snakemake.is_dry_run,
+            forced=snakemake.forces_all,
+            stores_only=snakemake.targets == {"zarr"},
+            environment=self.conda_file.read_text() if snakemake.uses_conda else "",
+        )
+
+    def _lock_output(self) -> None:
+        """Locks the output folder until this process ends."""
+        paths = self.paths
+        logging.raiseExceptions = False  # on a full disk, each line of Snakemake's log would print a traceback
+        if (temporary := os.environ.get("TMPDIR")) and write_error(temporary):
+            use_scratch()  # Snakemake's scheduler writes there without trying it first
+        lock.claim(paths)
+        atexit.register(lock.release, paths)
+        os.environ[lock.RUN_VARIABLE] = lock.own_claim()
+        remove(paths.errors)
+        # NFS would remember that these folders are absent, and hide what nodes put there.
+        for folder in (paths.errors, paths.failures):
+            folder.mkdir(exist_ok=True)
+
+    def _unlock(self) -> None:
+        with messages.exit_on_error():
+            lock.unlock(self.paths)
+
+    def _notice_error(self, message: str) -> str | None:
+        if self.paths.fatal.exists():
+            self.snakemake.cancel_retries()  # the run is lost, and each retry would wait in the queue
+        return messages.explain_full_disk(message)
+
+    def job(self, name: str) -> Job:
+        """A job of this run, or of the earlier run that made what is still up to date."""
+        if self.snakemake.is_main_process and name in self.plan.schedule.jobs:
+            return self.plan.schedule.jobs[name]
+        if name not in self._manifests:
+            with messages.exit_on_error():
+                self._manifests[name] = load_job(self.paths, name)
+        return self._manifests[name]
+
+    def stage_jobs(self, stage: str) -> "Directives":
+        """The directives of a rule whose jobs the wildcard `job` tells apart."""
+        return Directives(self, lambda wildcards: f"{stage}-{wildcards.job}")
+
+    def table_job(self, table: str) -> "Directives":
+        """The directives of the rule that makes a table."""
+        return Directives(self, lambda _wildcards: self._job_making(table), self.paths.table_marker(table))
+
+    def record_job(self) -> "Directives":
+        """The directives of the rule `record`."""
+        return Directives(self, lambda _wildcards: self._job_making(RECORD))
+
+    def _job_making(self, table: str) -> str:
+        return self.plan.makers[table] if self.snakemake.is_main_process else self.paths.pointer(table).read_text()
+
+    def listing_markers(self, _wildcards: Any) -> list[str]:
+        """The inputs of the target `zarr`."""
+        return [str(self.paths.output / path) for path in self.plan.listing]
+
+    def table_files(self, table: str) -> list[str]:
+        """The outputs of a table's rule. A Zarr table is left out: Snakemake would put a file of its own into it."""
+        formats = [name for name in self.settings.tables[table].formats if name != "zarr"]
+        written = [self.paths.tables / f"{table}{SUFFIXES[name]}" for name in formats]
+        return list(map(str, [*written, self.paths.stored_table(table), self.paths.table_marker(table)]))
+
+    def plot(self, wildcards: Any) -> str:
+        """A table's `plot`, as JSON."""
+        return json.dumps(self.settings.tables[wildcards.table].plot)
+
+    def drawing_code(self, _wildcards: Any) -> str:
+        """A param that changes with the code that draws, so that figures are drawn again."""
+        return code_digest(DRAWING)
+
+    def command(self, wildcards: Any, output: Any) -> str:
+        """The start of every job's shell command."""
+        # Taking `output` tells Snakemake that a change here, such as a moved Python, is no reason to run again.
+        words = launch.command("cubetally.pipeline.stages.main")
+        if self.snakemake.uses_conda:
+            words[0] = "python"
+        if self.settings.scratch:
+            words.append(f"--scratch={self.settings.scratch}")
+        words.append(f"--output={self.paths.output}")
+        if self.snakemake.calls_handlers:
+            words.append("--relayed")
+        return shlex.join(words)
+
+    def succeeded(self) -> None:
+        """The `onsuccess` handler."""
+        messages.clear_job_messages(self.paths)
+        if self.snakemake.retries:
+            lock.sweep(self.paths)  # after attempts that were killed
+        targets = self.snakemake.targets
+        if targets == {"zarr"}:
+            messages.summarise_stores(self.paths)
+        elif self.plan.schedule.jobs:  # otherwise `announce` has given the summary
+            messages.summarise_tables(self.paths)
+        if not targets or "all" in targets:
+            messages.point_to_report(self.paths)
+
+    def failed(self) -> None:
+        """The `onerror` handler."""
+        messages.relay_errors(self.paths, on_cluster=not self.snakemake.is_local)
+        messages.clear_job_messages(self.paths)
+
+
+class Directives:
+    """Functions of the wildcards that give a rule's input, threads, resources and params, as the plan set them."""
+
+    def __init__(self, run: Run, name_of: Callable[[Any], str], local_if_small: Path | None = None) -> None:
+        """The rule with the output `local_if_small` stays off the cluster if its job is shorter than the queue."""
+        self._run, self._name_of, self._local_if_small = run, name_of, local_if_small
+
+    def _job(self, wildcards: Any) -> Job:
+        return self._run.job(self._name_of(wildcards))
+
+    def name(self, wildcards: Any, output: Any) -> str:
+        """The name of the job's manifest."""
+        # Taking `output` tells Snakemake that a change here is no reason to run again: the inputs give that.
+        return self._name_of(wildcards)
+
+    def inputs(self, wildcards: Any) -> list[str]:
+        """The markers of the jobs that come before, and the tables that the job reads."""
+        job, snakemake = self._job(wildcards), self._run.snakemake
+        submits = snakemake.is_main_process and not snakemake.is_local
+        if self._local_if_small and submits and job.seconds < TRIVIAL_SECONDS:
+            snakemake.run_locally(self._local_if_small)  # `localrule:` is read before the plan knows the size
+        return [str(self._run.paths.output / path) for path in job.after]
+
+    def threads(self, wildcards: Any) -> int:
+        """The threads that the job can keep busy."""
+        return self._job(wildcards).threads
+
+    def mem_mb(self, wildcards: Any, attempt: int) -> int:
+        """The config's `memory_mb`, more on each retry, and on a cluster the memory of Snakemake's own processes."""
+        snakemake = self._run.snakemake
+        launchers = 0 if snakemake.is_local and snakemake.is_main_process else LAUNCHERS_MB
+        return round(self._run.settings.memory_mb * MEMORY_GROWTH ** (attempt - 1)) + launchers
+
+    def runtime(self, wildcards: Any, attempt: int) -> int:
+        """The minutes to ask a scheduler for, doubled on each retry."""
+        job = self._job(wildcards)
+        return (SPARE_MINUTES + ceil(SLOWNESS * job.seconds / job.threads / 60)) * 2 ** (attempt - 1)

@@ -1,0 +1,278 @@
+"""All use of Snakemake's Python objects: its workflow, its logger and its command line.
+
+Little of this is public in Snakemake. tests/pipeline/test_snakemake_adapter.py names what a new version has broken.
+"""
+
+import argparse
+import io
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stderr
+from pathlib import Path
+from typing import Any
+
+from snakemake.logging import LogEvent, logger
+
+
+class SnakemakeWorkflow:
+    """A Snakefile's `workflow` object. What concerns the execution is known only once Snakemake builds the DAG."""
+
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+        self.is_module = not workflow.modifier.is_main_snakefile()  # holds only while the Snakefile is being read
+        self.is_main_process: bool = workflow.is_main_process  # a cluster job reads the Snakefile again
+        self.config_files: list[Path] = list(workflow.overwrite_configfiles or ())  # given with `--configfile`
+
+    @property
+    def targets(self) -> set[str]:
+        """The rules and files named on the command line."""
+        return set(self._workflow.dag_settings.targets)
+
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether `--dry-run` was given."""
+        return bool(self._workflow.dryrun)
+
+    @property
+    def executes(self) -> bool:
+        """Whether jobs will run. They do not with `--dry-run`, `--touch`, `--dag` and the like."""
+        return self._workflow.executor_plugin is not None and not self._workflow.dryrun and not self._workflow.touch
+
+    @property
+    def forces_all(self) -> bool:
+        """Whether `--forceall` was given."""
+        return bool(self._workflow.dag_settings.forceall)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the executor runs jobs on this machine."""
+        return bool(self._workflow.local_exec)
+
+    @property
+    def cluster_jobs(self) -> int | None:
+        """How many cluster jobs may run at once, or None for a local run. A dry run with `--jobs` alone has some."""
+        limits = self._workflow.resource_settings
+        if self.is_local and not (self.is_dry_run and limits.nodes and not limits.cores):
+            return None
+        return limits.nodes or 1
+
+    @property
+    def local_cores(self) -> int:
+        """The cores of this machine that the run may use."""
+        limits = self._workflow.resource_settings
+        return (limits.cores if self.cluster_jobs is None else limits.local_cores) or os.cpu_count() or 1
+
+    @property
+    def uses_conda(self) -> bool:
+        """Whether jobs run in their conda environment."""
+        return any(method.name == "CONDA" for method in self._workflow.deployment_settings.deployment_method)
+
+    @property
+    def calls_handlers(self) -> bool:
+        """Whether the main process will call this Snakefile's `onsuccess` and `onerror`."""
+        has_hooks = self._workflow.remote_exec or not getattr(self._workflow.execution_settings, "no_hooks", True)
+        return has_hooks and not self.is_module
+
+    @property
+    def retries(self) -> int:
+        """How often a failed job is tried again."""
+        return self._workflow.execution_settings.retries
+
+    def cancel_retries(self) -> None:
+        """Tries no failed job again from now on."""
+        self._workflow.execution_settings.retries = 0
+
+    def set_default_target(self, rule: str) -> None:
+        """Makes a rule of an included Snakefile the default, which `default_target: True` there does not."""
+        self._workflow.default_target = rule
+
+    def rerun_incomplete(self) -> None:
+        """Acts as if `--rerun-incomplete` had been given."""
+        self._workflow.dag_settings.force_incomplete = True
+
+    def force(self, outputs: Iterable[Path]) -> None:
+        """Runs the jobs that make these files, as `--forcerun` would."""
+        self._workflow.dag.forcefiles.update(map(str, outputs))
+
+    def run_locally(self, output: Path) -> None:
+        """Makes the rule with this output a local rule, after the Snakefile has been read."""
+        self._workflow.localrules(*(rule.name for rule in self._workflow.rules if str(output) in rule.output))
+
+    def on_unlock(self, callback: Callable[[], None]) -> None:
+        """Calls `callback` before `--unlock` removes Snakemake's own lock."""
+        unlock_directory = self._workflow.unlock
+
+        def unlock() -> None:
+            callback()
+            unlock_directory()
+
+        self._workflow.unlock = unlock
+
+
+# The logger
+
+
+def say(text: str) -> None:
+    """Writes to the console and to Snakemake's log file."""
+    logger.info(printable(text))
+
+
+def warn(text: str) -> None:
+    """Like `say`, for a warning."""
+    logger.warning(f"Warning: {printable(text)}")
+
+
+def complain(text: str, *, after_job_errors: bool = False) -> None:
+    """Like `say`, for an error. With `after_job_errors`, the log filter first shows the reports that it held back."""
+    logger.error(f"Error: {printable(text)}", extra={"after_job_errors": after_job_errors})
+
+
+def printable(text: str) -> str:
+    """The text with escapes for the bytes of file names that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def on_logged_error(callback: Callable[[str], str | None]) -> None:
+    """Calls `callback` with each error, before the failed job's retry is decided. It may return a better message."""
+
+    def notice(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR and (message := callback(str(record.msg))):
+            record.msg = message
+        return True
+
+    logger.filters.insert(0, notice)  # before any that hides the record
+
+
+ROUTINE_EVENTS = {
+    LogEvent.WORKFLOW_STARTED,
+    LogEvent.RESOURCES_INFO,
+    LogEvent.RUN_INFO,
+    LogEvent.JOB_INFO,
+    LogEvent.GROUP_INFO,
+    LogEvent.JOB_STARTED,
+    LogEvent.JOB_FINISHED,
+    LogEvent.PROGRESS,
+}
+# A message that is not listed is shown, so that a new Snakemake can make the console louder but never hide anything.
+ROUTINE = re.compile(
+    r"host: |Assuming unrestricted|Building DAG|Using shell|Provided |Rules claiming|Conda environments: ignored"
+    r"|Select jobs|Processed \d+ potential|Complete log|Elapsed time|Reasons:|Some jobs were triggered|Rules with prov"
+    r"|\d+ jobs have|Activating conda|Shutting down|Removing output files|Job \d+ has been submitted|Submitted "
+    r"|SLURM run ID|Cleaning up SLURM|Nothing to be done|This was a dry-run|\s*\Z"
+)
+FAILED_COMMAND = re.compile(r"RuleException:\s+CalledProcessError|Exiting because a job")
+FAILED_RUN = re.compile(r"WorkflowError:\s+At least one job")
+
+
+@contextmanager
+def filtered_console() -> Iterator[None]:
+    """Keeps Snakemake's account of each job off the console. Its log file still gets everything."""
+    log_filter = _LogFilter()
+
+    def install(_record: logging.LogRecord) -> bool:
+        # Snakemake makes its handlers only once it runs, and has no hook for that.
+        for handler in _console_handlers():
+            handler.addFilter(log_filter)
+        return True
+
+    logger.addFilter(install)
+    try:
+        yield
+    finally:
+        logger.removeFilter(install)
+
+
+def _console_handlers() -> list[logging.Handler]:
+    return [handler for handler in logger.handlers if not isinstance(handler, logging.FileHandler)]
+
+
+class _LogFilter(logging.Filter):
+    """Hides routine messages. Reports of failed jobs are shown at the end, and only if the jobs left no message."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._held: list[logging.LogRecord] = []
+        self._is_explained = False
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        event, text = getattr(record, "event", None), str(record.msg or "")
+        if getattr(record, "after_job_errors", False) or (FAILED_RUN.match(text) and not self._is_explained):
+            self._show_held()
+            return True
+        if record.pathname == __file__:  # from `say`, `warn` or `complain`
+            self._is_explained |= record.levelno >= logging.ERROR
+            return True
+        if event in (LogEvent.JOB_ERROR, LogEvent.GROUP_ERROR):
+            self._held.append(record)
+            return False
+        if FAILED_COMMAND.match(text) or FAILED_RUN.match(text):
+            return False
+        return record.levelno > logging.INFO or not (event in ROUTINE_EVENTS or ROUTINE.match(text))
+
+    def _show_held(self) -> None:
+        while self._held:
+            record = self._held.pop(0)
+            for handler in _console_handlers():
+                handler.emit(record)
+
+
+# The command line
+
+
+class UsageError(Exception):
+    """Snakemake refused its arguments. The message is its reason, without its hundred lines of usage."""
+
+    def __init__(self, reason: str, status: int | str) -> None:
+        super().__init__(reason)
+        self.status = status  # that Snakemake would exit with
+
+
+class CommandLine:
+    """Snakemake's arguments, parsed and merged with their profiles."""
+
+    def __init__(self, snakefile: Path, arguments: list[str]) -> None:
+        from snakemake.cli import parse_args
+
+        stderr = io.StringIO()
+        try:
+            with redirect_stderr(stderr):
+                self._parser, self._options = parse_args([f"--snakefile={snakefile}", *arguments])
+        except SystemExit as stop:
+            if not stop.code:  # `--help` or `--version`
+                raise
+            reason = re.split("error: ", stderr.getvalue(), flags=re.IGNORECASE)[-1].strip()
+            raise UsageError(reason, stop.code) from None
+        self.targets: list[str] = self._options.targets
+        self.directory: Path | None = self._options.directory
+
+    def execute(self, config_file: Path, show_jobs: bool) -> bool:
+        """Runs Snakemake in this process, by default on all cores, and returns whether it succeeded."""
+        from snakemake.cli import args_to_api
+        from snakemake.utils import available_cpu_count
+
+        options = self._options
+        options.configfile = [config_file, *options.configfile]
+        if options.cores is None and options.jobs is None and options.executor in (None, "local"):
+            options.cores = available_cpu_count()
+        with nullcontext() if show_jobs or _asks_for_output(options) else filtered_console():
+            return bool(args_to_api(options, self._parser))
+
+
+def _asks_for_output(options: argparse.Namespace) -> bool:
+    return bool(options.verbose or options.printshellcmds or options.debug_dag or options.logger)
+
+
+def finds_profile(name: str) -> bool:
+    """Whether Snakemake finds a profile of this name or path by itself."""
+    from snakemake.cli import get_profile_dir
+
+    return get_profile_dir(name) is not None
+
+
+def print_exception(error: Exception) -> None:
+    """Reports an exception as the `snakemake` command would."""
+    from snakemake import exceptions
+
+    exceptions.print_exception(error)
