@@ -1,4 +1,4 @@
-"""What a table asks of each file, once the checks across files have passed."""
+"""The result of planning a table: one task for each file that gives it cells."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -6,20 +6,26 @@ from dataclasses import dataclass, field
 from cubetally.dataset.masks import Exclusion
 from cubetally.expressions.tree import Aggregate
 
+# A file, or several that are joined because each holds some of the variables, by their places in the dataset's sorted
+# files. The first is the lead: it gives the dimensions, the labels and the `file` key.
+FileSet = tuple[int, ...]
+
 
 @dataclass(frozen=True, eq=False)
 class FileTask:
-    """One unit of work: a file, or files to join."""
+    """What one file, or one set of joined files, must compute for a table."""
 
-    members: tuple[int, ...]  # places in the dataset's sorted files; the first gives the `file` key
-    aggregates: tuple[Aggregate, ...]  # those of the table that this unit covers
+    members: FileSet
+    aggregates: tuple[Aggregate, ...]  # those of the table that these files have the variables for
     variables: tuple[str, ...] = ()  # what EACH_VARIABLE stands for here, in a table with a row per variable
-    exclusions: tuple[Exclusion, ...] = ()
+    exclusions: tuple[Exclusion, ...] = ()  # cells that overlapping files supply instead
     decoded_bytes: int = 0  # of the chunks that the selection touches
 
 
 @dataclass(frozen=True)
 class TablePlan:
+    """A table's tasks, and all else that the files' headers tell about it."""
+
     tasks: tuple[FileTask, ...]  # sorted by members
     notes: dict[int, str] = field(default_factory=dict)  # why a file gives the table nothing, for files.csv
     warnings: tuple[str, ...] = ()
@@ -34,10 +40,10 @@ class TablePlan:
 
 
 def no_rows_for(grouping: str, subset: str, table: str) -> str:
-    """A warning that headers may foresee, and that the finished table otherwise gives."""
+    """The warning that a subset is empty. Planning gives it if headers show as much, else the finished table does."""
     return f"groupings.{grouping}.subsets.{subset} matches nothing, so tables.{table} has no rows for it."
 
 
 def unforeseen(warnings: Iterable[str], foreseen: Collection[str]) -> list[str]:
-    """Those that headers have not already given, with more detail."""
+    """The warnings that planning has not already given. A `foreseen` one may go on with more detail."""
     return [text for text in warnings if not any(known.startswith(text) for known in foreseen)]

@@ -1,4 +1,4 @@
-"""Whether the files that a table pools agree on units, and on the coordinates that they have."""
+"""Checks that the files of a table agree on the units of its variables, and on the names of its coordinates."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,73 +17,91 @@ from cubetally.errors import UserError
 from cubetally.expressions.tree import COMPARISONS, Aggregate, Name, Node, Operation, show, walk
 from cubetally.query.attachments.from_file import open_variable
 from cubetally.query.attachments.paths import attachment_paths
-from cubetally.query.validation.covering import Binding, Cover, Members
-from cubetally.query.validation.needs import is_attached, key_inputs
+from cubetally.query.tasks import FileSet
+from cubetally.query.validation.names import is_attached, key_inputs
+from cubetally.query.validation.needs import FileGroup, Need
 from cubetally.statistics.registry import STATISTICS
 
 
 @dataclass
-class UnitsUsage:
-    """The units of work that have a name in one form."""
+class _Usage:
+    """The type and units that a variable has in some files."""
 
     meta: VariableMeta
-    holder: int | str  # which of a unit's members has it, or the path of an attachment
-    units: list[Members] = field(default_factory=list)
+    holder: int | str  # which file of each set has it, or the path of an attachment
+    filesets: list[FileSet] = field(default_factory=list)
 
 
-class Agreement:
+class AgreementChecker:
+    """Raises UserError where one row would mix files that disagree, and collects `warnings` of lesser differences."""
+
     def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive, attached: Collection[str]) -> None:
         self._table, self._dataset, self._archive, self._attached = table, dataset, archive, attached
         self.warnings: list[str] = []
         self._dated: set[str] = set()  # attachments whose single time has been warned of
 
-    def variables(self, covers: Sequence[Cover], selected: dict[Binding, Collection[Members]]) -> dict[str, str | None]:
-        """The units of each. Thresholds and weights must agree as well, or they mean another thing in each file."""
-        usages: dict[str, list[UnitsUsage]] = {}
-        for cover in covers:
-            for name in dict.fromkeys(name for need in cover.needs for name in need.required):
-                usages.setdefault(name, []).extend(self._usages(name, cover.bindings, selected))
+    def variable_units(self, needs: Sequence[Need]) -> dict[str, str | None]:
+        """The units of each variable that is read, also in a condition or as a weight. None where rows differ."""
+        usages: dict[str, list[_Usage]] = {}
+        for need in needs:
+            for name in need.variables:
+                usages.setdefault(name, []).extend(self._usages(name, need.selected_groups))
         return {name: self._common_units(name, found) for name, found in usages.items()}
 
-    def coordinates(self, covers: Sequence[Cover], selected: dict[Binding, Collection[Members]]) -> None:
-        bindings = [binding for cover in covers for binding in cover.bindings]
+    def check_keys(self, needs: Sequence[Need]) -> None:
+        """Checks that the selected files have the coordinates of `by`, under one name and in the same units."""
+        groups = [group for need in needs for group in need.selected_groups]
         for name in key_inputs(self._table):
-            if not is_attached(name, self._attached):
-                self._require_alike(name, list(self._usages(name, bindings, selected)))
-                self._require_one_name("by", name, [binding for binding in bindings if selected[binding]])
-                self._require_present(name, covers, selected)
+            if is_attached(name, self._attached):
+                continue
+            self._require_alike(name, list(self._usages(name, groups)))
+            self._require_one_name("by", name, groups)
+            if not any(lookup(group.ds, name, group.dims) for group in groups):
+                raise UserError(
+                    f"tables.{self._table.name}.by: '{name}' is in none of the files that hold {needs[0].title}, "
+                    f"such as {groups[0].ds.path}. If another file has it for them, use the dataset's `attach`."
+                )
+            for need in needs:
+                self._warn_if_some_lack("by", name, need, "so their rows have that key empty")
 
-    def selections(self, covers: Sequence[Cover]) -> None:
-        """Over unselected files too: 500 matches nothing in Pa, and that must not pass for a selection."""
-        every: dict[Binding, Collection[Members]] = {each: each.units for cover in covers for each in cover.bindings}
-        for name in (name for name in self._table.select if not is_attached(name, self._attached)):
-            self._require_one_name("select", name, list(every))
-            usages = self._usages(name, list(every), every)
+    def check_selection(self, needs: Sequence[Need]) -> None:
+        """Checks the names and units of the coordinates of `select`.
+
+        It must run before the selection is applied: 500 matches nothing in a file whose levels are in Pa, and that
+        file must not pass for unselected.
+        """
+        groups = [group for need in needs for group in need.groups]
+        for name in self._table.select:
+            if is_attached(name, self._attached):
+                continue
+            self._require_one_name("select", name, groups)
+            usages = self._usages(name, groups)
             self._require_alike(name, [usage for usage in usages if usage.meta.units or usage.meta.kind == "time"])
-            for cover in covers:
-                self._warn_if_uneven("select", name, cover, every, "so all of their cells are kept")
+            for need in needs:
+                self._warn_if_some_lack("select", name, need, "so all of their cells are kept")
 
-    def attachments(self, specs: dict[str, Attachment], units: Sequence[Members]) -> dict[str, str | None]:
-        """Opens the attached files, so that one that is absent or lacks its variable stops the run now."""
+    def attachment_units(self, specs: dict[str, Attachment], filesets: Sequence[FileSet]) -> dict[str, str | None]:
+        """The units of each attachment. Opens the attached files, so that a bad one stops the run before any work."""
         found = {}
         for name, spec in specs.items():
             if not isinstance(spec, FileAttachment | CsvAttachment):
                 continue
-            usages: dict[str, UnitsUsage] = {}
+            usages: dict[str, _Usage] = {}
             paths: dict[int, str] = {}
             try:
-                for members in units:
-                    if (group := self._archive.label_group[members[0]]) not in paths:
-                        (paths[group],) = attachment_paths(spec, self._archive.files[members[0]].labels)
-                    if (path := paths[group]) not in usages:
-                        usages[path] = UnitsUsage(self._attached_meta(path, name, spec, members[0]), path)
-                    usages[path].units.append(members)
+                for fileset in filesets:
+                    if (labels := self._archive.label_group[fileset[0]]) not in paths:
+                        (paths[labels],) = attachment_paths(spec, self._archive.files[fileset[0]].labels)
+                    if (path := paths[labels]) not in usages:
+                        usages[path] = _Usage(self._attached_meta(path, name, spec, fileset[0]), path)
+                    usages[path].filesets.append(fileset)
             except UserError as error:
                 raise UserError(f"datasets.{self._dataset.name}.attach.{name}: {error}") from None
             found[name] = self._common_units(name, list(usages.values()))
         return found
 
     def _attached_meta(self, path: str, name: str, spec: FileAttachment | CsvAttachment, at: int) -> VariableMeta:
+        """Also warns if the attached file is for one time, and file `at` for others."""
         if isinstance(spec, CsvAttachment):
             read_rows(path, [spec.column])
             return VariableMeta("float")
@@ -99,24 +117,23 @@ class Agreement:
                 )
         return variable.meta
 
-    def _usages(
-        self, name: str, bindings: Iterable[Binding], selected: dict[Binding, Collection[Members]]
-    ) -> Iterator[UnitsUsage]:
-        for binding in bindings:
-            if selected[binding] and (found := lookup(binding.ds, name, binding.dims)) is not None:
-                kinds = (self._archive.group_of[at] for at in binding.units[0])
-                holder = next((place for place, kind in enumerate(kinds) if kind.ds.find(name)), 0)
-                yield UnitsUsage(found.meta, holder, list(selected[binding]))
+    def _usages(self, name: str, groups: Iterable[FileGroup]) -> Iterator[_Usage]:
+        for group in groups:
+            if (found := lookup(group.ds, name, group.dims)) is not None:
+                schemas = (self._archive.group_of[at] for at in group.filesets[0])
+                holder = next((place for place, schema in enumerate(schemas) if schema.ds.find(name)), 0)
+                yield _Usage(found.meta, holder, list(group.selected))
 
-    def _common_units(self, name: str, usages: list[UnitsUsage]) -> str | None:
+    def _common_units(self, name: str, usages: list[_Usage]) -> str | None:
+        """The units that all agree on. None if they differ, but only between rows."""
         if (pair := _disagreement(usages)) is None:
             return usages[0].meta.units if usages else None
         # Rows that are keyed on the file or on a label pool only some of the files.
-        apart: dict[Hashable, dict[int, UnitsUsage]] = {}
+        apart: dict[Hashable, dict[int, _Usage]] = {}
         for place, usage in enumerate(usages):
-            for members in usage.units:
-                apart.setdefault(self._row(members[0]), {}).setdefault(
-                    place, UnitsUsage(usage.meta, usage.holder, [members])
+            for fileset in usage.filesets:
+                apart.setdefault(self._row(fileset[0]), {}).setdefault(
+                    place, _Usage(usage.meta, usage.holder, [fileset])
                 )
         for pooled in apart.values():
             self._require_alike(name, list(pooled.values()))
@@ -124,16 +141,17 @@ class Agreement:
         return None
 
     def _row(self, at: int) -> Hashable:
+        """Equal for files whose cells may meet in a row."""
         labels = self._archive.files[at].labels
         return at if FILE_KEY in self._table.by else tuple(labels.get(key) for key in self._table.by)
 
-    def _require_alike(self, name: str, usages: list[UnitsUsage]) -> None:
+    def _require_alike(self, name: str, usages: list[_Usage]) -> None:
         if (pair := _disagreement(usages)) is not None:
             raise UserError(f"tables.{self._table.name}: {self._difference(name, *pair)}")
 
-    def _difference(self, name: str, one: UnitsUsage, other: UnitsUsage) -> str:
+    def _difference(self, name: str, one: _Usage, other: _Usage) -> str:
         first, second = (
-            usage.holder if isinstance(usage.holder, str) else self._archive.path(usage.units[0][usage.holder])
+            usage.holder if isinstance(usage.holder, str) else self._archive.path(usage.filesets[0][usage.holder])
             for usage in (one, other)
         )
         words = [KIND_WORDS[usage.meta.kind] for usage in (one, other)]
@@ -141,26 +159,26 @@ class Agreement:
             return f"'{name}' holds {words[0]} in {first} but {words[1]} in {second}. Put them in separate datasets."
         shown = [f"is in '{usage.meta.units}'" if usage.meta.units else "has no units" for usage in (one, other)]
         member = one.holder if isinstance(one.holder, int) else None
-        variable = None if member is None else self._archive.group_of[one.units[0][member]].ds.find(name)
+        variable = None if member is None else self._archive.group_of[one.filesets[0][member]].ds.find(name)
         remedy = f"units: {{{variable.name if variable else name}: {one.meta.units or other.meta.units}}}"
         return (
             f"'{name}' {shown[0]} in {first} but {shown[1]} in {second}. "
             f"Give all the same units with `{remedy}` under datasets.{self._dataset.name}."
         )
 
-    def _require_one_name(self, place: str, name: str, bindings: Sequence[Binding]) -> None:
-        """`latitude` would pass over the files that say `lat`, as if they had no such dimension."""
+    def _require_one_name(self, place: str, name: str, groups: Sequence[FileGroup]) -> None:
+        """Refuses `latitude` where some files say `lat`: they would seem to have no such dimension."""
         whole = split_part(name)[0]
-        for alias in {shared_name(binding.ds, whole) for binding in bindings} - {whole}:
-            for ds in (binding.ds for binding in bindings):
+        for alias in {shared_name(group.ds, whole) for group in groups} - {whole}:
+            for ds in (group.ds for group in groups):
                 if ds.find(whole) is None and (found := ds.find(alias)) is not None:
                     raise UserError(
                         f"tables.{self._table.name}.{place}: '{whole}' is called '{found.name}' in {ds.path}. "
                         f"Write '{alias}', which finds both."
                     )
 
-    def arithmetic(self, units: dict[str, str | None]) -> None:
-        """Warns where kelvins are taken from degrees Celsius, say."""
+    def check_arithmetic(self, units: dict[str, str | None]) -> None:
+        """Warns where an expression adds or compares different units, such as kelvins and degrees Celsius."""
 
         def units_of(node: Node) -> str | None:
             if isinstance(node, Aggregate) and STATISTICS[node.function].keeps_units:
@@ -178,32 +196,19 @@ class Agreement:
                             "them. The dataset's `units` can."
                         )
 
-    def _require_present(
-        self, name: str, covers: Sequence[Cover], selected: dict[Binding, Collection[Members]]
-    ) -> None:
-        bindings = [binding for cover in covers for binding in cover.bindings if selected[binding]]
-        if not any(lookup(binding.ds, name, binding.dims) for binding in bindings):
-            raise UserError(
-                f"tables.{self._table.name}.by: '{name}' is in none of the files that hold {covers[0].needs[0].text}, "
-                f"such as {bindings[0].ds.path}. If another file has it for them, use the dataset's `attach`."
-            )
-        for cover in covers:
-            self._warn_if_uneven("by", name, cover, selected, "so their rows have that key empty")
-
-    def _warn_if_uneven(
-        self, place: str, name: str, cover: Cover, selected: dict[Binding, Collection[Members]], effect: str
-    ) -> None:
-        bindings = [binding for binding in cover.bindings if selected[binding]]
-        lacking = [binding for binding in bindings if lookup(binding.ds, name, binding.dims) is None]
-        if 0 < len(lacking) < len(bindings):
-            example = self._archive.path(next(iter(selected[lacking[0]]))[0])
+    def _warn_if_some_lack(self, place: str, name: str, need: Need, effect: str) -> None:
+        groups = need.selected_groups
+        lacking = [group for group in groups if lookup(group.ds, name, group.dims) is None]
+        if 0 < len(lacking) < len(groups):
+            example = self._archive.path(next(iter(lacking[0].selected))[0])
             self.warnings.append(
-                f"tables.{self._table.name}.{place}: some files with {cover.needs[0].text}, such as {example}, have "
+                f"tables.{self._table.name}.{place}: some files with {need.title}, such as {example}, have "
                 f"no '{name}', {effect}. If it has another name there, use the dataset's `rename`."
             )
 
 
-def _disagreement(usages: Sequence[UnitsUsage]) -> tuple[UnitsUsage, UnitsUsage] | None:
+def _disagreement(usages: Sequence[_Usage]) -> tuple[_Usage, _Usage] | None:
+    """Two that differ in type or units, if there are any."""
     for usage in usages[1:]:
         first, other = usages[0].meta, usage.meta
         if KIND_WORDS[first.kind] != KIND_WORDS[other.kind] or (

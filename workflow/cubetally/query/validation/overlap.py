@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
 
@@ -24,7 +24,7 @@ from cubetally.expressions.tree import Node, conjuncts, names, show
 from cubetally.expressions.values import Values
 from cubetally.query.groupers.bins import bin_codes
 from cubetally.query.selection import matches
-from cubetally.query.validation.covering import Binding, Cover, Members
+from cubetally.query.validation.needs import FileGroup, Need
 from cubetally.statistics.registry import STATISTICS
 
 PAIRS_SHOWN = 5
@@ -45,17 +45,17 @@ class OverlapFinder:
         self._table, self._dataset, self._archive = table, dataset, archive
         self._comparer = Comparer(archive)
 
-    def find(self, selected: dict[Binding, dict[Members, Cells]], variable: str) -> Overlaps:
+    def find(self, groups: Sequence[FileGroup], variable: str) -> Overlaps:
         """Stops the run if the dataset says so."""
         overlaps, policy = Overlaps(), self._dataset.overlap
         if policy == "keep" or FILE_KEY in self._table.by:
             return overlaps
         complaints = []
         counted = cache(self._counted)
-        binding_of = {members[0]: binding for binding, units in selected.items() for members in units}
-        for own, other in self._meetings(selected, overlaps):
+        group_of = {fileset[0]: group for group in groups for fileset in group.selected}
+        for own, other in self._meetings(groups, overlaps):
             cells = self._comparer.shared(own, other)
-            twice = None if cells is None else merged([*cells, *counted(own.file, binding_of[own.file].dims)])
+            twice = None if cells is None else merged([*cells, *counted(own.file, group_of[own.file].dims)])
             if cells is None or twice is None:
                 continue
             overlaps.involved |= {own.file, other.file}
@@ -73,17 +73,15 @@ class OverlapFinder:
                 f"tables.{self._table.name}: files overlap in time, so '{variable}' would be counted twice:\n"
                 + "\n".join(complaints)
                 + f"\nSet datasets.{self._dataset.name}.overlap to first or last (in path order), or to keep (both). "
-                "If the files are different models or members, tell them apart with `labels`."
+                "If the files are different models or fileset, tell them apart with `labels`."
             )
         return overlaps
 
-    def _meetings(
-        self, selected: dict[Binding, dict[Members, Cells]], overlaps: Overlaps
-    ) -> Iterator[tuple[Footprint, Footprint]]:
+    def _meetings(self, groups: Sequence[FileGroup], overlaps: Overlaps) -> Iterator[tuple[Footprint, Footprint]]:
         """Files whose times may meet; the second has precedence. Skips those that were replaced meanwhile."""
         sign = -1 if self._dataset.overlap == "last" else 1
-        for group in self._by_labels(selected):
-            for near in neighbourhoods(group):
+        for footprints in self._by_labels(groups):
+            for near in neighbourhoods(footprints):
                 near.sort(key=_times)
                 starts, ends = np.array(list(map(_times, near))).T
                 reach, ranks = np.maximum.accumulate(ends), np.array([sign * each.file for each in near])
@@ -97,17 +95,17 @@ class OverlapFinder:
                             standing[own] = False
                             break
 
-    def _by_labels(self, selected: dict[Binding, dict[Members, Cells]]) -> Iterator[list[Footprint]]:
+    def _by_labels(self, groups: Sequence[FileGroup]) -> Iterator[list[Footprint]]:
         archive = self._archive
-        groups: dict[int, list[tuple[int, Binding]]] = {}
-        for binding, units in selected.items():
-            for members in units:
-                groups.setdefault(archive.label_group[members[0]], []).append((members[0], binding))
-        frames = {each: frame_of(each.kind.ds, each.own_dims, self._table.by) for each in selected}
-        for group in (group for group in groups.values() if len(group) > 1):
+        by_labels: dict[int, list[tuple[int, FileGroup]]] = {}
+        for group in groups:
+            for fileset in group.selected:
+                by_labels.setdefault(archive.label_group[fileset[0]], []).append((fileset[0], group))
+        frames = {each: frame_of(each.schema.ds, each.lead_dims, self._table.by) for each in groups}
+        for files in (files for files in by_labels.values() if len(files) > 1):
             footprints = []
-            for at, binding in group:
-                if (frame := frames[binding]) is not None:
+            for at, group in files:
+                if (frame := frames[group]) is not None:
                     known = archive.files[at].header.coordinates
                     found = {name: known[each.name] for name, each in frame.variables.items() if each.name in known}
                     if time := found.get(frame.time) or archive.coordinate(at, frame.variables[frame.time].name):
@@ -145,22 +143,20 @@ class OverlapFinder:
         return f"  {self._archive.path(other.file)} and {self._archive.path(own.file)} both hold {' to '.join(ends)}"
 
 
-def repeats(
-    table: TableSpec, archive: Archive, selected: dict[Cover, dict[Binding, dict[Members, Cells]]], has_overlap: bool
-) -> Iterator[str]:
+def repeats(table: TableSpec, archive: Archive, needs: Sequence[Need], has_overlap: bool) -> Iterator[str]:
     """Warnings of what `overlap` cannot put right: the total of a mask, say, that each month's file repeats."""
-    for cover, found in selected.items() if not table.per_variable and FILE_KEY not in table.by else ():
-        is_attached = not cover.needs[0].required
+    for need in needs if not table.per_variable and FILE_KEY not in table.by else ():
+        is_attached = need.lead is None
         functions = STATISTICS.keys() - {"min", "max"} if is_attached and has_overlap else TOTALS
-        totals = [each for need in cover.needs for each in need.aggregates if each.function in functions]
-        groups = Counter(
-            archive.label_group[members[0]]
-            for binding, units in found.items()
-            if totals and (time := own_axis(binding.ds, "time", binding.dims)) and time.meta.kind == "time"
-            if time.dims and (is_attached or set(time.dims).isdisjoint(binding.dims))
-            for members in units
+        totals = [each for each in need.aggregates if each.function in functions]
+        counts = Counter(
+            archive.label_group[fileset[0]]
+            for group in need.groups
+            if totals and (time := own_axis(group.ds, "time", group.dims)) and time.meta.kind == "time"
+            if time.dims and (is_attached or set(time.dims).isdisjoint(group.dims))
+            for fileset in group.selected
         )
-        if (most := max(groups.values(), default=0)) > 1:
+        if (most := max(counts.values(), default=0)) > 1:
             yield (
                 f"tables.{table.name}: {show(totals[0])} reads no variable of the files that has a time, so it takes "
                 f"its cells from each of {most:,} files with equal labels, even where they repeat each other."

@@ -1,6 +1,9 @@
-"""A column that combines aggregates must take them from files that pair up, or it compares unlike with unlike."""
+"""Checks that a column such as `sum(a) / sum(b)` takes its aggregates from files that pair up.
 
-from collections.abc import Collection
+If January has a file of `a` and none of `b`, the ratio compares unlike with unlike.
+"""
+
+from collections.abc import Collection, Sequence
 from itertools import combinations
 
 from cubetally.cf.lookup import lookup
@@ -8,47 +11,47 @@ from cubetally.config.naming import FILE_KEY
 from cubetally.config.specs import TableSpec
 from cubetally.dataset.archive import Archive
 from cubetally.errors import UserError, listing
-from cubetally.expressions.tree import aggregates
-from cubetally.query.validation.covering import FILES_SHOWN, Cover, Members
-from cubetally.query.validation.needs import Need, key_inputs
-from cubetally.query.validation.partners import Partners
-
-Side = tuple[Need, Cover]
+from cubetally.expressions.tree import aggregates, show
+from cubetally.query.validation.names import key_inputs
+from cubetally.query.validation.needs import FILES_SHOWN, Need
+from cubetally.query.validation.partners import PartnerFinder
 
 
-def require_pairs(
-    table: TableSpec, archive: Archive, counted: dict[Cover, Collection[Members]], overlapping: Collection[int]
-) -> set[int]:
-    """Returns the files that have a counterpart in another.
+def require_pairs(table: TableSpec, archive: Archive, needs: Sequence[Need], overlapping: Collection[int]) -> set[int]:
+    """Raises UserError for a selected file without a counterpart. Returns the files whose counterpart is another file.
 
-    `counted` has the units that give the table cells. `overlapping` files count once, however many they are.
+    `overlapping` files hold the same cells as others, and count once however many they are.
     """
     paired: set[int] = set()
     if table.per_variable:
         return paired
-    sides = {aggregate: (need, cover) for cover in counted for need in cover.needs for aggregate in need.aggregates}
-    partners, checked = Partners(archive), set()
+    need_of = {aggregate: need for need in needs for aggregate in need.aggregates}
+    partners, checked = PartnerFinder(archive), set()
     for column in table.columns:
-        for pair in combinations(dict.fromkeys(sides[found] for found in aggregates(column.tree)), 2):
-            if pair[0][1] is pair[1][1] or (key := frozenset(cover for _, cover in pair)) in checked:
+        place = f"tables.{table.name}.columns.{column.name}"
+        titles: dict[Need, str] = {}
+        for aggregate in aggregates(column.tree):
+            titles.setdefault(need_of[aggregate], show(aggregate))
+        for pair in combinations(titles, 2):
+            if frozenset(pair) in checked:
                 continue
-            checked.add(key)
-            if key_name := _parting_key(table, pair[0][1], pair[1][1]):
+            checked.add(frozenset(pair))
+            if key := _separating_key(table, *pair):
                 raise UserError(
-                    f"tables.{table.name}.columns.{column.name}: {pair[0][0].text} and {pair[1][0].text} never meet "
-                    f"in a row, for their files do not share a '{key_name}'. Take that out of `by`, or use both "
-                    "variables inside one aggregate, which joins their files."
+                    f"{place}: {titles[pair[0]]} and {titles[pair[1]]} never meet in a row, for their files do not "
+                    f"share a '{key}'. Take that out of `by`, or use both variables inside one aggregate, which "
+                    "joins their files."
                 )
-            first, second = ({at for members in counted[cover] for at in members} for _, cover in pair)
+            selected = {need: [fileset for group in need.groups for fileset in group.selected] for need in pair}
+            first, second = ({at for fileset in selected[need] for at in fileset} for need in pair)
             paired |= first ^ second
-            rich, poor = sorted(pair, key=_rank, reverse=True)
-            for (own, other), lone in zip(
-                ((rich, poor), (poor, rich)), _lone(partners, rich, poor, overlapping), strict=True
-            ):
-                if files := sorted(lone & {members[0] for members in counted[own[1]]}):
+            larger, smaller = sorted(pair, key=_size, reverse=True)
+            unpaired = _unpaired(partners, larger, smaller, overlapping)
+            for need, other, leads in zip((larger, smaller), (smaller, larger), unpaired, strict=True):
+                if files := sorted(leads & {fileset[0] for fileset in selected[need]}):
                     raise UserError(
-                        f"tables.{table.name}.columns.{column.name}: {own[0].text} and {other[0].text} come from "
-                        f"files that do not pair up. No file with equal labels and coordinates gives the second for "
+                        f"{place}: {titles[need]} and {titles[other]} come from files that do not pair up. No file "
+                        f"with equal labels and coordinates gives the second for "
                         f"{listing(map(archive.path, files), FILES_SHOWN)}. Add the files that are missing, or leave "
                         "these out with `select`. To combine the two regardless, make each a column, and combine "
                         "those in a table `from` this one."
@@ -56,43 +59,44 @@ def require_pairs(
     return paired
 
 
-def _parting_key(table: TableSpec, one: Cover, other: Cover) -> str | None:
-    if FILE_KEY in table.by:
-        leads = [{members[0] for binding in cover.bindings for members in binding.units} for cover in (one, other)]
-        if leads[0].isdisjoint(leads[1]):
-            return FILE_KEY
+def _separating_key(table: TableSpec, one: Need, other: Need) -> str | None:
+    """A key of `by` that keeps the two needs in different rows, if there is one."""
+    if FILE_KEY in table.by and _leads(one).isdisjoint(_leads(other)):
+        return FILE_KEY
     for name in key_inputs(table):
-        if len({any(lookup(each.ds, name, each.dims) for each in cover.bindings) for cover in (one, other)}) > 1:
+        if len({any(lookup(group.ds, name, group.dims) for group in need.groups) for need in (one, other)}) > 1:
             return name
     return None
 
 
-def _rank(side: Side) -> tuple[int, int]:
-    bindings = side[1].bindings
-    return max(len(binding.own_dims) for binding in bindings), sum(len(binding.units) for binding in bindings)
+def _leads(need: Need) -> set[int]:
+    return {fileset[0] for fileset in need.filesets}
 
 
-def _lone(partners: Partners, rich: Side, poor: Side, overlapping: Collection[int]) -> tuple[set[int], set[int]]:
-    """The lead files of each side that have no counterpart. Several of `rich` may share one, if they differ."""
-    units = [[members for binding in cover.bindings for members in binding.units] for _, cover in (rich, poor)]
-    leads = [{members[0] for members in side} for side in units]
-    read = [{at for members in side for at in members} for side in units]
-    own, theirs = (
-        {
-            members[0]
-            for members in units[side]
-            if members[0] not in read[1 - side] and leads[1 - side].isdisjoint(members)
-        }
-        for side in (0, 1)
-    )
-    if not (own or theirs) or not rich[0].required or not poor[0].required:
+def _size(need: Need) -> tuple[int, int]:
+    """The most dimensions of its lead variable, and then its number of file sets."""
+    return max(len(group.lead_dims) for group in need.groups), len(need.filesets)
+
+
+def _unpaired(
+    partners: PartnerFinder, larger: Need, smaller: Need, overlapping: Collection[int]
+) -> tuple[set[int], set[int]]:
+    """The lead files of each need that have no counterpart. Several of `larger` may share one, if they differ."""
+    own, theirs = _apart(larger, smaller), _apart(smaller, larger)
+    if not (own or theirs) or larger.lead is None or smaller.lead is None:
         return own, theirs
-    found = partners.find(leads[0], leads[1], poor[0].required[0])
-    alike = partners.find(leads[0], leads[0], rich[0].required[0])
+    leads = _leads(larger)
+    twins = partners.find(leads, leads, larger.lead)
     paired: set[int] = set()
-    for lead, candidates in found.items():
-        is_even = len(candidates) == len(alike[lead]) or any(at in overlapping for at in (lead, *candidates))
+    for lead, candidates in partners.find(leads, _leads(smaller), smaller.lead).items():
+        is_even = len(candidates) == len(twins[lead]) or any(at in overlapping for at in (lead, *candidates))
         if candidates and is_even:
             own.discard(lead)
             paired.update(candidates)
     return own, theirs - paired
+
+
+def _apart(need: Need, other: Need) -> set[int]:
+    """The lead files of `need` that `other` does not read, and that are joined with none of its leads."""
+    leads, read = _leads(other), {at for fileset in other.filesets for at in fileset}
+    return {fileset[0] for fileset in need.filesets if fileset[0] not in read and leads.isdisjoint(fileset)}

@@ -14,8 +14,9 @@ from cubetally.dataset.masks import Cells, Mask, merged
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.query.selection import extent, matches, number, period
-from cubetally.query.validation.covering import Binding, Members
-from cubetally.query.validation.needs import is_attached
+from cubetally.query.tasks import FileSet
+from cubetally.query.validation.names import is_attached
+from cubetally.query.validation.needs import FileGroup
 
 Verdict = Mask | bool | None  # some of a file's cells, all or none, or unknown
 Pools = Callable[[SchemaGroup, str], ConcatenatedCoordinate | None]
@@ -44,35 +45,35 @@ class Selector:
         self._masks: dict[tuple[tuple[str, ...], tuple[int, ...], bytes], Mask] = {}
         self._merged = cache(merged)
 
-    def selected(self, binding: Binding) -> dict[Members, Cells]:
-        """The units that have a selected cell. Equal selections are the same object."""
+    def selected(self, group: FileGroup) -> dict[FileSet, Cells]:
+        """The file sets that have a selected cell. Equal selections are the same object."""
         tests = []
         for name in self._selection:
-            found = lookup(binding.ds, name, binding.dims)
-            if found is not None and (not found.dims or set(found.dims) & set(binding.dims)):
-                tests.append(self._applied(name, binding))
+            found = lookup(group.ds, name, group.dims)
+            if found is not None and (not found.dims or set(found.dims) & set(group.dims)):
+                tests.append(self._applied(name, group))
         result = {}
-        for members in binding.units:
+        for fileset in group.filesets:
             masks = []
             for member, test in tests:
-                verdict = test.verdict(members[member])
+                verdict = test.verdict(fileset[member])
                 if verdict is False:
                     break
                 if member == 0 and isinstance(verdict, Mask):  # a partner's dimensions may run the other way
                     masks.append(verdict)
             else:
                 if (cells := self._merged(tuple(masks))) is not None:
-                    result[members] = cells
+                    result[fileset] = cells
         return result
 
-    def _applied(self, name: str, binding: Binding) -> tuple[int, Trial]:
-        for member, at in enumerate(binding.units[0]):
+    def _applied(self, name: str, group: FileGroup) -> tuple[int, Trial]:
+        for member, at in enumerate(group.filesets[0]):
             kind = self._archive.group_of[at]
-            if (meaning := kind.meaning(name, binding.dims)) is not None:
+            if (meaning := kind.meaning(name, group.dims)) is not None:
                 test = self._test(name, kind, meaning)
-                test.files.update(members[member] for members in binding.units)
+                test.files.update(fileset[member] for fileset in group.filesets)
                 return member, test
-        raise AssertionError(f"no member of {binding.ds.path} has '{name}'")
+        raise AssertionError(f"no member of {group.ds.path} has '{name}'")
 
     def _test(self, name: str, kind: SchemaGroup, meaning: ResolvedName) -> Trial:
         tests = self._tests[name]
@@ -127,11 +128,12 @@ class Selector:
                     f"In the files, {name} is {self._extent(tests)}."
                 )
 
-    def meets(self, binding: Binding, units: dict[Members, Cells]) -> bool:
+    def meets(self, group: FileGroup) -> bool:
         """Whether it may keep any of these cells."""
-        own = self.selected(binding)
+        own = self.selected(group)
         return any(
-            members in own and self._merged((*cells, *own[members])) is not None for members, cells in units.items()
+            fileset in own and self._merged((*cells, *own[fileset])) is not None
+            for fileset, cells in group.selected.items()
         )
 
     def refuse_empty(self) -> None:

@@ -1,7 +1,7 @@
 """How many cells, bytes and rows a table comes to, as far as headers tell."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -16,21 +16,22 @@ from cubetally.dataset.indexing import connected, factorised
 from cubetally.dataset.masks import Cells, along, count, on
 from cubetally.expressions.values import Values
 from cubetally.query.groupers.bins import bin_codes, bin_levels
-from cubetally.query.validation.covering import Binding, Members
+from cubetally.query.tasks import FileSet
+from cubetally.query.validation.needs import FileGroup
 from cubetally.query.validation.selecting import Pools
 
 SAMPLES = 256  # times that stand in for those of a file that were not kept
 
 
-def cell_count(archive: Archive, binding: Binding, members: Members, cells: Cells) -> int:
-    sizes = archive.sizes(members[0])
-    return count(cells, {dim: sizes.get(dim, 1) for dim in binding.dims})
+def cell_count(archive: Archive, group: FileGroup, fileset: FileSet, cells: Cells) -> int:
+    sizes = archive.sizes(fileset[0])
+    return count(cells, {dim: sizes.get(dim, 1) for dim in group.dims})
 
 
-def decoded_bytes(archive: Archive, members: Members, names: Iterable[str], cells: Cells) -> int:
+def decoded_bytes(archive: Archive, fileset: FileSet, names: Iterable[str], cells: Cells) -> int:
     """Of the chunks that hold a selected cell."""
     left, total = set(names), 0
-    for at in members:
+    for at in fileset:
         header = archive.files[at].header
         for found in header.schema.variables:
             if found.name in left:
@@ -61,19 +62,19 @@ class RowCounter:
         self._levels: dict[Hashable, Levels] = {}
         self._distinct: dict[Hashable, Levels] = {}
 
-    def rows(self, selected: dict[Binding, dict[Members, Cells]]) -> int:
+    def rows(self, groups: Sequence[FileGroup]) -> int:
         by = self._table.by
         seen: list[set[Levels]] = [set() for _ in by]
         total = 0
         counted: set[Hashable] = set()
-        for binding, units in selected.items() if by else ():
-            keys = [self._key(binding, name) for name in by]
+        for group in groups if by else ():
+            keys = [self._key(group, name) for name in by]
             spans = [dims for dims, _ in keys]
-            groups = [({dim for place in places for dim in spans[place]}, places) for places in connected(spans)]
-            for members, cells in units.items():
-                at = members[0]
+            linked = [({dim for place in places for dim in spans[place]}, places) for places in connected(spans)]
+            for fileset, cells in group.selected.items():
+                at = fileset[0]
                 levels = tuple(
-                    self._of(binding.kind, name, at, key[1], cells) if isinstance(key[1], ResolvedName) else key[1]
+                    self._of(group.schema, name, at, key[1], cells) if isinstance(key[1], ResolvedName) else key[1]
                     for name, key in zip(by, keys, strict=True)
                 )
                 if levels in counted:
@@ -81,7 +82,7 @@ class RowCounter:
                 if all(isinstance(found.values, frozenset | bytes) for found in levels):
                     counted.add(levels)  # groups that a file may lack give each file other rows
                 sizes, rows = self._archive.sizes(at), 1
-                for dims, places in groups:
+                for dims, places in linked:
                     combinations = math.prod([levels[place].count for place in places])
                     is_free = len(places) == 1 and isinstance(levels[places[0]].values, frozenset)
                     positions = combinations if is_free else count(cells, {dim: sizes.get(dim, 1) for dim in dims})
@@ -91,18 +92,16 @@ class RowCounter:
                     into.add(found)
         return min(total, math.prod(map(_union_count, seen))) if by else 1
 
-    def _key(self, binding: Binding, name: str) -> tuple[set[str], ResolvedName | Levels]:
+    def _key(self, group: FileGroup, name: str) -> tuple[set[str], ResolvedName | Levels]:
         grouping = self._table.groupings.get(name)
-        variables = [
-            lookup(binding.ds, each, binding.dims) for each in (grouping_inputs(grouping) if grouping else [name])
-        ]
+        variables = [lookup(group.ds, each, group.dims) for each in (grouping_inputs(grouping) if grouping else [name])]
         dims = {dim for found in variables if found for dim in found.dims}
-        if not all(variables) or not dims <= set(binding.dims):  # an attachment, or the variable lacks it
+        if not all(variables) or not dims <= set(group.dims):  # an attachment, or the variable lacks it
             return set(), Levels(1, frozenset([None]))
         if isinstance(grouping, Subsets | Shapes):
             return dims, Levels(_copies(self._table, name), name)
-        meaning = binding.kind.meaning(grouping.of if grouping else name, binding.dims)
-        if meaning is not None and self._pools(binding.kind, meaning.source) is not None:
+        meaning = group.schema.meaning(grouping.of if grouping else name, group.dims)
+        if meaning is not None and self._pools(group.schema, meaning.source) is not None:
             return dims, meaning
         if isinstance(grouping, Bins) and variables[0] is not None:
             bin_levels(grouping.edges, variables[0].meta, f"groupings.{name}.edges")
