@@ -15,7 +15,7 @@ install = $(UV) pip install --quiet --compile-bytecode --python "$(BIN)/python" 
 
 .PHONY: demo test lint format test-package test-cluster test-conda test-faults benchmark lock env test-env
 
-demo: env
+demo: env $(VENV)/.installed-example
 	@"$(BIN)/python" -c 'from cubetally.example.data import prepare; prepare()'
 	"$(BIN)/cubetally" run config/config.yaml --cores $(CORES) $(ARGS)
 
@@ -68,6 +68,11 @@ $(VENV)/.created:
 $(VENV)/.installed: $(VENV)/.created pyproject.toml $(LOCK)
 	@echo "Installing cubetally and its dependencies in $(VENV)"
 	@$(call install,.)
+	@touch "$@"
+
+$(VENV)/.installed-example: $(VENV)/.installed
+	@echo "Installing the example's data in $(VENV)"
+	@$(call install,.[example])
 	@touch "$@"
 
 $(VENV)/.installed-test: $(VENV)/.installed

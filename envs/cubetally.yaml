@@ -6,6 +6,7 @@ dependencies:
   - cftime=1.6.6
   - google-crc32c=1.8.0
   - h5py=3.16.0
+  - hdf5plugin=6.0.0
   - libdeflate=1.25
   - llvmlite=0.50.0
   - matplotlib-base=3.11.2
@@ -19,5 +20,6 @@ dependencies:
   - python=3.11.17
   - python-xxhash=3.7.0
   - pyyaml=6.0.3
+  - scipy=1.17.1
   - shapely=2.1.2
   - zarr=3.1.6

@@ -1,6 +1,9 @@
+import sys
+
 import pytest
 import xarray as xr
 
+from cubetally.errors import UserError
 from cubetally.example.data import prepare
 
 
@@ -49,3 +52,11 @@ def test_the_observations_show_interference_from_the_mast(data):
     assert (gsm["counter"] > 0).mean() > 0.9
     probability = gsm["master"] / gsm["counter"]
     assert probability.max("elevation").idxmax() in (45, 60, 75)
+
+
+def test_without_the_data_package_the_install_command_is_given(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "iris_sample_data", None)
+    (tmp_path / "occupancy").mkdir()
+    with pytest.raises(UserError, match=r"pip install 'cubetally\[example\]'"):
+        prepare(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["occupancy"]

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 CHECKOUT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
 
 
 def imported_packages():
@@ -22,8 +23,9 @@ def imported_packages():
                 yield node.module.partition(".")[0]
 
 
-def test_every_imported_package_is_declared():
-    declared = {canonicalize_name(Requirement(text).name) for text in PROJECT["dependencies"]}
+def test_every_imported_package_is_a_dependency_or_in_an_extra_for_users():
+    for_users = [text for name, texts in EXTRAS.items() if name not in ("test", "benchmarks") for text in texts]
+    declared = {canonicalize_name(Requirement(text).name) for text in [*PROJECT["dependencies"], *for_users]}
     providers = packages_distributions()
     undeclared = {
         package
@@ -36,8 +38,8 @@ def test_every_imported_package_is_declared():
 def test_the_lock_file_satisfies_every_requirement():
     lines = (CHECKOUT / "envs/lock.txt").read_text().splitlines()
     pins = [Requirement(line) for line in lines if not line.startswith("#")]
-    extras = PROJECT["optional-dependencies"]
-    for wanted in map(Requirement, [*PROJECT["dependencies"], *extras["test"], *extras["benchmarks"]]):
+    locked = [text for name, texts in EXTRAS.items() if name != "torch" for text in texts]
+    for wanted in map(Requirement, [*PROJECT["dependencies"], *locked]):
         if wanted.name != "cubetally":
             versions = [
                 each.version for pin in pins if pin.name == canonicalize_name(wanted.name) for each in pin.specifier

@@ -1,10 +1,13 @@
 """Tables as they are stored, and as the source of other tables."""
 
+from dataclasses import MISSING, fields, replace
+
 import numpy as np
 import pytest
 
 from cubetally.cf.lookup import lookup
 from cubetally.errors import UserError
+from cubetally.system import checksummed
 from cubetally.tables.as_dataset import as_dataset
 from cubetally.tables.stored import load_table, save_table
 from support.tables import column, key, stamp, table
@@ -20,9 +23,16 @@ SOURCE = table(
 )
 
 
-def test_a_stored_table_comes_back(tmp_path):
-    save_table(SOURCE, tmp_path / "t")
-    assert repr(load_table(tmp_path / "t")) == repr(SOURCE)
+def test_a_stored_table_comes_back_with_every_field(tmp_path):
+    depth = key("depth", [1.0, 2, 3], units="m", is_float32=True)
+    variable = replace(key("variable", ["a", "b", "b"]), level_units=("K", None))
+    full = replace(SOURCE, keys=(*SOURCE.keys, depth, variable))
+    for alike in ([full], full.keys, full.columns, [each.meta for each in full.keys]):
+        for field in fields(alike[0]):
+            is_set = field.default is MISSING or any(getattr(each, field.name) is not field.default for each in alike)
+            assert is_set, f"Store `{field.name}` in tables/stored.py, and give it a value in this test."
+    save_table(full, tmp_path / "t")
+    assert repr(load_table(tmp_path / "t")) == repr(full)
 
 
 @pytest.mark.parametrize("kept", [0, 10, 100, -20])
@@ -30,8 +40,29 @@ def test_a_cut_file_is_noticed(tmp_path, kept):
     path = tmp_path / "t"
     save_table(SOURCE, path)
     path.write_bytes(path.read_bytes()[:kept])
-    with pytest.raises(UserError, match="Delete it"):
+    with pytest.raises(checksummed.DamagedFile, match="Delete it"):
         load_table(path)
+
+
+def test_a_flipped_bit_is_noticed_in_every_byte(tmp_path):
+    path = tmp_path / "t"
+    save_table(SOURCE, path)
+    whole = path.read_bytes()
+    for at, byte in enumerate(whole):
+        path.write_bytes(whole[:at] + bytes([byte ^ 1 << at % 8]) + whole[at + 1 :])
+        with pytest.raises(checksummed.DamagedFile):
+            load_table(path)
+
+
+def test_a_later_format_is_not_taken_for_damage(tmp_path):
+    checksummed.save(tmp_path / "t", "cubetally table 99", {})
+    with pytest.raises(checksummed.OtherFormat, match="another version"):
+        load_table(tmp_path / "t")
+
+
+def test_a_stored_table_names_no_python_module(tmp_path):
+    save_table(SOURCE, tmp_path / "t")
+    assert b"cubetally." not in (tmp_path / "t").read_bytes()
 
 
 def test_keys_are_coordinates_and_columns_are_data():

@@ -29,7 +29,7 @@ module cubetally:
 use rule * from cubetally as cubetally_*
 """
 CONDA_NAMES = {"matplotlib": "matplotlib-base", "msgpack": "msgpack-python", "xxhash": "python-xxhash"}
-NOT_FOR_JOBS = ("dask", "deflate", "iris-sample-data", "pandas", "pydantic", "pygments", "snakemake", "xarray")
+NOT_FOR_JOBS = ("dask", "deflate", "pandas", "pydantic", "pygments", "snakemake", "xarray")
 
 
 def test_as_a_module_it_feeds_the_rules_of_another_workflow(workspace):

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from cubetally.system.atomic import published, remove_drafts
+from cubetally.system.extras import import_extra
 
 OBSERVATION_STARTS = (1735732800, 1738411200, 1740830400)  # the archive names a store by its Unix time
 SCENARIOS = ("A1B", "E1")
@@ -33,8 +34,7 @@ def _simulate_observations(folder: Path) -> None:
 
 
 def _copy_scenarios(folder: Path) -> None:
-    import iris_sample_data
-
+    iris_sample_data = import_extra("iris_sample_data", "example", "The example's climate data")
     for scenario in SCENARIOS:
         name = f"{scenario}_north_america.nc"
         shutil.copyfile(Path(iris_sample_data.path) / name, folder / name)

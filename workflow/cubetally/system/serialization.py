@@ -1,6 +1,8 @@
 """Plain data as bytes: msgpack, with tuples, sets, dates, our dataclasses and NumPy arrays. Nothing is executed.
 
 Layout: the header's length (8 bytes), the header, then the arrays, each aligned so that it is used in place.
+A dataclass is written under the names of its module, class and fields, which suits messages and caches. What must
+outlast a renaming is turned into lists and mappings first.
 """
 
 import dataclasses
@@ -18,7 +20,7 @@ TAG = "\0"  # as a mapping's key, marks a type that msgpack lacks
 
 
 def pieces(content: Any) -> Iterator[bytes | memoryview]:
-    """The packed form, without copying the arrays."""
+    """The serialized content in pieces, so that arrays can be written or hashed without a copy."""
     arrays: list[bytes | memoryview] = []
     end = 0
 
@@ -43,7 +45,7 @@ def pieces(content: Any) -> Iterator[bytes | memoryview]:
         if isinstance(item, np.generic):
             return item.item()
         if not isinstance(item, np.ndarray):
-            raise TypeError(f"cannot pack {type(item).__name__}")
+            raise TypeError(f"cannot serialize {type(item).__name__}")
         if item.dtype.kind == "O":
             return {TAG: "objects", "shape": list(item.shape), "v": item.ravel().tolist()}
         start, padding = end, -item.nbytes % ALIGNMENT
@@ -59,11 +61,12 @@ def pieces(content: Any) -> Iterator[bytes | memoryview]:
 
 
 def dumps(content: Any) -> bytes:
+    """The serialized content."""
     return b"".join(pieces(content))
 
 
-def loads(buffer: Any) -> Any:
-    """Arrays are read-only views of `buffer`, which may be a memory map."""
+def loads(buffer: Any, dataclasses_as_dicts: bool = False) -> Any:
+    """The content that was serialized. Its arrays are read-only views of `buffer`, which may be a memory map."""
     view = memoryview(buffer)
     length = int.from_bytes(view[:8], "little")
     body = 8 + length + -(8 + length) % ALIGNMENT
@@ -73,7 +76,7 @@ def loads(buffer: Any) -> Any:
         if kind is None:
             return item
         if kind == "record":
-            return _record_class(item["module"], item["class"])(**item["v"])
+            return item["v"] if dataclasses_as_dicts else _record_class(item["module"], item["class"])(**item["v"])
         if kind in _SIMPLE:
             return _SIMPLE[kind](item["v"])
         import numpy as np
@@ -89,7 +92,7 @@ def loads(buffer: Any) -> Any:
 
 
 def digest(*content: Any) -> str:
-    """A name for the content."""
+    """A hash of the content, in 24 hexadecimal digits."""
     hashed = hashlib.blake2b(digest_size=12)
     for piece in pieces(list(content)):
         hashed.update(piece)

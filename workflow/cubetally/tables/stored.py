@@ -1,30 +1,102 @@
-"""A table as cubetally keeps it for other tables, figures and the report: exact, and loaded without copying."""
+"""A table as cubetally keeps it for other tables, figures and the report: exact, and loaded without copying.
+
+The file holds mappings, lists and arrays under the names spelt out here, and no name of a Python class. An entry may be
+added within a format, if files that lack it still load. Any other change needs a new format, and a reader for the old.
+"""
 
 import mmap
 from pathlib import Path
+from typing import Any
 
-from cubetally.errors import UserError
-from cubetally.system import serialization
-from cubetally.system.atomic import published
-from cubetally.tables.table import Table
+from cubetally.cf.dataset import VariableMeta
+from cubetally.expressions.values import Values
+from cubetally.system import checksummed, serialization
+from cubetally.tables.table import Column, Key, Table
 
-STORED_FORMAT = 1
-MARK = f"cubetally table {STORED_FORMAT}".encode().ljust(2 * serialization.ALIGNMENT)
+MARK = "cubetally table 2"
+MARK_1 = checksummed.padded_mark("cubetally table 1")
+
+Plain = dict[str, Any]
 
 
 def save_table(table: Table, path: Path) -> None:
-    with published(Path(path)) as draft, draft.open("wb") as file:
-        file.write(MARK)
-        file.writelines(serialization.pieces(table))
+    """Write the table in the current format, whole or not at all."""
+    plain = {
+        "name": table.name,
+        "keys": list(map(_plain_key, table.keys)),
+        "columns": list(map(_plain_column, table.columns)),
+        "area": table.area,
+    }
+    checksummed.save(Path(path), MARK, plain)
 
 
 def load_table(path: Path) -> Table:
-    """The arrays are read-only views of the file, so only the rows that are used take memory."""
+    """Read a table of any released format, or raise DamagedFile. Its arrays are read-only views of the file."""
     with open(path, "rb") as file:
-        if file.read(len(MARK)) != MARK:
-            raise UserError(f"{path} is damaged or from another version of cubetally. Delete it and run again.")
+        is_format_1 = file.read(len(MARK_1)) == MARK_1
+    plain = _read_format_1(Path(path)) if is_format_1 else checksummed.load(Path(path), MARK)
+    keys, columns = tuple(map(_key, plain["keys"])), tuple(map(_column, plain["columns"]))
+    return Table(name=plain["name"], keys=keys, columns=columns, area=plain["area"])
+
+
+def _plain_key(key: Key) -> Plain:
+    return {
+        "name": key.name,
+        "origin": key.origin,
+        "levels": key.levels,
+        "codes": key.codes,
+        "edges": key.edges,
+        "level_units": key.level_units,
+        "kind": key.meta.kind,
+        "units": key.meta.units,
+        "calendar": key.meta.calendar,
+        "axis": key.meta.axis,
+        "is_float32": key.meta.is_float32,
+    }
+
+
+def _key(plain: Plain) -> Key:
+    meta = VariableMeta(
+        kind=plain["kind"],
+        units=plain["units"],
+        calendar=plain["calendar"],
+        axis=plain["axis"],
+        is_float32=plain["is_float32"],
+    )
+    return Key(
+        name=plain["name"],
+        origin=plain["origin"],
+        levels=plain["levels"],
+        codes=plain["codes"],
+        meta=meta,
+        edges=plain["edges"],
+        level_units=plain["level_units"],
+    )
+
+
+def _plain_column(column: Column) -> Plain:
+    return {
+        "name": column.name,
+        "expression": column.expression,
+        "data": column.values.data,
+        "mask": column.values.mask,
+        "units": column.units,
+    }
+
+
+def _column(plain: Plain) -> Column:
+    values = Values(plain["data"], plain["mask"])
+    return Column(name=plain["name"], expression=plain["expression"], values=values, units=plain["units"])
+
+
+def _read_format_1(path: Path) -> Plain:
+    """Format 1 in today's layout. It holds release 1's dataclasses, field by field, and has no checksum."""
+    with path.open("rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     try:
-        return serialization.loads(memoryview(mapped)[len(MARK) :])
-    except (TypeError, ValueError) as error:
-        raise UserError(f"{path} is damaged. Delete it and run again.") from error
+        table = serialization.loads(memoryview(mapped)[len(MARK_1) :], dataclasses_as_dicts=True)
+        keys = [key | key["traits"] | {"is_float32": key["traits"]["narrow"]} for key in table["keys"]]
+        columns = [each | {"data": each["values"]["data"], "mask": each["values"]["gaps"]} for each in table["columns"]]
+        return {"name": table["name"], "keys": keys, "columns": columns, "area": table["area"]}
+    except (KeyError, TypeError, ValueError) as error:
+        raise checksummed.DamagedFile(path) from error
