@@ -17,8 +17,7 @@ import zarr
 
 from cubetally.errors import BadFile
 from cubetally.io import compressors
-from cubetally.io.formats import is_data_file, is_zarr_store
-from cubetally.io.opening import open_source
+from cubetally.io.opening import is_data_file, is_zarr_store, open_source
 from support.stored import converted, write_netcdf
 
 NOISE = np.random.default_rng(0).integers(100, size=(8, 200, 200), dtype="i4")

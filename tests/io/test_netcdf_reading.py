@@ -156,3 +156,16 @@ def test_a_variable_on_a_hidden_dimension_is_named_and_not_cut(tmp_path, is_old)
     with open_source(path) as source:
         assert {name: a.read().tolist() for name, a in source.arrays.items()} == {"g/x": [0, 1], "g/inner": [5, 6]}
         assert list(source.unreadable) == ["g/outer"]
+
+
+@pytest.mark.parametrize("private", [{}, {"_get": lambda self: None}], ids=["gone", "changed"])
+def test_small_variables_are_read_without_the_librarys_private_method(tmp_path, private):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("x", 4)
+        file.createVariable("v", "i4", ("x",))[:] = [5, 6, 7, 8]
+    with open_source(tmp_path / "a.nc") as source:
+        array = source.arrays["v"]
+        assert array.read().tolist() == [5, 6, 7, 8]
+        real = array._variable
+        array._variable = type("Variable", (), {"__getitem__": lambda self, box: real[box], **private})()
+        assert array.read((slice(1, 3),)).tolist() == [6, 7]

@@ -19,7 +19,6 @@ from hypothesis import strategies as st
 from zarr import codecs
 
 from cubetally.io import compressors, zarr_store
-from cubetally.io.codecs import low_bytes
 from cubetally.io.faults import Damaged
 from cubetally.io.opening import open_source
 from cubetally.io.zarr_arrays import DirectArray
@@ -71,7 +70,7 @@ def test_the_direct_reader_equals_zarr_python(seed, version, has_c_functions):
         expected = np.asarray(group["v"][...])
         direct = open_source(folder).arrays["v"]
         assert isinstance(direct, DirectArray)
-        with patch.object(compressors, "function", compressors.function if has_c_functions else lambda name: None):
+        with patch.object(compressors, "c_function", compressors.c_function if has_c_functions else lambda name: None):
             assert_reads(direct, expected, random)
         with patch.object(zarr_store, "layout_of", lambda document: None):
             general = open_source(folder).arrays["v"]
@@ -229,12 +228,30 @@ def test_the_lowest_byte_plane_is_read_exactly_when_it_is_the_values(seed):
     if random.random() < 0.4:
         values[pick(random, [0, -1, random.integers(size)])] = np.array(pick(random, [256, -1])).astype(values.dtype)
     payload = numcodecs.Blosc(pick(random, ["lz4", "lz4hc"]), 5).encode(values)
-    found = low_bytes(payload, np.full_like(values, 77))
+    found = compressors.blosc_low_bytes(payload, np.full_like(values, 77))
     assert (found is not None) == (values.min() >= 0 and values.max() < 256)
     assert found is None or np.array_equal(found, values)
 
     torn = bytearray(payload)
     torn[pick(random, [random.integers(64), random.integers(len(torn))])] ^= 1 << int(random.integers(8))
     with suppress(Damaged):
-        found = low_bytes(bytes(torn), np.empty_like(values))
+        found = compressors.blosc_low_bytes(bytes(torn), np.empty_like(values))
         assert found is None or np.array_equal(found, numcodecs.blosc.decompress(torn, np.empty_like(values)))
+
+
+@pytest.mark.parametrize("lost", ["blosc_decompress_ctx", "blosc_getitem", "LZ4_decompress_safe"])
+def test_sparse_counts_are_read_without_any_one_c_function(tmp_path, lost):
+    values = np.zeros(2**21 + 5, "u2")
+    values[[3, -1]] = 7
+    array = open_source(write(tmp_path, values, compressors=numcodecs.Blosc("lz4"))).arrays["v"]
+    find = compressors.c_function
+    with patch.object(compressors, "c_function", lambda name: None if name == lost else find(name)):
+        assert np.array_equal(array.read_chunk((0,), np.empty_like(values)), values)
+        assert np.array_equal(array.read(), values)
+        assert array.read((slice(2, 5),)).tolist() == [0, 7, 0]
+
+
+def test_a_large_shuffled_chunk(tmp_path):
+    values = np.random.default_rng(0).random(100_001)
+    write(tmp_path, values, filters=[numcodecs.Shuffle(8)], compressors=None)
+    assert_same(open_source(tmp_path).arrays["v"].read(), values)

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from cubetally.errors import UserError
-from cubetally.io.formats import is_data_file, is_zarr_store
+from cubetally.io.opening import is_data_file, is_zarr_store
 
 # Made by file systems and archivers, and often closed to users.
 _NEVER_SEARCHED = ("lost+found", "__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information")

@@ -1,4 +1,4 @@
-"""Arrays whose bytes we read ourselves: in chunks, or uncompressed at fixed strides."""
+"""Base classes for arrays that are read without their format's library: in chunks, or uncompressed at fixed strides."""
 
 import os
 from abc import abstractmethod
@@ -15,9 +15,16 @@ from cubetally.io.source import Array, Box, Shape, chunk_box, flat_chunks, lengt
 CONSTANT_RATIO = 16  # a chunk that shrank less is not worth testing for a single value
 MOST_CONSTANTS = 8
 
+LONGEST_READ = 2**22
+CHEAP_GAP = 2**15  # reading past this many bytes costs about as much as another call
+
 
 class ChunkedArray(Array):
-    """A chunk whose stored bytes equal those of one that held a single value is not decoded again."""
+    """An array that is stored in chunks. A subclass says how to fetch a chunk's bytes and how to decode them.
+
+    A chunk whose stored bytes equal those of an earlier one that held a single value is not decoded again, which makes
+    empty chunks nearly free.
+    """
 
     def __init__(self, file: str, path: str, shape: Shape, chunks: Shape, fill: np.ndarray) -> None:
         """`fill` is what an absent chunk holds, as a 0-d array."""
@@ -28,14 +35,14 @@ class ChunkedArray(Array):
 
     @abstractmethod
     def _fetch(self, index: Shape) -> bytes | None:
-        """The stored bytes; None if the chunk is absent."""
+        """The stored bytes of the chunk at `index`, or None if the chunk is absent."""
 
     @abstractmethod
     def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
-        """As `Pipeline.decode`."""
+        """Decode a chunk into `out`. Cells outside `wanted`, a range of the flattened chunk, may be left out."""
 
-    def _narrowed(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
-        """As `Pipeline.narrowed`."""
+    def _decode_as_uint8(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
+        """The chunk as uint8 in the memory of `out`, where that is exact and faster to decode. Otherwise None."""
         return None
 
     def read(self, box: Box | None = None) -> np.ndarray:
@@ -49,28 +56,28 @@ class ChunkedArray(Array):
                     target[...] = chunk
                 continue
             spare = np.empty(self.chunks, self.dtype) if spare is None else spare
-            chunk = self._load(index, spare, self._stretch(inner))
+            chunk = self._load(index, spare, self._flat_range(inner))
             target[...] = chunk[inner] if chunk.ndim else chunk
         return out
 
     def read_chunk(self, index: Shape, buffer: np.ndarray) -> np.ndarray:
-        chunk = self._load(index, buffer, may_narrow=True)
+        chunk = self._load(index, buffer, allow_uint8=True)
         if not chunk.ndim:
             return chunk.copy()
         clipped = lengths(chunk_box(index, self.chunks, self.shape))
         return chunk if clipped == self.chunks else chunk[whole(clipped)]
 
-    def _stretch(self, inner: Box) -> slice | None:
-        """From the first to the last cell of a part of a chunk, counted flat; None for all of it."""
+    def _flat_range(self, inner: Box) -> slice | None:
+        """The range of the flattened chunk that covers the box `inner`, or None if that is the whole chunk."""
         first = last = 0
         for span, length in zip(inner, self.chunks, strict=True):
             first, last = first * length + span.start, last * length + span.stop - 1
         return slice(first, last + 1) if last + 1 - first < prod(self.chunks) else None
 
     def _load(
-        self, index: Shape, buffer: np.ndarray, wanted: slice | None = None, may_narrow: bool = False
+        self, index: Shape, buffer: np.ndarray, wanted: slice | None = None, allow_uint8: bool = False
     ) -> np.ndarray:
-        """`buffer`, filled; or the chunk's one value. Earlier reads have no bearing on which."""
+        """The chunk decoded into `buffer`, or a 0-d array if it holds one value. Earlier reads do not change which."""
         try:
             payload = self._fetch(index)
             if payload is None:
@@ -78,8 +85,8 @@ class ChunkedArray(Array):
             for known, value in self._constants:
                 if payload == known:
                     return value
-            if may_narrow and (narrowed := self._narrowed(payload, buffer)) is not None:
-                buffer = narrowed
+            if allow_uint8 and (small := self._decode_as_uint8(payload, buffer)) is not None:
+                buffer = small
             else:
                 self._decode(index, payload, buffer, wanted)
         except Exception as error:
@@ -93,15 +100,17 @@ class ChunkedArray(Array):
 
 
 def is_constant(values: np.ndarray) -> bool:
-    """Bit for bit, so that NaN equals NaN and zeros keep their sign."""
+    """Whether all values are equal bit for bit, so that NaN equals NaN and zeros keep their sign."""
     if values.dtype.kind == "O":
         return False
     bits = values.reshape(-1).view(f"u{values.itemsize}")
-    # A prime stride meets every position of the short last axes.
-    return all(part.min() == part.max() for part in (bits[:: 1 + 1008 * (bits.size > 2**16)], bits))
+    # A sample settles most chunks. Its prime stride meets every position of the short last axes.
+    sample = bits[::1009] if bits.size > 2**16 else bits[:1]
+    return all(part.min() == part.max() for part in (sample, bits))
 
 
 def check_chunk_size(file: str, path: str, chunks: Shape, dtype: np.dtype) -> None:
+    """Raise BadFile if one chunk of the array at `path` would decode to more bytes than the limit."""
     if (size := prod(chunks) * dtype.itemsize) > limits.CHUNK_BYTES:
         raise BadFile(
             file,
@@ -110,11 +119,9 @@ def check_chunk_size(file: str, path: str, chunks: Shape, dtype: np.dtype) -> No
         )
 
 
-LONGEST_READ = 2**22
-CHEAP_GAP = 2**15  # reading past this many bytes costs about as much as another call
-
-
 class StridedArray(Array):
+    """An array that lies uncompressed in a file, from `offset` on: netCDF-3, or a contiguous HDF5 dataset."""
+
     def __init__(
         self, file: BinaryIO, path: str, shape: Shape, stored: np.dtype, offset: int, record_bytes: int | None = None
     ) -> None:
@@ -127,7 +134,7 @@ class StridedArray(Array):
 
     @property
     def end(self) -> int:
-        """The length that the file needs."""
+        """The least size of a file that holds the whole array."""
         return self._offset + self._span(self.shape) if prod(self.shape) else 0
 
     def read(self, box: Box | None = None) -> np.ndarray:
@@ -139,9 +146,11 @@ class StridedArray(Array):
         return out
 
     def _span(self, shape: Shape) -> int:
+        """The bytes from the first to the last cell of a box of this shape."""
         return self.dtype.itemsize + sum((size - 1) * n for size, n in zip(shape, self._strides, strict=True))
 
     def _copy(self, offset: int, out: np.ndarray) -> None:
+        """Fill `out` with the box that begins at `offset`, in halves if one read would be long or mostly unwanted."""
         span = self._span(out.shape)
         axis = next((axis for axis, size in enumerate(out.shape) if size > 1), None)
         if axis is not None and (span > LONGEST_READ or span > 2 * out.nbytes + CHEAP_GAP * out.shape[axis]):
@@ -155,6 +164,7 @@ class StridedArray(Array):
 
 
 def read_exactly(descriptor: int, size: int, offset: int) -> bytes:
+    """The `size` bytes at `offset` of an open file. Raises Damaged if the file ends before them."""
     content = os.pread(descriptor, size, offset)
     while len(content) < size:
         if not (more := os.pread(descriptor, size - len(content), offset + len(content))):

@@ -1,32 +1,58 @@
-"""Writes a netCDF file as a Zarr store, with its stored values unchanged."""
+"""Writes a netCDF file as a Zarr store, chunk by chunk, with its stored values unchanged and their checksums."""
 
 import os
+from collections.abc import Callable, Iterator
 from math import prod
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, UserError
 from cubetally.io import json_attributes, store_layout
-from cubetally.io.codecs import with_crc32c
+from cubetally.io.codecs import as_bytes, with_crc32c
 from cubetally.io.fingerprints import METADATA_FILES, fingerprint
-from cubetally.io.formats import StrPath
 from cubetally.io.opening import open_source
-from cubetally.io.source import Array, Shape, Source, whole
-from cubetally.io.store_layout import ArrayPlan, array_documents, fill_of, group_documents, metadata_files, plan_array
+from cubetally.io.source import (
+    CHUNK_CELLS,
+    Array,
+    Shape,
+    Source,
+    StrPath,
+    chunk_box,
+    counts,
+    grown,
+    overlaps,
+    shrunk,
+    whole,
+)
+from cubetally.io.store_layout import (
+    ArrayPlan,
+    array_documents,
+    fill_value,
+    group_documents,
+    metadata_files,
+    plan_array,
+)
 from cubetally.io.store_manifest import MANIFEST, Manifest, write_manifest
-from cubetally.io.streaming import checksum_text, chunk_checksum, document_checksum, map_chunks
 from cubetally.io.zarr_arrays import ABSENT
 from cubetally.system.atomic import published
+from cubetally.system.threads import Result, map_ahead
 
 STORE_FORMAT = 1  # raise it when stores written before must be converted again
 DISK_BLOCK = 4096
 GROWTH = 1.5  # of a store over a compressed source, at most, as a rule
 
+LIBRARIES_MB = 120
+COPIES = 4  # of a region, for each thread: as read, as padded, and two results that wait to be written
+
 
 def convert(path: StrPath, target: StrPath, options: StoreOptions, origin: str, threads: int, memory_mb: int) -> None:
-    """The store appears whole or not at all. `origin` is recorded for `is_intact`."""
+    """Write the file at `path` as a Zarr store at `target`, which appears whole or not at all.
+
+    `origin` names what the store is made from. It is recorded in the manifest, for `store_manifest.is_intact`.
+    """
     before = fingerprint(path)
     with published(Path(target)) as draft:
         try:
@@ -39,7 +65,7 @@ def convert(path: StrPath, target: StrPath, options: StoreOptions, origin: str, 
 
 
 def estimate(source: Source, options: StoreOptions) -> tuple[int, int]:
-    """The bytes and inodes that the store is likely to need, at most."""
+    """The most bytes and inodes that a store of this source is likely to need."""
     arrays = source.arrays.values()
     files = sum(plan_array(array, options).files for array in arrays)
     nodes = len(arrays) + len(source.group_attrs)
@@ -63,7 +89,7 @@ def _write_store(source: Source, folder: str, options: StoreOptions, origin: str
     for path, array in source.arrays.items():
         _make_folder(source, folder, path)
         plan = plan_array(array, options)
-        files = _ChunkFiles(folder, path, plan, options.format, manifest.sizes)
+        files = _ChunkWriter(folder, path, plan, options.format, manifest.sizes)
         blosc, manifest.checksums[path] = _write_values(array, plan, files, threads, memory_mb)
         nodes[path] = array_documents(array, plan, blosc, options.format)
         manifest.typed[path] = json_attributes.typed(array.attrs)
@@ -91,8 +117,11 @@ def _append(folder: str, name: str, content: bytes, sizes: dict[str, int]) -> No
     sizes[name] = sizes.get(name, 0) + len(content)
 
 
-class _ChunkFiles:
-    """Takes an array's chunks in any order. No file stays open, for the order may visit many shards in turn."""
+class _ChunkWriter:
+    """Writes an array's encoded chunks, given in any order, to their files or shards.
+
+    No file stays open, for the order may visit many shards in turn.
+    """
 
     def __init__(self, folder: str, path: str, plan: ArrayPlan, version: int, sizes: dict[str, int]) -> None:
         self._folder, self._path, self._per_shard, self._sizes = folder, path, plan.per_shard, sizes
@@ -110,6 +139,7 @@ class _ChunkFiles:
         _append(self._folder, name, payload, self._sizes)
 
     def finish(self) -> None:
+        """Append its index to each shard."""
         for name, index in self._indexes.items():
             _append(self._folder, name, with_crc32c(index.tobytes()), self._sizes)
 
@@ -118,18 +148,18 @@ class _ChunkFiles:
 
 
 def _write_values(
-    array: Array, plan: ArrayPlan, files: _ChunkFiles, threads: int, memory_mb: int
+    array: Array, plan: ArrayPlan, files: _ChunkWriter, threads: int, memory_mb: int
 ) -> tuple[store_layout.Blosc, str]:
-    """Returns the compression that the first chunk suggested, and the values' checksum."""
-    blosc = store_layout.TIGHT
+    """Write an array's chunks. Returns their compression, which the first chunk decides, and their checksum."""
+    blosc = store_layout.COMPACT
 
     def encode(index: Shape, values: np.ndarray) -> tuple[Shape, bytes, int]:
         nonlocal blosc
         if not any(index):
-            blosc = store_layout.choose(values)
+            blosc = store_layout.choose_compression(values)
         padded = values
         if values.shape != plan.chunks:
-            padded = np.full(plan.chunks, fill_of(array))
+            padded = np.full(plan.chunks, fill_value(array))
             padded[whole(values.shape)] = values
         return index, blosc.encode(padded), chunk_checksum(index, values)
 
@@ -139,3 +169,49 @@ def _write_values(
         total += checksum
     files.finish()
     return blosc, checksum_text(total)
+
+
+def chunk_checksum(index: Shape, values: np.ndarray) -> int:
+    """The checksum of a chunk's values and index. An array's is the sum of these, so their order does not matter."""
+    return xxhash.xxh3_128_intdigest(as_bytes(values).data, seed=xxhash.xxh3_64_intdigest(repr(index).encode()))
+
+
+def document_checksum(content: bytes) -> str:
+    """The checksum of a metadata file, as the manifest records it."""
+    return xxhash.xxh3_64_hexdigest(content)
+
+
+def checksum_text(total: int) -> str:
+    """The sum of an array's chunk checksums, as the manifest records it."""
+    return f"{total % 2**128:032x}"
+
+
+def map_chunks(
+    array: Array, chunks: Shape, function: Callable[[Shape, np.ndarray], Result], threads: int, memory_mb: int
+) -> Iterator[Result]:
+    """Cut an array into `chunks`, and yield what `function` returns for each one's index and values.
+
+    The work is done on threads and within `memory_mb`. The order of the results does not depend on the threads, and the
+    call for the first chunk ends before any other begins.
+    """
+    grid = counts(array.shape, chunks)
+    if prod(grid) <= 1:
+        yield from (function(index, array.read()) for index in np.ndindex(grid))
+        return
+    spare = max(memory_mb - LIBRARIES_MB, memory_mb // 8, 1) * 2**20
+    chunk_bytes = prod(chunks) * array.dtype.itemsize
+    # A region spans a source chunk if memory allows. Otherwise source chunks are inflated more than once.
+    spanning = counts(tuple(map(min, array.chunks, array.shape)), chunks)
+    step = shrunk(grown(spanning, grid, CHUNK_CELLS // prod(chunks)), max(spare // (COPIES * chunk_bytes), 1))
+    region = tuple(count * length for count, length in zip(step, chunks, strict=True))
+
+    def work(place: Shape) -> list[Result]:
+        box = chunk_box(place, region, array.shape)
+        values = array.read(box)
+        return [function(index, np.asarray(values[part], order="C")) for index, _, part in overlaps(box, chunks)]
+
+    places = (place for place, _, _ in overlaps(whole(array.shape), region))
+    thread_bytes = (COPIES * prod(region) + 3 * prod(array.chunks)) * array.dtype.itemsize
+    yield from work(next(places))
+    for results in map_ahead(work, places, min(threads, spare // thread_bytes)):
+        yield from results

@@ -1,4 +1,4 @@
-"""Tells a damaged input from a machine that is short of something."""
+"""Turns an error met while reading into BadFile, unless the machine is at fault and not the file."""
 
 import errno
 import os
@@ -16,7 +16,10 @@ class Damaged(Exception):
 
 
 def blame(error: Exception, path: str, part: str = "") -> Exception:
-    """What to raise for an error that was met while reading `part` of the file."""
+    """The exception to raise for an error that was met while reading `part` of the file at `path`.
+
+    That is BadFile, which a run may skip, unless the machine lacks memory, disk space or file descriptors.
+    """
     number = getattr(error, "errno", None)
     if isinstance(error, UserError | MemoryError) or number in MACHINE_FAULTS:
         return error
@@ -33,7 +36,7 @@ def blame(error: Exception, path: str, part: str = "") -> Exception:
 
 @contextmanager
 def blaming(path: str, part: str = "") -> Iterator[None]:
-    """Libraries raise almost anything on damaged bytes."""
+    """Pass every exception of the block through `blame`, since libraries raise almost anything on damaged bytes."""
     try:
         yield
     except Exception as error:
@@ -41,10 +44,11 @@ def blaming(path: str, part: str = "") -> Iterator[None]:
 
 
 def check_link(path: str) -> None:
-    """A link whose target was never fetched, as git-annex leaves them, must not pass for an absent file."""
+    """Raise Damaged for a dangling link, as git-annex leaves them, so that it does not pass for an absent chunk."""
     if os.path.islink(path) and not os.path.exists(path):
         raise Damaged(f"a dangling link to {os.readlink(path)}")
 
 
 def truncated(path: str, size: int, expected: int) -> BadFile:
+    """The error for a file that has `size` bytes where its header promises `expected`."""
     return BadFile(path, f"truncated: it has {size:,} of {expected:,} bytes; copy or download it again")

@@ -7,20 +7,28 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cubetally.io.formats import StrPath
+from cubetally.io.source import StrPath
 
 METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+
+Status = os.stat_result | int  # or the number of the error
+Seen = frozenset[tuple[int, int]]  # the folders above, since links may form a loop
 
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """A digest that changes whenever a file or store does, with the input's size and kind."""
+
     digest: str
     size: int  # bytes, of the files that were looked at
     is_store: bool
 
 
 def fingerprint(path: StrPath, mode: str = "chunks") -> Fingerprint:
-    """With `mode` "metadata", a store's chunks are not looked at. A fault is part of the digest, and never raised."""
+    """The fingerprint of a file or store. With `mode` "metadata", a store's chunks are not looked at.
+
+    An error, such as that of a missing file, becomes part of the digest and is never raised.
+    """
     path = os.fspath(path)
     found = _status(path)
     is_store = not isinstance(found, int) and stat.S_ISDIR(found.st_mode)
@@ -35,10 +43,6 @@ def fingerprint(path: StrPath, mode: str = "chunks") -> Fingerprint:
             size += status.st_size
     text = "\0".join(sorted(lines)).encode(errors="surrogateescape")
     return Fingerprint(hashlib.blake2b(text, digest_size=12).hexdigest(), size, is_store)
-
-
-Status = os.stat_result | int  # or the number of the error
-Seen = frozenset[tuple[int, int]]  # the folders above, since links may form a loop
 
 
 def _status(path: str, folder: int | None = None) -> Status:
@@ -62,6 +66,7 @@ def _entries(folder: str) -> list[tuple[str, Status]]:
 
 
 def _all_files(folder: str, prefix: str, seen: Seen) -> Iterator[tuple[str, Status]]:
+    """The name and status of every file below a folder."""
     for name, status in _entries(folder):
         if isinstance(status, int) or not stat.S_ISDIR(status.st_mode):
             yield prefix + name, status
@@ -70,6 +75,7 @@ def _all_files(folder: str, prefix: str, seen: Seen) -> Iterator[tuple[str, Stat
 
 
 def _metadata_files(folder: str, prefix: str, seen: Seen) -> Iterator[tuple[str, Status]]:
+    """The name and status of the Zarr metadata files in a folder and, if it is a group, below it."""
     present = [name for name in METADATA_FILES if os.path.lexists(f"{folder}/{name}")]
     yield from ((prefix + name, _status(f"{folder}/{name}")) for name in present)
     if ".zgroup" not in present and not ("zarr.json" in present and _is_group(f"{folder}/zarr.json")):

@@ -1,4 +1,4 @@
-"""netCDF attributes in strict JSON, which has neither NaN nor number types, and back again."""
+"""Writes netCDF attributes as strict JSON, which has neither NaN nor number types, and reads them back."""
 
 import base64
 import binascii
@@ -15,6 +15,7 @@ _DOUBLE = struct.Struct("<d")
 
 
 def plain(value: Any) -> Any:
+    """A value in JSON's types: arrays as lists, bytes as Latin-1 text, and NaN and infinities by their names."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):
@@ -65,7 +66,10 @@ def typed(attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 def restored(written: dict[str, Any], kept: dict[str, Any], dtype: np.dtype | None, zarr_format: int) -> dict[str, Any]:
-    """The source's attributes. One that somebody has changed in the store stays as they left it."""
+    """The source file's attributes, from a store's JSON attributes and what `typed` kept of them.
+
+    An attribute that somebody has changed in the store stays as they left it.
+    """
     originals = {name: _original(kind, value) for name, (kind, value) in kept.items()}
     expected = to_json(originals, dtype, zarr_format)
     unchanged = {name: value for name, value in originals.items() if written.get(name) == expected.get(name)}
@@ -73,7 +77,7 @@ def restored(written: dict[str, Any], kept: dict[str, Any], dtype: np.dtype | No
 
 
 def from_json(written: dict[str, Any], dtype: np.dtype | None) -> dict[str, Any]:
-    """Undo xarray's encoding of a floating-point `_FillValue`."""
+    """The attributes of an array of `dtype`, with xarray's encoding of a floating-point `_FillValue` undone."""
     fill = written.get(FILL)
     if dtype is None or dtype.kind != "f" or not isinstance(fill, str):
         return written

@@ -1,4 +1,4 @@
-"""The classic netCDF formats (CDF-1, 2 and 5). The library would read zeros past the end of a truncated file."""
+"""Reads the classic netCDF formats (CDF-1, 2 and 5) without netCDF-C, which reads zeros past a truncated file's end."""
 
 import os
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ READ_AHEAD = 2**14
 
 @dataclass
 class ClassicVariable:
+    """A variable's entry in the header: its name, dimensions, attributes, type and place in the file."""
+
     name: str
     dims: list[tuple[str, int]]  # the record dimension has length 0
     attrs: dict[str, Any]
@@ -28,14 +30,18 @@ class ClassicVariable:
 
     @property
     def has_records(self) -> bool:
+        """Whether its first dimension is the unlimited one."""
         return bool(self.dims) and self.dims[0][1] == 0
 
     @property
     def record_bytes(self) -> int:
+        """The size of one step along its first dimension, without padding."""
         return self.stored.itemsize * prod(size for _, size in self.dims[1:])
 
 
 class ClassicHeader:
+    """The parsed header of a file: its number of records, its global attributes and its variables."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._content, self._at = file, b"", 0
         self.file_size = os.fstat(file.fileno()).st_size
@@ -49,6 +55,7 @@ class ClassicHeader:
         self.variables = [self._variable() for _ in self._list(VARIABLES)]
 
     def _take(self, size: int) -> bytes:
+        """The header's next `size` bytes. The padding to a multiple of four is skipped."""
         start, self._at = self._at, self._at + size + -size % 4
         if start + size > self.file_size:
             raise BadFile(self._file.name, "truncated or damaged inside its header")
@@ -99,6 +106,7 @@ class ClassicHeader:
 
 
 def open_netcdf3(path: str, file: BinaryIO) -> Source:
+    """Read the header of a classic file. The Source takes over `file`, and closes it."""
     header = ClassicHeader(file)
     recorded = [variable for variable in header.variables if variable.has_records]
     sizes = [variable.record_bytes for variable in recorded]

@@ -1,6 +1,16 @@
-"""netCDF-4. The library says what the file holds; large variables are then read around it, as it has one lock."""
+"""Reads netCDF-4. netCDF4-python says what a file holds, and reads its small variables.
 
+The library serves one thread at a time, so large variables are read around it, by `io.hdf5`.
+"""
+
+import os
+import re
+import threading
+import warnings
+import weakref
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from typing import Any, BinaryIO
@@ -8,11 +18,98 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cubetally.io.arrays import check_chunk_size
+from cubetally.io.faults import blaming
 from cubetally.io.hdf5 import dataset_kinds, direct_array, has_dimensions, legacy_strings
-from cubetally.io.netcdf_handles import LOCK, Handle
 from cubetally.io.source import Array, Box, Shape, Source, flat_chunks, lengths, whole
 
+LOCK = threading.RLock()  # netCDF-C is not safe from several threads, even for different files
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+
+CHUNK_CACHE = 2**20  # each variable that was read keeps this much until the file closes
+SKIPPED = re.compile(r"variable '(.*)' has unsupported")
+PLAIN_NAME = re.compile(r"[ -\[\]-~]*")  # the library turns backslashes into slashes, and needs valid UTF-8
+
 DIRECT_BYTES = 2**20  # for less, opening the file a second time costs more than it saves
+
+
+@dataclass
+class _SharedDataset:
+    """An open `netCDF4.Dataset`, the variables that the library skipped in it, and the number of its handles."""
+
+    dataset: Any
+    skipped: list[str]
+    users: int = 0
+
+
+# HDF5 crashes on strings once a file has been open twice at a time, so each is opened once.
+_OPEN: dict[tuple[int, ...], _SharedDataset] = {}
+
+
+class Handle:
+    """One user's access to an open netCDF-4 file, in the ways that the native libraries survive.
+
+    It takes over `file`. It closes under the lock, also when it is merely garbage collected.
+    """
+
+    def __init__(self, path: str, file: BinaryIO) -> None:
+        self.path, self.file = path, file
+        self._hdf5: Any = None
+        status = os.fstat(file.fileno())
+        identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+        with LOCK:
+            shared = _OPEN[identity] = _OPEN.get(identity) or _open_dataset(path, file)
+            shared.users += 1
+        self.dataset, self.skipped = shared.dataset, shared.skipped
+        self._closing = ExitStack()
+        self._closing.enter_context(file)
+        self._closing.callback(_release_dataset, identity)
+        self.close = weakref.finalize(self, _close, self._closing)
+
+    @contextmanager
+    def reading(self, part: str) -> Iterator[None]:
+        """Hold the libraries' lock, and report errors as damage to `part` of the file."""
+        with LOCK:
+            if not self.close.alive:  # the library would read whichever file has its number now
+                raise ValueError(f"{self.path} is closed")
+            with blaming(self.path, part):
+                yield
+
+    def hdf5(self) -> Any:
+        """The file in h5py, for use while `reading`: both libraries may be linked to one HDF5."""
+        import h5py
+
+        if self._hdf5 is None:
+            self._hdf5 = self._closing.enter_context(h5py.File(self.file, "r"))
+        return self._hdf5
+
+
+def _open_dataset(path: str, file: BinaryIO) -> _SharedDataset:
+    os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")  # NFS may have no locks. HDF5 reads this as it loads
+    import netCDF4
+
+    name = os.path.join(os.getcwd(), path)  # a relative one may pass for an address
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        usual = netCDF4.get_chunk_cache()
+        netCDF4.set_chunk_cache(CHUNK_CACHE)
+        try:
+            dataset = netCDF4.Dataset(name if PLAIN_NAME.fullmatch(name) else f"/dev/fd/{file.fileno()}")
+        finally:
+            netCDF4.set_chunk_cache(*usual)
+    dataset.set_auto_maskandscale(False)
+    dataset.set_auto_chartostring(False)
+    return _SharedDataset(dataset, [found[1] for warning in caught if (found := SKIPPED.search(str(warning.message)))])
+
+
+def _release_dataset(identity: tuple[int, ...]) -> None:
+    _OPEN[identity].users -= 1
+    if not _OPEN[identity].users:
+        _OPEN.pop(identity).dataset.close()
+
+
+def _close(closing: ExitStack) -> None:
+    with LOCK, suppress(OSError, RuntimeError):  # nothing was written, so nothing is lost
+        closing.close()
 
 
 class NetcdfLibraryArray(Array):
@@ -41,30 +138,31 @@ class NetcdfLibraryArray(Array):
             return np.empty(shape, self.dtype)
         with self._handle.reading(self.path):
             try:
-                values = self._stored(box[: self._rank])
+                values = self._read_stored(box[: self._rank])
             except UnicodeDecodeError:
-                values = legacy_strings(self._handle, self.path, box)
+                values = legacy_strings(self._handle.hdf5(), self.path, box)
         for name in self._member:
             values = values[name]
         values = np.asarray(values, self.dtype).reshape(shape[: self._rank] + self.shape[self._rank :])
         return np.asarray(values[whole(shape[: self._rank]) + box[self._rank :] or ...], order="C")
 
-    def _stored(self, box: Box) -> Any:
+    def _read_stored(self, box: Box) -> Any:
         return self._variable[box or ...]
 
 
 class NumericArray(NetcdfLibraryArray):
-    """Read directly where that is faster, and where the library would make up values."""
+    """A variable of numbers or chars, read around the library where that is faster or the library is wrong."""
 
     @cached_property
     def _direct(self) -> Array | None:
+        """The array that reads around the library, or None where the library is used."""
         from netCDF4 import default_fillvals
 
         with self._handle.reading(self.path):
             variable = self._variable
             if not (
                 prod(self.shape) * self.dtype.itemsize >= DIRECT_BYTES
-                # With filling off, the library returns stray memory for what was never written.
+                # With filling off, the library returns uninitialised memory for what was never written.
                 or variable.get_fill_value() is None
                 # It misplaces the rows of a variable that ends early along an inner unlimited dimension.
                 or any(dim.isunlimited() for dim in variable.get_dims()[1:])
@@ -73,13 +171,19 @@ class NumericArray(NetcdfLibraryArray):
             fill = np.ravel(self.attrs.get("_FillValue", ()))
             if fill.size != 1 or fill.dtype.kind != self.dtype.kind:
                 fill = np.ravel(default_fillvals[self.dtype.str[1:]])
-            return direct_array(self._handle, self, super().read, fill.astype(self.dtype).reshape(()))
+            file, hdf5 = self._handle.file, self._handle.hdf5()
+            return direct_array(file, hdf5, self, super().read, fill.astype(self.dtype).reshape(()))
 
-    def _stored(self, box: Box) -> Any:
-        """The library takes longer to parse slices than to read a small variable."""
-        if box and (get := getattr(self._variable, "_get", None)):
-            return get([span.start for span in box], list(lengths(box)), [1] * len(box))
-        return super()._stored(box)
+    def _read_stored(self, box: Box) -> Any:
+        """Read through netCDF4-python's private `_get`, or by indexing if that has gone or changed.
+
+        Indexing takes longer to parse the slices than to read a small variable: with `_get`, opening and reading a
+        small file takes a fifth less time.
+        """
+        if box:
+            with suppress(AttributeError, TypeError):
+                return self._variable._get([span.start for span in box], list(lengths(box)), [1] * len(box))
+        return super()._read_stored(box)
 
     def read(self, box: Box | None = None) -> np.ndarray:
         return self._direct.read(box) if self._direct else super().read(box)
@@ -91,6 +195,7 @@ class NumericArray(NetcdfLibraryArray):
 
 
 def open_netcdf4(path: str, file: BinaryIO) -> Source:
+    """Read the header of a netCDF-4 or HDF5 file. The Source takes over `file`, and closes it."""
     handle = Handle(path, file)
     source = Source(path, "netcdf4", {}, {}, release=handle.close)
     try:
@@ -99,22 +204,26 @@ def open_netcdf4(path: str, file: BinaryIO) -> Source:
             source.unreadable |= dict.fromkeys(handle.skipped, "its type is opaque or nests other user-defined types")
             dims = [dim for array in source.arrays.values() for dim in array.dims]
             if not source.arrays or any(dim.startswith("phony_dim_") for dim in dims):  # plain HDF5, perhaps
-                _name_foreign_types(source, handle)
+                _note_foreign_types(source, handle)
     except BaseException:
         source.close()
         raise
     return source
 
 
-def _name_foreign_types(source: Source, handle: Handle) -> None:
-    """netCDF passes over most types that it lacks. It takes float16 for strings, and crashes on reading them."""
-    for path, kind in dataset_kinds(handle).items():
+def _note_foreign_types(source: Source, handle: Handle) -> None:
+    """List as unreadable the HDF5 datasets whose types netCDF lacks.
+
+    The library passes over most of them. It takes float16 for strings, and crashes on reading them.
+    """
+    for path, kind in dataset_kinds(handle.hdf5()).items():
         if path not in source.arrays or (kind == "f" and source.arrays[path].dtype.kind == "O"):
             source.arrays.pop(path, None)
             source.unreadable.setdefault(path, "netCDF has no such type")
 
 
 def _add_group(source: Source, handle: Handle, group: Any, prefix: str, outer_dims: list[str]) -> None:
+    """Add a group's attributes and variables to `source`, and those of the groups in it."""
     import netCDF4
 
     source.group_attrs[prefix.rstrip("/")] = _flattened(_attributes(source, group, prefix))
@@ -124,7 +233,7 @@ def _add_group(source: Source, handle: Handle, group: Any, prefix: str, outer_di
         attrs = _attributes(source, variable, path)
         # netCDF4-python finds dimensions by name, and would cut the variable to the length of the nearest one.
         is_doubtful = outer_dims and any(dims.count(dim) > 1 for dim in variable.dimensions)
-        if is_doubtful and not has_dimensions(handle, path, variable.get_dims()):
+        if is_doubtful and not has_dimensions(handle.hdf5(), path, variable.get_dims()):
             source.unreadable[path] = "it lies on an outer group's dimension, whose name a nearer dimension also has"
         elif variable.dtype is str:
             source.arrays[path] = NetcdfLibraryArray(handle, path, variable, _flattened(attrs))
@@ -153,6 +262,7 @@ def _attributes(source: Source, owner: Any, path: str) -> dict[str, Any]:
 
 
 def _members(dtype: np.dtype) -> Iterator[tuple[str, ...]]:
+    """The path of field names to each plain member of a compound type, which may be nested."""
     for name in dtype.names or ():
         inner = dtype[name].base
         yield from ((name, *rest) for rest in (_members(inner) if inner.names else [()]))
@@ -165,7 +275,7 @@ def _part(value: Any, member: tuple[str, ...]) -> Any:
 
 
 def _flattened(attrs: dict[str, Any]) -> dict[str, Any]:
-    """A compound attribute becomes one for each member."""
+    """The attributes, with each compound one split into an attribute for each member."""
     flat = {}
     for name, value in attrs.items():
         for member in _members(value.dtype) if getattr(value, "dtype", np.dtype(int)).names else [()]:
@@ -174,6 +284,7 @@ def _flattened(attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _add_members(source: Source, handle: Handle, path: str, variable: Any, attrs: dict[str, Any]) -> None:
+    """Add each member of a compound variable to `source`, as an array named "variable.member"."""
     names = []
     for member in _members(variable.dtype):
         # An attribute of the variable's own type, such as its units, has a part for each member.

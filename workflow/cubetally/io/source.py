@@ -1,5 +1,6 @@
-"""What every reader offers: a file's arrays exactly as stored, read by boxes and chunks."""
+"""The interface of every reader, a Source of Arrays exactly as stored, and the arithmetic of boxes and chunks."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 Box = tuple[slice, ...]  # one slice per dimension, with explicit start and stop, inside the array
+Shape = tuple[int, ...]  # also the index of a chunk
+StrPath = str | os.PathLike[str]
+CHUNK_CELLS = 2**20  # in a chunk whose size we choose
 
 
 class Array(ABC):
@@ -34,8 +38,7 @@ class Array(ABC):
         `buffer` is a C-ordered array of `chunks` and `dtype`. The result may be a view of it. Integers that all fit
         in a byte may come as uint8.
         """
-        spans = zip(index, self.chunks, self.shape, strict=True)
-        return self.read(tuple(slice(at * step, min((at + 1) * step, size)) for at, step, size in spans))
+        return self.read(chunk_box(index, self.chunks, self.shape))
 
 
 @dataclass
@@ -62,23 +65,23 @@ class Source:
         self.close()
 
 
-Shape = tuple[int, ...]
-CHUNK_CELLS = 2**20
-
-
 def whole(shape: Sequence[int]) -> Box:
+    """The box that covers an array of this shape."""
     return tuple([slice(0, size) for size in shape])
 
 
 def lengths(box: Box) -> Shape:
+    """The shape of a box."""
     return tuple([span.stop - span.start for span in box])
 
 
 def counts(shape: Sequence[int], chunks: Sequence[int]) -> Shape:
+    """The number of chunks along each axis."""
     return tuple([-(-size // step) for size, step in zip(shape, chunks, strict=True)])
 
 
 def chunk_box(index: Sequence[int], chunks: Sequence[int], shape: Sequence[int]) -> Box:
+    """The box of the chunk at `index`, clipped to the array."""
     spans = zip(index, chunks, shape, strict=True)
     return tuple([slice(at * step, min((at + 1) * step, size)) for at, step, size in spans])
 
@@ -97,7 +100,10 @@ def overlaps(box: Box, chunks: Sequence[int]) -> Iterator[tuple[Shape, Box, Box]
 
 
 def grown(unit: Sequence[int], shape: Sequence[int], cells: int, fixed: Sequence[int] = ()) -> Shape:
-    """A multiple of `unit` with at most `cells`, filled from the last axis, that cuts `shape` about evenly."""
+    """The largest multiple of the shape `unit` that has at most `cells` cells and cuts `shape` about evenly.
+
+    The last axis grows first. The axes in `fixed` keep their length.
+    """
     result = list(unit)
     for axis in reversed(range(len(shape))):
         if axis not in fixed:
@@ -108,7 +114,10 @@ def grown(unit: Sequence[int], shape: Sequence[int], cells: int, fixed: Sequence
 
 
 def shrunk(block: Sequence[int], cells: int, fixed: Sequence[int] = ()) -> Shape:
-    """`block` cut evenly, from the first axis on, until it has at most `cells`."""
+    """The shape `block`, cut evenly from the first axis on until it has at most `cells` cells.
+
+    The axes in `fixed` keep their length.
+    """
     result = list(block)
     for axis, length in enumerate(block):
         if axis not in fixed and prod(result) > cells:
@@ -118,5 +127,5 @@ def shrunk(block: Sequence[int], cells: int, fixed: Sequence[int] = ()) -> Shape
 
 
 def flat_chunks(shape: Sequence[int]) -> Shape:
-    """Pieces in which to read an array that is stored without chunks."""
+    """The chunks in which to read an array that is stored without any."""
     return shrunk([max(size, 1) for size in shape], CHUNK_CELLS)

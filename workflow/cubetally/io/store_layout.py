@@ -12,7 +12,7 @@ import numpy as np
 from cubetally import limits
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import UserError
-from cubetally.io import compressors, json_attributes
+from cubetally.io import json_attributes
 from cubetally.io.codecs import as_bytes
 from cubetally.io.source import CHUNK_CELLS, Array, Shape, counts, grown, shrunk
 from cubetally.io.zarr_arrays import CHAR, Document
@@ -21,50 +21,58 @@ from cubetally.io.zarr_store import DIMENSIONS
 BLOCK_BYTES = 2**18  # Blosc decodes a part of a chunk in these steps
 SAMPLES, SAMPLE_BYTES = 4, 2**15
 SMALL_BYTES = 2**16  # trying would cost more than compressing
-TELLING_RATIO = 50  # a sample that shrinks more is mostly gaps, and says nothing of the rest
+TELLING_RATIO = 50  # a sample that shrinks more is mostly fill values, and says nothing of the rest
+
+TEXT_CELLS = 2**16
+SHARD_BYTES = 2**28  # decoded
+MOST_CHUNKS_PER_SHARD = 2**14
+BYTES = {"name": "bytes", "configuration": {"endian": sys.byteorder}}
 
 
 @dataclass(frozen=True)
 class Blosc:
+    """The settings with which an array's chunks are compressed."""
+
     codec: str
     level: int
     shuffle: bool
 
     def encode(self, values: np.ndarray) -> bytes:
-        width = item_width(values.dtype)
-        return compressors.blosc_encode(as_bytes(values), width, self.codec, self.level, self.shuffle, BLOCK_BYTES)
+        """The stored bytes of a chunk with these C-ordered values."""
+        from numcodecs import blosc
+
+        blosc.use_threads = False  # its threads would order the blocks by chance
+        codec, width = self.codec.encode(), _item_width(values.dtype)
+        return bytes(blosc.compress(as_bytes(values), codec, self.level, int(self.shuffle), BLOCK_BYTES, width))
 
 
-FAST, TIGHT, UNSHUFFLED = Blosc("lz4", 5, True), Blosc("zstd", 1, True), Blosc("zstd", 2, False)
+FAST, COMPACT, UNSHUFFLED = Blosc("lz4", 5, True), Blosc("zstd", 1, True), Blosc("zstd", 2, False)
 
 
-def item_width(dtype: np.dtype) -> int:
+def _item_width(dtype: np.dtype) -> int:
     return 1 if dtype.kind == "O" else dtype.itemsize
 
 
-def choose(values: np.ndarray) -> Blosc:
+def choose_compression(values: np.ndarray) -> Blosc:
     """The fastest setting that does no worse on a sample of the values than plain Zstandard, Zarr's default.
 
     LZ4 is three times as fast, and with shuffling it suffices for measured and modelled fields. Shuffling harms
     values that are drawn from a short list, such as unpacked or rounded ones.
     """
     if values.dtype.kind == "O" or values.nbytes <= SMALL_BYTES:
-        return TIGHT
+        return COMPACT
     cells = SAMPLE_BYTES // values.itemsize
     sample = np.concatenate([part[:cells] for part in np.array_split(values.reshape(-1), SAMPLES)])
     plain = len(UNSHUFFLED.encode(sample))
     if plain * TELLING_RATIO < sample.nbytes:
-        return TIGHT
-    return next((blosc for blosc in (FAST, TIGHT) if len(blosc.encode(sample)) <= plain), UNSHUFFLED)
-
-
-TEXT_CELLS = 2**16
-SHARD_BYTES = 2**28  # decoded
-MOST_CHUNKS_PER_SHARD = 2**14
+        return COMPACT
+    return next((blosc for blosc in (FAST, COMPACT) if len(blosc.encode(sample)) <= plain), UNSHUFFLED)
 
 
 @dataclass(frozen=True)
 class ArrayPlan:
+    """The chunks and shards of one array of a store, and the number of files that they take."""
+
     chunks: Shape
     per_shard: Shape | None  # chunks along each axis; None gives each chunk a file
     files: int
@@ -81,6 +89,7 @@ def _divided(unit: list[int], shape: list[int], cells: int, fixed: list[int]) ->
 
 
 def plan_array(array: Array, options: StoreOptions) -> ArrayPlan:
+    """Choose the chunks and shards in which to store an array. Raises UserError if `zarr.chunks` are too large."""
     shape = [max(size, 1) for size in array.shape]
     fixed = [axis for axis, dim in enumerate(array.dims) if dim in options.chunks]
     unit = [min(options.chunks.get(dim, n), size) for dim, n, size in zip(array.dims, array.chunks, shape, strict=True)]
@@ -101,18 +110,16 @@ def plan_array(array: Array, options: StoreOptions) -> ArrayPlan:
     return ArrayPlan(chunks, per_shard, prod(counts(grid, per_shard)))
 
 
-BYTES = {"name": "bytes", "configuration": {"endian": sys.byteorder}}
-
-
-def fill_of(array: Array) -> np.ndarray:
-    """What pads the chunks at the edges."""
+def fill_value(array: Array) -> np.ndarray:
+    """The Zarr `fill_value` of a converted array, as a 0-d array. It pads the chunks at the edges."""
     declared = json_attributes.declared_fill(array.attrs, array.dtype)
     return np.array("" if array.dtype.kind in "SO" else 0, array.dtype) if declared is None else declared
 
 
 def array_documents(array: Array, plan: ArrayPlan, blosc: Blosc, version: int) -> dict[str, Document]:
+    """The metadata documents of an array in Zarr format `version`, by file name."""
     attrs = json_attributes.to_json(array.attrs, array.dtype, version)
-    fill, is_text = fill_of(array), array.dtype.kind == "O"
+    fill, is_text = fill_value(array), array.dtype.kind == "O"
     written = base64.b64encode(fill.item()).decode() if array.dtype.kind == "S" else json_attributes.plain(fill)
     settings = {"cname": blosc.codec, "clevel": blosc.level, "blocksize": BLOCK_BYTES}
     if version == 2:
@@ -129,7 +136,7 @@ def array_documents(array: Array, plan: ArrayPlan, blosc: Blosc, version: int) -
             "compressor": {"id": "blosc", "shuffle": int(blosc.shuffle), **settings},
         }
         return {".zarray": node, ".zattrs": attrs | {DIMENSIONS: array.dims}}
-    settings |= {"shuffle": "shuffle" if blosc.shuffle else "noshuffle", "typesize": item_width(array.dtype)}
+    settings |= {"shuffle": "shuffle" if blosc.shuffle else "noshuffle", "typesize": _item_width(array.dtype)}
     codecs = [_named("vlen-utf8") if is_text else BYTES, _named("blosc", **settings)]
     outer = plan.chunks
     if plan.per_shard:
@@ -152,6 +159,7 @@ def array_documents(array: Array, plan: ArrayPlan, blosc: Blosc, version: int) -
 
 
 def group_documents(attrs: dict[str, Any], version: int) -> dict[str, Document]:
+    """The metadata documents of a group in Zarr format `version`, by file name."""
     written = json_attributes.to_json(attrs, None, version)
     if version == 2:
         return {".zgroup": {"zarr_format": 2}, ".zattrs": written}
@@ -159,7 +167,10 @@ def group_documents(attrs: dict[str, Any], version: int) -> dict[str, Document]:
 
 
 def metadata_files(nodes: dict[str, dict[str, Document]], version: int) -> dict[str, bytes]:
-    """The files' contents by their paths, with the consolidated copy that xarray looks for."""
+    """The content of each metadata file of a store, by path, with the consolidated copy that xarray looks for.
+
+    `nodes` holds the documents of each group and array, by its path.
+    """
     files = {f"{path}/{name}".lstrip("/"): each for path, named in nodes.items() for name, each in named.items()}
     if version == 2:
         files[".zmetadata"] = {"zarr_consolidated_format": 1, "metadata": dict(files)}

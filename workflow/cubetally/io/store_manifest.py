@@ -1,28 +1,33 @@
-"""The record that a converted store keeps of itself."""
+"""The manifest of a converted store: a file in it that records its origin, its files and their checksums."""
 
 import json
 import os
 from dataclasses import dataclass
 from typing import Any
 
-from cubetally.io.formats import StrPath
+from cubetally.io.source import StrPath
 
 MANIFEST = ".cubetally.json"
 
 
 @dataclass
 class Manifest:
+    """The content of a store's manifest. The field names are part of the stored format."""
+
     format: int
     origin: str  # names what the store was made from, such as the source's fingerprint
     sizes: dict[str, int]  # of the store's other files
     documents: dict[str, str]  # the checksums of those that hold metadata
     checksums: dict[str, str]  # of each array's values
     typed: dict[str, dict[str, Any]]  # by group or array, the attributes that JSON cannot hold exactly
-    unreadable: dict[str, str]
+    unreadable: dict[str, str]  # the source's variables that were left out, and why
 
 
 def read_manifest(store: StrPath) -> Manifest | None:
-    """None for a store that is not one of ours. Raises ValueError or TypeError if the record is damaged."""
+    """The store's manifest, or None if cubetally did not write the store.
+
+    Raises ValueError or TypeError if the manifest is damaged.
+    """
     try:
         with open(os.path.join(store, MANIFEST), "rb") as file:
             return Manifest(**json.loads(file.read()))
@@ -31,6 +36,7 @@ def read_manifest(store: StrPath) -> Manifest | None:
 
 
 def write_manifest(store: StrPath, manifest: Manifest) -> None:
+    """Write the manifest as the store's newest file, so that a later change to any other shows by its time."""
     path = os.path.join(store, MANIFEST)
     with open(path, "wb") as file:
         file.write(json.dumps(vars(manifest), allow_nan=False).encode())

@@ -6,17 +6,19 @@ from pathlib import Path
 
 from cubetally.errors import BadFile
 from cubetally.io import json_attributes
-from cubetally.io.formats import StrPath
+from cubetally.io.conversion import checksum_text, chunk_checksum, document_checksum, map_chunks
 from cubetally.io.opening import open_source
-from cubetally.io.source import Array, Shape, Source
+from cubetally.io.source import Array, Shape, Source, StrPath
 from cubetally.io.store_manifest import MANIFEST, Manifest, read_manifest
-from cubetally.io.streaming import checksum_text, chunk_checksum, document_checksum, map_chunks
 
 MEMORY_MB = 1000
 
 
 def verify_store(store: StrPath, source_path: StrPath, threads: int = 1) -> list[str]:
-    """A line for each part that is missing, altered (in the store) or stale (changed in the source)."""
+    """Compare a converted store with its manifest and its source, and return a line for each difference.
+
+    Each line begins with "missing", "altered" (the store has changed) or "stale" (the source has changed).
+    """
     if not os.path.isdir(store):
         return ["missing: the whole store"]
     try:
@@ -27,14 +29,14 @@ def verify_store(store: StrPath, source_path: StrPath, threads: int = 1) -> list
         return [f"missing: {MANIFEST}, which holds the checksums"]
     problems = list(_file_problems(Path(store), manifest))
     try:
-        copy = open_source(store)
+        converted = open_source(store)
     except BadFile as error:
         return [*problems, f"altered: {error.cause}"]
-    problems += _value_problems(copy, copy, manifest, "altered", threads)
+    problems += _value_problems(converted, converted, manifest, "altered", threads)
     try:
         with open_source(source_path) as source:
-            problems += _header_problems(source, copy, "altered" if problems else "stale")
-            problems += _value_problems(source, copy, manifest, "stale", threads)
+            problems += _header_problems(source, converted, "altered" if problems else "stale")
+            problems += _value_problems(source, converted, manifest, "stale", threads)
     except BadFile as error:
         problems.append(f"{'stale' if os.path.exists(source_path) else 'missing'}: the source {error}")
     return problems
@@ -55,19 +57,22 @@ def _checksum(array: Array, chunks: Shape, threads: int) -> str:
     return checksum_text(sum(map_chunks(array, chunks, chunk_checksum, threads, MEMORY_MB)))
 
 
-def _value_problems(side: Source, copy: Source, manifest: Manifest, verdict: str, threads: int) -> Iterator[str]:
+def _value_problems(source: Source, converted: Source, manifest: Manifest, state: str, threads: int) -> Iterator[str]:
+    """A line for each array of `source`, which may be the store itself, whose checksum is not the recorded one."""
     for path, recorded in manifest.checksums.items():
-        array, stored = side.arrays.get(path), copy.arrays.get(path)
+        array, stored = source.arrays.get(path), converted.arrays.get(path)
         if not array or not stored or array.shape != stored.shape:
             continue  # reported with the headers
         try:
             if _checksum(array, stored.chunks, threads) != recorded:
-                yield f"{verdict}: the values of {path} in {side.path} are not those that were converted"
+                yield f"{state}: the values of {path} in {source.path} are not those that were converted"
         except BadFile as error:
-            yield f"{verdict}: {error}"
+            yield f"{state}: {error}"
 
 
 def _headers(source: Source) -> dict[str, object]:
+    """Each group's attributes and each array's header, in a form that can be compared, by the name for messages."""
+
     def exact(attrs: dict[str, object]) -> object:
         return json_attributes.to_json(attrs, None, 3), json_attributes.typed(attrs)
 
@@ -75,12 +80,12 @@ def _headers(source: Source) -> dict[str, object]:
     return groups | {path: (a.dims, a.shape, a.dtype, exact(a.attrs)) for path, a in source.arrays.items()}
 
 
-def _header_problems(source: Source, copy: Source, verdict: str) -> Iterator[str]:
-    original, stored = _headers(source), _headers(copy)
+def _header_problems(source: Source, converted: Source, state: str) -> Iterator[str]:
+    original, stored = _headers(source), _headers(converted)
     for name in original | stored:
         if name not in stored:
             yield f"missing: {name} is in the source and not in the store"
         elif name not in original:
-            yield f"{verdict}: {name} is in the store and not in the source"
+            yield f"{state}: {name} is in the store and not in the source"
         elif original[name] != stored[name]:
-            yield f"{verdict}: {name} differs from the source in its shape, type or attributes"
+            yield f"{state}: {name} differs from the source in its shape, type or attributes"

@@ -1,4 +1,4 @@
-"""The two readers of a Zarr array: ours for the usual kinds, and zarr-python for the rest."""
+"""Reads one array of a Zarr store: directly for the usual types and codecs, and through zarr-python for the rest."""
 
 import base64
 import os
@@ -22,9 +22,16 @@ CHAR = {"name": "null_terminated_bytes", "configuration": {"length_bytes": 1}}
 ARRAY_KEYS = {"zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value"}
 ARRAY_KEYS |= {"codecs", "attributes", "dimension_names"}
 
+ABSENT = 2**64 - 1  # a chunk's offset and size in a shard's index
+MOST_INDEXES = 64
+TIME_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
+TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+
 
 @dataclass(frozen=True)
 class Sharding:
+    """How the chunks of a sharded array lie in its files, and how each file's index is stored."""
+
     chunks: Shape  # in a shard, along each axis
     index: Pipeline
     index_first: bool
@@ -32,6 +39,8 @@ class Sharding:
 
 @dataclass(frozen=True)
 class ZarrLayout:
+    """All that DirectArray needs to find and decode an array's chunks."""
+
     chunks: Shape
     fill: np.ndarray  # 0-d, in the array's type
     pipeline: Pipeline
@@ -40,24 +49,26 @@ class ZarrLayout:
     sharding: Sharding | None = None
 
     def key(self, index: Shape) -> str:
+        """The name of the file that holds the chunk or shard at `index`, within the array's folder."""
         return self.separator.join([*self.key_prefix, *map(str, index)]) or "0"
 
 
 def layout_of(document: Document) -> ZarrLayout | None:
-    """None leaves the array to zarr-python."""
-    layout = _version_2(document) if document["zarr_format"] == 2 else _version_3(document)
+    """The layout that an array's metadata describes, or None if it is unusual and so left to zarr-python."""
+    layout = _layout_v2(document) if document["zarr_format"] == 2 else _layout_v3(document)
     if layout and layout.fill.dtype.kind == "O" and layout.pipeline.compressor not in (None, "blosc"):
         return None
     return layout
 
 
 def checked_lengths(lengths: Any, least: int, rank: int | None = None) -> Shape:
+    """A shape from the metadata. Raises Damaged unless it is whole numbers from `least` up, `rank` of them if given."""
     if any(type(length) is not int or length < least for length in lengths) or rank not in (None, len(lengths)):
         raise Damaged(f"{lengths} cannot be its shape or that of its chunks")
     return tuple(lengths)
 
 
-def _fill(written: Any, dtype: np.dtype) -> np.ndarray:
+def _fill_value(written: Any, dtype: np.dtype) -> np.ndarray:
     if dtype.kind == "O":
         return np.array(written if isinstance(written, str) else "", object)
     if written is None:
@@ -70,7 +81,7 @@ def _fill(written: Any, dtype: np.dtype) -> np.ndarray:
         return np.array(float(written) if dtype.kind == "f" else int(written), dtype)
 
 
-def _version_2(document: Document) -> ZarrLayout | None:
+def _layout_v2(document: Document) -> ZarrLayout | None:
     if not isinstance(document["dtype"], str):
         return None
     stored, filters = np.dtype(document["dtype"]), document.get("filters") or []
@@ -86,7 +97,7 @@ def _version_2(document: Document) -> ZarrLayout | None:
     order = tuple(reversed(range(rank))) if document.get("order") == "F" and rank > 1 else None
     return ZarrLayout(
         checked_lengths([length or 1 for length in document["chunks"]], 1, rank),
-        _fill(document.get("fill_value"), stored.newbyteorder("=")),
+        _fill_value(document.get("fill_value"), stored.newbyteorder("=")),
         Pipeline(order, not stored.isnative, shuffle, compressor),
         (),
         document.get("dimension_separator") or ".",
@@ -94,10 +105,11 @@ def _version_2(document: Document) -> ZarrLayout | None:
 
 
 def _named(item: Any) -> tuple[str, Document]:
+    """The name and configuration of a codec or other extension of Zarr format 3."""
     return (item, {}) if isinstance(item, str) else (item["name"], item.get("configuration") or {})
 
 
-def _version_3(document: Document) -> ZarrLayout | None:
+def _layout_v3(document: Document) -> ZarrLayout | None:
     kind = document["data_type"]
     (grid, grid_options), (keys, key_options) = _named(document["chunk_grid"]), _named(document["chunk_key_encoding"])
     extended = any(value for key, value in document.items() if key not in ARRAY_KEYS)
@@ -118,11 +130,12 @@ def _version_3(document: Document) -> ZarrLayout | None:
     if not (pipeline := _pipeline(codecs)):
         return None
     prefix, separator = (("c",), "/") if keys == "default" else ((), ".")
-    fill = _fill(document["fill_value"], dtype)
+    fill = _fill_value(document["fill_value"], dtype)
     return ZarrLayout(chunks, fill, pipeline, prefix, key_options.get("separator", separator), sharding)
 
 
 def _pipeline(codecs: list[Any]) -> Pipeline | None:
+    """The Pipeline for a list of format 3 codecs, or None if it cannot express them."""
     steps = [_named(codec) for codec in codecs]
     pipeline = Pipeline()
     if steps and steps[0][0] == "transpose":
@@ -137,23 +150,17 @@ def _pipeline(codecs: list[Any]) -> Pipeline | None:
     return None if steps else pipeline
 
 
-ABSENT = 2**64 - 1  # a chunk's offset and size in a shard's index
-MOST_INDEXES = 64
-TIME_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
-TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-
-
 class Unsupported(Exception):
-    """The array is sound, but of no use here. The message says why."""
+    """An array is sound, but cubetally cannot read its type or codecs. The message says why."""
 
 
 class DirectArray(ChunkedArray):
-    """Holds no open file and no lock, and so also works in a forked process."""
+    """A Zarr array whose chunk files we read ourselves. It holds no open file or lock, so it survives a fork."""
 
     def __init__(
         self, store: str, path: str, folder: str, shape: Shape, layout: ZarrLayout, written: Container[str]
     ) -> None:
-        """`written` holds the store's files that are known to have been there."""
+        """`written` names the files that the store's manifest lists. One of those that is absent has been lost."""
         super().__init__(store, path, shape, layout.chunks, layout.fill)
         self._folder, self._layout, self._written = folder, layout, written
         self._indexes: dict[str, np.ndarray] = {}
@@ -171,7 +178,7 @@ class DirectArray(ChunkedArray):
             size, offset = os.lseek(descriptor, 0, os.SEEK_END), 0
             if sharding:
                 inner = tuple([at % n for at, n in zip(index, sharding.chunks, strict=True)])
-                file_size, (offset, size) = size, self._index(name, descriptor, size, sharding)[inner].tolist()
+                file_size, (offset, size) = size, self._shard_index(name, descriptor, size, sharding)[inner].tolist()
                 if offset == size == ABSENT:
                     return None
                 if offset + size > file_size:
@@ -181,14 +188,14 @@ class DirectArray(ChunkedArray):
             os.close(descriptor)
 
     def _check_absent(self, name: str) -> None:
-        """Data that are merely out of reach must not pass for the fill value."""
+        """Raise Damaged if a chunk's file is lost or out of reach, so that it does not pass for the fill value."""
         check_link(name)
         if self.path + name.removeprefix(self._folder) in self._written:
             raise Damaged("its file is missing")
         if not os.access(self._folder, os.F_OK):
             raise Damaged("its folder was removed while it was read")
 
-    def _index(self, name: str, descriptor: int, file_size: int, sharding: Sharding) -> np.ndarray:
+    def _shard_index(self, name: str, descriptor: int, file_size: int, sharding: Sharding) -> np.ndarray:
         if (index := self._indexes.get(name)) is None:
             size = 16 * prod(sharding.chunks) + 4 * sharding.index.crc32c
             if size > file_size:
@@ -208,12 +215,12 @@ class DirectArray(ChunkedArray):
     def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
         self._layout.pipeline.decode(payload, out, wanted)
 
-    def _narrowed(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
-        return self._layout.pipeline.narrowed(payload, out)
+    def _decode_as_uint8(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
+        return self._layout.pipeline.decode_as_uint8(payload, out)
 
 
 class ZarrLibraryArray(Array):
-    """Types that netCDF lacks are given as the nearest that it has."""
+    """A Zarr array as zarr-python reads it. A type that netCDF lacks is given as the nearest one that it has."""
 
     def __init__(self, store: str, path: str, folder: str, document: Document) -> None:
         import zarr
@@ -264,6 +271,7 @@ def _nearest_type(stored: np.dtype) -> np.dtype:
 
 
 def _time_attributes(stored: np.dtype) -> dict[str, Any]:
+    """The CF attributes under which the integers of a datetime64 or timedelta64 array mean the same."""
     unit, step = np.datetime_data(stored)
     if unit not in TIME_UNITS or step != 1:
         raise Unsupported(f"its type, {stored}, has no equivalent in CF units")

@@ -1,4 +1,4 @@
-"""Finds the groups and arrays of a Zarr store, format 2 or 3."""
+"""Finds the groups and arrays of a Zarr store, format 2 or 3, with their attributes and dimension names."""
 
 import json
 import os
@@ -7,35 +7,40 @@ from typing import Any
 from cubetally.errors import BadFile
 from cubetally.io import json_attributes
 from cubetally.io.faults import Damaged, blaming, check_link
-from cubetally.io.formats import ZARR_MARKERS
 from cubetally.io.source import Array, Shape, Source
 from cubetally.io.store_manifest import MANIFEST, read_manifest
 from cubetally.io.zarr_arrays import DirectArray, Document, Unsupported, ZarrLibraryArray, checked_lengths, layout_of
 
+ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 DIMENSIONS = "_ARRAY_DIMENSIONS"
 DEEPEST_GROUP = 32  # links may form a loop
 
 
 def open_zarr(path: str) -> Source:
+    """Read the metadata of the Zarr store in the folder `path`."""
     if markers := set(ZARR_MARKERS).intersection(os.listdir(path)):
-        return _Walk(path, 3 if "zarr.json" in markers else 2).source
+        return _StoreWalker(path, 3 if "zarr.json" in markers else 2).source
     raise BadFile(path, "a folder, but no Zarr store: it has no zarr.json, .zgroup or .zarray")
 
 
-class _Walk:
-    """Each node's own metadata counts, since a consolidated copy may be stale. The copy only shows what is lost."""
+class _StoreWalker:
+    """Builds `source` by visiting each folder of a store.
+
+    Each node's own metadata is read, since the consolidated copy may be stale. That only stands in for a missing
+    document, and shows which arrays are lost.
+    """
 
     def __init__(self, path: str, version: int) -> None:
         self._path, self._folder, self._version = path, os.path.abspath(path), version
-        self._copies: dict[str, Document] = {}
+        self._consolidated: dict[str, Document] = {}
         self._unnamed: dict[int, int] = {}
         with blaming(path, MANIFEST):
             self._manifest = read_manifest(path)
         self._written = self._manifest.sizes if self._manifest else {}
         self.source = Source(path, f"zarr{version}", {}, {}, dict(self._manifest.unreadable) if self._manifest else {})
         if version == 2:
-            self._copies = (self._document(".zmetadata") or {}).get("metadata", {})
-            listed = [name.removesuffix("/.zarray") for name in self._copies if name.endswith("/.zarray")]
+            self._consolidated = (self._document(".zmetadata") or {}).get("metadata", {})
+            listed = [name.removesuffix("/.zarray") for name in self._consolidated if name.endswith("/.zarray")]
             self._visit("")
         else:
             copy = (self._visit("") or {}).get("consolidated_metadata") or {}
@@ -51,12 +56,13 @@ class _Walk:
                     document = json.loads(file.read())
             except FileNotFoundError:
                 check_link(f"{self._folder}/{name}")
-                return self._copies.get(name)
+                return self._consolidated.get(name)
             if not isinstance(document, dict):
                 raise Damaged("it is not a JSON object")
             return document
 
     def _visit(self, prefix: str) -> Document | None:
+        """Add the array or group at `prefix`, and all below it. Returns its metadata, if it has any."""
         if self._version == 3:
             node = self._document(prefix + "zarr.json")
             is_array, attrs = bool(node and node.get("node_type") == "array"), node and node.get("attributes")
@@ -106,11 +112,11 @@ class _Walk:
             array, fill = DirectArray(self._path, path, folder, shape, layout, self._written), layout.fill
         else:
             try:
-                array = general = ZarrLibraryArray(self._path, path, folder, node)
+                array = library_array = ZarrLibraryArray(self._path, path, folder, node)
             except Unsupported as reason:
                 self.source.unreadable[path] = str(reason)
                 return
-            fill, attrs = general.fill, general.implied_attrs | attrs
+            fill, attrs = library_array.fill, library_array.implied_attrs | attrs
         array.dims = self._dimensions(node, attrs, shape)
         array.attrs = self._attributes(path, attrs, array)
         array.from_netcdf = self._manifest is not None and path in self._manifest.checksums
@@ -128,16 +134,17 @@ class _Walk:
         if names and len(names) != len(shape):
             raise Damaged(f"it names {len(names)} dimensions for {len(shape)} axes")
         return tuple(
-            str(names[axis]) if names and names[axis] else self._made_up(axis, n) for axis, n in enumerate(shape)
+            str(names[axis]) if names and names[axis] else self._default_dimension(axis, n)
+            for axis, n in enumerate(shape)
         )
 
-    def _made_up(self, axis: int, size: int) -> str:
-        """Unnamed axes are one dimension if they have the same place and length."""
+    def _default_dimension(self, axis: int, size: int) -> str:
+        """The name of an unnamed axis. Such axes are one dimension if they have the same position and length."""
         return f"dim_{axis}" if self._unnamed.setdefault(axis, size) == size else f"dim_{axis}_{size}"
 
 
 def _is_nested(folder: str) -> bool:
-    """Old writers put chunks in folders without saying so, and all of them would seem absent."""
+    """Whether an array's chunks lie in subfolders. Old writers do not say so, and all chunks would seem absent."""
     with os.scandir(folder) as entries:
         return next((entry.is_dir() for entry in entries if entry.name[0].isdigit()), False)
 
