@@ -21,7 +21,7 @@ def key(name, values, origin=None, levels=None, edges=None, kind=None, **meta):
         codes = np.array([len(levels) if value is None else levels.index(value) for value in values], np.intp)
         levels = np.array(levels)
     meta = VariableMeta(kind or KINDS[levels.dtype.kind], **meta)
-    return Key(name, origin or name, levels, codes, meta, None if edges is None else np.array(edges))
+    return Key(name, levels, codes, meta, origin or name, None if edges is None else np.array(edges))
 
 
 def column(name, values, expression="mean(v)", units=None, dtype=None):
@@ -42,4 +42,4 @@ def table(*parts, name="t", area=None):
 def crossed(*keys):
     """The keys of a table with a row for each combination of the given keys' rows."""
     grids = np.meshgrid(*(each.codes for each in keys), indexing="ij")
-    return [Key(k.name, k.origin, k.levels, g.ravel(), k.meta, k.edges) for k, g in zip(keys, grids, strict=True)]
+    return [Key(k.name, k.levels, g.ravel(), k.meta, k.origin, k.edges) for k, g in zip(keys, grids, strict=True)]

@@ -1,30 +1,31 @@
-"""Turns the pieces of a table into the table."""
+"""Turns a table's partials into the finished table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
-from cubetally.cf.levels import locate
-from cubetally.cf.stamps import SEASONS
 from cubetally.config.naming import key_columns
-from cubetally.config.specs import EACH_VARIABLE, Bins, ColumnSpec, Subsets, TableSpec
+from cubetally.config.specs import EACH_VARIABLE, ColumnSpec, TableSpec
 from cubetally.engine.budget import Budget
-from cubetally.engine.partial import KeyCodes, Partial, unite
+from cubetally.engine.partial import Partial, unite
 from cubetally.engine.reduction import PartialRef
 from cubetally.engine.tiling import merged_tiles
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate, Name, aggregates
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import CELL_AREA, accumulator_of
-from cubetally.query.groupers.bins import bin_levels
+from cubetally.query.groupers.registry import groupers_of
+from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.rows import number_rows
 from cubetally.statistics.registry import STATES, STATISTICS
 from cubetally.tables.table import Column, Key, Table
 
 
 def row_state_bytes(spec: TableSpec, cells_per_row: float) -> float:
+    """An estimate of the memory that the states and keys of one row take."""
     accumulators = {
         accumulator_of(found, bool(spec.weights)) for found in aggregates(*(column.tree for column in spec.columns))
     }
@@ -39,7 +40,10 @@ def finalize_table(
     units: Mapping[str, str | None],
     source: Table | None = None,
 ) -> Table:
-    """`units` are those of the variables. `source` is the table that this one is over, if any."""
+    """Merges the partials, computes the columns and sorts the rows.
+
+    `units` are those of the variables. `source` is the table that this one is over, if any.
+    """
     origins = (*spec.by, EACH_VARIABLE) if spec.per_variable else spec.by
     key_sets, columns, areas = [], [], []
     for tile in merged_tiles(pieces, Budget.of(memory_mb), row_state_bytes(spec, cells_per_row)):
@@ -49,7 +53,7 @@ def finalize_table(
         areas.append(_finished(CELL_AREA, spec, tile).floats().copy() if has_area else np.full(tile.size, np.nan))
     if not columns:
         keys = tuple(
-            KeyCodes(name, np.array([], "U1"), VariableMeta("text"), np.array([], np.int32)) for name in origins
+            Categorical(name, np.array([], "U1"), np.array([], np.int32), VariableMeta("text")) for name in origins
         )
         nothing = Partial(keys, 0 if keys else 1, {})
         key_sets, columns, areas = [keys], [_finished_columns(spec, nothing)], [np.full(nothing.size, np.nan)]
@@ -100,12 +104,17 @@ def _concatenated(parts: Sequence[Values]) -> Values:
 
 
 def _sorted_keys(
-    spec: TableSpec, key_sets: list[tuple[KeyCodes, ...]], source: Table | None, units: Mapping[str, str | None]
+    spec: TableSpec, key_sets: list[tuple[Categorical, ...]], source: Table | None, units: Mapping[str, str | None]
 ) -> tuple[tuple[Key, ...], np.ndarray]:
     """The key columns, and the order into which they put the tiles' rows."""
     united, _, places = unite(key_sets)
     column_names = dict(zip(spec.by, key_columns(spec), strict=True))
-    keys = [_key(spec, key.pruned(), column_names.get(key.name, key.name), source) for key in united]
+    groupers = {EACH_VARIABLE: ConstantGrouper(EACH_VARIABLE), **groupers_of(spec)}
+    keys = [
+        column
+        for key in united
+        for column in groupers[key.name].key_columns(key.pruned(), column_names.get(key.name, key.name), source)
+    ]
     rows, size, codes = number_rows([key.codes for key in keys], [len(key.levels) + 1 for key in keys])
     order = np.empty(size, np.intp)
     order[rows[np.concatenate(places)]] = np.arange(size)
@@ -113,37 +122,6 @@ def _sorted_keys(
     if spec.per_variable:
         keys[-1] = replace(keys[-1], level_units=tuple(units.get(name) for name in keys[-1].levels.tolist()))
     return tuple(keys), order
-
-
-def _key(spec: TableSpec, found: KeyCodes, name: str, source: Table | None) -> Key:
-    grouping = spec.groupings.get(found.name)
-    key = Key(name, found.name, found.levels, found.codes, found.meta)
-    inherited = next((old for old in (source.keys if source else ()) if found.name in (old.name, old.origin)), None)
-    if isinstance(grouping, Bins) and len(found.levels):
-        return _with_edges(key, bin_levels(grouping.edges, found.meta, f"groupings.{found.name}.edges"))
-    if isinstance(grouping, Subsets):
-        return _in_order(key, list(grouping.subsets))
-    if inherited and not grouping and found.name in spec.by:
-        key = replace(key, origin=inherited.origin)
-        if inherited.edges is not None and len(key.levels):
-            return _with_edges(key, inherited.edges)
-        return _in_order(key, inherited.levels.tolist()) if key.meta.kind == "text" else key
-    return _in_order(key, SEASONS) if found.name.endswith(".season") else key
-
-
-def _with_edges(key: Key, edges: np.ndarray) -> Key:
-    """Merging may have put longitudes into another convention than that of the edges."""
-    if key.meta.axis == "lon":
-        lower = edges[:-1]
-        key = replace(key, levels=lower[locate(Values(key.levels), key.meta, lower, key.meta)])
-        key = _in_order(key, lower.tolist())
-    return replace(key, edges=edges)
-
-
-def _in_order(key: Key, order: Sequence[object]) -> Key:
-    ranks = {level: rank for rank, level in enumerate(order)}
-    moved = np.argsort(np.array([ranks[level] for level in key.levels.tolist()], np.intp))
-    return replace(key, levels=key.levels[moved], codes=np.append(np.argsort(moved), len(moved))[key.codes])
 
 
 def _column_units(

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cubetally.engine.partial import KeyCodes, Keys, Partial
+from cubetally.engine.partial import Keys, Partial
 from cubetally.query.accumulators import Accumulator
+from cubetally.query.groupers.base import EncodedGroups
 from cubetally.query.rows import number_rows
-from cubetally.query.terms import Factor
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.state import State
 
@@ -25,26 +25,25 @@ class RowLayout:
     copies: tuple[np.ndarray, np.ndarray] | None = None  # groups, and the rows that they count in
 
     @classmethod
-    def of(cls, factors: Mapping[str, Factor], rank: int) -> "RowLayout":
-        codes = [factor.codes for factor in factors.values()]
+    def of(cls, encoded: Mapping[str, EncodedGroups], rank: int) -> "RowLayout":
+        codes = [key.codes for key in encoded.values()]
         shape = np.broadcast_shapes((1,) * rank, *(key.shape for key in codes))
         axes = tuple(axis for axis, length in enumerate(shape) if length == 1)
-        if not factors:
+        if not encoded:
             return cls(axes, None, 1, (), 1)
-        bounds = [len(f.levels) + 1 if f.members is None else len(f.members) for f in factors.values()]
+        bounds = [len(f.levels) + 1 if f.members is None else len(f.members) for f in encoded.values()]
         groups, group_count, columns = number_rows(codes, bounds)
         size, copies = group_count, None
-        if any(factor.members is not None for factor in factors.values()):
+        if any(key.members is not None for key in encoded.values()):
             sources = np.arange(group_count)
-            for at, factor in enumerate(factors.values()):
-                if factor.members is not None:
-                    copied, levels = _memberships(factor.members, columns[at])
+            for at, key in enumerate(encoded.values()):
+                if key.members is not None:
+                    copied, levels = _memberships(key.members, columns[at])
                     sources, columns = sources[copied], [column[copied] for column in columns]
                     columns[at] = levels
-            rows, size, columns = number_rows(columns, [len(factor.levels) + 1 for factor in factors.values()])
+            rows, size, columns = number_rows(columns, [len(key.levels) + 1 for key in encoded.values()])
             copies = (sources, rows)
-        pairs = zip(factors.items(), columns, strict=True)
-        keys = tuple(KeyCodes(name, factor.levels, factor.meta, column) for (name, factor), column in pairs)
+        keys = tuple(key.with_codes(column) for key, column in zip(encoded.values(), columns, strict=True))
         is_in_order = group_count == len(groups) and bool((groups[1:] > groups[:-1]).all())
         return cls(axes, None if is_in_order else groups, group_count, keys, size, copies)
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from cubetally.cf import stamps
+from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import lookup
-from cubetally.engine.partial import KeyCodes
 from cubetally.engine.reduction import reduce_queries
 from cubetally.errors import UserError
 from cubetally.query.attachments.attaching import Attached
 from cubetally.query.binding import BoundQuery
-from cubetally.query.terms import Factor, Term, plain_key
+from cubetally.query.groupers.base import ResolvedGrouper
+from cubetally.query.groupers.unique import UniqueGrouper
+from cubetally.query.predicates import Predicate
 
 
 def require_matches(queries: Sequence[BoundQuery], attached: Attached, place: str, memory_mb: int) -> None:
+    """Raises a UserError that names the first cell which the queries use and an attachment has no value for."""
     for name, matched in attached.matched.items():
         variable = attached.ds.variables[name]
         coordinates = [found for dim in matched.dims if (found := lookup(attached.ds, dim)) is not None]
@@ -32,17 +33,14 @@ def require_matches(queries: Sequence[BoundQuery], attached: Attached, place: st
 
 
 def _search(query: BoundQuery, variable: Variable, matched: Variable, coordinates: Sequence[Variable]) -> BoundQuery:
-    """Its rows are the unmatched cells that the table would use, were it not for the attachment itself."""
-    keyed = [_has_key(key) for key in query.keys.values()]
-    others = [term for term in (*query.conditions, *keyed) if variable not in term.variables]
-    unmatched: Term[np.ndarray] = Term((matched,), lambda values: values.data == 0)
-    return BoundQuery((), {}, (), (unmatched, *others), {found.name: plain_key(found) for found in coordinates})
+    """A query whose rows are the unmatched cells that the table would use, were it not for the attachment itself."""
+    grouped = [key.predicate() for key in query.keys.values()]
+    others = [predicate for predicate in (*query.conditions, *grouped) if variable not in predicate.variables]
+    unmatched = Predicate((matched,), lambda values: values.data == 0)
+    keys = {found.name: ResolvedGrouper(UniqueGrouper(found.name), (found,)) for found in coordinates}
+    return BoundQuery((), {}, (), (unmatched, *others), keys)
 
 
-def _has_key(key: Term[Factor]) -> Term[np.ndarray]:
-    return Term(key.variables, lambda *values: key.compute(*values).codes >= 0)
-
-
-def _first(key: KeyCodes) -> object:
+def _first(key: Categorical) -> object:
     level = key.levels[key.codes[:1]]
     return (stamps.formatted(level) if key.meta.kind == "time" else level)[0]

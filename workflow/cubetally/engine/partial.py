@@ -6,36 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.levels import unify
-from cubetally.query.rows import distinct, number_rows
+from cubetally.query.rows import number_rows
 from cubetally.statistics.registry import STATES
 from cubetally.statistics.state import State
 
-
-@dataclass(frozen=True, eq=False)
-class KeyCodes:
-    """Row i has the key `levels[codes[i]]`, or an empty one where the code is `len(levels)`."""
-
-    name: str
-    levels: np.ndarray
-    meta: VariableMeta
-    codes: np.ndarray
-
-    def with_codes(self, codes: np.ndarray) -> "KeyCodes":
-        return KeyCodes(self.name, self.levels, self.meta, codes)
-
-    def pruned(self) -> "KeyCodes":
-        """Without the levels that no row has."""
-        used, codes = distinct(self.codes, len(self.levels) + 1)
-        return KeyCodes(self.name, self.levels[used[used < len(self.levels)]], self.meta, codes.astype(np.int32))
-
-    def equals(self, other: "KeyCodes") -> bool:
-        pairs = ((self.levels, other.levels), (self.codes, other.codes))
-        return self.meta == other.meta and all(a is b or np.array_equal(a, b) for a, b in pairs)
-
-
-Keys = tuple[KeyCodes, ...]
+Keys = tuple[Categorical, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +43,9 @@ class Partial:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Partial":
-        keys = tuple(KeyCodes(name, levels, VariableMeta(*meta), codes) for name, levels, meta, codes in plain["keys"])
+        keys = tuple(
+            Categorical(name, levels, codes, VariableMeta(*meta)) for name, levels, meta, codes in plain["keys"]
+        )
         states = {accumulator: STATES[kind].from_arrays(arrays) for accumulator, kind, arrays in plain["states"]}
         return cls(keys, plain["size"], states)
 
@@ -76,7 +56,7 @@ def merge(partials: Sequence[Partial]) -> Partial:
     if len(partials) == 1:
         return first
     rows: Sequence[np.ndarray | None]
-    if all(other.keys is first.keys or all(map(KeyCodes.equals, first.keys, other.keys)) for other in partials):
+    if all(other.keys is first.keys or all(map(Categorical.equals, first.keys, other.keys)) for other in partials):
         keys, size, rows = first.keys, first.size, [None] * len(partials)
     else:
         keys, size, rows = unite([partial.keys for partial in partials])
@@ -99,7 +79,7 @@ def unite(key_sets: Sequence[Keys]) -> tuple[Keys, int, list[np.ndarray]]:
     return united, size, [places[id(keys)] for keys in key_sets]
 
 
-def common_levels(column: Sequence[KeyCodes]) -> tuple[np.ndarray, VariableMeta, list[np.ndarray]]:
+def common_levels(column: Sequence[Categorical]) -> tuple[np.ndarray, VariableMeta, list[np.ndarray]]:
     """The levels of all the keys, and for each key the new code of each old one, the empty one included."""
     different = {id(key.levels): key for key in column if len(key.levels)}
     if len(different) > 1:
@@ -112,10 +92,10 @@ def common_levels(column: Sequence[KeyCodes]) -> tuple[np.ndarray, VariableMeta,
     return levels, meta, [recodings.get(id(key.levels), empty) for key in column]
 
 
-def _concatenated(column: Sequence[KeyCodes]) -> KeyCodes:
+def _concatenated(column: Sequence[Categorical]) -> Categorical:
     levels, meta, recodings = common_levels(column)
     codes = np.concatenate([recoding[key.codes] for key, recoding in zip(column, recodings, strict=True)])
-    return KeyCodes(column[0].name, levels, meta, codes)
+    return Categorical(column[0].name, levels, codes, meta)
 
 
 FAN_IN = 256

@@ -21,7 +21,8 @@ from cubetally.expressions.tree import Node
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import AREA, Accumulator
 from cubetally.query.binding import BoundQuery
-from cubetally.query.terms import Factor, Term
+from cubetally.query.groupers.base import EncodedGroups, ResolvedGrouper
+from cubetally.query.predicates import Predicate
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.rowwise import RowwiseState
 
@@ -47,25 +48,25 @@ class Reducer:
         self.grid = grid = BlockGrid.over(query.sizes(), query.variables(), budget.block_cells)
         self.flags = [np.ones(size, bool) for size in grid.shape]
         self._masks: list[np.ndarray] = []
-        self._conditions: list[Term[np.ndarray]] = []
-        self._factors: dict[str, Factor] = {}
+        self._conditions: list[Predicate] = []
+        self._encoded: dict[str, EncodedGroups] = {}
         for condition in query.conditions:
             if whole.hold(condition.variables, grid):
-                self._restrict(condition.compute(*(whole.read(variable, grid) for variable in condition.variables)))
+                self._restrict(condition.evaluate(*(whole.read(variable, grid) for variable in condition.variables)))
             else:
                 self._conditions.append(condition)
         for name, key in query.keys.items():
             if whole.hold(key.variables, grid):
-                factor = key.compute(*(whole.read(variable, grid) for variable in key.variables))
-                self._factors[name] = replace(factor, codes=self._ranked(factor.codes))
-                self._restrict(factor.codes >= 0)
+                groups = key.factorize(*(whole.read(variable, grid) for variable in key.variables))
+                self._encoded[name] = replace(groups, codes=self._ranked(groups.codes))
+                self._restrict(groups.codes >= 0)
 
-        self._keys = {name: key for name, key in query.keys.items() if name not in self._factors}
-        self._key_axes = {name: _long_axes(factor.codes) for name, factor in self._factors.items()}
+        self._keys = {name: key for name, key in query.keys.items() if name not in self._encoded}
+        self._key_axes = {name: _long_axes(groups.codes) for name, groups in self._encoded.items()}
         self._entangled = {axis for axes in self._key_axes.values() if len(axes) > 1 for axis in axes}
-        terms: list[Term] = [*self._conditions, *self._keys.values()]
+        late: list[Predicate | ResolvedGrouper] = [*self._conditions, *self._keys.values()]
         self.variables = list(
-            dict.fromkeys([*(f for term in terms for f in term.variables), *query.operands.values(), *query.weights])
+            dict.fromkeys([*(var for each in late for var in each.variables), *query.operands.values(), *query.weights])
         )
         self._is_countable = not self._masks and not self._entangled
         may_carry = not (self._masks or self._conditions or self._keys) and self._rows(grid.block) >= MANY_ROWS
@@ -91,7 +92,7 @@ class Reducer:
 
     def _cut_axis(self, axis: int, at: int) -> list[Segment]:
         block = self.grid.block
-        codes = [self._factors[name].codes.reshape(-1) for name, axes in self._key_axes.items() if axes == (axis,)]
+        codes = [self._encoded[name].codes.reshape(-1) for name, axes in self._key_axes.items() if axes == (axis,)]
         stride = prod(block[axis + 1 :])
         rows = prod(block[other] for other in set().union(*self._key_axes.values()) - {axis})
         most_groups = 1 if stride < LONG_STRIDE else 4 if rows < MANY_ROWS else block[axis]
@@ -164,10 +165,10 @@ class Reducer:
     def kept(self, part: Part, read: Callable[[Variable], Values]) -> np.ndarray | None:
         """None if all cells are. Fields are read only while some cell is left."""
         keep = None
-        conditions: list[np.ndarray | Term[np.ndarray]] = [*self._masks, *self._conditions]
+        conditions: list[np.ndarray | Predicate] = [*self._masks, *self._conditions]
         for condition in conditions:
-            if isinstance(condition, Term):
-                mask = self._ranked(condition.compute(*map(read, condition.variables)))
+            if isinstance(condition, Predicate):
+                mask = self._ranked(condition.evaluate(*map(read, condition.variables)))
             else:
                 mask = cut(condition, [segment.overall for segment in part])
             if not mask.all():
@@ -183,17 +184,17 @@ class Reducer:
         identity = self._identity(part)
         if layout := self._layouts.get(identity):
             return layout
-        factors = {}
+        encoded = {}
         for name, key in self.query.keys.items():
             if name in self._keys:
-                factor = key.compute(*map(read, key.variables))
-                factors[name] = replace(factor, codes=self._ranked(factor.codes))
+                groups = key.factorize(*map(read, key.variables))
+                encoded[name] = replace(groups, codes=self._ranked(groups.codes))
                 continue
-            codes, axes = cut(self._factors[name].codes, [segment.overall for segment in part]), self._key_axes[name]
+            codes, axes = cut(self._encoded[name].codes, [segment.overall for segment in part]), self._key_axes[name]
             if len(axes) == 1 and part[axes[0]].is_uniform:
                 codes = self._ranked(codes.reshape(-1)[0])
-            factors[name] = replace(self._factors[name], codes=codes)
-        layout = RowLayout.of(factors, len(part))
+            encoded[name] = replace(self._encoded[name], codes=codes)
+        layout = RowLayout.of(encoded, len(part))
         if not self._keys:
             if len(self._layouts) * (layout.size + 256) > self._budget.block_cells // 2:
                 self._layouts = {}

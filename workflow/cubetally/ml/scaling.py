@@ -11,13 +11,14 @@ from cubetally.cf.levels import comparable_units
 from cubetally.combined.dataset import HELD_CELLS, CombinedDataset
 from cubetally.combined.virtual_array import VirtualArray, shape_of
 from cubetally.combined.xarray_types import plain
-from cubetally.config.naming import TIME_PARTS, grouping_inputs, split_part
+from cubetally.config.naming import TIME_PARTS, split_part
 from cubetally.config.specs import EACH_VARIABLE, Grouping
 from cubetally.dataset.gathering import spread
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
 from cubetally.ml.coordinates import Coordinates, Spot, region_of
 from cubetally.query.attachments.from_table import table_column
+from cubetally.query.groupers.registry import grouper_for
 from cubetally.tables.table import Key, Table
 
 
@@ -35,7 +36,7 @@ class Scaling:
     ) -> None:
         self._name, self._dims, self._shape = variable.name, variable.dims, variable.shape
         self._title, self._table = f"normalize: the table '{table.name}'", _rows_of(table, variable)
-        self._groupings = groupings
+        self._groupers = {name: grouper_for(name, grouping) for name, grouping in groupings.items()}
         wanted = {key.name: self._inputs(key) for key in self._table.keys}
         self._coordinates = Coordinates(combined, variable, [name for names in wanted.values() for name in names])
         self._names: list[str] = []
@@ -70,8 +71,8 @@ class Scaling:
         return int(positions[np.argwhere(unmatched)[0][self._dims.index(along)] if along in self._dims else 0])
 
     def _inputs(self, key: Key) -> list[str]:
-        if key.origin in self._groupings:
-            return [split_part(name)[0] for name in grouping_inputs(self._groupings[key.origin])]
+        if key.origin in self._groupers:
+            return [split_part(name)[0] for name in self._groupers[key.origin].inputs]
         is_of_time = key.meta.kind == "time" or key.origin in TIME_PARTS
         return [split_part(key.origin)[0], *filter(None, [key.meta.axis]), *["time"] * is_of_time]
 
@@ -89,7 +90,7 @@ class Scaling:
             for dim, size in zip(variable.dims, variable.shape, strict=True)
         }
         ds = Dataset("the dataset", variables, {dim: sizes[dim] for dim in self._keyed})
-        mean, std = (table_column(self._table, name, ds, self._groupings) for name in ("mean", "std"))
+        mean, std = (table_column(self._table, name, ds, self._groupers) for name in ("mean", "std"))
         spreads = self._on_variable(std.variable)
         unmatched = None if mean.matched is None else self._on_variable(mean.matched) == 0
         factors = _Factors(

@@ -26,6 +26,8 @@ class Lifter(Protocol):
 
 @dataclass(frozen=True)
 class Accumulator:
+    """A kind of state and the operands that go into it. Its `name` is its key in a partial."""
+
     kind: str
     operands: tuple[Node, ...]
     weighted: bool
@@ -38,5 +40,6 @@ class Accumulator:
 
 @cache
 def accumulator_of(aggregate: Aggregate, has_weights: bool) -> Accumulator:
+    """The accumulator from which the aggregate is computed."""
     statistic = STATISTICS[aggregate.function]
     return Accumulator(statistic.state.name, aggregate.operands, has_weights and statistic.weighted, statistic.state)

@@ -1,8 +1,9 @@
-"""Binds a table to a cube. A sweep holds the slots that cover the same cells."""
+"""Binds a table's definition to the variables of one file."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from math import prod
 
@@ -11,32 +12,38 @@ import numpy as np
 from cubetally.cf.dataset import Dataset, Variable, in_memory
 from cubetally.cf.lookup import known_names, lookup, own_axis, require_one_grid
 from cubetally.config.naming import AXES
-from cubetally.config.specs import EACH_VARIABLE, Selection, Subsets, TableSpec
-from cubetally.dataset.indexing import spread
+from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import Aggregate, names
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import AREA, CELL_AREA, Accumulator, accumulator_of
+from cubetally.query.groupers.base import Grouper, ResolvedGrouper
+from cubetally.query.groupers.registry import groupers_of
+from cubetally.query.groupers.unique import ConstantGrouper
+from cubetally.query.predicates import Predicate, exclusion_predicate, select_predicates, where_predicates
 from cubetally.query.tasks import FileTask
-from cubetally.query.terms import Factor, Term, exclusion_term, fixed_key, key_term, selection_term, where_terms
 
 
 @dataclass(frozen=True, eq=False)
 class BoundQuery:
+    """The accumulators that cover the same cells of one file, with the variables that they read."""
+
     accumulators: tuple[Accumulator, ...]
-    operands: dict[str, Variable]  # by their names in the slots
+    operands: dict[str, Variable]  # by their names in the accumulators
     weights: tuple[Variable, ...]
-    conditions: tuple[Term[np.ndarray], ...]
-    keys: dict[str, Term[Factor]]
-    exact: bool = False
+    conditions: tuple[Predicate, ...]
+    keys: dict[str, ResolvedGrouper]
+    exact: bool = False  # as in `Cells`
 
     def variables(self) -> list[Variable]:
-        terms: list[Term] = [*self.conditions, *self.keys.values()]
-        used = [*self.operands.values(), *self.weights, *(variable for term in terms for variable in term.variables)]
+        """Each variable that the query reads, once."""
+        used = [*self.operands.values(), *self.weights]
+        used += [variable for condition in self.conditions for variable in condition.variables]
+        used += [variable for key in self.keys.values() for variable in key.variables]
         return list(dict.fromkeys(used))
 
     def sizes(self) -> dict[str, int]:
-        """The dimensions swept. Those of the largest field come last and in its order, as they lie in memory."""
+        """The lengths of all dimensions. Those of the largest variable come last, in their order in memory."""
         sizes: dict[str, int] = {}
         for variable in sorted(self.variables(), key=lambda variable: -prod(variable.shape)):
             own = dict(zip(variable.dims, variable.shape, strict=True))
@@ -47,21 +54,23 @@ class BoundQuery:
         return sizes or {"": 1}
 
 
-def bind(ds: Dataset, table: TableSpec, work: FileTask, over_table: bool = False) -> Iterator[BoundQuery]:
+def bind(ds: Dataset, table: TableSpec, task: FileTask, over_table: bool = False) -> Iterator[BoundQuery]:
+    """The queries that give the task's aggregates: one for each set of operands, and each way to group them."""
+    groupers = groupers_of(table)
     by_names: dict[tuple[str, ...], list[Aggregate]] = {}
-    for aggregate in work.aggregates:
+    for aggregate in task.aggregates:
         by_names.setdefault(tuple(sorted(names(aggregate))), []).append(aggregate)
-    keys: dict[tuple[str | None, ...], dict[str, Term[Factor] | None]] = {}  # for each grid
-    for variable in work.variables if table.per_variable else (None,):
+    keys: dict[tuple[str | None, ...], dict[Grouper, ResolvedGrouper | None]] = {}  # for each grid
+    for variable in task.variables if table.per_variable else (None,):
         for used, aggregates in by_names.items():
             actual = {name: variable if variable and name == EACH_VARIABLE else name for name in used}
             own = _on_grid_of(ds, actual.values())
             grid = tuple(map(own.aliases.get, AXES))
             if grid not in keys:
-                keys[grid] = {name: key_term(own, table, name) for name in table.by}
-            for query in _queries(own, table, work, aggregates, actual, keys[grid]):
+                keys[grid] = {grouper: grouper.resolve(partial(lookup, own)) for grouper in groupers.values()}
+            for query in _queries(own, table, task, aggregates, actual, keys[grid]):
                 if variable:
-                    query = replace(query, keys={**query.keys, EACH_VARIABLE: fixed_key(variable)})
+                    query = replace(query, keys={**query.keys, EACH_VARIABLE: _constant(EACH_VARIABLE, variable)})
                 yield _with_area(replace(query, exact=over_table), own, table, next(iter(actual.values()), ""))
 
 
@@ -79,14 +88,14 @@ def _on_grid_of(ds: Dataset, operands: Iterable[str]) -> Dataset:
 def _queries(
     ds: Dataset,
     table: TableSpec,
-    work: FileTask,
+    task: FileTask,
     aggregates: list[Aggregate],
     actual: dict[str, str],
-    keys: dict[str, Term[Factor] | None],
+    keys: dict[Grouper, ResolvedGrouper | None],
 ) -> Iterator[BoundQuery]:
     operands = {name: _required(ds, table, source) for name, source in actual.items()}
     tested = {name: _required(ds, table, name) for name in (names(table.where) if table.where else ())}
-    conditions = where_terms(table.where, tested) if table.where else []
+    conditions = where_predicates(table.where, tested.get)
     lead = max(actual, key=lambda name: prod(operands[name].shape), default="")
     weights = tuple(_weight(ds, table, name, actual.get(lead, "")) for name in table.weights)
 
@@ -94,34 +103,33 @@ def _queries(
 
     require_one_grid(ds, [*operands.values(), *tested.values(), *weights], f"tables.{table.name}")
     own_dims = _dims([*operands.values(), *tested.values(), *weights])
-    for terms in product(*(_keyings(ds, table, name, term, own_dims) for name, term in keys.items())):
-        dims = own_dims.union(*(term.dims for term in terms))
-        selections = [
-            selection_term(variable, condition, f"tables.{table.name}.select.{name}")
-            for name, condition in table.select.items()
-            if (variable := lookup(ds, name)) is not None and (not variable.dims or dims.intersection(variable.dims))
-        ]
-        narrowing = (*conditions, *selections, *map(exclusion_term, work.exclusions))
-        yield BoundQuery(accumulators, operands, weights, narrowing, dict(zip(keys, terms, strict=True)))
+    for chosen in product(*(_alternatives(ds, table, grouper, key, own_dims) for grouper, key in keys.items())):
+        dims = own_dims.union(*(key.dims for key in chosen))
+        selections = select_predicates(table.select, partial(lookup, ds), dims, f"tables.{table.name}.select")
+        predicates = (*conditions, *selections, *map(exclusion_predicate, task.exclusions))
+        yield BoundQuery(accumulators, operands, weights, predicates, {key.grouper.name: key for key in chosen})
 
 
-def _keyings(ds: Dataset, table: TableSpec, name: str, term: Term[Factor] | None, dims: set[str]) -> list[Term[Factor]]:
-    """The key for cells along `dims`. Subsets that add different dimensions go apart, or they would repeat cells."""
+def _alternatives(
+    ds: Dataset, table: TableSpec, grouper: Grouper, resolved: ResolvedGrouper | None, dims: set[str]
+) -> list[ResolvedGrouper]:
+    """The keys for cells along `dims`. Groups that add different dimensions go apart, or they would repeat cells."""
 
-    def added(term: Term[Factor] | None) -> frozenset[str] | None:
-        """None if the key is empty."""
-        return None if term is None or (table.per_variable and term.dims - dims) else frozenset(term.dims - dims)
+    def resolve(part: Grouper) -> ResolvedGrouper | None:
+        return resolved if part is grouper else part.resolve(partial(lookup, ds))
 
-    def term_of(subsets: dict[str, Selection]) -> Term[Factor] | None:
-        return key_term(ds, replace(table, groupings={name: Subsets(subsets)}), name)
+    def added_dims(key: ResolvedGrouper | None) -> frozenset[str] | None:
+        """None if the key is empty for these cells."""
+        return None if key is None or (table.per_variable and key.dims - dims) else frozenset(key.dims - dims)
 
-    terms, grouping = [term], table.groupings.get(name)
-    if isinstance(grouping, Subsets) and added(term) != frozenset():
-        alike: dict[frozenset[str] | None, dict[str, Selection]] = {}
-        for subset, selection in grouping.subsets.items():
-            alike.setdefault(added(term_of({subset: selection})), {})[subset] = selection
-        terms = [term_of(subsets) for subsets in alike.values()]
-    return [term if term and added(term) is not None else fixed_key(None) for term in terms]
+    parts = [grouper]
+    if added_dims(resolved) != frozenset():
+        parts = grouper.partition(lambda part: added_dims(resolve(part)))
+    return [key if key and added_dims(key) is not None else _constant(grouper.name) for key in map(resolve, parts)]
+
+
+def _constant(name: str, level: str | None = None) -> ResolvedGrouper:
+    return ResolvedGrouper(ConstantGrouper(name, level), ())
 
 
 def _dims(variables: Iterable[Variable]) -> set[str]:
@@ -141,7 +149,7 @@ def _weight(ds: Dataset, table: TableSpec, name: str, variable: str) -> Variable
 
 def _with_area(query: BoundQuery, ds: Dataset, table: TableSpec, variable: str) -> BoundQuery:
     """A table keyed on the grid, or on its rows of latitude, keeps their areas for tables over it."""
-    keyed = [var for name, term in query.keys.items() if name not in table.groupings for var in term.variables]
+    keyed = [var for name, key in query.keys.items() if name not in table.groupings for var in key.variables]
     lat, lon = ds.find("lat"), ds.find("lon")
     if lat is None or "area" not in ds.measures or not keyed:
         return query
@@ -149,7 +157,7 @@ def _with_area(query: BoundQuery, ds: Dataset, table: TableSpec, variable: str) 
     axes = {var.meta.axis for var in keyed}
     has_lat, has_lon = (axis is None or axis.meta.axis in axes or set(axis.dims) <= indexed for axis in (lat, lon))
     # A row must be one cell, or all the selected cells of a latitude.
-    divided = set(lat.dims).union(*(term.dims for term in query.keys.values()))
+    divided = set(lat.dims).union(*(key.dims for key in query.keys.values()))
     is_zonal = lon is not None and len(lat.dims) == 1 and divided.isdisjoint(lon.dims)
     if not (has_lat and lat.dims and (has_lon or is_zonal)):
         return query
@@ -164,14 +172,12 @@ def _with_area(query: BoundQuery, ds: Dataset, table: TableSpec, variable: str) 
     return query
 
 
-def _of_bands(area: Variable, lat: Variable, conditions: Iterable[Term[np.ndarray]]) -> Variable:
+def _of_bands(area: Variable, lat: Variable, conditions: Iterable[Predicate]) -> Variable:
     """The cells that conditions on the grid keep, summed for each latitude."""
     areas = area.read().floats()
     for condition in conditions:
-        if condition.dims <= set(area.dims):
-            areas = areas * condition.compute(
-                *(spread(variable.read(), variable.dims, area.dims) for variable in condition.variables)
-            )
+        if set(condition.dims) <= set(area.dims):
+            areas = areas * condition.evaluate_whole(area.dims)
     across = tuple(axis for axis, dim in enumerate(area.dims) if dim not in lat.dims)
     dims = tuple(dim for dim in area.dims if dim in lat.dims)
     return in_memory(AREA, dims, Values(np.asarray(np.nansum(areas, across))), area.meta)

@@ -4,17 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cubetally.cf.categorical import distinct
+
 LARGEST_ID = 2**62
-
-
-def distinct(ids: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct ids, which lie in range(bound), and each id's place among them."""
-    if bound > 4 * ids.size + 1024:
-        found, places = np.unique(ids, return_inverse=True)
-        return found, places.reshape(ids.shape)
-    present = np.zeros(bound, bool)
-    present[ids] = True
-    return np.flatnonzero(present), (np.cumsum(present) - 1)[ids]
 
 
 def number_rows(codes: Sequence[np.ndarray], bounds: Sequence[int]) -> tuple[np.ndarray, int, list[np.ndarray]]:

@@ -1,13 +1,13 @@
 """Which values of a coordinate or label a `select` condition keeps."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal, InvalidOperation
 
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.dataset import VariableMeta
+from cubetally.cf.dataset import Variable, VariableMeta
 from cubetally.config.specs import Condition, Range, Scalar
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
@@ -18,7 +18,7 @@ _FARTHEST = 10 * TURN
 
 
 def as_number(typed: Scalar) -> int | float | None:
-    """Whole numbers stay exact, however they are spelt. None for text that is no number."""
+    """The number that a config value spells, or None. Whole numbers stay exact, however they are spelt."""
     if not isinstance(typed, str):
         return None if typed != typed else typed
     try:
@@ -31,6 +31,7 @@ def as_number(typed: Scalar) -> int | float | None:
 
 
 def number(typed: Scalar, place: str) -> int | float:
+    """The number that a config value spells. Anything else is an error at `place`."""
     found = as_number(typed)
     if found is None:
         raise UserError(f"{place}: '{typed}' is not a number, but the values that it is compared with are numbers.")
@@ -38,6 +39,7 @@ def number(typed: Scalar, place: str) -> int | float:
 
 
 def period(typed: Scalar, meta: VariableMeta, place: str) -> tuple[int, int]:
+    """The first and last stamp of a period such as "2001-02"."""
     try:
         return stamps.period(typed, meta.calendar)
     except UserError as error:
@@ -54,6 +56,7 @@ def comparable(data: np.ndarray, meta: VariableMeta) -> np.ndarray:
 
 
 def rounded(numbers: object, dtype: np.dtype) -> np.ndarray:
+    """Numbers in a narrower type. Those that are too large for it become infinite."""
     with np.errstate(over="ignore"):
         return np.asarray(numbers).astype(dtype, copy=False)
 
@@ -71,11 +74,17 @@ def turns(longitudes: np.ndarray, west: float, east: float) -> range:
 
 
 def turned(degrees: np.ndarray | float, count: int) -> np.ndarray:
+    """Longitudes moved east by `count` whole turns."""
     return np.round(np.add(degrees, count * TURN, dtype=np.float64), DECIMALS) if count else np.asarray(degrees)
 
 
+def applies(tested: Variable, dims: Collection[str]) -> bool:
+    """Whether a condition on `tested` narrows cells along `dims`: it is a single value, or lies along one of them."""
+    return not tested.dims or any(dim in dims for dim in tested.dims)
+
+
 def matches(values: Values, meta: VariableMeta, condition: Condition, place: str) -> np.ndarray:
-    """A missing value matches nothing. `place` is the condition's key in the config."""
+    """Flags the values that meet a condition, whose key in the config is `place`. A missing value meets none."""
     if meta.kind == "text":
         kept = _text_matches(values.data, condition, place)
     else:

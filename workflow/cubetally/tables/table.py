@@ -6,32 +6,23 @@ from typing import Any
 import numpy as np
 
 from cubetally.cf import calendars, stamps
-from cubetally.cf.dataset import VariableMeta
+from cubetally.cf.categorical import Categorical
 from cubetally.expressions.values import Values
 
 
 @dataclass(frozen=True)
-class Key:
-    """A key column: row i holds `levels[codes[i]]`, or is empty where the code is `len(levels)`."""
+class Key(Categorical):
+    """A key column, such as "month". Its levels are sorted, except that subsets and seasons keep their own order."""
 
-    name: str  # the column's: "month"
     origin: str  # as `by` has it: "time.month"
-    levels: np.ndarray  # distinct, in the table's order: sorted, but subsets and seasons in their own order
-    codes: np.ndarray
-    meta: VariableMeta
     edges: np.ndarray | None = None  # of a grouping into bins, whose levels are lower edges
     level_units: tuple[str | None, ...] | None = None  # of the `variable` key: each variable's units
-
-    def values(self) -> Values:
-        padded = np.append(
-            self.levels, np.full(1, np.nan if self.levels.dtype.kind == "f" else 0).astype(self.levels.dtype)
-        )
-        empty = self.codes == len(self.levels)
-        return Values(padded[self.codes], empty if empty.any() and padded.dtype.kind != "f" else None)
 
 
 @dataclass(frozen=True)
 class Column:
+    """A computed column: a value for each row, and the expression that gave it."""
+
     name: str
     expression: str
     values: Values  # float64, int64, uint64, or Python ints past 64 bits
@@ -40,6 +31,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """Key columns and computed columns of equal length."""
+
     name: str
     keys: tuple[Key, ...]  # rows are distinct and sorted by these; with none, there is one row
     columns: tuple[Column, ...]
@@ -50,22 +43,24 @@ class Table:
 
 
 def part_of(key: Key) -> str | None:
-    """ "month" for the key `time.month`."""
+    """The part of a time that the key holds, if any: "month" for `time.month`."""
     _, dot, part = key.origin.rpartition(".")
     return part if dot and part in stamps.PARTS else None
 
 
 def stamp(year: Any, month: Any = 1, day: Any = 1, hour: Any = 0) -> np.ndarray:
+    """The stamps of these parts of a date, which may be numbers or arrays."""
     return year * calendars.YEAR + (month - 1) * calendars.MONTH + (day - 1) * calendars.DAY + hour * calendars.HOUR
 
 
 def date_stamps(dates: np.ndarray) -> np.ndarray:
-    """Of texts such as "2001-02-30"."""
+    """The stamps of texts such as "2001-02-30"."""
     parts = np.array([text.rsplit("-", 2) for text in dates.tolist()], str).reshape(-1, 3).astype(np.int64)
     return stamp(*parts.T)
 
 
 def exists(times: np.ndarray, calendar: str) -> np.ndarray:
+    """Flags the stamps whose dates the calendar has."""
     return calendars.to_stamps(stamps.elapsed(times, calendar), calendars.CALENDARS[calendar]) == times
 
 

@@ -1,4 +1,4 @@
-"""Adds a dataset's attachments to the cube of one of its files."""
+"""Adds a dataset's attachments to the variables of one of its files."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,11 +13,14 @@ from cubetally.query.attachments.from_csv import csv_column
 from cubetally.query.attachments.from_file import open_variable
 from cubetally.query.attachments.from_table import table_column
 from cubetally.query.attachments.paths import area_names, attachment_paths, used_attachments
+from cubetally.query.groupers.registry import grouper_for
 from cubetally.tables.table import Table
 
 
 @dataclass(frozen=True, eq=False)
 class Attached:
+    """A file's dataset with the attachments among its variables, and where each has a match."""
+
     ds: Dataset
     matched: dict[str, Variable]  # 1 where a cell has a match; only for attachments that may lack some
     sources: dict[str, str]  # for messages
@@ -32,7 +35,7 @@ def attach(
     table: TableSpec,
     groupings: Mapping[str, Grouping] | None = None,
 ) -> Attached:
-    """`cube` has its labels. Only what `table` uses is attached. `groupings` are those of attached tables."""
+    """Attaches what `table` uses to `ds`, which has its labels already. `groupings` are those of attached tables."""
     variables, matched, sources = {}, {}, {}
     for name, spec in used_attachments(specs, table).items():
         try:
@@ -40,7 +43,8 @@ def attach(
             if isinstance(spec, TableAttachment):
                 sources[name] = f"table '{spec.table}'"
                 known = {**table.groupings, **(groupings or {})}
-                aligned = table_column(load_table(spec.table), spec.column, ds, known)
+                groupers = {key: grouper_for(key, grouping) for key, grouping in known.items()}
+                aligned = table_column(load_table(spec.table), spec.column, ds, groupers)
             else:
                 (sources[name],) = attachment_paths(spec, labels)
                 aligned = _from_path(sources[name], spec, name, ds, reading)
@@ -72,6 +76,7 @@ def attach(
 
 
 def require_unused(ds: Dataset, name: str) -> None:
+    """Refuses an attachment that would hide something of the file's own."""
     if ds.find(name) is not None:
         raise UserError(
             f"{ds.path} already has a variable, coordinate or label '{name}'. Attach it under another name."

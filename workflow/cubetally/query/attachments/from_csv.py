@@ -16,31 +16,30 @@ from cubetally.expressions.values import Values
 from cubetally.query.attachments.paths import file_version
 from cubetally.query.selection import period
 
-Offer = tuple[
-    Variable, list[tuple[np.ndarray, VariableMeta]], RowIndex
-]  # the column, each key's levels, and their rows
+IndexedColumn = tuple[Variable, list[tuple[np.ndarray, VariableMeta]], RowIndex]  # with its keys' levels and rows
 
 
 def csv_column(path: str, spec: CsvAttachment, ds: Dataset) -> Aligned:
+    """The column's value for each cell of `ds`."""
     wanted = []
     for name in spec.match:
         if (found := lookup(ds, name)) is None:
             raise UserError(f"`match` names, in {ds.path}, an {unknown('coordinate', name, known_names(ds))}")
         wanted.append(found)
-    variable, keys, index = _offer(path, file_version(path), spec, tuple(found.meta.kind for found in wanted))
+    variable, keys, index = _indexed_column(path, file_version(path), spec, tuple(found.meta.kind for found in wanted))
     links = tuple(by_value(found, *key, path, ds.path) for found, key in zip(wanted, keys, strict=True))
     return gathered(variable, [Route(variable.dims, links, index)], dimension_order(ds), path)
 
 
 @lru_cache(maxsize=8)
-def _offer(path: str, version: tuple[int, ...], spec: CsvAttachment, kinds: tuple[str, ...]) -> Offer:
+def _indexed_column(path: str, version: tuple[int, ...], spec: CsvAttachment, kinds: tuple[str, ...]) -> IndexedColumn:
     sheet = read_rows(path, [spec.column])
     # `time.month` may be headed `month`, as in the tables that we write.
     headers = [part if part and name.lower() not in sheet.names else name for name, part in _with_parts(spec.match)]
     keys = [_key(sheet, header, kind) for header, kind in zip(headers, kinds, strict=True)]
     levels, codes = zip(*(factorised(values) for values, _ in keys), strict=True)
     values, meta = _column(sheet, spec.column)
-    cells = [None if gap else cell for cell, gap in zip(values.data.tolist(), values.missing(), strict=True)]
+    cells = [None if missing else cell for cell, missing in zip(values.data.tolist(), values.missing(), strict=True)]
     firsts: dict[tuple[int, ...], int] = {}
     for row, key in enumerate(zip(*(column.tolist() for column in codes), strict=True)):
         is_whole = all(code < len(found) for code, found in zip(key, levels, strict=True))
@@ -60,7 +59,7 @@ def _with_parts(names: tuple[str, ...]) -> list[tuple[str, str | None]]:
 
 
 def _key(sheet: Sheet, header: str, kind: str) -> tuple[Values, VariableMeta]:
-    """Read as what it will be compared with."""
+    """A column to match on, read as the kind of value that it will be compared with."""
     texts = sheet.texts(header)
     if kind == "text":
         return Values(np.array(texts, str)), VariableMeta("text")

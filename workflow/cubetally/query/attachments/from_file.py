@@ -17,7 +17,10 @@ from cubetally.system import serialization
 
 
 def open_variable(path: str, variable: str, name: str, reading: Reading) -> tuple[Dataset, Variable]:
-    """The dataset's keys apply as far as they fit this file. They may call the variable by its attached `name`."""
+    """The file's dataset, and the variable to attach as `name`.
+
+    `reading` applies as far as it fits this file. It may call the variable by its attached name.
+    """
     variable = reading.rename.get(variable, variable)
     units, markers = dict(reading.units), dict(reading.missing_values)
     if name in units:
@@ -55,7 +58,7 @@ def _opened(path: str, variable: str, packed_reading: bytes, version: tuple[int,
 
 
 def _guarded(variable: Variable) -> Variable:
-    """Read once if small. Damage is no BadFile, or `on_bad_file: skip` would drop the data in its place."""
+    """Reads a small variable only once. Damage is a UserError, or `on_bad_file: skip` would drop the data file."""
 
     def read(box: Box | None) -> Values:
         try:

@@ -7,20 +7,19 @@ import numpy as np
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.levels import locate
 from cubetally.cf.lookup import known_names, lookup
-from cubetally.config.naming import TIME_PARTS, grouping_inputs
-from cubetally.config.specs import Bins, Grouping, Shapes, Subsets
+from cubetally.config.naming import TIME_PARTS
 from cubetally.dataset.gathering import Aligned, Link, Route, by_value, gathered
 from cubetally.dataset.indexing import ABSENT, RowIndex, dimension_order
 from cubetally.errors import UserError, listing, unknown
 from cubetally.expressions.values import Values
-from cubetally.query.groupers.bins import bin_codes, bin_levels
-from cubetally.query.selection import matches
+from cubetally.query.groupers.base import EncodedGroups, Grouper, ResolvedGrouper
 from cubetally.tables.table import Key, Table
 
 _indexes: dict[str, tuple[Table, RowIndex]] = {}  # a job attaches the same table to each of its files
 
 
-def table_column(table: Table, column_name: str, ds: Dataset, groupings: Mapping[str, Grouping]) -> Aligned:
+def table_column(table: Table, column_name: str, ds: Dataset, groupers: Mapping[str, Grouper]) -> Aligned:
+    """The column's value for each cell of `ds`. `groupers` are those of the keys that come from groupings."""
     source = f"table '{table.name}'"
     columns = {column.name: column for column in table.columns}
     if column_name not in columns:
@@ -34,7 +33,7 @@ def table_column(table: Table, column_name: str, ds: Dataset, groupings: Mapping
     keys = keys or list(table.keys)
     if _indexes.get(table.name, (None,))[0] is not table:
         _indexes[table.name] = table, RowIndex([key.codes for key in keys], [len(key.levels) for key in keys])
-    links = tuple(_link(key, ds, groupings.get(key.origin), source) for key in keys)
+    links = tuple(_link(key, ds, groupers.get(key.origin), source) for key in keys)
     return gathered(variable, [Route(("row",), links, _indexes[table.name][1])], dimension_order(ds), source)
 
 
@@ -49,48 +48,29 @@ def _tells_rows_apart(key: Key, source: str) -> bool:
     return False
 
 
-def _link(key: Key, ds: Dataset, grouping: Grouping | None, source: str) -> Link:
-    if grouping is None:
+def _link(key: Key, ds: Dataset, grouper: Grouper | None, source: str) -> Link:
+    if grouper is None:
         # A table over a table says `month` for what the files know as `time.month`.
         meanings = (key.origin, key.meta.axis, "time" if key.meta.kind == "time" else None)
         names = [*filter(None, meanings), *([f"time.{key.origin}"] if key.origin in TIME_PARTS else [])]
         return by_value(_required(ds, names, source), key.levels, key.meta, source, ds.path)
-    variables = tuple(_required(ds, [name], source) for name in grouping_inputs(grouping))
-    place = f"groupings.{key.origin}"
-    if isinstance(grouping, Bins):
-        (variable,) = variables
-        edges = bin_levels(grouping.edges, variable.meta, place)[:-1]
-        rows = np.append(locate(Values(edges), key.meta, key.levels, key.meta), ABSENT)
-        return Link(variables, lambda values: rows[bin_codes(values, variable.meta, grouping.edges, place)])
-    return Link(variables, lambda *values: _sole_member(key, grouping, variables, values, source))
+    resolved = ResolvedGrouper(grouper, tuple(_required(ds, [name], source) for name in grouper.inputs))
+    return Link(resolved.variables, lambda *values: _key_codes(key, resolved.factorize(*values), source))
 
 
-def _sole_member(
-    key: Key, grouping: Subsets | Shapes, variables: tuple[Variable, ...], values: tuple[Values, ...], source: str
-) -> np.ndarray:
-    if isinstance(grouping, Shapes):
-        from cubetally.query.groupers.shapes import load_shapes
-
-        regions = load_shapes(grouping)
-        codes, members = regions.holds(*(found.floats() for found in values))
-        members = np.vstack([members, np.zeros(members.shape[1], bool)])
-        masks = (members[codes, list(regions.names).index(name)] for name in key.levels.tolist())
+def _key_codes(key: Key, groups: EncodedGroups, source: str) -> np.ndarray:
+    """The key's code for each cell's group, or ABSENT."""
+    if groups.meta.kind == "text":
+        known = {level: code for code, level in enumerate(key.levels.tolist())}
+        codes = np.array([known.get(level, ABSENT) for level in groups.levels.tolist()], np.intp)
     else:
-        found = dict(zip(grouping_inputs(grouping), zip(values, variables, strict=True), strict=True))
-        masks = (_inside(grouping, name, found, f"groupings.{key.origin}.subsets") for name in key.levels.tolist())
-    places = np.full((), ABSENT)
-    for at, inside in enumerate(masks):
-        if (inside & (places >= 0)).any():
+        codes = locate(Values(groups.levels), key.meta, key.levels, key.meta)
+    if groups.members is not None:
+        members = groups.members & (codes != ABSENT)
+        if np.append(members.sum(axis=1) > 1, False)[groups.codes].any():
             raise UserError(f"{source} is keyed on '{key.origin}', whose groups overlap, so a cell has no one match.")
-        places = np.where(inside, at, places)
-    return places
-
-
-def _inside(grouping: Subsets, subset: str, found: dict[str, tuple[Values, Variable]], place: str) -> np.ndarray:
-    inside = np.ones((), bool)
-    for name, condition in grouping.subsets[subset].items():
-        inside = inside & matches(found[name][0], found[name][1].meta, condition, f"{place}.{subset}.{name}")
-    return inside
+        codes = np.where(members.any(axis=1), codes[members.argmax(axis=1)], ABSENT)
+    return np.asarray(np.append(codes, ABSENT)[groups.codes])
 
 
 def _required(ds: Dataset, names: list[str], source: str) -> Variable:

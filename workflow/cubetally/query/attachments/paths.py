@@ -12,6 +12,7 @@ CELL_AREAS = ("areacella", "areacello", "areacellr", "cell_area")
 
 
 def used_attachments(specs: Mapping[str, Attachment], table: TableSpec) -> dict[str, Attachment]:
+    """The attachments that the table names, and those that may give it cell areas."""
     if not specs:
         return {}
     names = attachable_names(table)
@@ -24,7 +25,7 @@ def used_attachments(specs: Mapping[str, Attachment], table: TableSpec) -> dict[
 
 
 def area_names(attached: Collection[str]) -> list[str]:
-    """The attachments that offer to be `weights: area`."""
+    """The attachments that `weights: area` could mean."""
     return ["area"] if "area" in attached else [name for name in attached if name in CELL_AREAS]
 
 
@@ -36,7 +37,7 @@ def attachment_paths(spec: Attachment, labels: dict[str, Label]) -> list[str]:
 
 
 def file_version(path: str) -> tuple[int, ...]:
-    """Changes with the file, for what is kept in memory from one use to the next."""
+    """A value that changes with the file, as a key for caches in memory."""
     try:
         status = os.stat(path)
     except OSError as error:

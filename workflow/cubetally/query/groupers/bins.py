@@ -2,18 +2,69 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
+from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
-from cubetally.config.specs import Scalar
+from cubetally.cf.levels import locate
+from cubetally.config.naming import grouping_inputs
+from cubetally.config.specs import Bins, Scalar
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
+from cubetally.query.groupers.base import EncodedGroups, Grouper
 from cubetally.query.selection import TURN, comparable, number, period, rounded, turned, turns
+from cubetally.tables.table import Key, Table
 
 _BLOCK = 1 << 16  # values at a time, so that the passes over them stay in the CPU's cache
 _FEW_STEPS = 64  # up to here, comparing with every step is the quickest way
+
+
+class BinGrouper(Grouper):
+    """One group for each interval between two edges. Its level is the lower edge."""
+
+    narrows_plan = True
+
+    def __init__(self, name: str, spec: Bins) -> None:
+        super().__init__(name, grouping_inputs(spec))
+        self._edges, self._place = spec.edges, f"groupings.{name}.edges"
+        self._levels: dict[VariableMeta, tuple[np.ndarray, VariableMeta]] = {}
+
+    def factorize(self, values: Sequence[Values], metas: Sequence[VariableMeta]) -> EncodedGroups:
+        levels, meta = self._lower_edges(metas[0])
+        return EncodedGroups(self.name, levels, bin_codes(values[0], metas[0], self._edges, self._place), meta)
+
+    @property
+    def level_count(self) -> int:
+        return len(self._edges) - 1
+
+    def check(self, metas: Sequence[VariableMeta]) -> None:
+        self._lower_edges(metas[0])
+
+    def key_columns(self, found: Categorical, column_name: str, source: Table | None) -> tuple[Key, ...]:
+        key = self._column(found, column_name)
+        return (with_edges(key, bin_levels(self._edges, key.meta, self._place)) if len(key.levels) else key,)
+
+    def _lower_edges(self, binned: VariableMeta) -> tuple[np.ndarray, VariableMeta]:
+        """Kept, because partials that share one array of levels merge without comparing them."""
+        if binned not in self._levels:
+            levels = bin_levels(self._edges, binned, self._place)[:-1]
+            meta = replace(binned, is_float32=False)
+            if meta.kind != "time":
+                meta = replace(meta, kind="float" if levels.dtype.kind == "f" else "integer")
+            self._levels[binned] = levels, meta
+        return self._levels[binned]
+
+
+def with_edges(key: Key, edges: np.ndarray) -> Key:
+    """A key of bins with its edges. Longitudes go back to the edges' convention, which merging may have changed."""
+    if key.meta.axis == "lon":
+        lower = edges[:-1]
+        key = replace(key, levels=lower[locate(Values(key.levels), key.meta, lower, key.meta)])
+        key = key.in_order(lower.tolist())
+    return replace(key, edges=edges)
 
 
 def bin_levels(edges: Sequence[Scalar], meta: VariableMeta, place: str) -> np.ndarray:

@@ -1,94 +1,70 @@
-"""Which regions hold each cell's centre."""
+"""Groups that are regions: a cell is in those that hold its centre."""
 
-import json
 import os
 import threading
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from cubetally.cf.dataset import VariableMeta
+from cubetally.config.naming import grouping_inputs
 from cubetally.config.specs import Shapes
-from cubetally.errors import UserError, unknown
+from cubetally.errors import listing
+from cubetally.expressions.values import Values
+from cubetally.query.groupers.base import EncodedGroups, Grouper
+from cubetally.query.groupers.geojson import Polygon, read_polygons
 from cubetally.query.selection import turned, turns
-
-Polygon = list[np.ndarray]  # the outline and then the holes, each as rows of longitude and latitude
-
-_CONVERT = "Convert it with `ogr2ogr -t_srs EPSG:4326 regions.geojson FILE`."
-
-
-def read_polygons(path: str, name_property: str) -> dict[str, list[Polygon]]:
-    """Features of one name are one region. Points and lines hold nothing, and are passed over."""
-    regions: dict[str, list[Polygon]] = {}
-    for number, feature in enumerate(_features(path), 1):
-        place = f"{path}, feature {number}"
-        try:
-            polygons = list(_polygons(feature.get("geometry")))
-            properties = {"id": feature.get("id")} if "id" in feature else {}
-            properties.update(feature.get("properties") or {})
-        except (AttributeError, IndexError, KeyError, TypeError, ValueError, OverflowError, RecursionError):
-            raise UserError(f"{place}: not a GeoJSON feature whose rings list [longitude, latitude] pairs.") from None
-        if not polygons:
-            continue
-        if not all((np.abs(ring) <= (720, 90.001)).all() for polygon in polygons for ring in polygon):
-            raise UserError(f"{place}: the coordinates are not [longitude, latitude] in degrees. {_CONVERT}")
-        if name_property not in properties:
-            raise UserError(f"{place}: {unknown('property', name_property, properties)}")
-        name = properties[name_property]
-        if name is None or name == "":
-            raise UserError(f"{place}: its '{name_property}' is empty. Give it a value, or name another property.")
-        regions.setdefault(str(name), []).extend(polygons)
-    if not regions:
-        raise UserError(
-            f"{path}: `shapes` needs features whose geometry is a Polygon or MultiPolygon, and it has none."
-        )
-    return regions
-
-
-def _features(path: str) -> list[Any]:
-    try:
-        content = Path(path).read_bytes()
-    except OSError as error:
-        raise UserError(f"{path}: cannot read the `shapes` file: {error.strerror}.") from None
-    try:
-        try:
-            document = json.loads(content)
-        except UnicodeDecodeError:
-            document = json.loads(content.decode("latin-1"))
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: `shapes` must be GeoJSON, and this is not JSON ({error}). {_CONVERT}") from None
-    if isinstance(document, dict) and document.get("type") == "Feature":
-        return [document]
-    if not isinstance(document, dict) or not isinstance(document.get("features"), list):
-        raise UserError(f"{path}: `shapes` must be a GeoJSON FeatureCollection or Feature. {_CONVERT}")
-    return list(document["features"])
-
-
-def _polygons(geometry: Any) -> Iterator[Polygon]:
-    kind = geometry["type"] if geometry else None
-    if kind == "GeometryCollection":
-        for member in geometry["geometries"]:
-            yield from _polygons(member)
-    elif kind in ("Polygon", "MultiPolygon"):
-        for rings in [geometry["coordinates"]] if kind == "Polygon" else geometry["coordinates"]:
-            if rings and rings[0]:
-                yield [_ring(ring) for ring in rings]
-
-
-def _ring(positions: Any) -> np.ndarray:
-    ring = np.array([position[:2] for position in positions], np.float64)
-    if ring.shape != (len(ring), 2) or len(ring) < 3:
-        raise ValueError("not a ring")
-    return ring
-
+from cubetally.tables.table import Table
 
 _MOST_KEPT_BYTES = 64 * 2**20
 
 
+class ShapeGrouper(Grouper):
+    """One group for each region of a GeoJSON file, which is read when it is first needed."""
+
+    may_overlap = True
+
+    def __init__(self, name: str, spec: Shapes) -> None:
+        super().__init__(name, grouping_inputs(spec))
+        self._spec = spec
+
+    def factorize(self, values: Sequence[Values], metas: Sequence[VariableMeta]) -> EncodedGroups:
+        lat, lon = values
+        return EncodedGroups.of_members(self.name, self._levels, *self._regions.holds(lat.floats(), lon.floats()))
+
+    @property
+    def level_count(self) -> int:
+        return len(self._levels)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self._spec.path,)
+
+    def relative_to(self, folder: Path) -> Grouper:
+        return ShapeGrouper(self.name, replace(self._spec, path=str(folder / self._spec.path)))
+
+    def absent_groups(self, table: Table) -> list[str]:
+        present = self._levels_in(table)
+        if absent := [name for name in self._regions.names if name not in present]:
+            return [f"tables.{table.name} has no rows for {listing(absent)}: no selected cell lies in these regions."]
+        return []
+
+    @cached_property
+    def _regions(self) -> "Regions":
+        return load_shapes(self._spec)
+
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        return np.array(self._regions.names)
+
+
 class Regions:
+    """Named regions, which remember the cells of the grids that they have met."""
+
     def __init__(self, polygons: dict[str, list[Polygon]]) -> None:
         self.names = sorted(polygons)
         self._polygons = [polygons[name] for name in self.names]
@@ -166,6 +142,7 @@ def _is_float32(degrees: np.ndarray) -> bool:
 
 
 def load_shapes(spec: Shapes) -> Regions:
+    """The regions of a file, read again only if it has changed."""
     try:
         status = os.stat(spec.path)
     except OSError:

@@ -1,0 +1,79 @@
+"""Reads the polygons of named regions from a GeoJSON file."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cubetally.errors import UserError, unknown
+
+Polygon = list[np.ndarray]  # the outline and then the holes, each as rows of longitude and latitude
+
+_CONVERT = "Convert it with `ogr2ogr -t_srs EPSG:4326 regions.geojson FILE`."
+
+
+def read_polygons(path: str, name_property: str) -> dict[str, list[Polygon]]:
+    """The polygons of each region. Features of one name are one region; points and lines are passed over."""
+    regions: dict[str, list[Polygon]] = {}
+    for number, feature in enumerate(_features(path), 1):
+        place = f"{path}, feature {number}"
+        try:
+            polygons = list(_polygons(feature.get("geometry")))
+            properties = {"id": feature.get("id")} if "id" in feature else {}
+            properties.update(feature.get("properties") or {})
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError, OverflowError, RecursionError):
+            raise UserError(f"{place}: not a GeoJSON feature whose rings list [longitude, latitude] pairs.") from None
+        if not polygons:
+            continue
+        if not all((np.abs(ring) <= (720, 90.001)).all() for polygon in polygons for ring in polygon):
+            raise UserError(f"{place}: the coordinates are not [longitude, latitude] in degrees. {_CONVERT}")
+        if name_property not in properties:
+            raise UserError(f"{place}: {unknown('property', name_property, properties)}")
+        name = properties[name_property]
+        if name is None or name == "":
+            raise UserError(f"{place}: its '{name_property}' is empty. Give it a value, or name another property.")
+        regions.setdefault(str(name), []).extend(polygons)
+    if not regions:
+        raise UserError(
+            f"{path}: `shapes` needs features whose geometry is a Polygon or MultiPolygon, and it has none."
+        )
+    return regions
+
+
+def _features(path: str) -> list[Any]:
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise UserError(f"{path}: cannot read the `shapes` file: {error.strerror}.") from None
+    try:
+        try:
+            document = json.loads(content)
+        except UnicodeDecodeError:
+            document = json.loads(content.decode("latin-1"))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: `shapes` must be GeoJSON, and this is not JSON ({error}). {_CONVERT}") from None
+    if isinstance(document, dict) and document.get("type") == "Feature":
+        return [document]
+    if not isinstance(document, dict) or not isinstance(document.get("features"), list):
+        raise UserError(f"{path}: `shapes` must be a GeoJSON FeatureCollection or Feature. {_CONVERT}")
+    return list(document["features"])
+
+
+def _polygons(geometry: Any) -> Iterator[Polygon]:
+    kind = geometry["type"] if geometry else None
+    if kind == "GeometryCollection":
+        for member in geometry["geometries"]:
+            yield from _polygons(member)
+    elif kind in ("Polygon", "MultiPolygon"):
+        for rings in [geometry["coordinates"]] if kind == "Polygon" else geometry["coordinates"]:
+            if rings and rings[0]:
+                yield [_ring(ring) for ring in rings]
+
+
+def _ring(positions: Any) -> np.ndarray:
+    ring = np.array([position[:2] for position in positions], np.float64)
+    if ring.shape != (len(ring), 2) or len(ring) < 3:
+        raise ValueError("not a ring")
+    return ring
