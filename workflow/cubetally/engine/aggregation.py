@@ -1,12 +1,12 @@
 """Combines the reductions of a table's files into the table, and says what is doubtful about the result."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from cubetally.config.specs import Shapes, Subsets, TableSpec
+from cubetally.config.specs import TableSpec
 from cubetally.engine.finalize import finalize_table
 from cubetally.engine.reduction import Reduction
 from cubetally.errors import UserError, listing
-from cubetally.query.tasks import no_rows_for
+from cubetally.query.groupers.registry import groupers_of
 from cubetally.tables.table import Table
 
 
@@ -53,16 +53,5 @@ def _warnings(spec: TableSpec, table: Table, reductions: Sequence[Reduction]) ->
         for column in table.columns
         if column.values.missing().all()
     ]
-    return [*(variables or columns), *_absent_groups(spec, table)]
-
-
-def _absent_groups(spec: TableSpec, table: Table) -> Iterator[str]:
-    for name, key in zip(spec.by, table.keys, strict=False):
-        grouping = spec.groupings.get(name)
-        if isinstance(grouping, Subsets):
-            yield from (no_rows_for(name, subset, spec.name) for subset in grouping.subsets if subset not in key.levels)
-        elif isinstance(grouping, Shapes):
-            from cubetally.query.groupers.shapes import load_shapes
-
-            if absent := sorted(set(load_shapes(grouping).names) - set(key.levels.tolist())):
-                yield f"tables.{spec.name} has no rows for {listing(absent)}: no selected cell lies in these regions."
+    absent = [warning for grouper in groupers_of(spec).values() for warning in grouper.absent_groups(table)]
+    return [*(variables or columns), *absent]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cache, partial
 
 from cubetally.cf.dataset import Dataset
-from cubetally.config.specs import DatasetSpec, Reading, Selection, Subsets, TableSpec
+from cubetally.config.specs import DatasetSpec, Reading, Selection, TableSpec
 from cubetally.dataset.archive import Archive, ArchiveFile, SchemaGroup, pool_of
 from cubetally.dataset.header import header_of
 from cubetally.dataset.masks import Exclusion
@@ -16,6 +16,7 @@ from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
 from cubetally.query.attachments.paths import used_attachments
+from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for
 from cubetally.query.validation.agreement import AgreementChecker
 from cubetally.query.validation.names import check_names, check_reading, unusable_variables
@@ -152,8 +153,8 @@ class TablePlanner:
     def _check_subsets(self, needs: Sequence[Need]) -> None:
         """Warns of each subset of a grouping that holds no selected cell."""
         groups = [group for need in needs for group in need.selected_groups]
-        for name, grouping in self._table.groupings.items():
-            for subset, selection in grouping.subsets.items() if isinstance(grouping, Subsets) else ():
+        for name, grouper in groupers_of(self._table).items():
+            for subset, selection in grouper.selections.items():
                 selector = self._selector(selection, f"groupings.{name}.subsets.{subset}")
                 if not any(map(selector.meets, groups)):
                     self._warnings.append(f"{no_rows_for(name, subset, self._table.name)} {selector.ranges()}")

@@ -2,28 +2,27 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.dataset import Dataset, Variable
-from cubetally.cf.lookup import as_operand, lookup, own_axis
-from cubetally.config.naming import FILE_KEY, grouping_inputs
-from cubetally.config.specs import Bins, DatasetSpec, Selection, Subsets, TableSpec
+from cubetally.cf.dataset import Variable
+from cubetally.cf.lookup import lookup, own_axis
+from cubetally.config.naming import FILE_KEY
+from cubetally.config.specs import DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive
 from cubetally.dataset.footprints import Comparer, Footprint, frame_of, neighbourhoods
 from cubetally.dataset.gathering import HELD_CELLS
 from cubetally.dataset.indexing import spread
 from cubetally.dataset.masks import Cells, Mask, merged
 from cubetally.errors import UserError
-from cubetally.expressions.evaluator import evaluate, holds
-from cubetally.expressions.tree import Node, conjuncts, names, show
+from cubetally.expressions.tree import show
 from cubetally.expressions.values import Values
-from cubetally.query.groupers.bins import bin_codes
-from cubetally.query.selection import matches
+from cubetally.query.groupers.registry import groupers_of
+from cubetally.query.predicates import select_predicates, where_predicates
 from cubetally.query.validation.needs import FileGroup, Need
 from cubetally.statistics.registry import STATISTICS
 
@@ -44,6 +43,7 @@ class OverlapFinder:
     def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive) -> None:
         self._table, self._dataset, self._archive = table, dataset, archive
         self._comparer = Comparer(archive)
+        self._groupers = list(groupers_of(table).values())
 
     def find(self, groups: Sequence[FileGroup], variable: str) -> Overlaps:
         """Stops the run if the dataset says so."""
@@ -120,15 +120,24 @@ class OverlapFinder:
             return []
         ds = self._archive.ds(at)
         unread = {name for name in ds.variables if self._archive.coordinate(at, name) is None}
-        cells = _Cells(ds, dims, unread, f"tables.{table.name}")
-        masks = [cells.selected([{name: condition}]) for name, condition in table.select.items()]
-        masks += [cells.where(term) for term in (conjuncts(table.where) if table.where else ())]
-        for grouping in table.groupings.values():
-            if isinstance(grouping, Subsets):
-                masks.append(cells.selected(grouping.subsets.values()))
-            elif isinstance(grouping, Bins):
-                masks.append(cells.binned(grouping))
-        return [mask for mask in masks if mask is not None]
+
+        def coordinate(name: str) -> Variable | None:
+            found = lookup(ds, name, dims)
+            if found is None or not set(found.dims) <= set(dims) or {found.name, name.rpartition(".")[0]} & unread:
+                return None
+            return found
+
+        predicates = select_predicates(table.select, coordinate, dims, f"tables.{table.name}.select")
+        predicates += where_predicates(table.where, coordinate)
+        for grouper in self._groupers:
+            if grouper.narrows_plan and (key := grouper.resolve(coordinate)):
+                predicates.append(key.predicate())
+        masks = []
+        for predicate in predicates:
+            shape = [ds.sizes[dim] for dim in predicate.dims]
+            if len(predicate.variables) == 1 or math.prod(shape) <= HELD_CELLS:
+                masks.append(Mask(predicate.dims, np.broadcast_to(predicate.evaluate_whole(predicate.dims), shape)))
+        return masks
 
     def _complaint(self, own: Footprint, other: Footprint, cells: Cells) -> str:
         time = own.frame.variables[own.frame.time]
@@ -161,54 +170,6 @@ def repeats(table: TableSpec, archive: Archive, needs: Sequence[Need], has_overl
                 f"tables.{table.name}: {show(totals[0])} reads no variable of the files that has a time, so it takes "
                 f"its cells from each of {most:,} files with equal labels, even where they repeat each other."
             )
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """Each method gives None where coordinates do not tell."""
-
-    ds: Dataset
-    dims: tuple[str, ...]
-    unread: Collection[str]
-    place: str
-
-    def selected(self, selections: Collection[Selection]) -> Mask | None:
-        found = self._read(list(dict.fromkeys(name for selection in selections for name in selection)))
-        if found is None:
-            return None
-        dims, variables = found
-        inside = np.zeros((), bool)
-        for selection in selections:
-            flags = (
-                matches(variables[name][0], variables[name][1].meta, selection[name], self.place) for name in selection
-            )
-            inside = inside | reduce(np.logical_and, flags, np.ones((), bool))
-        return self._mask(dims, inside)
-
-    def binned(self, bins: Bins) -> Mask | None:
-        if (found := self._read(grouping_inputs(bins))) is None:
-            return None
-        values, source = found[1][bins.of]
-        return self._mask(found[0], bin_codes(values, source.meta, bins.edges, self.place) >= 0)
-
-    def where(self, term: Node) -> Mask | None:
-        if (found := self._read(names(term))) is None:
-            return None
-        operands = {name: as_operand(source, values) for name, (values, source) in found[1].items()}
-        return self._mask(found[0], holds(evaluate(term, lambda leaf: operands[names(leaf)[0]])))
-
-    def _read(self, wanted: Collection[str]) -> tuple[tuple[str, ...], dict[str, tuple[Values, Variable]]] | None:
-        variables = {name: found for name in wanted if (found := lookup(self.ds, name, self.dims)) is not None}
-        dims = tuple(dict.fromkeys(dim for found in variables.values() for dim in found.dims))
-        is_unread = any({found.name, name.rpartition(".")[0]} & set(self.unread) for name, found in variables.items())
-        if len(variables) < len(wanted) or is_unread or not set(dims) <= set(self.dims):
-            return None
-        if len(variables) > 1 and math.prod(self.ds.sizes[dim] for dim in dims) > HELD_CELLS:
-            return None
-        return dims, {name: (spread(found.read(), found.dims, dims), found) for name, found in variables.items()}
-
-    def _mask(self, dims: tuple[str, ...], flags: np.ndarray) -> Mask:
-        return Mask(dims, np.broadcast_to(flags, [self.ds.sizes[dim] for dim in dims]))
 
 
 def _times(footprint: Footprint) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.masks import Cells, Mask, merged
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
-from cubetally.query.selection import extent, matches, number, period
+from cubetally.query.selection import applies, extent, matches, number, period
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.names import is_attached
 from cubetally.query.validation.needs import FileGroup
@@ -50,7 +50,7 @@ class Selector:
         tests = []
         for name in self._selection:
             found = lookup(group.ds, name, group.dims)
-            if found is not None and (not found.dims or set(found.dims) & set(group.dims)):
+            if found is not None and applies(found, group.dims):
                 tests.append(self._applied(name, group))
         result = {}
         for fileset in group.filesets:

@@ -8,14 +8,13 @@ from functools import cache
 import numpy as np
 
 from cubetally.cf.lookup import lookup
-from cubetally.config.naming import grouping_inputs
-from cubetally.config.specs import Bins, Shapes, Subsets, TableSpec
+from cubetally.config.specs import TableSpec
 from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
 from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.indexing import connected, factorised
 from cubetally.dataset.masks import Cells, along, count, on
 from cubetally.expressions.values import Values
-from cubetally.query.groupers.bins import bin_codes, bin_levels
+from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.needs import FileGroup
 from cubetally.query.validation.selecting import Pools
@@ -58,6 +57,7 @@ class RowCounter:
 
     def __init__(self, table: TableSpec, archive: Archive, pools: Pools) -> None:
         self._table, self._archive, self._pools = table, archive, pools
+        self._groupers = groupers_of(table)
         self._pooled = cache(self._pooled_values)
         self._levels: dict[Hashable, Levels] = {}
         self._distinct: dict[Hashable, Levels] = {}
@@ -86,32 +86,29 @@ class RowCounter:
                     combinations = math.prod([levels[place].count for place in places])
                     is_free = len(places) == 1 and isinstance(levels[places[0]].values, frozenset)
                     positions = combinations if is_free else count(cells, {dim: sizes.get(dim, 1) for dim in dims})
-                    rows *= min(combinations, positions * math.prod(_copies(self._table, by[p]) for p in places))
+                    copies = math.prod(self._groupers[by[place]].groups_per_cell for place in places)
+                    rows *= min(combinations, positions * copies)
                 total += rows
                 for found, into in zip(levels, seen, strict=True):
                     into.add(found)
         return min(total, math.prod(map(_union_count, seen))) if by else 1
 
     def _key(self, group: FileGroup, name: str) -> tuple[set[str], ResolvedName | Levels]:
-        grouping = self._table.groupings.get(name)
-        variables = [lookup(group.ds, each, group.dims) for each in (grouping_inputs(grouping) if grouping else [name])]
-        dims = {dim for found in variables if found for dim in found.dims}
-        if not all(variables) or not dims <= set(group.dims):  # an attachment, or the variable lacks it
+        grouper = self._groupers[name]
+        key = grouper.resolve(lambda each: lookup(group.ds, each, group.dims))
+        if key is None or not key.dims <= set(group.dims):  # an attachment, or the variable lacks it
             return set(), Levels(1, frozenset([None]))
-        if isinstance(grouping, Subsets | Shapes):
-            return dims, Levels(_copies(self._table, name), name)
-        meaning = group.schema.meaning(grouping.of if grouping else name, group.dims)
-        if meaning is not None and self._pools(group.schema, meaning.source) is not None:
-            return dims, meaning
-        if isinstance(grouping, Bins) and variables[0] is not None:
-            bin_levels(grouping.edges, variables[0].meta, f"groupings.{name}.edges")
-            return dims, Levels(len(grouping.edges) - 1, name)
-        return dims, Levels(1, name)  # the values of data are not known
+        if len(grouper.inputs) == 1 and not grouper.may_overlap:
+            meaning = group.schema.meaning(grouper.inputs[0], group.dims)
+            if meaning is not None and self._pools(group.schema, meaning.source) is not None:
+                return key.dims, meaning
+        grouper.check([variable.meta for variable in key.variables])
+        return key.dims, Levels(grouper.level_count or 1, name)  # the values of data are not known
 
     def _keyed(self, values: Values, meaning: ResolvedName, name: str) -> Values:
         values = meaning.of(values)
-        if isinstance(bins := self._table.groupings.get(name), Bins):
-            codes = bin_codes(values, meaning.variable.meta, bins.edges, f"groupings.{name}.edges")
+        if (grouper := self._groupers[name]).level_count is not None:
+            codes = grouper.factorize([values], [meaning.variable.meta]).codes
             return Values(codes, codes < 0)
         if values.data.dtype.kind == "f" and np.abs(values.data).max(initial=0, where=~values.missing()) < 1e4:
             return Values(values.data.astype(np.float32))
@@ -147,8 +144,8 @@ class RowCounter:
 
     def _guessed(self, coordinate: CoordinateSummary, meaning: ResolvedName, name: str) -> Levels:
         cells = math.prod(coordinate.shape)
-        if isinstance(bins := self._table.groupings.get(name), Bins):
-            return Levels(len(bins.edges) - 1, name)
+        if (level_count := self._groupers[name].level_count) is not None:
+            return Levels(level_count, name)
         if meaning.part is None or coordinate.low is None:
             return self._distinct.setdefault(coordinate.digest, Levels(cells, coordinate.digest))
         times = np.linspace(coordinate.low, coordinate.high, min(cells, SAMPLES)).astype(np.int64)
@@ -156,16 +153,6 @@ class RowCounter:
 
     def _shared(self, values: frozenset[Hashable]) -> Levels:
         return self._distinct.setdefault(values, Levels(len(values), values))
-
-
-def _copies(table: TableSpec, name: str) -> int:
-    """The rows that one cell may count in."""
-    grouping = table.groupings.get(name)
-    if isinstance(grouping, Shapes):
-        from cubetally.query.groupers.shapes import load_shapes
-
-        return len(load_shapes(grouping).names)
-    return len(grouping.subsets) if isinstance(grouping, Subsets) else 1
 
 
 def _union_count(levels: set[Levels]) -> int:
