@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from cubetally.pipeline.planning import definitions
+from cubetally.pipeline import versions
 from cubetally.system import serialization
 from support.workspace import days_since, one_table
 
@@ -66,10 +66,24 @@ def test_going_back_to_an_earlier_table_gives_that_table(archive):
     assert archive.ask(SUM).s.tolist() == [1111]
 
 
-def test_a_change_in_the_code_reduces_again(archive, monkeypatch):
-    monkeypatch.setattr(definitions, "code_digest", lambda layers: "other arithmetic")
+@pytest.mark.parametrize(("name", "other"), [("ARITHMETIC", 0), ("HEADERS", 0), ("COMPUTING_LIBRARIES", ("zarr",))])
+def test_another_version_reduces_again(archive, monkeypatch, name, other):
+    monkeypatch.setattr(versions, name, other)
     plan = archive.tally(one_table(SUM))
     assert (len(files_of(plan, "convert")), len(files_of(plan, "reduce"))) == (0, 4)
+
+
+@pytest.mark.parametrize(("folder", "reduced"), [("headers", False), ("partials", True)])
+def test_a_damaged_header_cache_or_index_of_partials_is_made_again(archive, folder, reduced):
+    damaged = {}
+    for path in (archive.results / ".cubetally" / folder).iterdir():
+        damaged[path] = content = bytearray(path.read_bytes())
+        content[-30] ^= 1
+        path.write_bytes(content)
+    plan = archive.tally(one_table({"columns": {"half": "sum(v) / 2"}}))
+    assert bool(stages(plan)["reduce"]) == reduced
+    assert archive.table().half.tolist() == [555.5]
+    assert reduced or all(path.read_bytes() != content for path, content in damaged.items())
 
 
 def test_a_deleted_store_and_an_edited_table_are_made_again(archive):
@@ -134,7 +148,7 @@ def test_a_new_band_comes_from_the_rollups(workspace, monkeypatch):
     values = np.arange(24).reshape(2, 4, 3)
     workspace.zarr("a.zarr", {"f": 1}, f=("f", [1.0, 2, 3, 4]), v=("t f x", values))
     workspace.ask({"select": {"f": {"max": 2}}, "by": ["x"], **SUM}, rollups=[["f", "x"]])
-    monkeypatch.setattr("cubetally.pipeline.stages.reducer.open_source", None)
+    monkeypatch.setattr("cubetally.engine.files.open_source", None)
     found = workspace.ask({"select": {"f": {"min": 3}}, "by": ["file", "x"], **SUM}, rollups=[["f", "x"]])
     assert found.s.tolist() == values[:, 2:].sum((0, 1)).tolist()
 

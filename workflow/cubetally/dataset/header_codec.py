@@ -29,7 +29,9 @@ def dump_headers(headers: Sequence[Header]) -> bytes:
     names, name_codes = _factorize(tuple(header.coordinates) for header in headers)
     summaries, summary_codes = _factorize(summary for header in headers for summary in header.coordinates.values())
     shapes, shape_codes = _factorize(summary.shape for summary in summaries)
-    summary_fields = [[summary[at] for summary in summaries] for at in range(len(CoordinateSummary._fields))]
+    summary_fields: list[list[Any]] = [
+        [summary[at] for summary in summaries] for at in range(len(CoordinateSummary._fields))
+    ]
     summary_fields[SHAPE] = shape_codes
     shared = [
         {digest: _dump_schema(*vars(schema).values()) for digest, schema in schemas.items()},

@@ -1,34 +1,42 @@
-"""A digest of the code that computes, so that a change in its arithmetic makes old results stale."""
+"""The versions that cached results depend on: those stated here, and those of the libraries that do the work.
+
+Raise a number whenever the same inputs would give another result, be it by the mending of a bug, and users' caches are
+made anew. tests/versions notices such a change in common cases only.
+"""
 
 from functools import cache
-from hashlib import blake2b
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
-PACKAGE = Path(__file__).resolve().parents[1]
-READING = ("io", "cf", "dataset")
-COMPUTING = (*READING, "expressions", "statistics", "config", "tables", "query", "engine", "pipeline")
-DRAWING = ("tables", "report")
-LIBRARIES = ("numpy", "numba", "cftime", "cf-units", "shapely", "pyarrow")
+HEADERS = 1  # what is read from a file's header and coordinates
+ARITHMETIC = 1  # the values that are decoded, the states in partials, and the tables made of them
+DRAWING = 1  # the figures and the report
+
+COMPUTING_LIBRARIES = ("numpy", "numba", "cftime", "cf-units", "shapely", "pyarrow")
 
 
-@cache
-def code_digest(layers: tuple[str, ...]) -> str:
-    hashed = blake2b(repr(_library_versions()).encode(), digest_size=12)
-    for layer in layers:
-        for path in sorted((PACKAGE / layer).glob("**/[!._]*.*")):
-            if "__pycache__" not in path.parts:
-                hashed.update(path.read_bytes())
-    return hashed.hexdigest()
+def headers_version() -> str:
+    """Part of the key of cached headers."""
+    return f"headers {HEADERS}, {_described(COMPUTING_LIBRARIES)}"
+
+
+def arithmetic_version() -> str:
+    """Part of the key of partials and tables, which rest on headers."""
+    return f"arithmetic {ARITHMETIC}, {headers_version()}"
+
+
+def drawing_version() -> str:
+    """A param of the rules that draw, so that Snakemake runs them again when it changes."""
+    return f"drawing {DRAWING}, {_described(('numpy', 'matplotlib'))}"
 
 
 def driver_versions() -> dict[str, str]:
+    """The versions, for the provenance, of the packages that a job's conda environment does not hold."""
     return {name: found for name in ("cubetally", "snakemake") if (found := _installed(name))}
 
 
 @cache
-def _library_versions() -> list[str | None]:
-    return list(map(_installed, LIBRARIES))
+def _described(libraries: tuple[str, ...]) -> str:
+    return ", ".join(f"{library} {_installed(library)}" for library in libraries)
 
 
 def _installed(library: str) -> str | None:

@@ -1,16 +1,16 @@
 """A job's partials, in one file, because clusters ration inodes.
 
-Layout: a mark, the pieces (each aligned), the index, and the index's offset in 8 bytes.
+Layout: a mark, the pieces (each aligned), the index, and the index's offset, length and checksum.
 A part is what one unit of work gave one table. The index lists each part's pieces under the part's key.
 """
 
 import mmap
 import os
+import struct
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgpack
 from xxhash import xxh3_64
 
 from cubetally.errors import UserError
@@ -18,7 +18,8 @@ from cubetally.pipeline.paths import OutputPaths, names_in
 from cubetally.system import serialization
 from cubetally.system.atomic import remove
 
-MARK = b"cubetally pack 1"
+MARK = b"cubetally pack 2"
+TRAILER = struct.Struct("<3Q")  # the index's Extent
 MAPPED_FROM = 2**20  # bytes
 
 
@@ -50,23 +51,26 @@ def append(path: Path, chunks: Iterable[bytes | memoryview]) -> Extent:
 
 
 def finish_pack(path: Path, index: dict[str, Any]) -> None:
+    extent = append(path, serialization.pieces(index))
     with path.open("ab") as file:
-        offset = file.tell()
-        file.write(msgpack.packb(index) + offset.to_bytes(8, "little"))
+        file.write(TRAILER.pack(*extent))
 
 
 def read_index(path: Path) -> dict[str, Any]:
-    """Plain entries by key. Empty for a pack that is gone, torn or of another format: its parts are made again."""
+    """Plain entries by key. Empty for a pack that is gone, damaged or of another format: its parts are made again."""
     try:
         with path.open("rb") as file:
-            if file.read(len(MARK)) != MARK:
+            end = os.fstat(file.fileno()).st_size - TRAILER.size
+            if file.read(len(MARK)) != MARK or end < len(MARK):
                 return {}
-            end = file.seek(-8, os.SEEK_END)
-            offset = file.seek(min(int.from_bytes(file.read(8), "little"), end))
-            index = msgpack.unpackb(file.read(end - offset))
-    except (FileNotFoundError, ValueError):
+            offset, length, checksum = TRAILER.unpack(os.pread(file.fileno(), TRAILER.size, end))
+            if offset + length != end:
+                return {}
+            file.seek(offset)
+            index = file.read(length)
+    except FileNotFoundError:
         return {}
-    return index if isinstance(index, dict) else {}
+    return serialization.loads(index) if xxh3_64(index).intdigest() == checksum else {}
 
 
 def entry_of(plain: Any) -> PackEntry:

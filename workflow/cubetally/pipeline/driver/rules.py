@@ -21,7 +21,7 @@ from cubetally.pipeline.driver.snakemake_adapter import SnakemakeWorkflow, on_lo
 from cubetally.pipeline.options import RunOptions
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.batches import LAUNCHERS_MB
-from cubetally.pipeline.versions import DRAWING, code_digest
+from cubetally.pipeline.versions import drawing_version
 from cubetally.system import launch
 from cubetally.system.atomic import remove, require_permit
 from cubetally.system.bundle import bundled
@@ -154,8 +154,8 @@ class Run:
         return json.dumps(self.settings.tables[wildcards.table].plot)
 
     def drawing_code(self, _wildcards: Any) -> str:
-        """A param that changes with the code that draws, so that figures are drawn again."""
-        return code_digest(DRAWING)
+        """A param that changes with the version of the drawing, so that figures are drawn again."""
+        return drawing_version()
 
     def command(self, wildcards: Any, output: Any) -> str:
         """The start of every job's shell command."""

@@ -6,7 +6,7 @@ from cubetally.config.specs import Settings, Shapes, TableSpec
 from cubetally.engine.budget import AMPLE_MB
 from cubetally.io.fingerprints import fingerprint
 from cubetally.pipeline.options import RunOptions
-from cubetally.pipeline.versions import COMPUTING, code_digest
+from cubetally.pipeline.versions import arithmetic_version
 from cubetally.query.attachments.paths import used_attachments
 from cubetally.system import serialization
 
@@ -21,7 +21,7 @@ def part_definition(settings: Settings, table: TableSpec, options: RunOptions) -
     """Leaves out the columns: each part names its own aggregates, so renaming a column reads no file again."""
     dataset = settings.datasets.get(table.source)
     return serialization.digest(
-        code_digest(COMPUTING),
+        arithmetic_version(),
         options.environment,
         min(settings.memory_mb, AMPLE_MB),
         replace(table, name="", columns=(), formats=(), plot=None),

@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 
-import msgpack
-
 from cubetally.config.specs import DatasetSpec
 from cubetally.dataset.header import Header
-from cubetally.dataset.header_codec import dump_headers, load_headers
+from cubetally.dataset.header_codec import HEADER_FIELDS, dump_headers, load_headers
 from cubetally.dataset.header_reading import read_headers
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.orders import InputFile
 from cubetally.pipeline.options import RunOptions
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.pipeline.versions import READING, code_digest
-from cubetally.system import serialization
-from cubetally.system.atomic import write_bytes
+from cubetally.pipeline.versions import headers_version
+from cubetally.system import checksummed, serialization
 
+MARK = "cubetally headers 2"
 WORTH_MENTIONING = 500
 
 
@@ -49,20 +47,20 @@ class HeaderCache:
         finally:
             if len(self._headers) > known and self._options.executes:
                 content = [_validity(self._dataset), list(self._headers), dump_headers(list(self._headers.values()))]
-                write_bytes(self._path, msgpack.packb(content))
+                checksummed.save(self._path, MARK, content)
 
 
 def cached_headers(paths: OutputPaths, dataset: DatasetSpec) -> dict[str, Header]:
-    """By `key_of` a file's path and fingerprint. Empty if they were read with other code or settings."""
+    """By `key_of` a file's path and fingerprint. Empty if damaged, or read with other versions or settings."""
     try:
-        validity, versions, packed = msgpack.unpackb((paths.headers / dataset.name).read_bytes())
-        return dict(zip(versions, load_headers(packed), strict=True)) if validity == _validity(dataset) else {}
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        validity, versions, dumped = checksummed.load(paths.headers / dataset.name, MARK)
+    except (FileNotFoundError, NotADirectoryError, checksummed.DamagedFile, checksummed.OtherFormat):
         return {}
+    return dict(zip(versions, load_headers(dumped), strict=True)) if validity == _validity(dataset) else {}
 
 
 def _validity(dataset: DatasetSpec) -> str:
-    return serialization.digest(code_digest(READING), dataset.reading)
+    return serialization.digest(headers_version(), HEADER_FIELDS, dataset.reading)
 
 
 def _version(file: InputFile) -> str:
