@@ -21,20 +21,23 @@ FETCHED_BYTES = 200_000_000  # of coordinates that were read again, held at one 
 
 
 class ArchiveFile(NamedTuple):
+    """A readable file of a dataset."""
+
     path: str
     labels: dict[str, Label]
     header: Header
 
 
 class ResolvedName(NamedTuple):
-    """What a name in the config finds: a field, label or dimension, or a part of it."""
+    """What a name in the config stands for: a variable, label or dimension, or a part of a time."""
 
     variable: Variable  # as `lookup` gives it
-    source: str
+    source: str  # the name in the file: "time" for "time.month"
     meta: VariableMeta  # of the source
-    part: str | None
+    part: str | None  # "month"
 
     def of(self, values: Values) -> Values:
+        """The name's values, from those of its source."""
         if self.part is None:
             return values
         return Values(stamps.part(values.data, self.part, self.meta.calendar), values.mask)
@@ -45,9 +48,10 @@ class SchemaGroup:
     """Files whose headers differ in nothing but sizes."""
 
     ds: Dataset  # of the first
-    files: list[int] = field(default_factory=list)
+    files: list[int] = field(default_factory=list)  # places in `Archive.files`
 
     def meaning(self, name: str, dims: Collection[str] = ()) -> ResolvedName | None:
+        """What the name stands for in these files, for a variable along `dims`. None if they lack it."""
         found = lookup(self.ds, name, dims)
         if found is None:
             return None
@@ -60,71 +64,79 @@ class SchemaGroup:
 
 
 class Archive:
-    """`read` gives a coordinate of a file, for those that the facts only summarise."""
+    """A dataset's files, known by their headers. A file is referred to by its place in `files`, called `at`."""
 
     def __init__(
         self, files: Sequence[ArchiveFile], reading: Reading | None, read: Callable[[str, str], Values]
     ) -> None:
-        """Without `reading`, the one file is a table, and has neither labels nor `file`."""
+        """`read(path, name)` reads a coordinate that is too large for a header.
+
+        Without `reading`, the one file is a table, and has neither labels nor `file`.
+        """
         self.files, self._reading, self._read = files, reading, read
         self._fetched: dict[bytes, Values] = {}
-        self._made: dict[Hashable, CoordinateSummary] = {}
-        kinds: dict[Hashable, SchemaGroup] = {}
+        self._made_up: dict[Hashable, CoordinateSummary] = {}
+        by_schema: dict[Hashable, SchemaGroup] = {}
         self.group_of: list[SchemaGroup] = []
         for at, (_, labels, header) in enumerate(files):
             key = (header.schema.digest, *labels, *map(type, labels.values()))
-            if (kind := kinds.get(key)) is None:
-                kind = kinds[key] = SchemaGroup(self.ds(at))
-            kind.files.append(at)
-            self.group_of.append(kind)
-        self.kinds = list(kinds.values())
+            if (schema := by_schema.get(key)) is None:
+                schema = by_schema[key] = SchemaGroup(self.ds(at))
+            schema.files.append(at)
+            self.group_of.append(schema)
+        self.kinds = list(by_schema.values())
 
     @cached_property
     def label_group(self) -> list[int]:
-        """Equal for files whose labels are."""
+        """For each file, a number that is equal for files with equal labels."""
         groups: dict[Hashable, int] = {}
         return [groups.setdefault(tuple(file.labels.values()), len(groups)) for file in self.files]
 
     def path(self, at: int) -> str:
+        """The file's path."""
         return self.files[at].path
 
     def sizes(self, at: int) -> dict[str, int]:
+        """The lengths of the file's dimensions."""
         return self.files[at].header.layout.sizes
 
     def unlabelled(self, at: int) -> Dataset:
-        """Only its coordinates can be read."""
+        """The file as a dataset of which only the coordinates can be read."""
         return self.files[at].header.skeleton(self.path(at), partial(self.values, at))
 
     def ds(self, at: int) -> Dataset:
+        """As `unlabelled`, with the file's labels and its path as scalar coordinates."""
         path, labels, _ = self.files[at]
         ds = self.unlabelled(at)
         if self._reading is None:
             return ds
         return with_path(ds, path, labels, self._reading.time)
 
-    def hides_file_key(self, kind: SchemaGroup) -> bool:
-        ds = self.unlabelled(kind.files[0])
+    def hides_file_key(self, schema: SchemaGroup) -> bool:
+        """Whether these files have a variable or dimension of their own that is called `file`."""
+        ds = self.unlabelled(schema.files[0])
         return self._reading is not None and has_own_file(ds)
 
     def coordinate(self, at: int, name: str) -> CoordinateSummary | None:
-        """Also of a label, or of the positions along a dimension. None for data."""
+        """The summary of a coordinate, a label, or the positions along a bare dimension. None for a data variable."""
         path, labels, header = self.files[at]
         if (found := header.coordinates.get(name)) is not None:
             return found
         if name in labels or name == FILE_KEY:
             label = labels.get(name, path)
             key: Any = (type(label), label)
-            if key not in self._made:
-                self._made[key] = _label_coordinate(label)
-            return self._made[key]
+            if key not in self._made_up:
+                self._made_up[key] = _label_coordinate(label)
+            return self._made_up[key]
         if name in self.group_of[at].ds.variables:
             return None
         size = header.layout.sizes[name]
-        if size not in self._made:
-            self._made[size] = coordinate_of(Values(np.arange(size)), VariableMeta("integer"))
-        return self._made[size]
+        if size not in self._made_up:
+            self._made_up[size] = coordinate_of(Values(np.arange(size)), VariableMeta("integer"))
+        return self._made_up[size]
 
     def values(self, at: int, name: str) -> Values:
+        """The values of what `coordinate` summarises. Opens the file if its header lacks them."""
         coordinate = self.coordinate(at, name)
         assert coordinate is not None
         if coordinate.data is not None:
@@ -151,38 +163,41 @@ MOST_FETCHED_CELLS = 30_000_000
 
 @dataclass(frozen=True, eq=False)
 class ConcatenatedCoordinate:
+    """One coordinate of all the files of a schema, end to end, so that one NumPy call serves them all."""
+
     coordinates: list[CoordinateSummary]  # distinct
     entry: dict[int, int]  # each file's place in `coordinates`
     values: Values  # flat; those that are known, one after another
     ends: list[int]  # where each begins in `values`, and where the last ends
 
     def is_known(self, entry: int) -> bool:
+        """Whether the values of `coordinates[entry]` are among `values`."""
         return self.ends[entry + 1] - self.ends[entry] == math.prod(self.coordinates[entry].shape)
 
 
-def pool_of(archive: Archive, kind: SchemaGroup, name: str) -> ConcatenatedCoordinate | None:
-    """None for data, whose values the facts lack."""
-    places: dict[bytes, int] = {}
+def pool_of(archive: Archive, schema: SchemaGroup, name: str) -> ConcatenatedCoordinate | None:
+    """Concatenates the distinct versions of a coordinate. None for a data variable, whose values no header has."""
+    entry_of: dict[bytes, int] = {}
     coordinates: list[CoordinateSummary] = []
     examples, entry = [], {}
-    for at in kind.files:
+    for at in schema.files:
         if (coordinate := archive.coordinate(at, name)) is None:
             return None
-        entry[at] = places.setdefault(coordinate.digest, len(places))
-        if len(places) > len(coordinates):
+        entry[at] = entry_of.setdefault(coordinate.digest, len(entry_of))
+        if len(entry_of) > len(coordinates):
             coordinates.append(coordinate)
             examples.append(at)
     large = [math.prod(coordinate.shape) for coordinate in coordinates if coordinate.data is None]
-    fetches = len(large) <= MOST_FETCHES and sum(large) <= MOST_FETCHED_CELLS
+    reads_large = len(large) <= MOST_FETCHES and sum(large) <= MOST_FETCHED_CELLS
     parts = [
         coordinate.flat()
         if coordinate.data is not None
         else archive.values(at, name).rearranged(np.ravel)
-        if fetches
+        if reads_large
         else Values(np.empty(0, coordinate.dtype))
         for coordinate, at in zip(coordinates, examples, strict=True)
     ]
-    has_gaps = any(part.mask is not None for part in parts)
-    mask = np.concatenate([part.missing() for part in parts]) if has_gaps else None
+    is_masked = any(part.mask is not None for part in parts)
+    mask = np.concatenate([part.missing() for part in parts]) if is_masked else None
     ends = np.cumsum([0, *(len(part.data) for part in parts)]).tolist()
     return ConcatenatedCoordinate(coordinates, entry, Values(np.concatenate([part.data for part in parts]), mask), ends)

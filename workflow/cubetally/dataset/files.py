@@ -1,4 +1,4 @@
-"""A dataset's inputs, each once, with their labels."""
+"""Lists a dataset's files, from patterns or a sheet, each once and with its labels."""
 
 import os
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ from cubetally.errors import UserError, listing
 
 @dataclass(frozen=True)
 class LabelledPath:
+    """A file of a dataset, which has not been opened yet."""
+
     path: str  # as matched, with `~` and environment variables expanded
     labels: dict[str, Label] = field(default_factory=dict)
 
@@ -25,7 +27,7 @@ PATHS_SHOWN = 5
 
 
 def list_files(dataset: DatasetSpec, output: str | None) -> list[LabelledPath]:
-    """Sorted by path. Nothing under `output` is an input."""
+    """The dataset's files, sorted by path. Nothing under the folder `output` is an input."""
     key = "sheet" if dataset.sheet else "files"
     try:
         if dataset.sheet:
@@ -122,6 +124,7 @@ def _each_once(inputs: list[Labelled]) -> list[LabelledPath]:
 
 
 def _no_match(typed: str, output: str | None) -> str:
+    """The message for a pattern that matches nothing, with the likely cause."""
     pattern = expanded(typed)
     shown = f"'{typed}'" if pattern == typed else f"'{typed}' ({pattern})"
     cause = path_problem(pattern) or _nearest_folder(pattern)

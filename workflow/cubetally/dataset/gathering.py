@@ -1,4 +1,7 @@
-"""A field whose cells are fetched from another field, box by box, by the values of keys."""
+"""Lazy reindexing: a variable whose cells are looked up in another, box by box, by the values of keys.
+
+The source is the variable, table or sheet that is looked up. The target is the dataset whose cells get its values.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,37 +14,37 @@ import numpy as np
 from cubetally.cf.dataset import Variable, VariableMeta
 from cubetally.cf.levels import KIND_WORDS, comparable_units, locate
 from cubetally.cf.units import conversion
-from cubetally.dataset.indexing import REPEATED, RowIndex, spread
+from cubetally.dataset.indexing import HELD_CELLS, REPEATED, RowIndex, spread
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
 
-HELD_CELLS = 4_000_000
-Spans = dict[str, slice]
+Spans = dict[str, slice]  # a box, by the names of its dimensions
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """One key: fields of the cube, and how their values become places among the levels on offer."""
+    """One key of a look-up: variables of the target, and a function from their values to the source's codes."""
 
     variables: tuple[Variable, ...]
     locate: Callable[..., np.ndarray]
 
     @cached_property
     def sizes(self) -> dict[str, int]:
+        """The dimensions of the variables together."""
         return {
             dim: size for variable in self.variables for dim, size in zip(variable.dims, variable.shape, strict=True)
         }
 
     @cached_property
     def whole(self) -> Values | None:
-        """None if it is too large to hold."""
+        """The codes of all cells. None if they are too many to hold."""
         if math.prod(self.sizes.values()) > HELD_CELLS:
             return None
         return self._computed({dim: slice(0, size) for dim, size in self.sizes.items()})
 
     def codes(self, spans: Spans) -> Values:
-        """On the axes of `spans`, with gaps where the cube's own key is missing."""
+        """The codes of the cells in a box, on its axes. They are masked where the target's own value is missing."""
         box: Any = (*(spans[dim] for dim in self.sizes), ...)
         found = self._computed(spans) if self.whole is None else self.whole.rearranged(lambda array: array[box])
         # The days of a block mostly share their month. Its cells are then fetched once, and broadcast.
@@ -51,7 +54,7 @@ class Link:
 
     def _computed(self, spans: Spans) -> Values:
         dims = tuple(self.sizes)
-        parts = [spread(f.read(tuple(spans[dim] for dim in f.dims)), f.dims, dims) for f in self.variables]
+        parts = [spread(each.read(tuple(spans[dim] for dim in each.dims)), each.dims, dims) for each in self.variables]
         shape = [spans[dim].stop - spans[dim].start for dim in dims]
         mask = reduce(np.logical_or, (part.missing() for part in parts), np.zeros((), bool))
         codes = np.broadcast_to(self.locate(*parts), shape)
@@ -59,7 +62,10 @@ class Link:
 
 
 def by_value(wanted: Variable, levels: np.ndarray, meta: VariableMeta, source: str, path: str) -> Link:
-    """`source` and `path` name the two sides in messages."""
+    """A key that finds the target's `wanted` among the source's `levels`, converting units if need be.
+
+    `meta` describes the levels. `source` and `path` name the source and the target in messages.
+    """
     own = wanted.meta
     if len(levels) and KIND_WORDS[own.kind] != KIND_WORDS[meta.kind]:
         raise UserError(
@@ -82,19 +88,21 @@ def by_value(wanted: Variable, levels: np.ndarray, meta: VariableMeta, source: s
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """From the cube's cells to positions along some dimensions of the source."""
+    """Gives each cell of the target its position along some dimensions of the source, by one or more keys."""
 
     dims: tuple[str, ...]  # of the source; its rows are these, flattened
     links: tuple[Link, ...]
     index: RowIndex | None  # None if the one link gives the row itself
 
     def rows(self, spans: Spans) -> Values:
+        """For each cell of a box, its flat position along `dims`, or ABSENT or REPEATED."""
         codes = [link.codes(spans) for link in self.links]
         rows = codes[0].data if self.index is None else self.index.find([found.data for found in codes])
         mask = [found.mask for found in codes if found.mask is not None]
         return Values(rows, np.broadcast_to(reduce(np.logical_or, mask), rows.shape) if mask else None)
 
     def always_matches(self) -> bool:
+        """Whether it is known, without reading more, that every cell of the target finds a row."""
         codes = [link.whole for link in self.links]
         known = all(found is not None and ((found.data >= 0) | found.missing()).all() for found in codes)
         return known and (self.index is None or self.index.is_complete)
@@ -102,12 +110,17 @@ class Route:
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
+    """A variable of the source on the dimensions of the target."""
+
     variable: Variable  # missing where there is no match
     matched: Variable | None = None  # 1 or 0; None if every cell has a match
 
 
 def gathered(variable: Variable, routes: Sequence[Route], order: Sequence[str], source: str) -> Aligned:
-    """Dimensions of `field` without a route have length 1. `order` is that of the cube's dimensions."""
+    """The source's `variable` on the target's dimensions, which come in `order`.
+
+    Each dimension of `variable` is indexed by one of `routes`, or has length 1. `source` names it in messages.
+    """
     found = {dim: size for route in routes for link in route.links for dim, size in link.sizes.items()}
     dims = tuple(sorted(found, key=lambda dim: order.index(dim) if dim in order else len(order)))
     shape = tuple(found[dim] for dim in dims)
@@ -137,10 +150,10 @@ def gathered(variable: Variable, routes: Sequence[Route], order: Sequence[str], 
         size = tuple(span.stop - span.start for span in box)
         if not (math.prod(size) and math.prod(variable.shape)):
             blank = {"float": np.float64, "text": np.str_}.get(variable.meta.kind, np.int64)
-            return _without(Values(np.zeros(size, blank)), np.ones((), bool))
-        values = _fetched(variable, [positions.get(dim, np.zeros((), np.intp)) for dim in variable.dims])
+            return _masked(Values(np.zeros(size, blank)), np.ones((), bool))
+        values = _take(variable, [positions.get(dim, np.zeros((), np.intp)) for dim in variable.dims])
         values = values.rearranged(lambda array: array if array.shape == size else np.broadcast_to(array, size))
-        return _without(values, lost) if lost.any() else values
+        return _masked(values, lost) if lost.any() else values
 
     def matches(box: Box) -> Values:
         flags = reduce(np.logical_and, ((rows.data >= 0) | rows.missing() for rows in rows_in(box)))
@@ -152,13 +165,13 @@ def gathered(variable: Variable, routes: Sequence[Route], order: Sequence[str], 
     return Aligned(aligned, Variable(variable.name, dims, shape, VariableMeta("integer"), "other", matches))
 
 
-def _without(values: Values, lost: np.ndarray) -> Values:
+def _masked(values: Values, lost: np.ndarray) -> Values:
     if values.data.dtype.kind == "f":
         return Values(np.where(lost, values.data.dtype.type(np.nan), values.data))
     return Values(values.data, np.asarray(values.missing() | lost))
 
 
-def _fetched(variable: Variable, positions: list[np.ndarray]) -> Values:
+def _take(variable: Variable, positions: list[np.ndarray]) -> Values:
     """Reads the box around the positions. Along the first axis, it skips long stretches that nobody wants."""
     box = [slice(int(along.min()), int(along.max()) + 1) for along in positions]
     offsets = [along - span.start if span.start else along for along, span in zip(positions, box, strict=True)]

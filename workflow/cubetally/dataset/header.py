@@ -1,4 +1,4 @@
-"""What the checks across files need to know of one file: its header and its coordinates."""
+"""A file's header: its variables, sizes and coordinates, small enough to hold for every file of a dataset."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -20,11 +20,13 @@ AXIS_CELLS = 10_000
 TIME_CELLS = 800
 AUXILIARY_CELLS = 200
 SUMMARISED_CELLS = 200_000_000  # beyond this, a coordinate is not read at all
-SLAB_CELLS = 2_000_000
+SLAB_CELLS = 2_000_000  # read at a time, of a coordinate that is too large to keep
 PATH_MARK = "\0"  # stands for the file's path in messages, so that files can share a schema
 
 
 class VariableHeader(NamedTuple):
+    """What a header says of one variable."""
+
     name: str
     dims: tuple[str, ...]
     meta: VariableMeta
@@ -35,24 +37,28 @@ class VariableHeader(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """What most files of an archive have in common."""
+    """The part of a header that most files of a dataset share: all but sizes and values."""
 
     digest: bytes
     variables: tuple[VariableHeader, ...]
-    aliases: tuple[tuple[str, str], ...]
-    unusable: tuple[tuple[str, str], ...]
+    aliases: tuple[tuple[str, str], ...]  # such as ("lat", "latitude")
+    unusable: tuple[tuple[str, str], ...]  # variables that cannot be decoded, and why
     warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Extents:
+    """The lengths of a file's dimensions, and the chunk shape of each variable."""
+
     digest: bytes
     sizes: dict[str, int]
     chunks: dict[str, tuple[int, ...]]
 
 
 class CoordinateSummary(NamedTuple):
-    digest: bytes
+    """A coordinate's digests and range, and its values if they are few."""
+
+    digest: bytes  # equal for identical values
     rough: bytes  # equal for values that are equal as float32, whatever their type, shape and direction
     dtype: str
     shape: tuple[int, ...]
@@ -62,32 +68,36 @@ class CoordinateSummary(NamedTuple):
     high: Any
 
     def flat(self) -> Values:
+        """The values, flattened. They must have been kept."""
         assert self.data is not None
         return Values(np.frombuffer(self.data, self.dtype), np.frombuffer(self.mask, bool) if self.mask else None)
 
     def values(self) -> Values:
+        """The values in their shape. They must have been kept."""
         return self.flat().rearranged(lambda array: array.reshape(self.shape))
 
 
 class Header(NamedTuple):
+    """All that planning knows of one file."""
+
     schema: Schema
     layout: Extents
     coordinates: dict[str, CoordinateSummary]  # and scalars
 
     def skeleton(self, path: str, fetch: Callable[[str], Values] | None = None) -> Dataset:
-        """A cube with the file's fields. Only coordinates can be read: those that were kept, or that `fetch` gives."""
+        """The file as a dataset without data. Only coordinates can be read, if kept or if `fetch` gives them."""
         variables = {}
         for name, dims, meta, role, _, _ in self.schema.variables:
             coordinate = self.coordinates.get(name)
             if coordinate is not None and coordinate.data is not None:
                 variables[name] = in_memory(name, dims, coordinate.values(), meta, role)
             else:
-                variables[name] = _unread(name, dims, self.layout.sizes, meta, role)
+                variables[name] = _unreadable(name, dims, self.layout.sizes, meta, role)
                 if coordinate is not None and fetch is not None:
                     variables[name] = replace(variables[name], reader=partial(_fetched, fetch, name))
         unusable = {name: why.replace(PATH_MARK, path) for name, why in self.schema.unusable}
-        kinds = {kind for found in self.schema.variables for kind, _ in found.measures}
-        measures = {kind: partial(self._measure, path, kind) for kind in sorted(kinds)}
+        measured = {measure for found in self.schema.variables for measure, _ in found.measures}
+        measures = {measure: partial(self._measure, path, measure) for measure in sorted(measured)}
         return Dataset(path, variables, dict(self.layout.sizes), dict(self.schema.aliases), unusable, measures)
 
     def _measure(self, path: str, kind: str, variable: str) -> Variable:
@@ -96,13 +106,13 @@ class Header(NamedTuple):
         answers = [dict(found.measures).get(kind, "") for found in own or measured]
         for answer in answers:
             if not isinstance(answer, str):
-                return _unread(kind, answer, self.layout.sizes, VariableMeta("float"), "other")
+                return _unreadable(kind, answer, self.layout.sizes, VariableMeta("float"), "other")
         raise UserError(str(answers[0]).replace(PATH_MARK, path))
 
 
-def _unread(name: str, dims: tuple[str, ...], sizes: dict[str, int], meta: VariableMeta, role: Role) -> Variable:
+def _unreadable(name: str, dims: tuple[str, ...], sizes: dict[str, int], meta: VariableMeta, role: Role) -> Variable:
     def refuse(box: Box) -> Values:
-        raise LookupError(f"the values of '{name}' are not among a file's facts")
+        raise LookupError(f"the values of '{name}' are not in the file's header")
 
     return Variable(name, dims, tuple(sizes[dim] for dim in dims), meta, role, refuse)
 
@@ -112,7 +122,7 @@ def _fetched(fetch: Callable[[str], Values], name: str, box: Box) -> Values:
 
 
 def header_of(ds: Dataset) -> Header:
-    """Reads the coordinates and scalars, and nothing else."""
+    """The header of an open file. Reads its coordinates and scalars, and nothing else."""
     coordinates, unusable = {}, dict(ds.unusable)
     for name, found in ds.variables.items():
         cells = math.prod(found.shape)
@@ -125,7 +135,7 @@ def header_of(ds: Dataset) -> Header:
             try:
                 is_axis = found.dims == (name,)
                 most = TIME_CELLS if found.meta.kind == "time" else AXIS_CELLS if is_axis else AUXILIARY_CELLS
-                coordinates[name] = _kept(found, is_axis) if cells <= most else _summary(found)
+                coordinates[name] = _with_values(found, is_axis) if cells <= most else _without_values(found)
             except BadFile:
                 raise
             except UserError as error:
@@ -147,13 +157,13 @@ def _schema_of(ds: Dataset) -> Schema:
             replace(found.meta, units=None) if found.meta.kind == "time" else found.meta,
             found.role,
             found.stored.array.dtype.itemsize if found.stored else 0,
-            tuple((kind, _measured(ds, name, measure)) for kind, measure in ds.measures.items())
+            tuple((kind, _measure_dims(ds, name, measure)) for kind, measure in ds.measures.items())
             if found.role == "data"
             else (),
         )
         for name, found in ds.variables.items()
     )
-    unusable = tuple((name, _marked(why, ds.path)) for name, why in ds.unusable.items())
+    unusable = tuple((name, _without_path(why, ds.path)) for name, why in ds.unusable.items())
     return _shared_schema(variables, tuple(ds.aliases.items()), unusable, tuple(ds.warnings()))
 
 
@@ -163,6 +173,7 @@ def _layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Ext
 
 
 def coordinate_of(values: Values, meta: VariableMeta, is_axis: bool = False) -> CoordinateSummary:
+    """Summarises a coordinate, and keeps its values. The order of an axis does not count in its `rough` digest."""
     data = values.data
     if data.dtype.kind == "O":
         data = data.astype(np.float64)
@@ -194,7 +205,7 @@ def _as_float32(data: np.ndarray, low: Any, high: Any) -> bytes:
         return np.where(np.abs(data) > zero, data, np.where(data == data, 0, np.nan)).astype(np.float32).tobytes()
 
 
-def _kept(found: Variable, is_axis: bool) -> CoordinateSummary:
+def _with_values(found: Variable, is_axis: bool) -> CoordinateSummary:
     values = found.read()
     if is_axis and values.data.dtype.kind in "iuf" and (values.mask is None or not values.mask.any()):
         return _shared_axis(values.data.tobytes(), values.data.dtype.str, found.meta)
@@ -206,7 +217,7 @@ def _shared_axis(stored: bytes, dtype: str, meta: VariableMeta) -> CoordinateSum
     return coordinate_of(Values(np.frombuffer(stored, dtype)), meta, is_axis=True)
 
 
-def _summary(found: Variable) -> CoordinateSummary:
+def _without_values(found: Variable) -> CoordinateSummary:
     whole = (coordinate_of(found.read(box), found.meta, found.dims == (found.name,)) for box in _slabs(found))
     pieces = [piece._replace(data=None, mask=None) for piece in whole]
     valid = [piece for piece in pieces if piece.low is not None]
@@ -223,16 +234,17 @@ def _slabs(found: Variable) -> Iterator[Box]:
         yield (slice(start, min(start + step, length)), *(slice(0, size) for size in rest))
 
 
-def _measured(ds: Dataset, variable: str, measure: Callable[[str], Variable]) -> tuple[str, ...] | str:
+def _measure_dims(ds: Dataset, variable: str, measure: Callable[[str], Variable]) -> tuple[str, ...] | str:
+    """The dimensions of a variable's cell measure, or why it has none."""
     try:
         return measure(variable).dims
     except BadFile:
         raise
     except UserError as error:
-        return _marked(str(error), ds.path)
+        return _without_path(str(error), ds.path)
 
 
-def _marked(message: str, path: str) -> str:
+def _without_path(message: str, path: str) -> str:
     return message.replace(path, PATH_MARK) if path else message
 
 

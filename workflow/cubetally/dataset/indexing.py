@@ -8,16 +8,21 @@ from numpy.typing import NDArray
 from cubetally.cf.dataset import Dataset
 from cubetally.expressions.values import Values
 
+HELD_CELLS = 4_000_000  # the most cells of a coordinate or an indexer that are held in memory at once
+ABSENT = -1  # no row has these keys
+REPEATED = -2  # several rows have these keys
+_LARGEST_ID = 2**62
+
 
 def spread(values: Values, dims: tuple[str, ...], onto: Sequence[str]) -> Values:
-    """With the axes of `onto`, of length 1 where `dims` lacks them."""
+    """The values, whose axes are `dims`, transposed to broadcast against an array whose axes are `onto`."""
     order = [dims.index(dim) for dim in onto if dim in dims]
     index = (*(slice(None) if dim in dims else np.newaxis for dim in onto), ...)
     return values.rearranged(lambda array: array.transpose(order)[index])
 
 
 def connected(dims: Sequence[Collection[Hashable]]) -> list[list[int]]:
-    """The places in `dims`, in groups that share no dimension with each other."""
+    """The indices of `dims`, grouped so that entries which share a dimension, even through others, lie together."""
     groups: list[tuple[set[Hashable], list[int]]] = []
     for place, own in enumerate(dims):
         touched = [group for group in groups if group[0].intersection(own)]
@@ -28,16 +33,11 @@ def connected(dims: Sequence[Collection[Hashable]]) -> list[list[int]]:
 
 
 def dimension_order(ds: Dataset) -> list[str]:
-    """As the largest field has them, so that what is attached lies in memory as the data do."""
+    """The dimensions as the largest variable has them, so that what is aligned lies in memory as the data do."""
     largest = max(
         ds.variables.values(), key=lambda variable: (variable.role == "data", len(variable.dims)), default=None
     )
     return list(dict.fromkeys([*(largest.dims if largest else ()), *ds.sizes]))
-
-
-ABSENT = -1
-REPEATED = -2  # several rows have these keys
-_LARGEST_ID = 2**62
 
 
 def factorised(values: Values) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +50,10 @@ def factorised(values: Values) -> tuple[np.ndarray, np.ndarray]:
 
 
 class RowIndex:
-    """Each key has a code for every row, in range(count). A row with a code of `count` is never found."""
+    """Finds rows by the codes of several keys, as a pandas MultiIndex does.
+
+    `codes` has, for each key, every row's code in range(count). A missing value has the code `count`.
+    """
 
     def __init__(self, codes: Sequence[np.ndarray], counts: Sequence[int]) -> None:
         # Codes are shifted by one, which gives ABSENT a place that no row has.
@@ -85,7 +88,7 @@ class RowIndex:
 
 
 def _place(ids: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Counted from 1; 0 for an id that is not known."""
+    """Each id's position in the sorted `known`, counted from 1. 0 for an id that is not there."""
     if not len(known):
         return np.zeros(np.shape(ids), np.int64)
     after = known.searchsorted(ids, "right")

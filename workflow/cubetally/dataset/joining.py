@@ -1,4 +1,4 @@
-"""One cube from files that hold different variables on the same coordinates."""
+"""Joins files that hold different variables on the same coordinates, as xarray's `merge` does."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,21 +6,22 @@ from functools import partial
 
 from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.levels import same_values
-from cubetally.dataset.alignment import Aligner, counterpart, shared_name
+from cubetally.dataset.alignment import Aligner
+from cubetally.dataset.coordinates import counterpart, shared_name
 from cubetally.errors import BadFile, UserError
 
 Measure = Callable[[str], Variable]
 
 
 def joined(datasets: Sequence[Dataset]) -> Dataset:
-    """On the dimensions of the first. A name that several hold is that of the earliest."""
+    """One dataset with the variables of all, on the dimensions of the first. Of equal names, the earliest wins."""
     ds = datasets[0]
     for other in datasets[1:]:
-        ds = _with(ds, other)
+        ds = _join_two(ds, other)
     return ds
 
 
-def _with(ds: Dataset, other: Dataset) -> Dataset:
+def _join_two(ds: Dataset, other: Dataset) -> Dataset:
     aligner = Aligner(other, ds)
     added, unusable = {}, {}
     for name, variable in other.variables.items():
@@ -66,6 +67,7 @@ def _aligned(aligner: Aligner, variable: Variable, ds: Dataset, other: Dataset) 
 
 
 def _measure(kind: str, ds: Dataset, other: Dataset, aligner: Aligner, added: set[str], variable: str) -> Variable:
+    """The cell measure of a variable, from the file that the variable came from if that has one."""
     if kind not in other.measures or (variable not in added and kind in ds.measures):
         return ds.measures[kind](variable)
     return _aligned(aligner, other.measures[kind](variable), ds, other)

@@ -1,4 +1,4 @@
-"""Read labels out of paths, and put them into others."""
+"""Reads labels out of paths by a pattern such as `{model}_{year:int}.nc`, and fills such patterns in."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ _WILDCARDS = {"**/": "(?:[^/]+/)*?", "**": "[^/]*?", "*": "[^/]*?", "?": "[^/]"}
 
 
 class Labeller:
-    """Applies a pattern that `patterns.label_names` has accepted."""
+    """Reads labels out of paths, by a pattern that the config's validation has accepted."""
 
     def __init__(self, pattern: str) -> None:
         self._groups: dict[tuple[str, str], str] = {}  # the regex group of each label's type, or directive
@@ -33,7 +33,7 @@ class Labeller:
         self._regex = re.compile(f"/{regex}\\Z")
 
     def labels(self, path: str) -> dict[str, Label] | None:
-        """None if the absolute `path` does not end as the pattern does."""
+        """The labels in the absolute `path`. None if it does not end as the pattern does."""
         found = self._regex.search(path)
         if not found:
             return None
@@ -56,7 +56,7 @@ class Labeller:
         return self._group(name, kind, sign + _TYPES[kind])
 
     def _group(self, name: str, part: str, regex: str) -> str:
-        """What appears twice must be the same twice."""
+        """The regex for one part of a label. A part that appears twice must have the same text twice."""
         if (name, part) in self._groups:
             return f"(?P={self._groups[name, part]})"
         group = self._groups[name, part] = f"g{len(self._groups)}"
@@ -87,6 +87,7 @@ def _time(parts: dict[str, str]) -> datetime:
 
 
 def in_utc(time: datetime) -> datetime:
+    """The same moment in UTC, without a zone. A time without a zone is taken to be in UTC."""
     return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
 
 

@@ -1,4 +1,4 @@
-"""Sets of cells, each the cells that all of some masks flag."""
+"""Sets of a file's cells, held as masks along a few dimensions each, so that they stay small."""
 
 import math
 from collections.abc import Iterable
@@ -12,6 +12,8 @@ from cubetally.expressions.values import Values
 
 @dataclass(frozen=True, eq=False)
 class Mask:
+    """Flags along some dimensions, which hold alike along all the others."""
+
     dims: tuple[str, ...]
     flags: np.ndarray  # bool, along `dims`
 
@@ -23,11 +25,14 @@ class Exclusion:
     masks: tuple[Mask, ...]
 
 
-Cells = tuple[Mask, ...]  # no masks: all cells
+Cells = tuple[Mask, ...]  # the cells that all the masks flag; with no masks, every cell
 
 
 def merged(masks: Iterable[Mask]) -> Cells | None:
-    """The same cells by masks that share no dimension, and leave something out. None if there is no cell."""
+    """The cells that all the masks flag, or None if there are none.
+
+    The masks returned share no dimension, and none flags everything. `count` and `along` rely on that.
+    """
     apart: list[Mask] = []
     for mask in masks:
         for other in [other for other in apart if set(other.dims) & set(mask.dims)]:
@@ -42,11 +47,12 @@ def merged(masks: Iterable[Mask]) -> Cells | None:
 
 
 def on(mask: Mask, dims: tuple[str, ...]) -> np.ndarray:
+    """The mask's flags, shaped to broadcast against an array whose axes are `dims`."""
     return spread(Values(np.asarray(mask.flags)), mask.dims, dims).data
 
 
 def count(cells: Cells, sizes: dict[str, int]) -> int:
-    """Of the positions along the dimensions of `sizes`, those that have a cell."""
+    """How many positions along the dimensions of `sizes` have one of the cells."""
     total, left = 1, dict(sizes)
     for mask in cells:
         others = tuple(axis for axis, dim in enumerate(mask.dims) if left.pop(dim, None) is None)
@@ -55,7 +61,7 @@ def count(cells: Cells, sizes: dict[str, int]) -> int:
 
 
 def along(cells: Cells, dim: str) -> np.ndarray | None:
-    """The positions that have a cell; None for all."""
+    """Flags the positions along `dim` that have one of the cells. None if all do."""
     for mask in cells:
         if dim in mask.dims:
             return np.asarray(mask.flags.any(tuple(axis for axis, other in enumerate(mask.dims) if other != dim)))

@@ -1,4 +1,4 @@
-"""CSV and TSV files, as spreadsheets save them."""
+"""Reads CSV and TSV files as spreadsheets save them, in any locale."""
 
 import csv
 import io
@@ -28,55 +28,6 @@ _DATES = [
         (r"(\d\d?)/(\d\d?)/(\d{4})", r"\3-\1-\2"),
     )
 ]
-
-
-def numbers_of(texts: list[str], separator: str) -> list[int | float | None]:
-    """None for a cell that is no number, or that could be either of two."""
-    texts = [text.replace("\N{MINUS SIGN}", "-") for text in texts]
-    numeric = [text for text in texts if _PLAIN.fullmatch(text.replace(",", "."))]
-    mark = _decimal_mark(numeric, separator)
-    others = set(".,") - {mark}
-    return [None if others.intersection(text) else _number(text.replace(",", ".")) for text in texts]
-
-
-def _decimal_mark(numbers: list[str], separator: str) -> str | None:
-    """None where 1.234 or 1,234 may be a thousand and more."""
-    marked = [text for text in numbers if "." in text or "," in text]
-    if sure := [text for text in marked if not _MAY_BE_THOUSANDS.fullmatch(text)]:
-        return "," if "," in sure[0] else "."
-    marks = {"," if "," in text else "." for text in marked}
-    # Spreadsheets separate by semicolons where the comma is the decimal mark.
-    if separator == ";" and marks == {"."} and len(marked) < len(numbers):
-        return None
-    return "," if separator == ";" and "," in marks else "."
-
-
-def _number(text: str) -> int | float | None:
-    if not _PLAIN.fullmatch(text) or not math.isfinite(float(text)):
-        return None
-    return int(text) if text.lstrip("+-").isdigit() else float(text)
-
-
-def labels_of(texts: list[str], separator: str) -> list[Label]:
-    numbers = [number for number in numbers_of(texts, separator) if number is not None and abs(number) < 2**63]
-    if len(numbers) == len(texts) and not any(map(_CODE.match, texts)):
-        typed: list[Label] = [*numbers] if all(type(n) is int for n in numbers) else [*map(float, numbers)]
-        if len(set(typed)) == len(set(texts)):  # versions 1.1 and 1.10 differ
-            return typed
-    return [*(_times(texts) or texts)]
-
-
-def _times(texts: list[str]) -> tuple[datetime, ...] | None:
-    """None unless the column has exactly one reading: 01/02/2001 alone has two."""
-    readings = set()
-    for pattern, iso in _DATES:
-        if all(pattern.fullmatch(text) for text in texts):
-            padded = (re.sub(r"(?<![0-9.])(?=[0-9][-T :]|[0-9]$)", "0", pattern.sub(iso, text)) for text in texts)
-            with suppress(ValueError, OverflowError):
-                readings.add(tuple(in_utc(datetime.fromisoformat(text)) for text in padded))
-    return readings.pop() if len(readings) == 1 else None
-
-
 SEPARATORS = (",", ";", "\t", "|")
 TITLE_ROWS = 50  # the header is looked for among this many rows
 _BLANKS = " \t\n\xa0\u200b\u202f\u3000"
@@ -86,6 +37,8 @@ Row = tuple[int, list[str]]  # the number of its first line, and its cells
 
 @dataclass(frozen=True)
 class Sheet:
+    """The cells of a CSV or TSV file, as text. Columns are found in any letter case."""
+
     path: str
     separator: str
     lines: list[int]  # of each row
@@ -93,19 +46,21 @@ class Sheet:
 
     @property
     def names(self) -> list[str]:
+        """The columns' names, in lower case."""
         return list(self.columns)
 
     def texts(self, name: str) -> list[str]:
+        """A column as it is written."""
         if name.lower() not in self.columns:
             raise UserError(f"{self.path}: {unknown('column', name, self.columns)}")
         return self.columns[name.lower()]
 
     def labels(self, name: str) -> list[Label]:
-        """Numbers or times if every cell plainly is one, and otherwise text."""
-        return labels_of(self.texts(name), self.separator)
+        """A column as numbers or times if every cell plainly is one, and otherwise as text."""
+        return _labels_of(self.texts(name), self.separator)
 
     def numbers(self, name: str) -> list[int | float | None]:
-        """None where a cell is empty, or says that it has no value."""
+        """A column as numbers, with None where a cell is empty or says that it has no value."""
         texts = self.texts(name)
         numbers = numbers_of(texts, self.separator)
         for line, text, number in zip(self.lines, texts, numbers, strict=True):
@@ -118,7 +73,7 @@ class Sheet:
 
 
 def read_rows(path: str, needed: Sequence[str]) -> Sheet:
-    """The header is the first row that has the `needed` names, in any letter case. Rows above it are titles."""
+    """Reads a sheet. Its header is the first row that has the `needed` names, and rows above that are titles."""
     text = read_text(path)
     separator, (header_line, header) = _header(path, text, [name.lower() for name in needed])
     if twice := [name for place, name in enumerate(header) if name and name in header[:place]]:
@@ -174,6 +129,7 @@ def _is_comment(cells: list[str], header: list[str]) -> bool:
 
 
 def _header(path: str, text: str, needed: list[str]) -> tuple[str, Row]:
+    """The separator and the row that give most of the `needed` names."""
     candidates: list[tuple[str, Row]] = []
     broken = ""
     for separator in SEPARATORS:
@@ -196,3 +152,51 @@ def _header(path: str, text: str, needed: list[str]) -> tuple[str, Row]:
             f"{path}, line {best[1][0]}: the header needs '{absent[0]}': {unknown('column', absent[0], names)}"
         )
     return best
+
+
+def numbers_of(texts: list[str], separator: str) -> list[int | float | None]:
+    """A column's cells as numbers. None for a cell that is no number, or that could be either of two."""
+    texts = [text.replace("\N{MINUS SIGN}", "-") for text in texts]
+    numeric = [text for text in texts if _PLAIN.fullmatch(text.replace(",", "."))]
+    mark = _decimal_mark(numeric, separator)
+    others = set(".,") - {mark}
+    return [None if others.intersection(text) else _number(text.replace(",", ".")) for text in texts]
+
+
+def _decimal_mark(numbers: list[str], separator: str) -> str | None:
+    """The column's decimal mark. None if 1.234 may as well mean a thousand and more."""
+    marked = [text for text in numbers if "." in text or "," in text]
+    if sure := [text for text in marked if not _MAY_BE_THOUSANDS.fullmatch(text)]:
+        return "," if "," in sure[0] else "."
+    marks = {"," if "," in text else "." for text in marked}
+    # Spreadsheets separate by semicolons where the comma is the decimal mark.
+    if separator == ";" and marks == {"."} and len(marked) < len(numbers):
+        return None
+    return "," if separator == ";" and "," in marks else "."
+
+
+def _number(text: str) -> int | float | None:
+    if not _PLAIN.fullmatch(text) or not math.isfinite(float(text)):
+        return None
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+def _labels_of(texts: list[str], separator: str) -> list[Label]:
+    """The column as numbers, else as times, else as text."""
+    numbers = [number for number in numbers_of(texts, separator) if number is not None and abs(number) < 2**63]
+    if len(numbers) == len(texts) and not any(map(_CODE.match, texts)):
+        typed: list[Label] = [*numbers] if all(type(n) is int for n in numbers) else [*map(float, numbers)]
+        if len(set(typed)) == len(set(texts)):  # versions 1.1 and 1.10 differ
+            return typed
+    return [*(_times(texts) or texts)]
+
+
+def _times(texts: list[str]) -> tuple[datetime, ...] | None:
+    """The column as times, if it has exactly one reading: 01/02/2001 alone has two."""
+    readings = set()
+    for pattern, iso in _DATES:
+        if all(pattern.fullmatch(text) for text in texts):
+            padded = (re.sub(r"(?<![0-9.])(?=[0-9][-T :]|[0-9]$)", "0", pattern.sub(iso, text)) for text in texts)
+            with suppress(ValueError, OverflowError):
+                readings.add(tuple(in_utc(datetime.fromisoformat(text)) for text in padded))
+    return readings.pop() if len(readings) == 1 else None

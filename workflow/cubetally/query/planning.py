@@ -12,6 +12,7 @@ from cubetally.config.specs import DatasetSpec, Reading, Selection, TableSpec
 from cubetally.dataset.archive import Archive, ArchiveFile, SchemaGroup, pool_of
 from cubetally.dataset.header import header_of
 from cubetally.dataset.masks import Exclusion
+from cubetally.dataset.partners import why_not_joined
 from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
@@ -23,7 +24,6 @@ from cubetally.query.validation.names import check_names, check_reading, unusabl
 from cubetally.query.validation.needs import FILES_SHOWN, FileGroup, Need, NeedFinder
 from cubetally.query.validation.overlap import OverlapFinder, Overlaps, repeats
 from cubetally.query.validation.pairing import require_pairs
-from cubetally.query.validation.partners import why_not_joined
 from cubetally.query.validation.selecting import Selector
 from cubetally.query.validation.sizing import RowCounter, cell_count, decoded_bytes
 

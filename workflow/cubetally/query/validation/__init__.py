@@ -1,8 +1,7 @@
 """The checks of a table against the headers of all its files, in the order in which `query.planning` runs them.
 
 names      the names exist, and have the right types
-needs      which variables each aggregate reads, and which files hold them
-partners   which files to join, where the variables lie in different ones
+needs      which variables each aggregate reads, and which files hold them, alone or joined
 selecting  which files and cells `select` keeps
 overlap    cells that several files hold
 pairing    the aggregates of one column come from files that pair up

@@ -11,12 +11,12 @@ from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive, SchemaGroup
 from cubetally.dataset.joining import joined
 from cubetally.dataset.masks import Cells
+from cubetally.dataset.partners import PartnerFinder
 from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import Aggregate, aggregates, names, show
 from cubetally.query.attachments.paths import area_names
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.names import check_types, is_attached, key_inputs
-from cubetally.query.validation.partners import PartnerFinder
 
 FILES_SHOWN = 5
 

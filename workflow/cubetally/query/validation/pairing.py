@@ -10,11 +10,11 @@ from cubetally.cf.lookup import lookup
 from cubetally.config.naming import FILE_KEY
 from cubetally.config.specs import TableSpec
 from cubetally.dataset.archive import Archive
+from cubetally.dataset.partners import PartnerFinder
 from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import aggregates, show
 from cubetally.query.validation.names import key_inputs
 from cubetally.query.validation.needs import FILES_SHOWN, Need
-from cubetally.query.validation.partners import PartnerFinder
 
 
 def require_pairs(table: TableSpec, archive: Archive, needs: Sequence[Need], overlapping: Collection[int]) -> set[int]:

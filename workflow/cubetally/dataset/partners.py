@@ -5,8 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 from cubetally.cf.dataset import Variable
-from cubetally.dataset.alignment import counterpart
 from cubetally.dataset.archive import Archive, SchemaGroup
+from cubetally.dataset.coordinates import corresponding
 from cubetally.errors import listing
 
 NamePairs = tuple[tuple[str, str], ...]  # the lead's name for a coordinate, and the partner's
@@ -123,9 +123,8 @@ def _join_keys(lead: SchemaGroup, partner: SchemaGroup, name: str) -> _JoinKeys:
     dims = set(found.dims if found else ())
     coordinates, scalars, preferred = [], [], []
     covered: set[str] = set()
-    for theirs in partner.ds.variables.values():
-        own = counterpart(lead.ds, partner.ds, theirs.name) if theirs.role == "coordinate" else None
-        if own is None or own.name not in lead.ds.variables:
+    for theirs, own in corresponding(lead.ds, partner.ds):
+        if own.name not in lead.ds.variables:
             continue
         pair = (own.name, theirs.name)
         if not theirs.dims and not _is_place(theirs):
