@@ -89,11 +89,10 @@ def test_an_input_function_can_force_a_job(snakemake):
 
 
 def test_an_input_function_can_make_a_rule_local_and_rerun_incomplete_jobs(snakemake):
-    state = "[workflow.is_local(rules.first.rule), workflow.is_local(rules.second.rule), workflow.dag_settings"
-    note = f"Path('seen').write_text(str({state}.force_incomplete]))"
+    note = "Path('seen').write_text(str([workflow._localrules, workflow.dag_settings.force_incomplete]))"
     code = f"SNAKEMAKE.run_locally(Path('second')); SNAKEMAKE.rerun_incomplete(); {note}"
     assert snakemake("second", "--dry-run", in_the_dag=code)
-    assert Path("seen").read_text() == "[False, True, True]"
+    assert Path("seen").read_text() == "[{'second'}, True]"
 
 
 @pytest.mark.parametrize(("callback", "attempts"), [("None", 2), ("SNAKEMAKE.cancel_retries()", 1)])
