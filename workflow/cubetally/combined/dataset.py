@@ -1,4 +1,4 @@
-"""A dataset's files as one cube: its axes, and where each variable's cells come from."""
+"""A dataset's files as one dataset: its axes, and where each variable's cells come from."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -10,14 +10,14 @@ import numpy as np
 
 from cubetally.cf.dataset import Variable, VariableMeta, part_of
 from cubetally.cf.levels import KIND_WORDS, comparable_units, same_values
-from cubetally.combined.advice import no_cube
+from cubetally.combined.advice import cannot_combine
 from cubetally.combined.arrangement import Arrangement
 from cubetally.combined.axes import digest_of
-from cubetally.combined.contributions import Contribution, contributions_of
 from cubetally.combined.dimensions import require_dimension
+from cubetally.combined.file_parts import FilePart, file_parts
 from cubetally.combined.inputs import DatasetInputs
-from cubetally.combined.request import Names, Select, assigned
-from cubetally.combined.virtual_array import Patch, VirtualArray
+from cubetally.combined.request import Names, Select, plan_request
+from cubetally.combined.virtual_array import Fragment, VirtualArray
 from cubetally.dataset.alignment import shared_name
 from cubetally.dataset.archive import SchemaGroup
 from cubetally.errors import UserError
@@ -25,17 +25,19 @@ from cubetally.expressions.values import Values
 from cubetally.io.source import Box
 
 MOST_EXAMPLES = 32  # files that are opened to learn types and chunks
-HELD_CELLS = 4_000_000
-MOST_FETCHED = 8
+MOST_PRELOADED_CELLS = 4_000_000
+MOST_FETCHED = 8  # files that are opened to preload a coordinate
 
 
-class Holder(NamedTuple):
-    share: Contribution
+class FileVariable(NamedTuple):
+    """A variable or coordinate of one file, and the part of the file that it goes with."""
+
+    part: FilePart
     variable: Variable
 
 
 class StoredVariable(NamedTuple):
-    """What only an open file tells of a variable."""
+    """How a variable is stored. Headers do not say, so a file is opened for it."""
 
     dtype: np.dtype  # of the decoded values
     is_verbatim: bool
@@ -44,87 +46,96 @@ class StoredVariable(NamedTuple):
 
 
 class CombinedDataset:
+    """The selected variables of a dataset's files on common axes. No data is read.
+
+    Attributes:
+        parts: What each file gives.
+        axes: By key, which is the name that all files share: "lat" for "latitude".
+        sources: For each data variable, its occurrences in the files.
+    """
+
     def __init__(self, inputs: DatasetInputs, variables: Names, select: Select, along: str | None = None) -> None:
-        """With `along`, that is an axis, and the default variables are those that lie along it."""
+        """With `along`, that name becomes an axis, and the default variables are those that lie along it."""
         self.inputs, self.archive = inputs, inputs.archive
         if along is not None:
             require_dimension(self.archive, along)
-        table, assignment = assigned(inputs, variables, select)
-        self.shares = contributions_of(self.archive, assignment, table.select, None if table.variables else along)
-        if not self.shares:
+        table, plan = plan_request(inputs, variables, select)
+        self.parts = file_parts(self.archive, plan, table.select, None if table.variables else along)
+        if not self.parts:
             raise UserError(f"dataset '{inputs.spec.name}': no variable has a selected cell along '{along}'.")
-        self.arrangement = Arrangement(self.archive, self.shares, along)
+        self.arrangement = Arrangement(self.archive, self.parts, along)
         self.axes = self.arrangement.axes
         self._examples: dict[Hashable, int] = {}
         self._opened = cache(self._open)
         self._spans_in_file = cache(self.arrangement.spans_in_file)
         self._key_of = {
-            (share, each.dim): key for key, axis in self.axes.items() for share, each in axis.members.items()
+            (part, each.dim): key for key, axis in self.axes.items() for part, each in axis.file_dims.items()
         }
-        self.holders: dict[str, list[Holder]] = {}
-        for share in self.shares:
-            for name in share.variables:
-                self.holders.setdefault(name, []).append(Holder(share, share.kind.ds.variables[name]))
-        if absent := [name for name in table.variables or () if name not in self.holders]:
+        self.sources: dict[str, list[FileVariable]] = {}
+        for part in self.parts:
+            for name in part.variables:
+                self.sources.setdefault(name, []).append(FileVariable(part, part.schema.ds.variables[name]))
+        if absent := [name for name in table.variables or () if name not in self.sources]:
             raise UserError(f"select: no cell of '{absent[0]}' is selected. Leave it out of `variables`.")
-        self.holders = {name: self.holders[name] for name in table.variables or sorted(self.holders)}
+        self.sources = {name: self.sources[name] for name in table.variables or sorted(self.sources)}
 
     def variable(self, name: str, as_floats: bool = False) -> VirtualArray:
-        """In a type that holds its values and its gaps."""
-        holders = self.holders[name]
-        keys = {share: self._own_keys(share) for share, _ in holders}
+        """A data variable. Integers become floats if a cell can be missing, or with `as_floats`."""
+        sources = self.sources[name]
+        keys = {part: self._own_keys(part) for part, _ in sources}
         if len(set(map(frozenset, keys.values()))) > 1:
             difference = f"give '{name}' different dimensions or scalar coordinates"
-            raise no_cube(self.archive, keys, difference, lambda share: frozenset(keys[share]))
-        order = keys[max(keys, key=lambda share: len(share.dims))]
-        if (every := self._widened(order, holders)) is None:
-            raise no_cube(self.archive, keys, f"hold '{name}' at the same cells", lambda share: share.file)
-        return self._virtual_array(name, every, holders, self._type(holders, every, as_floats), is_data=True)
+            raise cannot_combine(self.archive, keys, difference, lambda part: frozenset(keys[part]))
+        order = keys[max(keys, key=lambda part: len(part.dims))]
+        if (every := self._separating_keys(order, sources)) is None:
+            raise cannot_combine(self.archive, keys, f"hold '{name}' at the same cells", lambda part: part.file)
+        return self._virtual_array(name, every, sources, self._data_type(sources, every, as_floats), is_data=True)
 
-    def coordinate_holders(self, shares: Sequence[Contribution]) -> dict[str, list[Holder]]:
-        """By key, the coordinates and labels that are no axis. `file` is among them."""
-        holders: dict[str, list[Holder]] = {}
-        fields_of = cache(self._coordinates_of)
-        for share in shares:
-            for key, variable in fields_of(share.kind, share.dims):
-                holders.setdefault(key, []).append(Holder(share, variable))
-        return holders
+    def coordinate_sources(self, parts: Sequence[FilePart]) -> dict[str, list[FileVariable]]:
+        """The occurrences in `parts` of each coordinate or label that is no axis, `file` included, by key."""
+        sources: dict[str, list[FileVariable]] = {}
+        coordinates_of = cache(self._coordinates_of)
+        for part in parts:
+            for key, variable in coordinates_of(part.schema, part.dims):
+                sources.setdefault(key, []).append(FileVariable(part, variable))
+        return sources
 
-    def coordinate(self, key: str, holders: list[Holder]) -> VirtualArray | None:
-        """None if the files' values cannot be laid side by side, as when each variable has its own height."""
-        own = {tuple(self._key_of[share, dim] for dim in variable.dims) for share, variable in holders}
-        first = holders[0].variable.meta
-        every = {variable.meta for _, variable in holders}
+    def coordinate(self, key: str, sources: list[FileVariable]) -> VirtualArray | None:
+        """A coordinate that is no axis. None if files disagree on a cell, as when each variable has its own height."""
+        own = {tuple(self._key_of[part, dim] for dim in variable.dims) for part, variable in sources}
+        first = sources[0].variable.meta
+        every = {variable.meta for _, variable in sources}
         if any(KIND_WORDS[each.kind] != KIND_WORDS[first.kind] or not comparable_units(first, each) for each in every):
             return None
         keys = list(dict.fromkeys(key for each in sorted(own, key=len, reverse=True) for key in each))
-        if not all(self._spans_in_file(share).keys() >= set(keys) for share, _ in holders):
+        if not all(self._spans_in_file(part).keys() >= set(keys) for part, _ in sources):
             return None
-        names = {variable.name for _, variable in holders}
-        name, dtype = names.pop() if len(names) == 1 else key, self._coordinate_type(holders)
-        if len(self._distinct(keys, holders)) > 1:
-            plain = self._virtual_array(name, keys, holders, dtype)
-            if self.is_at_hand(plain) and self._agree(plain):
-                return plain
-        widened = self._widened(keys, holders)
-        return None if widened is None else self._virtual_array(name, widened, holders, dtype)
+        names = {variable.name for _, variable in sources}
+        name, dtype = names.pop() if len(names) == 1 else key, self._coordinate_type(sources)
+        if len(self._distinct(keys, sources)) > 1:
+            narrow = self._virtual_array(name, keys, sources, dtype)
+            if self.can_preload(narrow) and self._agree(narrow):
+                return narrow
+        wider = self._separating_keys(keys, sources)
+        return None if wider is None else self._virtual_array(name, wider, sources, dtype)
 
-    def is_at_hand(self, coordinate: VirtualArray) -> bool:
-        """Whether it is small, and mostly known from the headers."""
-        found = [self.archive.coordinate(patch.file, patch.variable) for patch in coordinate.patches]
+    def can_preload(self, coordinate: VirtualArray) -> bool:
+        """Whether a coordinate is small and mostly known from the headers, so that reading it whole is cheap."""
+        found = [self.archive.coordinate(fragment.file, fragment.variable) for fragment in coordinate.fragments]
         unread = [each for each in found if each is None or each.data is None]
-        return None not in found and len(unread) <= MOST_FETCHED and math.prod(coordinate.shape) <= HELD_CELLS
+        return None not in found and len(unread) <= MOST_FETCHED and math.prod(coordinate.shape) <= MOST_PRELOADED_CELLS
 
     def fetch_coordinate(self, at: int, name: str, box: Box) -> Values:
+        """A box of a file's coordinate, from its header if possible. For `VirtualArray.read`."""
         return part_of(self.archive.values(at, name), box).rearranged(np.copy)
 
-    def stored(self, holder: Holder) -> StoredVariable | None:
-        """As in a file with the same header. None for text, times and labels."""
-        share = holder.share
-        alike: Hashable = (share.kind, self.archive.files[share.file].header.layout.digest)
+    def stored(self, source: FileVariable) -> StoredVariable | None:
+        """How a variable is stored, judged by one file with a like header. None for text, times and labels."""
+        part = source.part
+        alike: Hashable = (part.schema, self.archive.files[part.file].header.layout.digest)
         if alike not in self._examples and len(self._examples) >= MOST_EXAMPLES:
-            alike = share.kind
-        return self._opened(self._examples.setdefault(alike, share.file)).get(holder.variable.name)
+            alike = part.schema
+        return self._opened(self._examples.setdefault(alike, part.file)).get(source.variable.name)
 
     def _open(self, at: int) -> dict[str, StoredVariable]:
         with self.inputs.files.opened(at) as (_, ds):
@@ -139,91 +150,96 @@ class CombinedDataset:
                 for name, found in arrays.items()
             }
 
-    def _own_keys(self, share: Contribution) -> list[str]:
-        scalars = [key for key, axis in self.axes.items() if share in axis.members and not axis.members[share].dim]
-        return scalars + [self._key_of[share, dim] for dim in share.dims]
+    def _own_keys(self, part: FilePart) -> list[str]:
+        """The keys of the axes that a part lies along: its promoted scalars, then its dimensions."""
+        scalars = [key for key, axis in self.axes.items() if part in axis.file_dims and not axis.file_dims[part].dim]
+        return scalars + [self._key_of[part, dim] for dim in part.dims]
 
-    def _coordinates_of(self, kind: SchemaGroup, dims: tuple[str, ...]) -> list[tuple[str, Variable]]:
+    def _coordinates_of(self, schema: SchemaGroup, dims: tuple[str, ...]) -> list[tuple[str, Variable]]:
         taken = {name for key, axis in self.axes.items() if axis.values is not None for name in (key, axis.name)}
         return [
-            (shared_name(kind.ds, name), variable)
-            for name, variable in kind.ds.variables.items()
+            (shared_name(schema.ds, name), variable)
+            for name, variable in schema.ds.variables.items()
             if variable.role == "coordinate" or (variable.meta.kind == "time" and len(variable.dims) < 2)
-            if set(variable.dims) <= set(dims) and not taken & {name, shared_name(kind.ds, name)}
+            if set(variable.dims) <= set(dims) and not taken & {name, shared_name(schema.ds, name)}
         ]
 
-    def _distinct(self, keys: Sequence[str], holders: Sequence[Holder]) -> dict[tuple[Any, ...], Holder]:
-        """By what they hold, and then their spans. Of equal ones, the first."""
-        distinct: dict[tuple[Any, ...], Holder] = {}
-        for holder in holders:
-            spans = self._spans_in_file(holder.share)
-            content = digest_of(self.archive, holder.share, holder.variable.name) or holder.share.file
-            distinct.setdefault((content, *(spans[key] for key in keys)), holder)
+    def _distinct(self, keys: Sequence[str], sources: Sequence[FileVariable]) -> dict[tuple[Any, ...], FileVariable]:
+        """The sources without repeats, keyed by their content followed by their span on each axis in `keys`."""
+        distinct: dict[tuple[Any, ...], FileVariable] = {}
+        for source in sources:
+            spans = self._spans_in_file(source.part)
+            content = digest_of(self.archive, source.part, source.variable.name) or source.part.file
+            distinct.setdefault((content, *(spans[key] for key in keys)), source)
         return distinct
 
-    def _widened(self, keys: list[str], holders: list[Holder]) -> list[str] | None:
-        """With the fewest further axes along which the files' versions lie apart: a mask in each month's file."""
-        firm = [holder for holder in holders if not holder.share.yields]
+    def _separating_keys(self, keys: list[str], sources: list[FileVariable]) -> list[str] | None:
+        """`keys` and the fewest further axes on which sources that differ do not collide. None if there are none.
+
+        A mask that differs in each month's file thus gains the time axis.
+        """
+        unoverlapped = [source for source in sources if not source.part.is_overlapped]
         further = [
             key
             for key, axis in self.axes.items()
-            if key not in keys and len(axis.spans) > 1 and all(key in self._spans_in_file(each) for each, _ in holders)
+            if key not in keys and len(axis.spans) > 1 and all(key in self._spans_in_file(each) for each, _ in sources)
         ]
         choices = (list(more) for count in range(len(further) + 1) for more in combinations(further, count))
-        more = next((more for more in choices if self._lie_apart([*more, *keys], firm)), None)
+        more = next((more for more in choices if self._are_disjoint([*more, *keys], unoverlapped)), None)
         if more is None:
             return None
         leading = [key for key in self.arrangement.promoted if key in (*keys, *more)]
         return list(dict.fromkeys([*leading, *more, *keys]))
 
-    def _lie_apart(self, keys: list[str], holders: list[Holder]) -> bool:
-        claims: dict[tuple[int, ...], Hashable] = {}
-        for content, *spans in self._distinct(keys, holders):
-            cells = product(*(self.axes[key].atoms[span] for key, span in zip(keys, spans, strict=True)))
-            if any(claims.setdefault(cell, content) != content for cell in cells):
+    def _are_disjoint(self, keys: list[str], sources: list[FileVariable]) -> bool:
+        """Whether no two sources with different content cover the same cell of these axes."""
+        content_at: dict[tuple[int, ...], Hashable] = {}
+        for content, *spans in self._distinct(keys, sources):
+            cells = product(*(self.axes[key].segments[span] for key, span in zip(keys, spans, strict=True)))
+            if any(content_at.setdefault(cell, content) != content for cell in cells):
                 return False
         return True
 
     def _agree(self, coordinate: VirtualArray) -> bool:
-        """Where they meet, but for rounding."""
+        """Whether a coordinate's fragments are equal where they overlap, but for rounding."""
         shown, meta = coordinate.read(self.fetch_coordinate), coordinate.meta
-        for patch in coordinate.patches:
-            box = tuple(slice(int(span.targets[0]), int(span.targets[-1]) + 1) for span in patch.spans)
-            own = coordinate.only([patch]).read(self.fetch_coordinate, box)
+        for fragment in coordinate.fragments:
+            box = tuple(slice(int(span.targets[0]), int(span.targets[-1]) + 1) for span in fragment.spans)
+            own = coordinate.only([fragment]).read(self.fetch_coordinate, box)
             if not (same_values(own, meta, part_of(shown, box), meta) | own.missing()).all():
                 return False
         return True
 
     def _virtual_array(
-        self, name: str, keys: list[str], holders: list[Holder], dtype: np.dtype, is_data: bool = False
+        self, name: str, keys: list[str], sources: list[FileVariable], dtype: np.dtype, is_data: bool = False
     ) -> VirtualArray:
-        patches = []
-        for holder in self._distinct(keys, holders).values():
-            share, variable = holder
-            spans, stored = self._spans_in_file(share), self.stored(holder) if is_data else None
-            in_file = {self._key_of[share, dim]: dim for dim in variable.dims}
+        fragments = []
+        for source in self._distinct(keys, sources).values():
+            part, variable = source
+            spans, stored = self._spans_in_file(part), self.stored(source) if is_data else None
+            in_file = {self._key_of[part, dim]: dim for dim in variable.dims}
             dims = tuple(in_file.get(key) for key in keys)
             chunks = dict(zip(variable.dims, stored.chunks if stored else variable.shape, strict=True))
-            patches.append(
-                Patch(
-                    share.file,
+            fragments.append(
+                Fragment(
+                    part.file,
                     variable.name,
                     dims,
                     variable.dims,
                     tuple(self.axes[key].spans[spans[key]] for key in keys),
                     tuple(max(chunks.get(dim or "", 1), 1) for dim in dims),
-                    share.masks if is_data else (),
+                    part.masks if is_data else (),
                 )
             )
-        patches.sort(key=lambda patch: patch.file, reverse=self.inputs.spec.overlap != "last")
+        fragments.sort(key=lambda fragment: fragment.file, reverse=self.inputs.spec.overlap != "last")
         sizes = {self.axes[key].name: self.axes[key].size for key in keys}
-        return VirtualArray(name, sizes, _meta(holders), dtype, patches)
+        return VirtualArray(name, sizes, _meta(sources), dtype, fragments)
 
-    def _type(self, holders: list[Holder], keys: list[str], as_floats: bool) -> np.dtype:
-        """Integers stay integers only where none can be missing."""
-        found = {self._decoded(self.stored(holder)) for holder in holders}
-        if not as_floats and all(is_verbatim for _, is_verbatim in found) and self._fill(holders, keys):
-            found = {self._decoded(self._opened(share.file).get(variable.name)) for share, variable in holders}
+    def _data_type(self, sources: list[FileVariable], keys: list[str], as_floats: bool) -> np.dtype:
+        """The type of a combined variable. Integers stay integers only if no cell can be missing."""
+        found = {self._decoded(self.stored(source)) for source in sources}
+        if not as_floats and all(is_verbatim for _, is_verbatim in found) and self._cover_all(sources, keys):
+            found = {self._decoded(self._opened(part.file).get(variable.name)) for part, variable in sources}
             if all(is_verbatim for _, is_verbatim in found):
                 return np.result_type(*(dtype for dtype, _ in found))
         return np.result_type(np.float32, *(dtype for dtype, _ in found))
@@ -232,19 +248,20 @@ class CombinedDataset:
     def _decoded(stored: StoredVariable | None) -> tuple[np.dtype, bool]:
         return (stored.dtype, stored.is_verbatim) if stored else (np.dtype(np.float64), False)
 
-    def _fill(self, holders: list[Holder], keys: list[str]) -> bool:
+    def _cover_all(self, sources: list[FileVariable], keys: list[str]) -> bool:
+        """Whether the sources give every cell of these axes."""
         cells = sum(
             math.prod(len(self.axes[key].spans[span].targets) for key, span in zip(keys, spans, strict=True))
-            for _, *spans in self._distinct(keys, holders)
+            for _, *spans in self._distinct(keys, sources)
         )
-        is_plain = not any(share.masks or share.yields for share, _ in holders)
+        is_plain = not any(part.masks or part.is_overlapped for part, _ in sources)
         return is_plain and cells == math.prod(self.axes[key].size for key in keys)
 
-    def _coordinate_type(self, holders: list[Holder]) -> np.dtype:
-        found = (self.archive.coordinate(share.file, variable.name) for share, variable in holders)
+    def _coordinate_type(self, sources: list[FileVariable]) -> np.dtype:
+        found = (self.archive.coordinate(part.file, variable.name) for part, variable in sources)
         return np.result_type(*{each.dtype if each else "f8" for each in found})
 
 
-def _meta(holders: list[Holder]) -> VariableMeta:
-    """Those of the least precise, so that rounding is allowed for."""
-    return max((variable.meta for _, variable in holders), key=lambda meta: (meta.kind == "float", meta.is_float32))
+def _meta(sources: list[FileVariable]) -> VariableMeta:
+    """The metadata of the least precise source, so that comparisons allow for its rounding."""
+    return max((variable.meta for _, variable in sources), key=lambda meta: (meta.kind == "float", meta.is_float32))

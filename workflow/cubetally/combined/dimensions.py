@@ -1,4 +1,4 @@
-"""The axes that the files' own dimensions make, and their scalar coordinates and labels."""
+"""Matches the dimensions, scalar coordinates and labels of different files, and makes an axis of each."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -8,9 +8,9 @@ import numpy as np
 
 from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import known_names
-from cubetally.combined.advice import no_cube
-from cubetally.combined.axes import Axis, Member, by_position, by_value, digest_of, length_of, stacked
-from cubetally.combined.contributions import Contribution
+from cubetally.combined.advice import cannot_combine
+from cubetally.combined.axes import Axis, FileDimension, by_position, by_value, digest_of, length_of, stacked
+from cubetally.combined.file_parts import FilePart
 from cubetally.dataset.alignment import shared_name
 from cubetally.dataset.archive import Archive, SchemaGroup
 from cubetally.dataset.footprints import REFERENCE_TIME
@@ -18,41 +18,48 @@ from cubetally.errors import UserError, listing, unknown
 
 
 class Dimensions:
-    """`wanted` names the coordinate or dimension that must become an axis, if any. Its key is then `along`."""
+    """The axes that the files' dimensions make, and those that their scalars could make.
 
-    def __init__(self, archive: Archive, shares: Sequence[Contribution], wanted: str | None) -> None:
+    Attributes:
+        axes: One for each dimension, by key.
+        scalars: One for each label and scalar coordinate, by key. `Arrangement` chooses among them.
+        along: The key of `wanted`, a coordinate or dimension that must become an axis.
+    """
+
+    def __init__(self, archive: Archive, parts: Sequence[FilePart], wanted: str | None) -> None:
         self._archive, self._wanted = archive, wanted
-        self._kinds = list(dict.fromkeys(share.kind for share in shares))
-        scalars = _members(shares, cache(_scalars_of))
-        self.scalars = {key: axis for key, members in scalars.items() if (axis := self._scalar(key, members))}
+        self._schemas = list(dict.fromkeys(part.schema for part in parts))
+        scalars = _scalar_dimensions(parts, cache(_scalars_of))
+        self.scalars = {key: axis for key, file_dims in scalars.items() if (axis := self._scalar(key, file_dims))}
         self._are_forecasts = any(self._is_reference_time(axis) for axis in self.scalars.values())
         self._index = cache(self._index_of)
-        members: dict[str, list[Member]] = {}
-        for share in shares:
-            for dim in share.dims:
-                key, index = self._index(share.kind, dim)
-                members.setdefault(key, []).append(Member(share, dim, index))
-        for key, own in members.items():
+        file_dims: dict[str, list[FileDimension]] = {}
+        for part in parts:
+            for dim in part.dims:
+                key, index = self._index(part.schema, dim)
+                file_dims.setdefault(key, []).append(FileDimension(part, dim, index))
+        for key, own in file_dims.items():
             # A file of one step may have a scalar where the others have a dimension.
-            variables, present = {name for each in own for name in each.share.variables}, {each.share for each in own}
-            singles = [each for each in scalars.get(key, ()) if each.share not in present]
-            own += [each for each in singles if key == "time" or variables.intersection(each.share.variables)]
+            variables, present = {name for each in own for name in each.part.variables}, {each.part for each in own}
+            singles = [each for each in scalars.get(key, ()) if each.part not in present]
+            own += [each for each in singles if key == "time" or variables.intersection(each.part.variables)]
             self.scalars.pop(key, None)
-        self.along = self._along([*members, *self.scalars]) if wanted else None
-        self.axes = {key: self._axis(key, own) for key, own in members.items()}
+        self.along = self._along([*file_dims, *self.scalars]) if wanted else None
+        self.axes = {key: self._axis(key, own) for key, own in file_dims.items()}
 
-    def _scalar(self, key: str, members: list[Member]) -> Axis | None:
+    def _scalar(self, key: str, file_dims: list[FileDimension]) -> Axis | None:
         with suppress(UserError):  # one whose units differ cannot be an axis, and need not be
-            return by_value(self._archive, key, _name(key, members), members)
+            return by_value(self._archive, key, _name(key, file_dims), file_dims)
         return None
 
     def _is_reference_time(self, axis: Axis) -> bool:
-        is_label = axis.key in self._archive.files[next(iter(axis.members)).file].labels
+        """Whether a scalar is the start of a forecast."""
+        is_label = axis.key in self._archive.files[next(iter(axis.file_dims)).file].labels
         return axis.is_time and axis.key != "time" and (axis.key == self._wanted or (axis.size > 1 and not is_label))
 
-    def _index_of(self, kind: SchemaGroup, dim: str) -> tuple[str, Variable | None]:
-        """The key of a dimension's axis, and the coordinate that tells its positions apart."""
-        ds = kind.ds
+    def _index_of(self, schema: SchemaGroup, dim: str) -> tuple[str, Variable | None]:
+        """The key of a dimension's axis, and the coordinate that identifies its positions."""
+        ds = schema.ds
         along = [
             variable for variable in ds.variables.values() if variable.dims == (dim,) and variable.role == "coordinate"
         ]
@@ -71,76 +78,79 @@ class Dimensions:
 
     def _along(self, keys: Collection[str]) -> str:
         assert self._wanted is not None
-        for kind in self._kinds:
-            if meaning := kind.meaning(self._wanted):
+        for schema in self._schemas:
+            if meaning := schema.meaning(self._wanted):
                 dims = meaning.variable.dims
                 if meaning.part or len(dims) > 1:
                     raise UserError(f"dim: '{self._wanted}' is no single dimension. Choose one of {listing(dims)}.")
-                key = self._index(kind, dims[0])[0] if dims else shared_name(kind.ds, meaning.source)
+                key = self._index(schema, dims[0])[0] if dims else shared_name(schema.ds, meaning.source)
                 if key in keys:
                     return key
         raise UserError(f"dim: no variable lies along '{self._wanted}'. Choose one of {listing(sorted(keys))}.")
 
-    def _axis(self, key: str, members: list[Member]) -> Axis:
-        archive, name = self._archive, _name(key, members)
-        if axis := by_value(archive, key, name, members):
+    def _axis(self, key: str, file_dims: list[FileDimension]) -> Axis:
+        """Joins the files' dimensions by value if possible, or else by position, or else one after another."""
+        archive, name = self._archive, _name(key, file_dims)
+        if axis := by_value(archive, key, name, file_dims):
             return axis
-        times = {digest_of(archive, share, index.name) for share, _, index in members if index and key == "time"}
-        if len({length_of(archive, member) for member in members}) == 1 and len(times) < 2:
-            return by_position(archive, key, name, members)
-        if key in ("time", self.along) or all(_holds_records(member) for member in members):
-            return stacked(archive, key, name, members)
-        lengths = {member.share: length_of(archive, member) for member in members}
+        times = {digest_of(archive, part, index.name) for part, _, index in file_dims if index and key == "time"}
+        if len({length_of(archive, file_dim) for file_dim in file_dims}) == 1 and len(times) < 2:
+            return by_position(archive, key, name, file_dims)
+        if key in ("time", self.along) or all(_holds_records(file_dim) for file_dim in file_dims):
+            return stacked(archive, key, name, file_dims)
+        lengths = {file_dim.part: length_of(archive, file_dim) for file_dim in file_dims}
         difference = f"differ in the length of '{name}', which has no coordinate to align them by"
-        raise no_cube(archive, lengths, difference, lengths.get)
+        raise cannot_combine(archive, lengths, difference, lengths.get)
 
 
 def require_dimension(archive: Archive, name: str) -> None:
-    if not isinstance(name, str) or not any(kind.meaning(name) for kind in archive.kinds):
+    """Refuses a `dim` that no file has."""
+    if not isinstance(name, str) or not any(schema.meaning(name) for schema in archive.kinds):
         known = {
             each
-            for kind in archive.kinds
-            for each in known_names(kind.ds)
-            if each in kind.ds.sizes or ((found := kind.ds.find(each)) and found.role == "coordinate")
+            for schema in archive.kinds
+            for each in known_names(schema.ds)
+            if each in schema.ds.sizes or ((found := schema.ds.find(each)) and found.role == "coordinate")
         }
         raise UserError(f"dim: {unknown('dimension', str(name), known)}")
 
 
-def _scalars_of(kind: SchemaGroup) -> dict[str, Variable]:
-    """Those that say where or when the file's values are."""
+def _scalars_of(schema: SchemaGroup) -> dict[str, Variable]:
+    """The scalar coordinates and reference times of a schema, by key."""
     return {
-        shared_name(kind.ds, name): variable
-        for name, variable in kind.ds.variables.items()
+        shared_name(schema.ds, name): variable
+        for name, variable in schema.ds.variables.items()
         if not variable.dims
         and (variable.role == "coordinate" or (variable.meta.kind == "time" and REFERENCE_TIME.search(name)))
     }
 
 
-def _members(
-    shares: Sequence[Contribution], scalars_of: Callable[[SchemaGroup], dict[str, Variable]]
-) -> dict[str, list[Member]]:
-    members: dict[str, list[Member]] = {}
-    for share in shares:
-        for key, variable in scalars_of(share.kind).items():
-            members.setdefault(key, []).append(Member(share, None, variable))
-    return members
+def _scalar_dimensions(
+    parts: Sequence[FilePart], scalars_of: Callable[[SchemaGroup], dict[str, Variable]]
+) -> dict[str, list[FileDimension]]:
+    file_dims: dict[str, list[FileDimension]] = {}
+    for part in parts:
+        for key, variable in scalars_of(part.schema).items():
+            file_dims.setdefault(key, []).append(FileDimension(part, None, variable))
+    return file_dims
 
 
-def _name(key: str, members: Sequence[Member]) -> str:
-    """The files' own, where they agree on one."""
-    names = {name for _, dim, index in members for name in (dim, index and index.name) if name}
+def _name(key: str, file_dims: Sequence[FileDimension]) -> str:
+    """The name of an axis: the files' own if they agree on one, and otherwise its key."""
+    names = {name for _, dim, index in file_dims for name in (dim, index and index.name) if name}
     return names.pop() if len(names) == 1 and not key.endswith("_index") else key
 
 
 def _is_counter(variable: Variable) -> bool:
+    """Whether a coordinate merely numbers its positions, from 0 or 1."""
     if variable.meta.kind != "integer":
         return False
     data = variable.read().data
     return bool((data[:1] <= 1).all() and (np.diff(data) == 1).all())
 
 
-def _holds_records(member: Member) -> bool:
-    """The leading dimension of a list or a swath, as opposed to that of a grid with no time."""
-    share = member.share
-    lat = share.kind.ds.find("lat")
-    return share.dims[:1] == (member.dim,) and (lat is None or len(lat.dims) < 2)
+def _holds_records(file_dim: FileDimension) -> bool:
+    """Whether a dimension is the leading one of a list or a swath, and not that of a grid without time."""
+    part = file_dim.part
+    lat = part.schema.ds.find("lat")
+    return part.dims[:1] == (file_dim.dim,) and (lat is None or len(lat.dims) < 2)

@@ -15,6 +15,8 @@ LONGEST_WAIT = 30  # seconds, for a read that waits in turn for something that t
 
 
 class _Gate:
+    """A readers-writer lock, whose writer is a fork."""
+
     def __init__(self) -> None:
         self.expects_hdf5 = False
         self.reset()
@@ -27,6 +29,7 @@ class _Gate:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Marks a read, which a fork in another thread waits for. It may be nested."""
         thread = threading.get_ident()
         with ExitStack() as entering:
             if thread not in self._readers:
@@ -66,13 +69,13 @@ reading = _GATE.reading
 
 
 def expect_hdf5() -> None:
-    """A child may read netCDF-4, so forks must not copy the library in the middle of one of xarray's reads either."""
+    """Makes forks also wait for xarray's reads of HDF5, because a child may go on to read netCDF-4."""
     _GATE.expects_hdf5 = True
 
 
 @contextmanager
 def sharing_hdf5() -> Iterator[None]:
-    """HDF5 survives one thread at a time, and xarray's threads know nothing of the storage layer's lock."""
+    """Holds xarray's HDF5 lock. HDF5 allows one thread at a time, and xarray's threads do not take our own lock."""
     with _xarrays_lock() or ExitStack():
         yield
 

@@ -1,4 +1,4 @@
-"""A dataset's files, of which a bounded number is open in each process."""
+"""Opens a dataset's files on demand, and keeps a bounded number open in each process."""
 
 import os
 import threading
@@ -23,17 +23,20 @@ MOST_OPEN = 32  # a netCDF file takes two descriptors; a Zarr store takes none
 
 
 class Location(NamedTuple):
+    """Where a file is read from, and its version when the dataset was opened. The version is empty if it is absent."""
+
     path: str
     is_store: bool
     version: tuple[int, ...]
 
 
 def locate(path: str) -> Location:
+    """The location of a file or store as it is now."""
     return Location(path, os.path.isdir(path), _version(path))
 
 
 def _version(path: str) -> tuple[int, ...]:
-    """Changes when the file is replaced. A Zarr input may grow meanwhile, which moves none of its cells."""
+    """A value that changes when the file is replaced. A Zarr input may grow, as that moves none of its cells."""
     try:
         if os.path.isdir(path) and not os.path.exists(f"{path}/{MANIFEST}"):
             return (os.stat(path).st_ino,)
@@ -44,19 +47,19 @@ def _version(path: str) -> tuple[int, ...]:
 
 
 @dataclass
-class _Open:
+class _OpenFile:
     source: Source
     ds: Dataset
     users: int = 0
 
 
 class OpenFiles:
-    """Safe from several threads. A copy, pickled or forked, opens the files for itself."""
+    """Reads files by their numbers. It is thread-safe, and a pickled or forked copy opens the files for itself."""
 
     def __init__(self, locations: Sequence[Location], reading: Reading) -> None:
         self.locations, self._reading = locations, reading
         self._lock, self._process = threading.Lock(), os.getpid()
-        self._open: OrderedDict[int, _Open] = OrderedDict()
+        self._open: OrderedDict[int, _OpenFile] = OrderedDict()
         weakref.finalize(self, _close_idle, self._open, 0)
         if not all(location.is_store for location in locations):
             forking.expect_hdf5()
@@ -65,7 +68,7 @@ class OpenFiles:
         return OpenFiles, (self.locations, self._reading)
 
     def read(self, at: int, name: str, box: Box | None = None) -> Values:
-        """The caller may write to the result."""
+        """The decoded values of a file's variable, or of a box of it. The caller may write to them."""
         with self.opened(at) as (_, ds):
             variable = ds.variables[name]
             values = variable.read(box)
@@ -73,6 +76,7 @@ class OpenFiles:
 
     @contextmanager
     def opened(self, at: int) -> Iterator[tuple[Source, Dataset]]:
+        """A file, as stored and as decoded, which stays open within the block. One that has changed is refused."""
         location = self.locations[at]
         with forking.reading(), self._guard(location.is_store):
             if _version(location.path) != location.version:
@@ -87,14 +91,14 @@ class OpenFiles:
                     _close_idle(self._open, MOST_OPEN, stores_only=location.is_store)
 
     def close(self) -> None:
-        """They are opened again when they are next read."""
+        """Closes the files that are not in use. They are opened again when they are next read."""
         with forking.reading(), self._guard(all(location.is_store for location in self.locations)), self._lock:
             _close_idle(self._open, 0)
 
     def _guard(self, is_store: bool) -> AbstractContextManager[None]:
         return nullcontext() if is_store else forking.sharing_hdf5()
 
-    def _borrow(self, at: int) -> _Open:
+    def _borrow(self, at: int) -> _OpenFile:
         with self._lock:
             if self._process != os.getpid():  # inherited descriptors share their position with the parent's
                 self._process = os.getpid()
@@ -102,7 +106,7 @@ class OpenFiles:
             if at not in self._open:
                 source = open_source(self.locations[at].path)
                 try:
-                    self._open[at] = _Open(source, decode_source(source, self._reading))
+                    self._open[at] = _OpenFile(source, decode_source(source, self._reading))
                 except BaseException:
                     source.close()
                     raise
@@ -111,7 +115,8 @@ class OpenFiles:
             return self._open[at]
 
 
-def _close_idle(entries: OrderedDict[int, _Open], keep: int, stores_only: bool = False) -> None:
+def _close_idle(entries: OrderedDict[int, _OpenFile], keep: int, stores_only: bool = False) -> None:
+    """Closes the least recently used files that nobody is reading, until `keep` are left."""
     if len(entries) > keep:
         idle = [at for at, entry in entries.items() if not entry.users and not (stores_only and entry.source.release)]
         for at in idle[: len(entries) - keep]:

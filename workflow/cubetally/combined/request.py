@@ -1,4 +1,4 @@
-"""A call's `variables` and `select`, checked as those of a table are."""
+"""Checks the `variables` and `select` of a Python call, as those of a table are checked."""
 
 import re
 import sys
@@ -26,22 +26,22 @@ _TABLE = "request"
 _PLACE = re.compile(rf"tables\.{_TABLE}(\.|: |, )?")
 
 
-def assigned(inputs: DatasetInputs, variables: Names, select: Select) -> tuple[TableSpec, TablePlan]:
-    """As for a table that counts the selected cells, so that units and overlap are judged by the same code."""
+def plan_request(inputs: DatasetInputs, variables: Names, select: Select) -> tuple[TableSpec, TablePlan]:
+    """The spec and plan of a table that counts the selected cells, so that one code judges units and overlap."""
     name = inputs.spec.name
     asked = {"variables": _plain(variables), "select": _plain(select), "statistics": ["count"]}
     try:
         table = load_settings({"datasets": {name: {"files": "."}}, "tables": {_TABLE: asked}}).tables[_TABLE]
         _refuse_attachments(inputs, table)
         reading = replace(inputs.spec.reading, units={}, missing_values={})  # these may name attachments
-        assignment = TablePlanner(table, replace(inputs.spec, reading=reading), inputs.archive).plan(())
+        plan = TablePlanner(table, replace(inputs.spec, reading=reading), inputs.archive).plan(())
     except UserError as error:
         if type(error) is not UserError:
             raise
         raise UserError(_reworded(str(error), name)) from None
-    for warning in assignment.warnings:
+    for warning in plan.warnings:
         warn(_reworded(warning, name))
-    return table, assignment
+    return table, plan
 
 
 def warn(message: str) -> None:

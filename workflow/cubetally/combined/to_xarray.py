@@ -1,4 +1,4 @@
-"""A dataset for xarray."""
+"""A combined dataset as an xarray Dataset of dask arrays."""
 
 import math
 import uuid
@@ -11,20 +11,20 @@ import xarray as xr
 
 from cubetally.cf.calendars import CALENDARS, ISO
 from cubetally.cf.dataset import VariableMeta
-from cubetally.combined.advice import no_cube
-from cubetally.combined.dataset import CombinedDataset, Holder
+from cubetally.combined.advice import cannot_combine
+from cubetally.combined.dataset import CombinedDataset, FileVariable
 from cubetally.combined.inputs import DatasetInputs
+from cubetally.combined.numpy_types import time_type, to_numpy
 from cubetally.combined.open_files import OpenFiles
 from cubetally.combined.request import Names, Select, warn
 from cubetally.combined.virtual_array import VirtualArray, merged_cuts
-from cubetally.combined.xarray_types import plain, time_type
 from cubetally.config.naming import FILE_KEY
 from cubetally.expressions.values import Values
 from cubetally.io.source import lengths
 from cubetally.tables.table import calendar_holding
 
 CHUNK_BYTES = 2**25
-MOST_STRETCHES = 32  # files or stored chunks in one task, lest a look at one step open them all
+MOST_STORED_CHUNKS = 32  # files or stored chunks in one task, lest a look at one step open them all
 # These describe the stored numbers, or name variables that are left behind.
 STORAGE_ATTRIBUTES = {
     *("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max", "actual_range", "_Unsigned"),
@@ -39,7 +39,7 @@ def to_xarray(inputs: DatasetInputs, select: Select = None, variables: Names = N
     """
     try:
         combined = CombinedDataset(inputs, variables, select)
-        arrays = {each: _variable(combined, each) for each in combined.holders}
+        arrays = {each: _variable(combined, each) for each in combined.sources}
         dataset = xr.Dataset(arrays, _coordinates(combined, arrays), _global_attributes(combined))
     finally:
         inputs.files.close()
@@ -48,8 +48,8 @@ def to_xarray(inputs: DatasetInputs, select: Select = None, variables: Names = N
 
 
 @dataclass(frozen=True, eq=False)
-class _Lazy:
-    """What dask takes for an array."""
+class _ArrayAdapter:
+    """A VirtualArray with the `shape`, `dtype` and indexing that `dask.array.from_array` needs."""
 
     virtual_array: VirtualArray
     files: OpenFiles
@@ -64,7 +64,7 @@ class _Lazy:
         return len(self.shape)
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        """Dask folds a later slicing into this one, so it may hold integers and steps."""
+        """Reads a chunk. Dask fuses later slicing into the index, so it may hold integers and steps."""
         index = index if isinstance(index, tuple) else (index,)
         box: list[slice] = []
         rest: list[Any] = []
@@ -76,12 +76,12 @@ class _Lazy:
         if 0 in (shape := lengths(tuple(box))):
             return np.empty(shape, self.dtype)[tuple(rest)]
         values = self.virtual_array.read(self.files.read, tuple(box))
-        return np.asarray(plain(values, self.virtual_array.meta, self.dtype), self.dtype)[(*rest, ...)]
+        return np.asarray(to_numpy(values, self.virtual_array.meta, self.dtype), self.dtype)[(*rest, ...)]
 
 
-def _lazy(combined: CombinedDataset, virtual_array: VirtualArray, dtype: np.dtype) -> da.Array:
+def _dask_array(combined: CombinedDataset, virtual_array: VirtualArray, dtype: np.dtype) -> da.Array:
     return da.from_array(
-        _Lazy(virtual_array, combined.inputs.files, dtype),
+        _ArrayAdapter(virtual_array, combined.inputs.files, dtype),
         _chunks(virtual_array, [combined.axes[key].name for key in combined.arrangement.promoted if key != "time"]),
         name=f"cubetally-{virtual_array.name}-{uuid.uuid4().hex}",
         asarray=False,
@@ -91,10 +91,10 @@ def _lazy(combined: CombinedDataset, virtual_array: VirtualArray, dtype: np.dtyp
 
 
 def _chunks(virtual_array: VirtualArray, apart: list[str]) -> tuple[tuple[int, ...], ...]:
-    """Whole stored chunks, joined from the last dimension on."""
+    """Dask's chunks: whole stored chunks, joined from the last dimension on, and of length 1 along those `apart`."""
     cuts = [virtual_array.cuts(axis) for axis in range(len(virtual_array.dims))]
     longest = [int(np.diff(each).max()) for each in cuts]
-    cells, stretches = CHUNK_BYTES // virtual_array.dtype.itemsize, MOST_STRETCHES
+    cells, stored_chunks = CHUNK_BYTES // virtual_array.dtype.itemsize, MOST_STORED_CHUNKS
     for axis in reversed(range(len(cuts))):
         room = max(cells * longest[axis] // math.prod(longest), 1)
         typical = int(np.median(np.diff(cuts[axis])))
@@ -102,18 +102,18 @@ def _chunks(virtual_array: VirtualArray, apart: list[str]) -> tuple[tuple[int, .
             least = most = 1
         else:
             # A variable that is repeated along the axis has no chunks there to keep whole.
-            is_stored = any(patch.dims[axis] for patch in virtual_array.patches)
-            least, most = min(room, typical * stretches), max(room, longest[axis] * is_stored)
+            is_stored = any(fragment.dims[axis] for fragment in virtual_array.fragments)
+            least, most = min(room, typical * stored_chunks), max(room, longest[axis]) if is_stored else room
         cuts[axis] = merged_cuts(cuts[axis], least, most)
         longest[axis] = int(np.diff(cuts[axis]).max())
-        stretches = max(stretches * typical // max(longest[axis], typical), 1)
+        stored_chunks = max(stored_chunks * typical // max(longest[axis], typical), 1)
     return tuple(tuple(np.diff(each).tolist()) for each in cuts)
 
 
 def _variable(combined: CombinedDataset, name: str) -> xr.Variable:
     found = combined.variable(name)
     return xr.Variable(
-        found.dims, _lazy(combined, found, found.dtype), _attributes(combined, combined.holders[name][0])
+        found.dims, _dask_array(combined, found, found.dtype), _attributes(combined, combined.sources[name][0])
     )
 
 
@@ -121,61 +121,68 @@ def _coordinates(combined: CombinedDataset, variables: dict[str, xr.Variable]) -
     coordinates = {}
     for axis in combined.axes.values():
         if axis.values is not None and axis.meta is not None:
-            holders = [Holder(share, index) for share, _, index in axis.members.values() if index]
+            sources = [FileVariable(part, index) for part, _, index in axis.file_dims.values() if index]
             values = Values(axis.values)
-            data = plain(values, _in_one_calendar(combined, holders, axis.meta, values))
-            coordinates[axis.name] = xr.Variable(axis.name, data, _attributes(combined, holders[0]))
-    for key, holders in combined.coordinate_holders(combined.shares).items():
-        if key == FILE_KEY or holders[0].variable.name in variables:
+            data = to_numpy(values, _in_one_calendar(combined, sources, axis.meta, values))
+            coordinates[axis.name] = xr.Variable(axis.name, data, _attributes(combined, sources[0]))
+    for key, sources in combined.coordinate_sources(combined.parts).items():
+        if key == FILE_KEY or sources[0].variable.name in variables:
             continue
-        found = combined.coordinate(key, holders)
+        found = combined.coordinate(key, sources)
         if found is None or (
             found.name in (axis.name for axis in combined.axes.values()) and found.dims != (found.name,)
         ):
-            _as_attributes(combined, holders, variables)
+            _as_attributes(combined, sources, variables)
         else:
-            data = _coordinate_values(combined, found, holders)
-            coordinates[found.name] = xr.Variable(found.dims, data, _attributes(combined, holders[0]))
+            data = _coordinate_values(combined, found, sources)
+            coordinates[found.name] = xr.Variable(found.dims, data, _attributes(combined, sources[0]))
     return coordinates
 
 
-def _coordinate_values(combined: CombinedDataset, found: VirtualArray, holders: list[Holder]) -> Any:
-    if combined.is_at_hand(found) or not found.patches[0].stored_dims:  # a label is in no file
+def _coordinate_values(combined: CombinedDataset, found: VirtualArray, sources: list[FileVariable]) -> Any:
+    """A coordinate as a NumPy array if it is cheap to read, and otherwise as a dask array."""
+    if combined.can_preload(found) or not found.fragments[0].stored_dims:  # a label is in no file
         values = found.read(combined.fetch_coordinate)
-        return plain(values, _in_one_calendar(combined, holders, found.meta, values))
+        return to_numpy(values, _in_one_calendar(combined, sources, found.meta, values))
     if found.meta.kind != "time":
-        return _lazy(combined, found, np.dtype(np.float64) if found.meta.kind == "integer" else found.dtype)
-    known = filter(None, (combined.archive.coordinate(patch.file, patch.variable) for patch in found.patches))
+        return _dask_array(combined, found, np.dtype(np.float64) if found.meta.kind == "integer" else found.dtype)
+    known = filter(
+        None, (combined.archive.coordinate(fragment.file, fragment.variable) for fragment in found.fragments)
+    )
     ends = [end for each in known for end in (each.low, each.high) if end is not None] or [0]
-    calendar = _in_one_calendar(combined, holders, found.meta, None).calendar
-    return _lazy(combined, found, time_type(min(ends), max(ends), calendar))
+    calendar = _in_one_calendar(combined, sources, found.meta, None).calendar
+    return _dask_array(combined, found, time_type(min(ends), max(ends), calendar))
 
 
 def _in_one_calendar(
-    combined: CombinedDataset, holders: list[Holder], meta: VariableMeta, values: Values | None
+    combined: CombinedDataset, sources: list[FileVariable], meta: VariableMeta, values: Values | None
 ) -> VariableMeta:
-    """Dates are matched as they are spelt, as in the tables. That needs a calendar which has them all."""
+    """`meta` with a calendar that has every file's dates. As in tables, dates are matched as they are written."""
     if meta.kind != "time":
         return meta
-    calendars = {share: CALENDARS[variable.meta.calendar or ISO] for share, variable in holders}
-    calendars = {share: "standard" if each == ISO else each for share, each in calendars.items()}
+    calendars = {part: CALENDARS[variable.meta.calendar or ISO] for part, variable in sources}
+    calendars = {part: "standard" if each == ISO else each for part, each in calendars.items()}
     if len(names := sorted(set(calendars.values()))) == 1:
         return meta
     times = None if values is None else values.data[~values.missing()]
     if times is None or not (calendar := calendar_holding(times, "standard" if "standard" in names else meta.calendar)):
         difference = f"have different calendars ({', '.join(names)}), and none has the dates of all"
-        raise no_cube(combined.archive, calendars, difference, calendars.get)
+        raise cannot_combine(combined.archive, calendars, difference, calendars.get)
     warn(f"The files have the calendars {', '.join(names)}. Their dates are given in the calendar {calendar}.")
     return replace(meta, calendar=calendar)
 
 
-def _as_attributes(combined: CombinedDataset, holders: list[Holder], variables: dict[str, xr.Variable]) -> None:
-    """Each variable keeps a scalar that is its own, such as its height."""
-    name = holders[0].variable.name
+def _as_attributes(combined: CombinedDataset, sources: list[FileVariable], variables: dict[str, xr.Variable]) -> None:
+    """Turns a scalar coordinate that differs between variables, such as their height, into an attribute of each."""
+    name = sources[0].variable.name
     found: dict[str, set[Any]] = {}
-    for share, var in holders:
-        value = None if var.dims else plain(combined.archive.values(share.file, var.name), var.meta)[()]
-        for variable in share.variables:
+    for part, coordinate in sources:
+        value = (
+            None
+            if coordinate.dims
+            else to_numpy(combined.archive.values(part.file, coordinate.name), coordinate.meta)[()]
+        )
+        for variable in part.variables:
             found.setdefault(variable, set()).add(value)
     for variable, values in found.items():
         if len(values) == 1 and (value := values.pop()) is not None:
@@ -184,17 +191,18 @@ def _as_attributes(combined: CombinedDataset, holders: list[Holder], variables: 
             warn(f"The coordinate '{name}' is left out, because files give it different values at the same cells.")
 
 
-def _attributes(combined: CombinedDataset, holder: Holder) -> dict[str, Any]:
-    stored, meta = combined.stored(holder), holder.variable.meta
+def _attributes(combined: CombinedDataset, source: FileVariable) -> dict[str, Any]:
+    """The attributes that still describe a variable once it is decoded."""
+    stored, meta = combined.stored(source), source.variable.meta
     attrs = {name: value for name, value in (stored.attrs if stored else {}).items() if name not in STORAGE_ATTRIBUTES}
     return attrs | ({"units": meta.units} if meta.units and meta.kind != "time" else {})
 
 
 def _global_attributes(combined: CombinedDataset) -> dict[str, Any]:
-    """Those on which the first and the last file agree."""
+    """The global attributes on which the first and the last file agree."""
     found = []
-    for share in (combined.shares[0], combined.shares[-1]):
-        with combined.inputs.files.opened(share.file) as (source, _):
+    for part in (combined.parts[0], combined.parts[-1]):
+        with combined.inputs.files.opened(part.file) as (source, _):
             found.append(
                 source.group_attrs.get("", {}) | source.group_attrs.get(combined.inputs.spec.reading.group, {})
             )

@@ -1,4 +1,4 @@
-"""A variable that is put together from parts of many files."""
+"""An array that is read on demand from fragments in many files."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
@@ -13,11 +13,13 @@ from cubetally.dataset.masks import Cells, Mask, on
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, whole
 
-Fetch = Callable[[int, str, Box], Values]  # from a file, a field. The result may be written to
-Region = tuple[slice | np.ndarray, ...]  # along each dimension, a stretch or ascending positions
+Fetch = Callable[[int, str, Box], Values]  # takes a file's number and a variable. The result may be written to
+Region = tuple[slice | np.ndarray, ...]  # along each dimension, a range or ascending positions
 
 
-class Patch(NamedTuple):
+class Fragment(NamedTuple):
+    """One file's variable, and where its cells lie in a VirtualArray."""
+
     file: int
     variable: str
     dims: tuple[str | None, ...]  # the file's, for each of the variable's; None where its values are repeated
@@ -28,7 +30,7 @@ class Patch(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """A stretch of one dimension that is read at once."""
+    """A range of one dimension that is read at once, and where its wanted positions go in the result."""
 
     stored: slice
     picked: slice | np.ndarray  # within it
@@ -36,83 +38,85 @@ class _Run(NamedTuple):
 
 
 class VirtualArray:
-    """Where patches meet, the later one shows. Cells that none covers are missing."""
+    """An array made of fragments. Where they overlap the later one counts, and cells that none covers are missing."""
 
     def __init__(
-        self, name: str, sizes: dict[str, int], meta: VariableMeta, dtype: np.dtype, patches: Sequence[Patch]
+        self, name: str, sizes: dict[str, int], meta: VariableMeta, dtype: np.dtype, fragments: Sequence[Fragment]
     ) -> None:
         self.name, self.dims, self.shape = name, tuple(sizes), tuple(sizes.values())
-        self.meta, self.dtype, self.patches = meta, dtype, patches
-        ends = [[(span.targets[0], span.targets[-1]) for span in patch.spans] for patch in patches]
-        self._firsts, self._lasts = np.array(ends, np.int64).reshape(len(patches), len(sizes), 2).transpose(2, 0, 1)
+        self.meta, self.dtype, self.fragments = meta, dtype, fragments
+        ends = [[(span.targets[0], span.targets[-1]) for span in fragment.spans] for fragment in fragments]
+        self._firsts, self._lasts = np.array(ends, np.int64).reshape(len(fragments), len(sizes), 2).transpose(2, 0, 1)
 
     def read(self, fetch: Fetch, box: Region | None = None) -> Values:
-        """A new array."""
+        """The values in a region, or all of them, in a new array. `fetch` reads from the files."""
         box = whole(self.shape) if box is None else box
         shape, is_float = shape_of(box), self.dtype.kind == "f"
         starts = [each.start if isinstance(each, slice) else each[0] for each in box]
         stops = [each.stop if isinstance(each, slice) else each[-1] + 1 for each in box]
         near = np.flatnonzero(((self._firsts < stops) & (self._lasts >= starts)).all(axis=1)).tolist()
-        parts = [(self.patches[at], runs) for at in near for runs in _runs_of(self.patches[at], box)]
-        if len(parts) == 1 and all(_is_all(run.targets, size) for run, size in zip(parts[0][1], shape, strict=True)):
-            values = self._part(fetch, *parts[0])
+        reads = [(self.fragments[at], runs) for at in near for runs in _runs_of(self.fragments[at], box)]
+        if len(reads) == 1 and all(_is_all(run.targets, size) for run, size in zip(reads[0][1], shape, strict=True)):
+            values = self._read_fragment(fetch, *reads[0])
             if values.data.shape == shape:
                 return values
             return values.rearranged(lambda array: np.broadcast_to(array, shape).copy())
         data = np.full(shape, np.nan, self.dtype) if is_float else np.zeros(shape, self.dtype)
         mask = None if is_float else np.ones(shape, bool)
-        for patch, runs in parts:
-            values, index = self._part(fetch, patch, runs), outer_index([run.targets for run in runs])
+        for fragment, runs in reads:
+            values, index = self._read_fragment(fetch, fragment, runs), outer_index([run.targets for run in runs])
             data[index] = values.data
             if mask is not None:
                 mask[index] = values.missing()
         return Values(data, mask if mask is not None and mask.any() else None)
 
-    def only(self, patches: Sequence[Patch]) -> "VirtualArray":
-        return VirtualArray(self.name, dict(zip(self.dims, self.shape, strict=True)), self.meta, self.dtype, patches)
+    def only(self, fragments: Sequence[Fragment]) -> "VirtualArray":
+        """The same array with only these fragments."""
+        return VirtualArray(self.name, dict(zip(self.dims, self.shape, strict=True)), self.meta, self.dtype, fragments)
 
     def cuts(self, axis: int) -> np.ndarray:
         """The positions along an axis at which a file or one of its chunks begins or ends."""
         found = [np.array([0, self.shape[axis]])]
-        distinct = {(id(patch.spans[axis]), patch.chunks[axis]): patch for patch in self.patches}
-        for patch in distinct.values():
-            targets, sources = patch.spans[axis]
+        distinct = {(id(fragment.spans[axis]), fragment.chunks[axis]): fragment for fragment in self.fragments}
+        for fragment in distinct.values():
+            targets, sources = fragment.spans[axis]
             found.append(targets[[0, -1]] + [0, 1])
-            if patch.dims[axis]:
-                found.append(targets[1:][np.diff(sources // patch.chunks[axis]) != 0])
+            if fragment.dims[axis]:
+                found.append(targets[1:][np.diff(sources // fragment.chunks[axis]) != 0])
         return np.unique(np.concatenate(found))
 
-    def _part(self, fetch: Fetch, patch: Patch, runs: Sequence[_Run]) -> Values:
-        """On the variable's dimensions, with length 1 where it is repeated."""
-        stored = {dim: run.stored for dim, run in zip(patch.dims, runs, strict=True)}
-        values = fetch(patch.file, patch.variable, tuple(stored[dim] for dim in patch.stored_dims))
+    def _read_fragment(self, fetch: Fetch, fragment: Fragment, runs: Sequence[_Run]) -> Values:
+        """A fragment's values on the array's dimensions, with length 1 where they are repeated."""
+        stored = {dim: run.stored for dim, run in zip(fragment.dims, runs, strict=True)}
+        values = fetch(fragment.file, fragment.variable, tuple(stored[dim] for dim in fragment.stored_dims))
         if self.dtype.kind == "f":
             with np.errstate(over="ignore"):
                 data = values.data.astype(self.dtype, copy=False)
-            for mask in patch.masks:
-                part = Mask(mask.dims, mask.flags[tuple(stored[dim] for dim in mask.dims)])
-                np.copyto(data, np.nan, where=~on(part, patch.stored_dims))
+            for mask in fragment.masks:
+                in_box = Mask(mask.dims, mask.flags[tuple(stored[dim] for dim in mask.dims)])
+                np.copyto(data, np.nan, where=~on(in_box, fragment.stored_dims))
             if values.mask is not None:
                 data[values.mask] = np.nan
             values = Values(data)
         else:
             values = Values(values.data.astype(self.dtype, copy=False), values.mask)
         index = outer_index([run.picked for run in runs])
-        onto = [dim or "" for dim in patch.dims]
-        return spread(values, patch.stored_dims, onto).rearranged(lambda array: array[index])
+        onto = [dim or "" for dim in fragment.dims]
+        return spread(values, fragment.stored_dims, onto).rearranged(lambda array: array[index])
 
 
 def shape_of(region: Region) -> tuple[int, ...]:
+    """The shape of what a region selects."""
     return tuple(each.stop - each.start if isinstance(each, slice) else len(each) for each in region)
 
 
-def _runs_of(patch: Patch, box: Region) -> Iterator[tuple[_Run, ...]]:
-    along = zip(patch.dims, patch.spans, patch.chunks, box, strict=True)
+def _runs_of(fragment: Fragment, box: Region) -> Iterator[tuple[_Run, ...]]:
+    along = zip(fragment.dims, fragment.spans, fragment.chunks, box, strict=True)
     return product(*(_runs(span, wanted, chunk if dim else None) for dim, span, chunk, wanted in along))
 
 
 def _runs(span: Span, wanted: slice | np.ndarray, chunk: int | None) -> list[_Run]:
-    """Scattered positions are read chunk by chunk, so that the chunks between them are not."""
+    """The reads that give a span's wanted positions. Scattered ones are read by chunk, to skip the chunks between."""
     if isinstance(wanted, slice):
         first, last = span.targets.searchsorted([wanted.start, wanted.stop]).tolist()
         targets, sources = span.targets[first:last] - wanted.start, span.sources[first:last]
@@ -159,7 +163,7 @@ def outer_index(along: Sequence[slice | np.ndarray]) -> Any:
 
 
 def merged_cuts(cuts: np.ndarray, least: int, most: int) -> np.ndarray:
-    """Stretches that are joined until they have `least` positions, and cut evenly where they exceed `most`."""
+    """New cuts, which join intervals until they have `least` positions, and split evenly those over `most`."""
     kept = [0]
     for cut, following in zip(cuts[1:].tolist(), [*cuts[2:].tolist(), None], strict=True):
         if following is None or cut - kept[-1] >= least or following - kept[-1] > most:

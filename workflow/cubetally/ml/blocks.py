@@ -1,4 +1,4 @@
-"""Samples in blocks that follow the stored chunks, and the decoded blocks that one process keeps."""
+"""Groups samples into blocks that follow the stored chunks, and caches the decoded blocks."""
 
 import math
 import threading
@@ -11,31 +11,37 @@ import numpy as np
 from cubetally.combined import forking
 from cubetally.combined.open_files import OpenFiles
 from cubetally.combined.virtual_array import VirtualArray, merged_cuts
-from cubetally.ml.coordinates import Spot, region_of
-from cubetally.ml.scaling import Scaling
+from cubetally.ml.coordinates import Indexers, region_of
+from cubetally.ml.normalization import Normalization
 from cubetally.ml.series import Series
 
 LEAST_CACHED = 8  # blocks that fit the cache at once, so that a batch can mix as many
-OVERLAP_SHARE = 4  # a block is this many times as long as what its windows take from the next
+OVERLAP_FACTOR = 4  # a block is this many times as long as what its windows take from the next
 BLOCK_OVERHEAD = 1000  # bytes of Python objects
 
 
 class Blocks:
-    """Block `b` holds the samples from `bounds[b]` to before `bounds[b + 1]`."""
+    """Numbers the samples of all series, groups them into blocks that are decoded at once, and reads them.
+
+    Attributes:
+        bounds: Block `b` holds the samples from `bounds[b]` to before `bounds[b + 1]`.
+        sizes: Each block's bytes when decoded.
+        dims, shapes: Those of one step of each variable.
+    """
 
     def __init__(
         self,
         files: OpenFiles,
-        variables: dict[VirtualArray, Scaling | None],
+        variables: dict[VirtualArray, Normalization | None],
         along: str,
         series: Sequence[tuple[Series, np.ndarray]],
         window: int,
         cache_bytes: int,
     ) -> None:
-        """Each series comes with the places among its positions at which samples begin."""
+        """Each series comes with the indices into its `positions` at which a sample begins."""
         self.files, self._variables, self.along, self._window = files, variables, along, window
-        self._places = [each.place for each, _ in series]
-        outer = {along, *self._places[0]}
+        self._outer_positions = [each.outer_position for each, _ in series]
+        outer = {along, *self._outer_positions[0]}
         self.dims = {each.name: tuple(dim for dim in each.dims if dim not in outer) for each in variables}
         self.shapes = {
             each.name: tuple(each.shape[each.dims.index(dim)] for dim in self.dims[each.name]) for each in variables
@@ -54,39 +60,42 @@ class Blocks:
     def __len__(self) -> int:
         return len(self._firsts)
 
-    def spot(self, first: int, last: int) -> Spot:
-        """The cells of these samples, which lie in one series, and of those between them."""
+    def indexers(self, first: int, last: int) -> Indexers:
+        """The positions that the samples from `first` to `last` cover. They must belong to one series."""
         start = int(self._firsts[first])
-        place = self._places[self._offsets.searchsorted(start, "right") - 1]
-        return {**place, self.along: self._positions[start : self._firsts[last] + self._window]}
+        outer = self._outer_positions[self._offsets.searchsorted(start, "right") - 1]
+        return {**outer, self.along: self._positions[start : self._firsts[last] + self._window]}
 
     def rows(self, first: int, samples: np.ndarray) -> np.ndarray:
-        """Where the samples begin in what is read from the sample `first` on."""
+        """The row at which each of `samples` begins, in arrays that were read from the sample `first` on."""
         return self._firsts[samples] - self._firsts[first]
 
-    def read(self, spot: Spot) -> dict[str, np.ndarray]:
-        """Each variable as float32, with the steps first."""
-        return {variable.name: self._read(variable, scaling, spot) for variable, scaling in self._variables.items()}
+    def read(self, indexers: Indexers) -> dict[str, np.ndarray]:
+        """Each variable at these positions, normalised, as float32 with the steps on the first axis."""
+        return {
+            variable.name: self._read(variable, normalization, indexers)
+            for variable, normalization in self._variables.items()
+        }
 
-    def _read(self, variable: VirtualArray, scaling: Scaling | None, spot: Spot) -> np.ndarray:
-        data = variable.read(self.files.read, region_of(variable.dims, variable.shape, spot)).data
-        if scaling:
-            scaling.apply(data, spot)
+    def _read(self, variable: VirtualArray, normalization: Normalization | None, indexers: Indexers) -> np.ndarray:
+        data = variable.read(self.files.read, region_of(variable.dims, variable.shape, indexers)).data
+        if normalization:
+            normalization.apply(data, indexers)
         if self.along in variable.dims:
             data = np.moveaxis(data, variable.dims.index(self.along), 0)
         with np.errstate(over="ignore"):
             data = np.ascontiguousarray(data, np.float32).reshape(-1, *self.shapes[variable.name])
-        return np.broadcast_to(data, (np.size(spot[self.along]), *data.shape[1:]))
+        return np.broadcast_to(data, (np.size(indexers[self.along]), *data.shape[1:]))
 
     def _cuts(self, series: Series, most: int) -> np.ndarray:
-        """Among the series' positions, following the chunks of the largest variable."""
+        """Where blocks begin and end among a series' positions. They follow the chunks of the largest variable."""
         choices = [
             (-math.prod(self.shapes[each.name]), len(cuts), number, cuts)
             for number, each in enumerate(series.variables)
             for cuts in [np.unique(series.positions.searchsorted(each.cuts(each.dims.index(self.along))))]
         ]
         cuts = min(choices)[-1]
-        least = OVERLAP_SHARE * max(int(np.median(np.diff(cuts))), self._window - 1) if self._window > 1 else 1
+        least = OVERLAP_FACTOR * max(int(np.median(np.diff(cuts))), self._window - 1) if self._window > 1 else 1
         return merged_cuts(cuts, least, most)
 
 
@@ -95,7 +104,7 @@ REMEMBERED_VISITS = 4
 
 
 class BlockCache:
-    """Safe from several threads. It is pickled empty."""
+    """The most recently used blocks of one process, up to `capacity` bytes. It is thread-safe, and is pickled empty."""
 
     def __init__(self, blocks: Blocks, capacity: int) -> None:
         self.blocks, self.capacity = blocks, capacity
@@ -108,33 +117,38 @@ class BlockCache:
         return BlockCache, (self.blocks, self.capacity)
 
     def fill(self, out: Arrays, samples: np.ndarray, by_blocks: bool) -> None:
-        """`out` has an axis for the samples and one for the window. `by_blocks` promises their neighbours soon."""
+        """Copies samples into `out`, whose first two axes are the samples and the window.
+
+        `by_blocks` says that the rest of their blocks will be asked for soon, so these are worth decoding whole.
+        """
         with forking.reading():
             for places, arrays, rows in self._sources(samples, by_blocks):
                 for name, target in out.items():
                     _copy(target, places, arrays[name], rows)
 
     def clear(self) -> None:
+        """Drops all blocks."""
         with forking.reading(), self._lock:
             self._held.clear()
             self._size = 0
 
     def _sources(self, samples: np.ndarray, by_blocks: bool) -> Iterator[tuple[np.ndarray, Arrays, np.ndarray]]:
+        """For each block that `samples` touch: their indices in the batch, the decoded arrays, and their rows there."""
         blocks = self.blocks
         numbers = blocks.bounds.searchsorted(samples, "right") - 1
         order = np.argsort(numbers, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) > 1 else [order]
-        # Those at hand come first, so that loading the others cannot push them out unused.
+        # Cached blocks come first, so that loading the others cannot push them out unused.
         for places in sorted(groups, key=lambda places: int(numbers[places[0]]) not in self._held):
             number, wanted = int(numbers[places[0]]), samples[places]
             first = int(blocks.bounds[number])
             if (arrays := self._block(number, by_blocks or len(places) > 1)) is None:
                 first = int(wanted[0])
-                arrays = blocks.read(blocks.spot(first, first))
+                arrays = blocks.read(blocks.indexers(first, first))
             yield places, arrays, blocks.rows(first, wanted)
 
     def _block(self, number: int, is_needed: bool) -> Arrays | None:
-        """None for a stray visit: in a random order, the rest of the block would be gone before its turn."""
+        """A decoded block. None on an isolated visit, since in random order it would be evicted before its next use."""
         blocks, size = self.blocks, int(self.blocks.sizes[number])
         with self._lock:
             if number in self._held:
@@ -144,7 +158,7 @@ class BlockCache:
                 self._visited.append(number)
                 return None
             self._make_room(size)
-        arrays = blocks.read(blocks.spot(int(blocks.bounds[number]), int(blocks.bounds[number + 1]) - 1))
+        arrays = blocks.read(blocks.indexers(int(blocks.bounds[number]), int(blocks.bounds[number + 1]) - 1))
         with self._lock:
             if number not in self._held and size <= self.capacity:
                 self._make_room(size)

@@ -11,10 +11,10 @@ from cubetally.combined.virtual_array import Region, VirtualArray, outer_index
 from cubetally.config.naming import FILE_KEY
 from cubetally.expressions.values import Values
 
-Spot = Mapping[str, int | np.ndarray]  # positions on some axes, by name. The other axes are taken whole
+Indexers = Mapping[str, int | np.ndarray]  # positions on some axes, by name. The other axes are taken whole
 
 
-class _Held(NamedTuple):
+class _InMemory(NamedTuple):
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     meta: VariableMeta
@@ -22,40 +22,46 @@ class _Held(NamedTuple):
 
 
 class Coordinates:
+    """Reads the coordinates and labels of one variable, by name or by the key of their axis."""
+
     def __init__(self, combined: CombinedDataset, variable: VirtualArray, wanted: Collection[str] = ()) -> None:
-        """Those that are large, and `file`, are left out unless they are `wanted`."""
+        """`file`, and large coordinates of several dimensions, are left out unless they are `wanted`."""
         self._files = combined.inputs.files
-        self._found: dict[str, _Held | VirtualArray] = {}
+        self._found: dict[str, _InMemory | VirtualArray] = {}
         self._aliases: dict[str, str] = {}
         axes = {key: axis for key, axis in combined.axes.items() if axis.name in variable.dims}
         for key, axis in axes.items():
             values = Values(axis.ranks if axis.values is None else axis.values)
             if axis.values is not None or not axis.is_stacked:
-                self._found[axis.name] = _Held((axis.name,), (axis.size,), axis.meta or VariableMeta("integer"), values)
+                self._found[axis.name] = _InMemory(
+                    (axis.name,), (axis.size,), axis.meta or VariableMeta("integer"), values
+                )
                 self._aliases[key] = axis.name
-        shares = [share for share, _ in combined.holders[variable.name]]
-        for key, holders in combined.coordinate_holders(shares).items():
-            is_wanted = key in wanted or holders[0].variable.name in wanted
-            if (is_wanted or key != FILE_KEY) and (found := combined.coordinate(key, holders)):
-                if combined.is_at_hand(found) or not found.patches[0].stored_dims:
+        parts = [part for part, _ in combined.sources[variable.name]]
+        for key, sources in combined.coordinate_sources(parts).items():
+            is_wanted = key in wanted or sources[0].variable.name in wanted
+            if (is_wanted or key != FILE_KEY) and (found := combined.coordinate(key, sources)):
+                if combined.can_preload(found) or not found.fragments[0].stored_dims:
                     values = found.read(combined.fetch_coordinate)
-                    self._found[found.name] = _Held(found.dims, found.shape, found.meta, values)
-                elif is_wanted or len(found.patches[0].stored_dims) == 1:
+                    self._found[found.name] = _InMemory(found.dims, found.shape, found.meta, values)
+                elif is_wanted or len(found.fragments[0].stored_dims) == 1:
                     self._found[found.name] = found
                 self._aliases[key] = found.name
 
     def names(self) -> list[str]:
+        """The names of the coordinates and labels."""
         return list(self._found)
 
     def dims(self, name: str) -> tuple[str, ...] | None:
+        """A coordinate's dimensions, or None if there is no such coordinate."""
         found = self._found.get(self._aliases.get(name, name))
         return None if found is None else found.dims
 
-    def read(self, name: str, spot: Spot) -> Variable | None:
-        """It keeps all its dimensions."""
+    def read(self, name: str, indexers: Indexers) -> Variable | None:
+        """A coordinate at some positions, with all its dimensions. None if there is no such coordinate."""
         if (found := self._found.get(self._aliases.get(name, name))) is None:
             return None
-        region = region_of(found.dims, found.shape, spot)
+        region = region_of(found.dims, found.shape, indexers)
         if isinstance(found, VirtualArray):
             return in_memory(name, found.dims, found.read(self._files.read, region), found.meta)
         return in_memory(
@@ -63,6 +69,7 @@ class Coordinates:
         )
 
 
-def region_of(dims: tuple[str, ...], shape: tuple[int, ...], spot: Spot) -> Region:
-    along = (spot.get(dim, slice(0, size)) for dim, size in zip(dims, shape, strict=True))
+def region_of(dims: tuple[str, ...], shape: tuple[int, ...], indexers: Indexers) -> Region:
+    """The region that `indexers` select of an array with these dimensions."""
+    along = (indexers.get(dim, slice(0, size)) for dim, size in zip(dims, shape, strict=True))
     return tuple(slice(each, each + 1) if isinstance(each, int) else each for each in along)

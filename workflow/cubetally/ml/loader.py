@@ -1,4 +1,4 @@
-"""The tuned DataLoader. Only this module imports PyTorch."""
+"""A DataLoader that shuffles along the stored chunks. Only this module imports PyTorch."""
 
 import math
 import multiprocessing.util
@@ -23,6 +23,8 @@ LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have 103 bytes
 
 
 class Loader(DataLoader):
+    """The DataLoader that `Samples.loader` returns."""
+
     def __init__(
         self,
         samples: Samples,
@@ -47,23 +49,25 @@ class Loader(DataLoader):
         )
         if seed is None and options.get("generator") is not None:
             seed = options["generator"].initial_seed()
-        self._epochs = options["batch_sampler"] = _Epochs(order, seed, rank, world_size)
+        self._epoch_sampler = options["batch_sampler"] = _EpochSampler(order, seed, rank, world_size)
         dataset: Any = samples
         if options.get("collate_fn") is None and not samples._is_customised():
-            dataset, options["collate_fn"] = _Batches(samples), _as_it_is
+            dataset, options["collate_fn"] = _BatchDataset(samples), _unchanged
         if workers:
             options.setdefault("persistent_workers", True)  # they keep their caches, and start once
-            options["worker_init_fn"] = _WorkerStart(_local_folder(), options.get("worker_init_fn"))
+            options["worker_init_fn"] = _WorkerInit(_local_folder(), options.get("worker_init_fn"))
         super().__init__(dataset, num_workers=workers, **options)
         # DataLoader leaves these blank beside a batch sampler, and refuses to have them set. Training code reads them.
         self.__dict__.update(batch_size=size, drop_last=drop_last)
 
     def set_epoch(self, epoch: int) -> None:
-        """The next pass takes this epoch's order. Without it, epochs count up from 0."""
-        self._epochs.set_epoch(epoch)
+        """Makes the next pass take this epoch's order. Otherwise epochs count up from 0."""
+        self._epoch_sampler.set_epoch(epoch)
 
 
-class _Epochs(Sampler):
+class _EpochSampler(Sampler):
+    """The batch sampler: this rank's batches, in a new order at each pass."""
+
     def __init__(self, order: Order, seed: int | None, rank: int | None, world_size: int | None) -> None:
         if (rank is None) != (world_size is None):
             raise UserError("give both `rank` and `world_size`, or neither.")
@@ -80,24 +84,24 @@ class _Epochs(Sampler):
         self._epoch = whole_number("epoch", epoch, 0)
 
     def __len__(self) -> int:
-        return len(self._order.batch_sizes(*self._place()))
+        return len(self._order.batch_sizes(*self._rank_and_world_size()))
 
     def __iter__(self) -> Iterator[list[int]]:
-        """A generator, so that an iterator which DataLoader makes and drops unused counts as no epoch."""
+        """The next epoch's batches. As a generator, it counts no epoch for an iterator that DataLoader drops unused."""
         epoch, self._epoch = self._epoch, self._epoch + 1
-        rank, ranks = self._place()
+        rank, ranks = self._rank_and_world_size()
         # Ranks must agree on the order, and often seed torch differently.
         seed = self._seed if self._seed is not None else self._torch_seed if ranks == 1 else 0
         yield from (batch.tolist() for batch in self._order.batches(seed, epoch, rank, ranks))
 
-    def _place(self) -> tuple[int, int]:
+    def _rank_and_world_size(self) -> tuple[int, int]:
         if self._given is None and torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         return self._given or (0, 1)
 
 
-class _Batches(Dataset):
-    """Copies each sample once, from the cache to the memory that the training process shares."""
+class _BatchDataset(Dataset):
+    """Gives whole batches, copying each sample once: from the cache into memory that the training process shares."""
 
     def __init__(self, samples: Samples) -> None:
         self.samples = samples
@@ -123,12 +127,14 @@ class _Batches(Dataset):
         return tensors
 
 
-def _as_it_is(batch: Any) -> Any:
+def _unchanged(batch: Any) -> Any:
     return batch
 
 
 @dataclass(frozen=True)
-class _WorkerStart:
+class _WorkerInit:
+    """A `worker_init_fn` that sets the worker's temporary folder, and then calls the user's own."""
+
     folder: str | None
     then: Callable[[int], None] | None
 
@@ -159,6 +165,7 @@ def _local_folder() -> str | None:
 
 
 def _holds_sockets(folder: str) -> bool:
+    """Whether a folder is local and writable, and its path short enough for a socket's."""
     if len(os.fsencode(folder)) > LONGEST_SOCKET_FOLDER or not os.path.isdir(folder):
         return False
     disk = disk_of(folder)

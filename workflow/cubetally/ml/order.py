@@ -1,4 +1,4 @@
-"""The order of an epoch: well mixed, yet such that each worker decodes its own blocks, each once."""
+"""The order of an epoch: well mixed, yet such that each worker decodes only its own blocks, each once."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ FEW_BLOCKS = 8  # for a worker. With fewer, its batches would be poorly mixed
 
 @dataclass(frozen=True, eq=False)
 class Order:
+    """Divides the samples into batches, and the batches among ranks and their workers."""
+
     bounds: np.ndarray  # of the blocks, in samples
     sizes: np.ndarray  # of the blocks, in bytes
     capacity: int  # of a worker's cache
@@ -20,7 +22,11 @@ class Order:
     workers: int
 
     def batch_sizes(self, rank: int, ranks: int) -> np.ndarray:
-        """All ranks get as many batches, or one would wait for the others for ever, and none gets a sample twice."""
+        """The sizes of a rank's batches.
+
+        All ranks get the same number of batches, or one would wait for the others for ever. No sample is repeated as
+        padding.
+        """
         total = int(self.bounds[-1])
         if self.drop_last:
             return np.full(total // ranks // self.batch_size, self.batch_size)
@@ -33,27 +39,27 @@ class Order:
         return sizes
 
     def batches(self, seed: int, epoch: int, rank: int, ranks: int) -> Iterator[np.ndarray]:
-        """A DataLoader deals them to its workers in turn."""
+        """The sample numbers of a rank's batches. A DataLoader hands batch n to worker n modulo `workers`."""
         sizes = self.batch_sizes(rank, ranks)
         start = sum(int(self.batch_sizes(earlier, ranks).sum()) for earlier in range(rank))
         if not self.shuffle:
             edges = start + np.concatenate(([0], np.cumsum(sizes)))
             yield from (np.arange(*ends) for ends in pairwise(edges.tolist()))
             return
-        samples = self._dealt(np.random.default_rng([seed, epoch]), ranks)[start:]
+        samples = self._by_random_blocks(np.random.default_rng([seed, epoch]), ranks)[start:]
         random = np.random.default_rng([seed, epoch, rank + 1])
-        lanes = []
+        by_worker = []
         for worker in range(self.workers):
             own = sizes[worker :: self.workers]
-            lanes.append((self._mixed(samples[: own.sum()], random), np.cumsum(own)))
+            by_worker.append((self._shuffled_in_pools(samples[: own.sum()], random), np.cumsum(own)))
             samples = samples[own.sum() :]
         for number, size in enumerate(sizes.tolist()):
-            lane, ends = lanes[number % self.workers]
+            queue, ends = by_worker[number % self.workers]
             end = ends[number // self.workers]
-            yield lane[end - size : end]
+            yield queue[end - size : end]
 
-    def _dealt(self, random: np.random.Generator, ranks: int) -> np.ndarray:
-        """Block after block, both the blocks and each one's samples in a random order."""
+    def _by_random_blocks(self, random: np.random.Generator, ranks: int) -> np.ndarray:
+        """All samples, block after block, with the blocks and each block's samples in a random order."""
         counts = np.diff(self.bounds)
         samples = random.permutation(int(self.bounds[-1]))
         if self.sizes.sum() <= self.capacity and len(counts) < FEW_BLOCKS * self.workers * ranks:
@@ -61,8 +67,8 @@ class Order:
         turns = np.repeat(random.permutation(len(counts)), counts)
         return samples[np.argsort(turns[samples], kind="stable")]
 
-    def _mixed(self, samples: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Shuffled within equal pools of as many blocks as the cache holds."""
+    def _shuffled_in_pools(self, samples: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """A worker's samples, shuffled within pools of as many blocks as its cache holds."""
         if self.sizes.sum() <= self.capacity or not len(samples):
             return random.permutation(samples)
         blocks = self.bounds.searchsorted(samples, "right")

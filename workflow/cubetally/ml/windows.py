@@ -12,14 +12,16 @@ from cubetally.ml.coordinates import Coordinates
 from cubetally.ml.series import Series
 
 GAP = 1.5  # times the usual step, which lets months of 28 and of 31 days pass
-USUAL_SHARE = 0.1  # the usual step is the shortest but for this share of the steps
+USUAL_QUANTILE = 0.1  # of the steps between neighbours
 
 
 class Windows:
+    """Finds where `length` consecutive positions of a series follow each other without a break."""
+
     def __init__(self, combined: CombinedDataset, along: Axis, coordinates: Coordinates, length: int) -> None:
         self._archive, self._along = combined.archive, along
         self._coordinates, self._length = coordinates, length
-        self._index_of = {member.share.file: member.coordinate for member in along.members.values()}
+        self._index_of = {file_dim.part.file: file_dim.coordinate for file_dim in along.file_dims.values()}
         # Files that agree on these labels would belong to one series, were they all selected.
         chosen = [self._archive.files[at].labels for at in self._index_of]
         self._labels = [
@@ -29,7 +31,7 @@ class Windows:
         ]
 
     def starts(self, series: Series) -> np.ndarray:
-        """Among the series' positions, those at which a window begins."""
+        """The indices into the series' positions at which a window may begin."""
         count = len(series.positions) - self._length + 1
         if self._length == 1 or count < 1:
             return np.arange(max(count, 0))
@@ -37,41 +39,45 @@ class Windows:
         return np.flatnonzero(broken[self._length - 1 :] == broken[:count])
 
     def _breaks(self, series: Series) -> np.ndarray:
-        """Whether each position and the next are no neighbours."""
+        """For each position but the last, whether a window may not go on from it to the next."""
         along, positions = self._along, series.positions
         breaks = self._changes(series, self._label_groups)
         apart = np.diff(along.ranks[positions]) != 1
         if along.values is None or along.meta is None or along.meta.kind == "text":
             return breaks | apart | self._record_breaks(series)
-        values, offered = along.values[positions], self._offered(series)
+        values, available = along.values[positions], self._available_values(series)
         low, high = np.minimum(values[:-1], values[1:]), np.maximum(values[:-1], values[1:])
         if values.dtype.kind == "f":  # files may round a value differently
-            low, high, offered = (each.astype(np.float32) for each in (low, high, offered))
+            low, high, available = (each.astype(np.float32) for each in (low, high, available))
         is_sorted = abs(np.sign(np.diff(along.values.astype(np.float64))).sum()) == along.size - 1 or along.is_time
         if is_sorted:
-            breaks |= offered.searchsorted(high) > offered.searchsorted(low, "right")
+            breaks |= available.searchsorted(high) > available.searchsorted(low, "right")
         if along.is_time:
-            index = self._index_of[series.variables[0].patches[0].file]
+            index = self._index_of[series.variables[0].fragments[0].file]
             calendar = index.meta.calendar if index else None
-            values, offered = (stamps.elapsed(each, calendar) for each in (values, offered))
+            values, available = (stamps.elapsed(each, calendar) for each in (values, available))
         elif along.key != "time" or not is_sorted:
             return breaks | apart
-        return breaks | (np.abs(np.diff(values.astype(offered.dtype))) > GAP * _usual(np.diff(offered)))
+        return breaks | (np.abs(np.diff(values.astype(available.dtype))) > GAP * _usual_step(np.diff(available)))
 
     def _record_breaks(self, series: Series) -> np.ndarray:
-        """Along a dimension that is not aligned by value, one file goes on from another only if their times say so."""
+        """The breaks along an axis without coordinate values. A file continues another only if their times say so."""
         joints = self._changes(series, np.arange(len(self._archive.files))) & self._along.is_stacked
-        found = self._coordinates.read("time", {**series.place, self._along.name: series.positions})
-        if found is None or found.meta.kind != "time" or set(found.dims) - series.place.keys() != {self._along.name}:
+        found = self._coordinates.read("time", {**series.outer_position, self._along.name: series.positions})
+        if (
+            found is None
+            or found.meta.kind != "time"
+            or set(found.dims) - series.outer_position.keys() != {self._along.name}
+        ):
             return joints
         times = found.read().rearranged(np.ravel)
         steps, mask = np.diff(stamps.elapsed(times.data, found.meta.calendar)), times.missing()
         unknown = mask[:-1] | mask[1:]
-        return unknown | (steps < 0) | (joints & (steps == 0)) | (steps > GAP * _usual(steps[~unknown]))
+        return unknown | (steps < 0) | (joints & (steps == 0)) | (steps > GAP * _usual_step(steps[~unknown]))
 
     @cached_property
     def _label_groups(self) -> np.ndarray:
-        """A number for each file. The label that the samples run along is left out, for it changes at every step."""
+        """A number for each file, equal where labels are. The label that the samples run along does not count."""
         own = {index.name for index in self._index_of.values() if index}
         numbers: dict[Hashable, int] = {}
         labels = (
@@ -86,19 +92,21 @@ class Windows:
         for variable in series.variables:
             axis = variable.dims.index(self._along.name)
             least, most = np.full(len(positions), len(marks)), np.full(len(positions), -1)
-            for patch in variable.patches:
-                targets = patch.spans[axis].targets
+            for fragment in variable.fragments:
+                targets = fragment.spans[axis].targets
                 places = positions.searchsorted(targets)
                 places = places[positions.take(places, mode="clip") == targets]
-                least[places] = np.minimum(least[places], marks[patch.file])
-                most[places] = np.maximum(most[places], marks[patch.file])
+                least[places] = np.minimum(least[places], marks[fragment.file])
+                most[places] = np.maximum(most[places], marks[fragment.file])
             changes |= (np.diff(least) != 0) | (np.diff(most) != 0)
         return changes
 
-    def _offered(self, series: Series) -> np.ndarray:
-        """The series' coordinate before the selection, sorted."""
-        archive, files = self._archive, {patch.file for patch in series.variables[0].patches}
-        if series.place.keys() <= set(self._labels):  # otherwise labels do not tell which files would belong to it
+    def _available_values(self, series: Series) -> np.ndarray:
+        """The series' coordinate values before the selection, sorted."""
+        archive, files = self._archive, {fragment.file for fragment in series.variables[0].fragments}
+        if series.outer_position.keys() <= set(
+            self._labels
+        ):  # otherwise labels do not tell which files would belong to it
             name = series.variables[0].name
             files.update(
                 at for at in self._alike[self._label_values(min(files))] if name in archive.group_of[at].ds.variables
@@ -115,6 +123,7 @@ class Windows:
 
     @cached_property
     def _alike(self) -> dict[Hashable, list[int]]:
+        """The files, grouped by the labels that define a series."""
         groups: dict[Hashable, list[int]] = {}
         for at in range(len(self._archive.files)):
             groups.setdefault(self._label_values(at), []).append(at)
@@ -124,6 +133,7 @@ class Windows:
         return tuple(self._archive.files[at].labels.get(name) for name in self._labels)
 
 
-def _usual(steps: np.ndarray) -> float:
+def _usual_step(steps: np.ndarray) -> float:
+    """The typical forward step. It is a low quantile, so that neither gaps nor a few short steps decide it."""
     forward = steps[steps > 0]
-    return float(np.quantile(forward, USUAL_SHARE, method="lower")) if len(forward) else 0.0
+    return float(np.quantile(forward, USUAL_QUANTILE, method="lower")) if len(forward) else 0.0

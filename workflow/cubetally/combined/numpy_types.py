@@ -1,4 +1,4 @@
-"""Times and other coordinates in the types that xarray users expect."""
+"""Times and other coordinates in the NumPy types that xarray's users expect."""
 
 import numpy as np
 
@@ -11,13 +11,16 @@ NANOSECOND_YEARS = range(1678, 2262)
 
 
 def time_type(first: int, last: int, calendar: str | None) -> np.dtype:
-    """datetime64 where it can hold these stamps; otherwise cftime's objects."""
+    """The type for times from `first` to `last`: datetime64 if it can hold them, and otherwise cftime's objects."""
     fits = first // YEAR in NANOSECOND_YEARS and last // YEAR in NANOSECOND_YEARS
     return np.dtype("M8[ns]" if fits and CALENDARS[calendar or ISO] in ("standard", ISO) else object)
 
 
-def plain(values: Values, meta: VariableMeta, dtype: np.dtype | None = None) -> np.ndarray:
-    """Gaps become NaN, NaT, None or empty text. `dtype` is a time's, from `time_type`."""
+def to_numpy(values: Values, meta: VariableMeta, dtype: np.dtype | None = None) -> np.ndarray:
+    """Values as one array, with NaN, NaT, None or empty text where they are missing.
+
+    For times, `dtype` is what `time_type` gives; by default it is chosen from the values.
+    """
     data, mask = values.data, values.missing()
     if meta.kind == "time":
         valid = data[~mask]

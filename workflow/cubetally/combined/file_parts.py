@@ -1,4 +1,4 @@
-"""What each file gives to the dataset, once the selection and the overlap are settled."""
+"""What each file gives to a combined dataset, once the selection and the overlap rule are applied."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -15,60 +15,68 @@ from cubetally.query.tasks import FileTask, TablePlan
 
 
 @dataclass(frozen=True, eq=False)
-class Contribution:
-    """The variables of one file that have the same dimensions."""
+class FilePart:
+    """The variables of one file that have the same dimensions, and which of their cells are selected."""
 
-    file: int
-    kind: SchemaGroup
+    file: int  # its number in the archive
+    schema: SchemaGroup
     variables: tuple[str, ...]
     dims: tuple[str, ...]
     kept: dict[str, np.ndarray]  # flags, along the dimensions where some positions are left out
     masks: Cells  # where the selection is no box, as on a curvilinear grid
-    yields: bool  # other files take precedence in some of its cells
+    is_overlapped: bool  # other files take precedence in some of its cells
 
 
-def contributions_of(
-    archive: Archive, assignment: TablePlan, selection: Selection, lying_along: str | None
-) -> list[Contribution]:
-    """In path order. With `lying_along`, variables that lack that coordinate or dimension are left out."""
-    cutter = _Cutter(archive, selection, lying_along)
-    shares = [share for work in assignment.tasks for share in cutter.shares(work)]
-    return _without_leftovers(shares)
+def file_parts(archive: Archive, plan: TablePlan, selection: Selection, lying_along: str | None) -> list[FilePart]:
+    """The parts of all files that have a selected cell, in the order of their paths.
+
+    With `lying_along`, variables that lack that coordinate or dimension are left out.
+    """
+    builder = _PartBuilder(archive, selection, lying_along)
+    parts = [part for task in plan.tasks for part in builder.parts(task)]
+    return _without_redundant_statics(parts)
 
 
-class _Cutter:
+class _PartBuilder:
+    """Makes each file's parts. What depends only on a schema or on a coordinate's values is worked out once."""
+
     def __init__(self, archive: Archive, selection: Selection, lying_along: str | None) -> None:
         self._archive, self._selection, self._lying_along = archive, selection, lying_along
         self._masks: dict[Hashable, Mask] = {}
-        self._by_dims, self._meanings, self._cut = cache(self._grouped), cache(self._applying), cache(_cut)
+        self._variables_by_dims, self._selectors, self._cut = (
+            cache(self._group_by_dims),
+            cache(self._find_selectors),
+            cache(_cut),
+        )
 
-    def shares(self, work: FileTask) -> list[Contribution]:
-        at, shares = work.members[0], []
-        kind = self._archive.group_of[at]
-        for dims, variables in self._by_dims(kind, work.variables).items():
-            masks = [self._mask(at, name, meaning, dims) for name, meaning in self._meanings(kind, dims)]
-            excluded = [each.masks for each in work.exclusions]
+    def parts(self, task: FileTask) -> list[FilePart]:
+        at, parts = task.members[0], []
+        schema = self._archive.group_of[at]
+        for dims, variables in self._variables_by_dims(schema, task.variables).items():
+            masks = [self._mask(at, name, meaning, dims) for name, meaning in self._selectors(schema, dims)]
+            excluded = [each.masks for each in task.exclusions]
             strips = [cells[0] for cells in excluded if len(cells) == 1 == len(cells[0].dims)]
             masks += [Mask(strip.dims, ~strip.flags) for strip in strips]
             if (cut := self._cut(tuple(masks), dims)) is not None:
-                shares.append(Contribution(at, kind, variables, dims, *cut, len(strips) < len(excluded)))
-        return shares
+                parts.append(FilePart(at, schema, variables, dims, *cut, len(strips) < len(excluded)))
+        return parts
 
-    def _grouped(self, kind: SchemaGroup, variables: tuple[str, ...]) -> dict[tuple[str, ...], tuple[str, ...]]:
+    def _group_by_dims(self, schema: SchemaGroup, variables: tuple[str, ...]) -> dict[tuple[str, ...], tuple[str, ...]]:
         groups: dict[tuple[str, ...], tuple[str, ...]] = {}
         for name in variables:
-            variable = kind.ds.find(name)
+            variable = schema.ds.find(name)
             if variable is None or variable.role == "coordinate" or variable.meta.kind == "time":
                 raise UserError(f"variables: '{name}' is a coordinate or a time. Name data variables only.")
             if len(set(variable.dims)) < len(variable.dims):
                 raise UserError(f"'{name}' has one dimension twice. Leave it out, by naming the others in `variables`.")
-            axis = kind.meaning(self._lying_along, variable.dims) if self._lying_along else None
+            axis = schema.meaning(self._lying_along, variable.dims) if self._lying_along else None
             if not self._lying_along or (axis and set(axis.variable.dims) <= set(variable.dims)):
                 groups[variable.dims] = (*groups.get(variable.dims, ()), name)
         return groups
 
-    def _applying(self, kind: SchemaGroup, dims: tuple[str, ...]) -> list[tuple[str, ResolvedName]]:
-        meanings = [(name, found) for name in self._selection if (found := kind.meaning(name, dims))]
+    def _find_selectors(self, schema: SchemaGroup, dims: tuple[str, ...]) -> list[tuple[str, ResolvedName]]:
+        """The selection's names that apply to variables with these dimensions, and what each refers to."""
+        meanings = [(name, found) for name in self._selection if (found := schema.meaning(name, dims))]
         return [
             (name, found) for name, found in meanings if not found.variable.dims or set(found.variable.dims) & set(dims)
         ]
@@ -86,25 +94,26 @@ class _Cutter:
 
 
 def _cut(masks: tuple[Mask, ...], dims: tuple[str, ...]) -> tuple[dict[str, np.ndarray], Cells] | None:
+    """A part's `kept` and `masks`, for the cells that all `masks` select. None if there are none."""
     if (cells := merged(masks)) is None:
         return None
     kept = {dim: flags for dim in dims if (flags := along(cells, dim)) is not None}
     return kept, tuple(mask for mask in cells if not mask.flags[np.ix_(*(kept[dim] for dim in mask.dims))].all())
 
 
-def _without_leftovers(shares: list[Contribution]) -> list[Contribution]:
-    """A file whose times were all left out still offers its land mask, say, which the other files hold too."""
-    asked = {name for share in shares for name in share.variables}
+def _without_redundant_statics(parts: list[FilePart]) -> list[FilePart]:
+    """Drops the static variables, such as a land mask, of files with no selected time, if other files give them."""
+    asked = {name for part in parts for name in part.variables}
     given: dict[int, set[str]] = {}
-    for share in shares:
-        given.setdefault(share.file, set()).update(share.variables)
-    held = cache(lambda kind: asked.intersection(kind.ds.variables))
-    whole = {share for share in shares if held(share.kind) <= given[share.file]}
-    supplied = {name for share in whole for name in share.variables}
+    for part in parts:
+        given.setdefault(part.file, set()).update(part.variables)
+    held = cache(lambda schema: asked.intersection(schema.ds.variables))
+    whole = {part for part in parts if held(part.schema) <= given[part.file]}
+    supplied = {name for part in whole for name in part.variables}
 
-    def is_leftover(share: Contribution) -> bool:
-        time = share.kind.ds.find("time")
-        is_static = time is not None and not set(time.dims) <= set(share.dims)
-        return share not in whole and is_static and supplied.issuperset(share.variables)
+    def is_redundant(part: FilePart) -> bool:
+        time = part.schema.ds.find("time")
+        is_static = time is not None and not set(time.dims) <= set(part.dims)
+        return part not in whole and is_static and supplied.issuperset(part.variables)
 
-    return [share for share in shares if not is_leftover(share)]
+    return [part for part in parts if not is_redundant(part)]

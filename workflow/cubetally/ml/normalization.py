@@ -8,29 +8,31 @@ import numpy as np
 
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta
 from cubetally.cf.levels import comparable_units
-from cubetally.combined.dataset import HELD_CELLS, CombinedDataset
+from cubetally.combined.dataset import MOST_PRELOADED_CELLS, CombinedDataset
+from cubetally.combined.numpy_types import to_numpy
 from cubetally.combined.virtual_array import VirtualArray, shape_of
-from cubetally.combined.xarray_types import plain
 from cubetally.config.naming import TIME_PARTS, split_part
 from cubetally.config.specs import EACH_VARIABLE, Grouping
 from cubetally.dataset.gathering import spread
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
-from cubetally.ml.coordinates import Coordinates, Spot, region_of
+from cubetally.ml.coordinates import Coordinates, Indexers, region_of
 from cubetally.query.attachments.from_table import table_column
 from cubetally.query.groupers.registry import grouper_for
 from cubetally.tables.table import Key, Table
 
 
 class _Factors(NamedTuple):
-    """On the variable's dimensions, with length 1 along those that the keys lack."""
+    """Means and deviations on a variable's dimensions, with length 1 along those that the table is not keyed on."""
 
     mean: np.ndarray
     std: np.ndarray
     unmatched: np.ndarray | None
 
 
-class Scaling:
+class Normalization:
+    """Subtracts a table's `mean` from one variable, and divides by its `std`."""
+
     def __init__(
         self, combined: CombinedDataset, variable: VirtualArray, table: Table, groupings: dict[str, Grouping]
     ) -> None:
@@ -51,39 +53,44 @@ class Scaling:
         self._keyed = [dim for dim in self._dims if any(dim in (self._coordinates.dims(n) or ()) for n in self._names)]
         self._last: tuple[object, _Factors] | None = None
 
-    def apply(self, data: np.ndarray, spot: Spot) -> None:
-        """In place, computed in float64. A cell without a value needs no row."""
-        mean, std, unmatched = self._factors(spot)
+    def apply(self, data: np.ndarray, indexers: Indexers) -> None:
+        """Normalises in place the `data` that was read at `indexers`. A missing cell needs no row in the table."""
+        mean, std, unmatched = self._factors(indexers)
         if unmatched is not None and (wrong := unmatched & ~np.isnan(data)).any():
-            raise UserError(f"{self._title} has no row for {self._describe(spot, np.argwhere(wrong)[0])}.")
+            raise UserError(f"{self._title} has no row for {self._describe(indexers, np.argwhere(wrong)[0])}.")
         with np.errstate(all="ignore"):
             np.subtract(data, mean, out=data, casting="same_kind")
             data /= std.astype(data.dtype)
 
-    def first_unmatched(self, spot: Spot, along: str) -> int | None:
-        """Among the spot's positions along a dimension, or among as many as can be checked at little cost."""
-        positions = np.asarray(spot[along])
-        lengths = dict(zip(self._dims, shape_of(region_of(self._dims, self._shape, spot)), strict=True))
-        most = max(HELD_CELLS // math.prod(lengths[dim] for dim in self._keyed if dim != along), 1)
-        unmatched = self._factors({**spot, along: positions[:most]}).unmatched
+    def first_unmatched(self, indexers: Indexers, along: str) -> int | None:
+        """The first position along a dimension that has no row in the table. Only so many are checked as is cheap."""
+        positions = np.asarray(indexers[along])
+        lengths = dict(zip(self._dims, shape_of(region_of(self._dims, self._shape, indexers)), strict=True))
+        most = max(MOST_PRELOADED_CELLS // math.prod(lengths[dim] for dim in self._keyed if dim != along), 1)
+        unmatched = self._factors({**indexers, along: positions[:most]}).unmatched
         if unmatched is None:
             return None
         return int(positions[np.argwhere(unmatched)[0][self._dims.index(along)] if along in self._dims else 0])
 
     def _inputs(self, key: Key) -> list[str]:
+        """The names of the coordinates that a key of the table may be computed from."""
         if key.origin in self._groupers:
             return [split_part(name)[0] for name in self._groupers[key.origin].inputs]
-        is_of_time = key.meta.kind == "time" or key.origin in TIME_PARTS
-        return [split_part(key.origin)[0], *filter(None, [key.meta.axis]), *["time"] * is_of_time]
+        names = [split_part(key.origin)[0]]
+        if key.meta.axis:
+            names.append(key.meta.axis)
+        if key.meta.kind == "time" or key.origin in TIME_PARTS:
+            names.append("time")
+        return names
 
-    def _fields(self, spot: Spot) -> dict[str, Variable]:
-        return {name: found for name in self._names if (found := self._coordinates.read(name, spot))}
+    def _key_coordinates(self, indexers: Indexers) -> dict[str, Variable]:
+        return {name: found for name in self._names if (found := self._coordinates.read(name, indexers))}
 
-    def _factors(self, spot: Spot) -> _Factors:
-        place = [np.asarray(spot[dim]).tobytes() for dim in self._keyed if dim in spot]
+    def _factors(self, indexers: Indexers) -> _Factors:
+        place = [np.asarray(indexers[dim]).tobytes() for dim in self._keyed if dim in indexers]
         if (last := self._last) is not None and last[0] == place:
             return last[1]
-        variables = self._fields(spot)
+        variables = self._key_coordinates(indexers)
         sizes = {
             dim: size
             for variable in variables.values()
@@ -104,17 +111,17 @@ class Scaling:
     def _on_variable(self, variable: Variable) -> np.ndarray:
         return spread(Values(variable.read().floats()), variable.dims, self._dims).data
 
-    def _describe(self, spot: Spot, cell: np.ndarray) -> str:
+    def _describe(self, indexers: Indexers, cell: np.ndarray) -> str:
         at = dict(zip(self._dims, cell.tolist(), strict=True))
         places = []
-        for name, variable in self._fields(spot).items():
+        for name, variable in self._key_coordinates(indexers).items():
             value = variable.read(tuple(slice(at[dim], at[dim] + 1) for dim in variable.dims))
-            places.append(f"{name} {plain(value, variable.meta).ravel()[0]}")
+            places.append(f"{name} {to_numpy(value, variable.meta).ravel()[0]}")
         return f"'{self._name}' at {', '.join(places)}. Widen its `select`, or narrow this one"
 
 
 def _rows_of(table: Table, variable: VirtualArray) -> Table:
-    """The variable's rows, without the keys that it lacks."""
+    """The table's rows for one variable, without the keys that this variable lacks."""
     key = next((key for key in table.keys if key.name == EACH_VARIABLE), None)
     columns = [column.name for column in table.columns]
     if key is None or not {"mean", "std"} <= set(columns):
