@@ -64,11 +64,11 @@ def test_unfilled_bounds_give_way_to_centres_and_zonal_means_are_bands():
     np.testing.assert_allclose(found, [GLOBE / 2] * 2)
 
 
-def test_a_grid_s_area_is_one_field_that_reads_in_parts():
+def test_a_grid_s_area_is_one_variable_that_reads_in_parts():
     grid = ("lon lat", np.ones((3, 2)))
-    cube = cube_of(lat=("lat", [0.0, 10], LATITUDE), lon=("lon", [0.0, 10, 30], LONGITUDE), u=grid, v=grid)
-    area = cube.measures["area"]("u")
-    assert area is cube.measures["area"]("v") and area.dims == ("lat", "lon")
+    ds = cube_of(lat=("lat", [0.0, 10], LATITUDE), lon=("lon", [0.0, 10, 30], LONGITUDE), u=grid, v=grid)
+    area = ds.measures["area"]("u")
+    assert area is ds.measures["area"]("v") and area.dims == ("lat", "lon")
     np.testing.assert_allclose(area.read((slice(1, 2), slice(1, 3))).data, rectangles([5, 15], [15, 20]))
 
 
@@ -118,14 +118,14 @@ def test_curvilinear_areas_agree_with_cdo(workspace):
 def test_the_file_s_own_areas_come_first_and_in_square_metres():
     grid = {"lat": ("lat", [0.0, 10], LATITUDE), "lon": ("lon", [0.0], LONGITUDE)}
     ones = np.ones((2, 1))
-    cube = cube_of(
+    ds = cube_of(
         t=("lat lon", ones, {"cell_measures": "volume: vol area: tarea"}),
         u=("lat lon", ones, {"cell_measures": "area: uarea"}),
         tarea=("lat lon", [[2], [-1]], {"units": "km2", "_FillValue": -1}),
         uarea=("lat lon", [[3.0], [4]], {"units": "m^2"}),
         **grid,
     )
-    assert [listed(cube.measures["area"](name)) for name in "tu"] == [[[2e6], [None]], [[3], [4]]]
+    assert [listed(ds.measures["area"](name)) for name in "tu"] == [[[2e6], [None]], [[3], [4]]]
     unmentioned = areas(v=("lat lon", ones), a=("lat lon", 7 * ones, {"standard_name": "cell_area"}), **grid)
     assert unmentioned.tolist() == [[7], [7]]
     assert areas(v=("lat lon", ones), area=("lat lon", 7 * ones), **grid).tolist() == [[7], [7]]

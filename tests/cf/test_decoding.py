@@ -68,10 +68,10 @@ CASES = {
 
 @pytest.mark.parametrize("dtype, stored, attrs, meant", CASES.values(), ids=CASES)
 def test_stored_values_mean(dtype, stored, attrs, meant):
-    field = cube_of(v=("x", np.array(stored, dtype), attrs)).variables["v"]
-    assert listed(field) == meant
-    assert field.meta.kind == ("float" if field.read().data.dtype.kind == "f" else "integer")
-    constant = field.stored.decode(np.array(stored[-1], dtype))
+    variable = cube_of(v=("x", np.array(stored, dtype), attrs)).variables["v"]
+    assert listed(variable) == meant
+    assert variable.meta.kind == ("float" if variable.read().data.dtype.kind == "f" else "integer")
+    constant = variable.stored.decode(np.array(stored[-1], dtype))
     assert constant.data.shape == () and bool(constant.missing()) == (meant[-1] is None)
 
 
@@ -104,28 +104,28 @@ def test_large_clipped_and_read_only_chunks(dtype, attrs):
 def test_zarr_has_no_integer_default_and_may_have_a_marker():
     source = source_of({"plain": ("x", np.array([65535, 0], "u2"), {}, False), "marked": ("x", [-99, 0], {}, False)})
     source.arrays["marked"].fill_marker = np.int64(-99)
-    cube = decode_source(source, Reading())
-    assert values_of(cube, "plain") == [65535, 0] and cube.variables["plain"].stored.verbatim
-    assert values_of(cube, "marked") == [None, 0] and not cube.variables["marked"].stored.verbatim
+    ds = decode_source(source, Reading())
+    assert values_of(ds, "plain") == [65535, 0] and ds.variables["plain"].stored.verbatim
+    assert values_of(ds, "marked") == [None, 0] and not ds.variables["marked"].stored.verbatim
 
 
 def test_the_config_adds_markers_and_drops_limits():
     reading = {"rename": {"old": "v"}, "missing_values": {"v": (4,)}, "apply_valid_range": False}
-    cube = cube_of(reading, old=("x", np.array([4, 8, 200], "i2"), {"scale_factor": 0.5, "valid_max": i2(100)}))
-    assert values_of(cube, "v") == [None, 4, 100]
+    ds = cube_of(reading, old=("x", np.array([4, 8, 200], "i2"), {"scale_factor": 0.5, "valid_max": i2(100)}))
+    assert values_of(ds, "v") == [None, 4, 100]
 
 
 def test_stale_limits_do_not_cut_a_longitude_axis():
-    cube = cube_of(lon=("lon", [90.0, 270], {"units": "degrees_east", "valid_range": [-180.0, 180]}))
-    assert values_of(cube, "lon") == [90, 270]
+    ds = cube_of(lon=("lon", [90.0, 270], {"units": "degrees_east", "valid_range": [-180.0, 180]}))
+    assert values_of(ds, "lon") == [90, 270]
 
 
 @pytest.mark.parametrize("scale", [np.nan, "none", [1.0, 2.0]])
 def test_broken_packing_blocks_only_its_variable(scale):
-    cube = cube_of(v=("x", [1], {"scale_factor": scale}), w=("x", [2]))
-    assert cube.data_variables() == ["w"]
+    ds = cube_of(v=("x", [1], {"scale_factor": scale}), w=("x", [2]))
+    assert ds.data_variables() == ["w"]
     with pytest.raises(UserError, match=r"a\.nc.*'v'.*scale_factor"):
-        values_of(cube, "v")
+        values_of(ds, "v")
 
 
 @pytest.mark.parametrize(
@@ -144,9 +144,9 @@ def test_broken_packing_blocks_only_its_variable(scale):
     ],
 )
 def test_units_convert_after_masking(old, new, stored, meant):
-    field = cube_of({"units": {"v": new}}, v=("x", [stored, -9], {"units": old, "_FillValue": -9})).variables["v"]
-    assert listed(field) == [pytest.approx(meant, rel=1e-13), None]
-    assert field.meta.units == new
+    variable = cube_of({"units": {"v": new}}, v=("x", [stored, -9], {"units": old, "_FillValue": -9})).variables["v"]
+    assert listed(variable) == [pytest.approx(meant, rel=1e-13), None]
+    assert variable.meta.units == new
 
 
 @pytest.mark.parametrize("attrs, said", [({"units": "m"}, "'m'"), ({"units": "psu?"}, "psu"), ({}, "no `units`")])

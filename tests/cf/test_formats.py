@@ -40,9 +40,9 @@ MEANT = {
 
 def described(path):
     with open_source(str(path)) as source:
-        cube = decode_source(source, Reading())
-        values = {name: listed(field) for name, field in cube.variables.items()}
-    return values, {name: (f.dims, f.meta, f.role) for name, f in cube.variables.items()}, cube.aliases, cube.sizes
+        ds = decode_source(source, Reading())
+        values = {name: listed(variable) for name, variable in ds.variables.items()}
+    return values, {name: (f.dims, f.meta, f.role) for name, f in ds.variables.items()}, ds.aliases, ds.sizes
 
 
 def converted(path, zarr_format):
@@ -53,7 +53,7 @@ def converted(path, zarr_format):
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.parametrize("file_format", ["NETCDF3_CLASSIC", "NETCDF4"])
-def test_a_store_gives_the_cube_of_its_source(workspace, file_format, zarr_format):
+def test_a_store_gives_the_dataset_of_its_source(workspace, file_format, zarr_format):
     path = workspace.netcdf("a.nc", file_format, **VARIABLES)
     source = described(path)
     assert {name: source[0][name] for name in MEANT} == MEANT

@@ -65,22 +65,24 @@ def random_variables(random):
     return variables
 
 
-def check(field, cube):
-    values = field.read()
+def check(variable, ds):
+    values = variable.read()
     assert isinstance(values.data, np.ndarray)
-    assert values.data.shape == values.missing().shape == field.shape == tuple(cube.sizes[dim] for dim in field.dims)
-    assert values.data.dtype.kind in {"float": "f", "integer": "iu", "text": "U", "time": "i"}[field.meta.kind]
-    assert len(set(field.dims)) == len(field.dims)
+    assert (
+        values.data.shape == values.missing().shape == variable.shape == tuple(ds.sizes[dim] for dim in variable.dims)
+    )
+    assert values.data.dtype.kind in {"float": "f", "integer": "iu", "text": "U", "time": "i"}[variable.meta.kind]
+    assert len(set(variable.dims)) == len(variable.dims)
 
 
 @settings(max_examples=150)
 @given(st.randoms(use_true_random=True))
 def test_odd_headers(random):
-    cube = cube_of({"time": random.choice([None, None, "b"])}, **random_variables(random))
-    assert all(isinstance(warning, str) for warning in cube.warnings())
-    for name in known_names(cube):
+    ds = cube_of({"time": random.choice([None, None, "b"])}, **random_variables(random))
+    assert all(isinstance(warning, str) for warning in ds.warnings())
+    for name in known_names(ds):
         with suppress(UserError):
-            check(lookup(cube, name), cube)
-        for measure in cube.measures.values():
+            check(lookup(ds, name), ds)
+        for measure in ds.measures.values():
             with suppress(UserError):
-                check(measure(name), cube)
+                check(measure(name), ds)

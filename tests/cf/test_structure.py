@@ -20,34 +20,34 @@ GROUPS = {
 
 
 def test_a_group_sees_its_parents_and_can_name_any_variable():
-    cube = cube_of({"group": "slow/ku"}, **GROUPS)
-    assert cube.data_variables() == ["swh"]
+    ds = cube_of({"group": "slow/ku"}, **GROUPS)
+    assert ds.data_variables() == ["swh"]
     names = ("swh", "time.month", "lat", "flag", "/slow/c/swh")
-    assert [values_of(cube, name) for name in names] == [[1, 2], [1, 1], [5, 6], [0, 1], [3, 4]]
-    assert {lookup(cube, name).dims for name in names} == {("time",)}
-    assert cube.variables["/fast/swh"].dims == ("/fast/time",)
+    assert [values_of(ds, name) for name in names] == [[1, 2], [1, 1], [5, 6], [0, 1], [3, 4]]
+    assert {lookup(ds, name).dims for name in names} == {("time",)}
+    assert ds.variables["/fast/swh"].dims == ("/fast/time",)
 
 
 def test_variables_below_the_group_go_by_their_paths():
-    cube = cube_of(**GROUPS)
-    assert cube.data_variables() == ["fast/swh", "slow/c/swh", "slow/flag", "slow/ku/swh"]
-    assert cube.variables["fast/swh"].dims != cube.variables["slow/ku/swh"].dims
+    ds = cube_of(**GROUPS)
+    assert ds.data_variables() == ["fast/swh", "slow/c/swh", "slow/flag", "slow/ku/swh"]
+    assert ds.variables["fast/swh"].dims != ds.variables["slow/ku/swh"].dims
     with pytest.raises(UserError, match="fast/time, slow/time"):
-        lookup(cube, "time")
+        lookup(ds, "time")
     assert values_of(cube_of({"time": "fast/time"}, **GROUPS), "time.month") == [2, 2]
 
 
 def test_coordinates_in_a_sibling_group():
     variables = {"data/chl": ("line", [1.0, 2]), "navigation/latitude": ("line", [5.0, 6], LATITUDE)}
     assert lookup(cube_of({"group": "data"}, **variables), "lat").dims == ("line",)
-    cube = cube_of({"group": "data"}, **{"data/v": ("time", [1, 2]), "axes/time": ("time", [0, 1], days_since())})
-    assert lookup(cube, "time").dims == cube.variables["v"].dims
+    ds = cube_of({"group": "data"}, **{"data/v": ("time", [1, 2]), "axes/time": ("time", [0, 1], days_since())})
+    assert lookup(ds, "time").dims == ds.variables["v"].dims
 
 
 def test_dimensions_of_one_name_and_two_lengths():
-    cube = cube_of(**{"a/v": ("x", [1]), "b/v": ("x", [1, 2]), "square": ("n n", np.eye(3))})
-    assert cube.sizes == {"n": 3, "n_2": 3, "x": 1, "b/x": 2}
-    assert values_of(cube, "n_2") == [0, 1, 2]
+    ds = cube_of(**{"a/v": ("x", [1]), "b/v": ("x", [1, 2]), "square": ("n n", np.eye(3))})
+    assert ds.sizes == {"n": 3, "n_2": 3, "x": 1, "b/x": 2}
+    assert values_of(ds, "n_2") == [0, 1, 2]
 
 
 def test_an_unknown_group():
@@ -56,21 +56,21 @@ def test_an_unknown_group():
 
 
 def test_renaming_keeps_what_attributes_refer_to():
-    cube = cube_of(
+    ds = cube_of(
         {"rename": {"t": "when", "t2m": "tas", "b": "ends", "x": "cell", "absent": "tas"}},
         t=("t", [31.0], days_since(bounds="b")),
         b=("t nv", [[0.0, 31]]),
         t2m=("t x", [[1.0, 2]]),
     )
-    assert cube.data_variables() == ["tas"] and cube.variables["tas"].dims == ("when", "cell")
-    assert values_of(cube, "time.month") == [1]
+    assert ds.data_variables() == ["tas"] and ds.variables["tas"].dims == ("when", "cell")
+    assert values_of(ds, "time.month") == [1]
     with pytest.raises(UserError, match="both 'a' and 'b'"):
         cube_of({"rename": {"a": "b"}}, a=("x", [1]), b=("x", [2]))
 
 
 def test_a_renamed_variable_becomes_the_coordinate_of_its_dimension():
-    cube = cube_of({"rename": {"pressure": "level"}}, pressure=("level", [500, 850]), v=("level", [1, 2]))
-    assert cube.data_variables() == ["v"] and values_of(cube, "level") == [500, 850]
+    ds = cube_of({"rename": {"pressure": "level"}}, pressure=("level", [500, 850]), v=("level", [1, 2]))
+    assert ds.data_variables() == ["v"] and values_of(ds, "level") == [500, 850]
 
 
 def test_what_is_not_a_data_variable():
@@ -89,20 +89,20 @@ def test_what_is_not_a_data_variable():
         "name": ("x", ["a", "b"]),
     }
     source = source_of(variables, {"coordinates": "depth"})
-    cube = decode_source(source, Reading())
-    assert cube.data_variables() == ["total", "v"]
-    assert {name for name, field in cube.variables.items() if field.role == "coordinate"} == {
+    ds = decode_source(source, Reading())
+    assert ds.data_variables() == ["total", "v"]
+    assert {name for name, variable in ds.variables.items() if variable.role == "coordinate"} == {
         "x",
         "height",
         "member",
         "depth",
     }
-    assert cube.measures["area"]("v").name == "a"
+    assert ds.measures["area"]("v").name == "a"
     assert not any(array.reads for array in source.arrays.values())
 
 
 def test_text_of_every_kind():
-    cube = cube_of(
+    ds = cube_of(
         station=("station length", characters(["Zürich ".encode(), "Genève".encode("latin-1"), b""], 9)),
         flag=("station", np.array([b"A", b"B", b" "], "S1")),
         title=("letters", characters("sea\0x", 5)),
@@ -110,26 +110,26 @@ def test_text_of_every_kind():
         fixed=("station", np.array([b"ab", b"c", b"d"])),
         v=("station", [1, 2, 3]),
     )
-    assert values_of(cube, "station") == ["Zürich", "Genève", None] and cube.variables["station"].role == "coordinate"
-    assert listed(cube.variables["station"], (slice(1, 2),)) == ["Genève"]
-    found = [values_of(cube, name) for name in ("flag", "title", "string", "fixed")]
+    assert values_of(ds, "station") == ["Zürich", "Genève", None] and ds.variables["station"].role == "coordinate"
+    assert listed(ds.variables["station"], (slice(1, 2),)) == ["Genève"]
+    found = [values_of(ds, name) for name in ("flag", "title", "string", "fixed")]
     assert found == [["A", "B", None], "sea", ["a", None, "c"], ["ab", "c", "d"]]
-    assert cube.sizes == {"station": 3} and cube.data_variables() == ["v"]
+    assert ds.sizes == {"station": 3} and ds.data_variables() == ["v"]
 
 
 def test_variables_that_are_not_numbers_say_so_and_block_nothing():
     source = source_of({"pair": ("x", np.zeros(1, "i4,f4")), "wave": ("x", [1j]), "v": ("x", [1.0])})
     source.unreadable["lists"] = "it is ragged"
-    cube = decode_source(source, Reading())
-    assert cube.data_variables() == ["v"]
+    ds = decode_source(source, Reading())
+    assert ds.data_variables() == ["v"]
     for name, said in (("pair", "compound"), ("wave", "complex"), ("lists", "ragged")):
         with pytest.raises(UserError, match=f"'{name}'.*{said}"):
-            lookup(cube, name)
+            lookup(ds, name)
 
 
 def test_an_empty_granule():
-    cube = cube_of(time=("n", np.empty(0), days_since()), v=("n", np.empty(0, "i2"), {"scale_factor": 2.0}))
-    assert [values_of(cube, name) for name in ("v", "time.date", "time.dayofyear", "n")] == [[]] * 4
+    ds = cube_of(time=("n", np.empty(0), days_since()), v=("n", np.empty(0, "i2"), {"scale_factor": 2.0}))
+    assert [values_of(ds, name) for name in ("v", "time.date", "time.dayofyear", "n")] == [[]] * 4
 
 
 @pytest.mark.parametrize(
@@ -148,24 +148,24 @@ def test_latitude_is_found(name, attrs, found):
 
 
 def test_radians_become_degrees():
-    field = lookup(cube_of(clon=("cell", [np.pi], {"units": "radian", "standard_name": "longitude"})), "lon")
-    assert listed(field) == [180] and field.meta.axis == "lon"
+    variable = lookup(cube_of(clon=("cell", [np.pi], {"units": "radian", "standard_name": "longitude"})), "lon")
+    assert listed(variable) == [180] and variable.meta.axis == "lon"
 
 
 def test_a_satellite_s_position_is_not_that_of_its_pixels():
-    cube = cube_of(subpoint=("", 0.0, LATITUDE), crs=("", 0), v=("y", [1.0, 2], {"grid_mapping": "crs"}))
-    assert lookup(cube, "lat") is None
+    ds = cube_of(subpoint=("", 0.0, LATITUDE), crs=("", 0), v=("y", [1.0, 2], {"grid_mapping": "crs"}))
+    assert lookup(ds, "lat") is None
 
 
 def test_staggered_variables_find_their_own_grid():
-    cube = cube_of(
+    ds = cube_of(
         XLAT=("x", [1.0, 2], LATITUDE),
         XLAT_U=("stagger", [0.5, 1.5, 2.5], LATITUDE),
         T=("x", [1, 2], {"coordinates": "XLAT"}),
         P=("x", [1, 2], {"coordinates": "XLAT"}),
         U=("stagger", [1, 2, 3], {"coordinates": "XLAT_U"}),
     )
-    assert [lookup(cube, "lat", dims).name for dims in ((), ("x",), ("stagger",))] == ["XLAT", "XLAT", "XLAT_U"]
+    assert [lookup(ds, "lat", dims).name for dims in ((), ("x",), ("stagger",))] == ["XLAT", "XLAT", "XLAT_U"]
 
 
 def test_two_latitudes_on_one_grid_are_never_guessed():
@@ -180,55 +180,55 @@ def test_two_latitudes_on_one_grid_are_never_guessed():
     assert values_of(cube_of({"rename": {"ULAT": "lat"}}, **variables), "lat") == [1.5, 2.5]
 
 
-def test_a_coordinate_on_a_stray_dimension_is_a_scalar():
-    cube = cube_of(
+def test_a_coordinate_on_an_unused_dimension_is_a_scalar():
+    ds = cube_of(
         time=("time", [45.0], days_since(bounds="b")),
         b=("time nv", [[31.0, 59]]),
         depth=("depth", [5]),
         v=("depth x", [[1.0, 2]]),
     )
-    assert values_of(cube, "time.month") == 2 and listed(cube.measures["time"]("v")) == 28
-    assert values_of(cube, "depth") == [5] and "time" not in cube.sizes
+    assert values_of(ds, "time.month") == 2 and listed(ds.measures["time"]("v")) == 28
+    assert values_of(ds, "depth") == [5] and "time" not in ds.sizes
 
 
 def test_contiguous_ragged_stations():
-    cube = cube_of(
+    ds = cube_of(
         rows=("station", [2, 0, 1], {"sample_dimension": "obs"}),
         name=("station", ["a", "b", "c"], {"cf_role": "timeseries_id"}),
         lat=("station", [10.0, 20, 30], LATITUDE),
         v=("obs", [1, 2, 3, 4]),
     )
-    assert values_of(cube, "name") == ["a", "a", "c", None]
-    assert values_of(cube, "station") == [0, 0, 2, None]
-    assert listed(lookup(cube, "lat"), (slice(1, 4),)) == [10, 30, None]
-    assert cube.data_variables() == ["v"]
+    assert values_of(ds, "name") == ["a", "a", "c", None]
+    assert values_of(ds, "station") == [0, 0, 2, None]
+    assert listed(lookup(ds, "lat"), (slice(1, 4),)) == [10, 30, None]
+    assert ds.data_variables() == ["v"]
 
 
 def test_profiles_at_indexed_stations():
-    cube = cube_of(
+    ds = cube_of(
         rows=("profile", [1, 2, 1], {"sample_dimension": "obs"}),
         index=("profile", [1, 0, -1], {"instance_dimension": "station"}),
         station=("station", [700, 800]),
         time=("profile", [0, 31, 59], days_since()),
         v=("obs", [1, 2, 3, 4]),
     )
-    assert values_of(cube, "station") == [800, 700, 700, None]
-    assert values_of(cube, "time.month") == [1, 2, 2, 3]
+    assert values_of(ds, "station") == [800, 700, 700, None]
+    assert values_of(ds, "time.month") == [1, 2, 2, 3]
 
 
 def test_gathered_land_points_have_places_and_areas():
     grid = {"lat": ("lat", [0.0, 60], LATITUDE), "lon": ("lon", [0.0, 10, 30], LONGITUDE)}
-    cube = cube_of(land=("land", [1, 3, 5], {"compress": "lat lon"}), v=("t land", [[1, 2, 3]]), **grid)
-    assert (values_of(cube, "lat"), values_of(cube, "lon")) == ([0, 60, 60], [10, 0, 30])
+    ds = cube_of(land=("land", [1, 3, 5], {"compress": "lat lon"}), v=("t land", [[1, 2, 3]]), **grid)
+    assert (values_of(ds, "lat"), values_of(ds, "lon")) == ([0, 60, 60], [10, 0, 30])
     whole = cube_of(**grid).measures["area"]("v").read().data
-    assert listed(cube.measures["area"]("v")) == whole.ravel()[[1, 3, 5]].tolist()
+    assert listed(ds.measures["area"]("v")) == whole.ravel()[[1, 3, 5]].tolist()
 
 
 def test_stations_with_two_lists_of_observations_give_a_warning():
-    cube = cube_of(
+    ds = cube_of(
         t_rows=("cast", [1, 1], {"sample_dimension": "t_obs"}),
         s_rows=("cast", [1, 2], {"sample_dimension": "s_obs"}),
         t=("t_obs", [1, 2]),
         s=("s_obs", [1, 2, 3]),
     )
-    assert len(cube.warnings()) == 2 and values_of(cube, "s") == [1, 2, 3]
+    assert len(ds.warnings()) == 2 and values_of(ds, "s") == [1, 2, 3]

@@ -28,19 +28,21 @@ def times(stored, units, **attrs):
 def test_every_calendar_and_part_agrees_with_cftime(calendar, origin, hours):
     units = f"hours since {origin}"
     dates = cftime.num2date(hours, units, calendar)
-    cube = cube_of(time=("time", hours, {"units": units, "calendar": calendar}))
-    assert values_of(cube, "time") == [date.isoformat() for date in dates]
+    ds = cube_of(time=("time", hours, {"units": units, "calendar": calendar}))
+    assert values_of(ds, "time") == [date.isoformat() for date in dates]
     for part in ("year", "month", "day", "hour"):
-        assert values_of(cube, f"time.{part}") == [getattr(date, part) for date in dates]
-    assert values_of(cube, "time.date") == [date.isoformat()[:10] for date in dates]
-    assert values_of(cube, "time.season") == [stamps.SEASONS[date.month % 12 // 3] for date in dates]
-    assert values_of(cube, "time.season_year") == [date.year + (date.month == 12) for date in dates]
+        assert values_of(ds, f"time.{part}") == [getattr(date, part) for date in dates]
+    assert values_of(ds, "time.date") == [date.isoformat()[:10] for date in dates]
+    assert values_of(ds, "time.season") == [stamps.SEASONS[date.month % 12 // 3] for date in dates]
+    assert values_of(ds, "time.season_year") == [date.year + (date.month == 12) for date in dates]
     new_years = [date.replace(month=1, day=1, hour=0, minute=0, second=0) for date in dates]
-    assert values_of(cube, "time.dayofyear") == [(a - b).days + 1 for a, b in zip(dates, new_years, strict=True)]
-    field = cube.find("time")
+    assert values_of(ds, "time.dayofyear") == [(a - b).days + 1 for a, b in zip(dates, new_years, strict=True)]
+    variable = ds.find("time")
     shares = [a.year + (a - b) / (b.replace(year=b.year + 1) - b) for a, b in zip(dates, new_years, strict=True)]
-    np.testing.assert_allclose(stamps.decimal_year(field.read().data, field.meta.calendar), shares, rtol=1e-14)
-    assert list(cftime.num2date(*stamps.to_numbers(field.read().data, field.meta.calendar), calendar)) == list(dates)
+    np.testing.assert_allclose(stamps.decimal_year(variable.read().data, variable.meta.calendar), shares, rtol=1e-14)
+    assert list(cftime.num2date(*stamps.to_numbers(variable.read().data, variable.meta.calendar), calendar)) == list(
+        dates
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,16 +106,16 @@ def test_a_value_that_is_no_date_is_named():
     ],
 )
 def test_a_time_that_cannot_be_read_blocks_nothing_else(attrs, said):
-    cube = cube_of(t=("t", [0], attrs), v=("t", [1.0]))
-    assert values_of(cube, "v") == [1]
+    ds = cube_of(t=("t", [0], attrs), v=("t", [1.0]))
+    assert values_of(ds, "v") == [1]
     with pytest.raises(UserError, match=said):
-        lookup(cube, "time.month")
+        lookup(ds, "time.month")
 
 
 def test_numpy_times_and_durations():
-    cube = cube_of(time=("t", np.array(["2001-02-03T04", "NaT"], "M8[ns]")), lead=("t", np.array([6, "NaT"], "m8[h]")))
-    assert values_of(cube, "time") == ["2001-02-03T04:00:00", None]
-    assert values_of(cube, "lead") == [6, None] and cube.variables["lead"].meta.units == "hours"
+    ds = cube_of(time=("t", np.array(["2001-02-03T04", "NaT"], "M8[ns]")), lead=("t", np.array([6, "NaT"], "m8[h]")))
+    assert values_of(ds, "time") == ["2001-02-03T04:00:00", None]
+    assert values_of(ds, "lead") == [6, None] and ds.variables["lead"].meta.units == "hours"
 
 
 @pytest.mark.parametrize(
@@ -126,43 +128,43 @@ def test_numpy_times_and_durations():
     ],
 )
 def test_time_is_the_middle_of_its_bounds(bounds):
-    cube = cube_of(time=("time", [365.0, 396], days_since(bounds="b", calendar="noleap")), b=bounds, v=("time", [1, 2]))
-    assert values_of(cube, "time") == ["2001-12-16T12:00:00", "2002-01-16T12:00:00"]
-    assert listed(cube.measures["time"]("v"), (slice(1, 2),)) == [31]
-    assert cube.data_variables() == ["v"] and cube.warnings() == []
+    ds = cube_of(time=("time", [365.0, 396], days_since(bounds="b", calendar="noleap")), b=bounds, v=("time", [1, 2]))
+    assert values_of(ds, "time") == ["2001-12-16T12:00:00", "2002-01-16T12:00:00"]
+    assert listed(ds.measures["time"]("v"), (slice(1, 2),)) == [31]
+    assert ds.data_variables() == ["v"] and ds.warnings() == []
 
 
 def test_bounds_of_months_and_bounds_that_lost_their_attribute():
-    cube = cube_of(time=("time", [1, 2], {"units": "months since 2004-01-01"}), time_bnds=("time nv", [[0, 1], [1, 2]]))
-    assert values_of(cube, "time.month") == [1, 2]
-    assert listed(cube.measures["time"]("v")) == [31, 29]
+    ds = cube_of(time=("time", [1, 2], {"units": "months since 2004-01-01"}), time_bnds=("time nv", [[0, 1], [1, 2]]))
+    assert values_of(ds, "time.month") == [1, 2]
+    assert listed(ds.measures["time"]("v")) == [31, 29]
 
 
 def test_bounds_that_two_times_share():
-    cube = cube_of(
+    ds = cube_of(
         time=("time", [32.0], days_since(bounds="b")),
         time_offset=("time", [1.0], days_since("2001-02-01", bounds="b")),
         b=("time nv", [[31.0, 32]]),
     )
-    assert values_of(cube, "time") == values_of(cube, "time_offset") == ["2001-02-01T12:00:00"]
+    assert values_of(ds, "time") == values_of(ds, "time_offset") == ["2001-02-01T12:00:00"]
 
 
 def test_unfilled_bounds_give_way_to_the_time():
-    cube = cube_of(time=("time", [40.0, 70], days_since(bounds="b")), b=("time nv", [[0, 0], [np.nan, 90]]))
-    assert values_of(cube, "time.month") == [2, 3]
-    assert listed(cube.measures["time"]("v")) == [0, None]
+    ds = cube_of(time=("time", [40.0, 70], days_since(bounds="b")), b=("time nv", [[0, 0], [np.nan, 90]]))
+    assert values_of(ds, "time.month") == [2, 3]
+    assert listed(ds.measures["time"]("v")) == [0, None]
 
 
 def test_bounds_far_from_the_time_give_a_warning():
-    cube = cube_of(time=("time", [15.0], days_since(bounds="b")), b=("time nv", [[9000.0, 9031]]))
-    assert ["outside its bounds, 'b'" in warning for warning in cube.warnings()] == [True]
+    ds = cube_of(time=("time", [15.0], days_since(bounds="b")), b=("time nv", [[9000.0, 9031]]))
+    assert ["outside its bounds, 'b'" in warning for warning in ds.warnings()] == [True]
 
 
 def test_the_years_of_a_climatology_are_not_bounds():
-    cube = cube_of(time=("time", [15.0], days_since(climatology="c")), c=("time nv", [[0.0, 10600]]), v=("time", [1]))
-    assert values_of(cube, "time.month") == [1] and cube.data_variables() == ["v"]
+    ds = cube_of(time=("time", [15.0], days_since(climatology="c")), c=("time nv", [[0.0, 10600]]), v=("time", [1]))
+    assert values_of(ds, "time.month") == [1] and ds.data_variables() == ["v"]
     with pytest.raises(UserError, match="'time' has no bounds"):
-        cube.measures["time"]("v")
+        ds.measures["time"]("v")
 
 
 def test_time_is_found_by_name_then_standard_name_then_units():
@@ -178,17 +180,17 @@ def test_time_is_found_by_name_then_standard_name_then_units():
 def test_a_time_in_doubt_lists_the_candidates():
     variables = {"a": ("t", [0], days_since()), "b": ("t", [1], days_since()), "v": ("t", [1.0])}
     for reading in ({}, {"time": "typo"}, {"time": "v"}):
-        cube = cube_of(reading, **variables)
-        assert cube.data_variables() == ["v"] and "time.month" not in known_names(cube)
+        ds = cube_of(reading, **variables)
+        assert ds.data_variables() == ["v"] and "time.month" not in known_names(ds)
         with pytest.raises(UserError, match=r"a\.nc.*a, b"):
-            lookup(cube, "time.month")
+            lookup(ds, "time.month")
 
 
 def test_a_plain_number_named_time():
-    cube = cube_of(time=("time", [0, 23]))
-    assert values_of(cube, "time") == [0, 23]
+    ds = cube_of(time=("time", [0, 23]))
+    assert values_of(ds, "time") == [0, 23]
     with pytest.raises(UserError, match="not one: it has no units"):
-        lookup(cube, "time.hour")
+        lookup(ds, "time.hour")
 
 
 def test_scalar_and_two_dimensional_times():
@@ -217,14 +219,14 @@ def test_times_as_text():
 
 
 def test_a_label_as_the_time():
-    cube = cube_of({"time": "start"}, time=("time", [0], days_since()), v=("time", [1.0]))
-    labelled = with_labels(cube, {"start": datetime(2020, 9, 13), "model": "a"}, "start")
+    ds = cube_of({"time": "start"}, time=("time", [0], days_since()), v=("time", [1.0]))
+    labelled = with_labels(ds, {"start": datetime(2020, 9, 13), "model": "a"}, "start")
     assert [values_of(labelled, name) for name in ("time.month", "start.year", "model")] == [9, 2020, "a"]
     assert values_of(with_labels(cube_of(v=("time", [1])), {"time": datetime(2020, 9, 1)}, None), "time.month") == 9
     with pytest.raises(UserError, match="is not a time"):
-        with_labels(cube, {"start": "20200913"}, "start")
+        with_labels(ds, {"start": "20200913"}, "start")
     with pytest.raises(UserError, match="both a label"):
-        with_labels(cube, {"v": 1}, None)
+        with_labels(ds, {"v": 1}, None)
 
 
 def test_an_unknown_part_of_a_time():

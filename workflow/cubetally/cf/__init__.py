@@ -1,1 +1,1 @@
-"""What stored values mean: gaps, packing, units, time, coordinates and cell areas."""
+"""What stored values mean under the CF conventions: masks, packing, units, time, coordinates and cell areas."""

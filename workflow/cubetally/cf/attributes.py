@@ -1,4 +1,4 @@
-"""Attributes and text variables as files hold them: of any type, and often not the one that CF asks for."""
+"""Reads attributes and text variables leniently, since files often use other types than CF asks for."""
 
 import codecs
 import re
@@ -14,9 +14,11 @@ Number = int | float | np.float32  # a float32 keeps its type, for it is only th
 
 _TYPE_SUFFIX = re.compile(r"(?<=[\d.])[bsfdl]$", re.IGNORECASE)  # as in CDL's "-9999.f"
 
+TEXT_KINDS = "SUOT"  # NumPy's kinds of bytes and strings
+
 
 def text(attrs: Attributes, name: str) -> str:
-    """Empty if the attribute is absent or is not text."""
+    """An attribute as stripped text. It is empty if the attribute is absent or is not text."""
     value = attrs.get(name)
     if value is None:
         return ""
@@ -32,11 +34,12 @@ def _text(value: object) -> str:
 
 
 def words(attrs: Attributes, name: str) -> list[str]:
+    """The words of an attribute, which spaces or commas separate."""
     return text(attrs, name).replace(",", " ").split()
 
 
 def numbers(attrs: Attributes, name: str) -> list[Number]:
-    """Numbers written as text count. Other text does not."""
+    """The numbers in an attribute, also if they are written as text. Any other text gives an empty list."""
     value = attrs.get(name)
     return [] if value is None else _numbers(value)
 
@@ -62,11 +65,11 @@ def _numbers(value: object) -> list[Number]:
     return found
 
 
-TEXT_KINDS = "SUOT"
-
-
 def read_text(array: Array, box: Box) -> Values:
-    """Where `box` lacks the array's last dimension, that one spells the text. Empty text is missing."""
+    """The strings of a text variable within `box`. Empty strings and fill values are masked.
+
+    If `box` lacks the array's last dimension, that dimension holds the characters of each string.
+    """
     if len(box) == len(array.shape):
         stored = array.read(box)
     elif length := array.shape[-1]:

@@ -1,8 +1,9 @@
 """The CF calendars, as arithmetic on arrays.
 
-Time has two forms, both int64. Elapsed time counts microseconds from 1970-01-01 of a calendar. A stamp (see
-cf.stamps) pretends that every month has 31 days. Within a month the two differ by a constant, so one table of month
-starts converts in both directions. Years are numbered as in ISO 8601: the year before 1 is 0.
+Time has two forms, both int64. Elapsed time counts microseconds from 1970-01-01 of a calendar. A stamp counts them from
+year 0 as if every month had 31 days, so it encodes a date without a calendar (see cf.stamps). Within a month the two
+differ by a constant, so one table of month starts converts in both directions. Years are numbered as in ISO 8601: the
+year before 1 is 0.
 """
 
 from functools import lru_cache
@@ -43,7 +44,7 @@ _TABLE_YEARS = 100
 
 
 def month_start(months: Any, calendar: str) -> Any:
-    """The elapsed time at which months begin. They are counted from January of year 0."""
+    """The elapsed time at which each of `months` begins. Months are counted from January of year 0."""
     return (_days(months, calendar) - _days(np.int64(1970 * 12), calendar)) * DAY
 
 
@@ -76,6 +77,7 @@ def _table(calendar: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray
 
 
 def to_stamps(elapsed: np.ndarray, calendar: str) -> np.ndarray:
+    """The stamps of elapsed times in a calendar."""
     if not elapsed.size:
         return elapsed
     year = _YEAR_DAYS[calendar] * DAY
@@ -85,7 +87,7 @@ def to_stamps(elapsed: np.ndarray, calendar: str) -> np.ndarray:
 
 
 def to_elapsed(stamps: np.ndarray, calendar: str) -> np.ndarray:
-    """A day that its month lacks runs on into the next month."""
+    """The elapsed times of stamps in a calendar. A day that its month lacks runs on into the next month."""
     if not stamps.size:
         return stamps
     span = _TABLE_YEARS * YEAR

@@ -1,4 +1,4 @@
-"""Decoded variables, and the dataset that holds those of one file, of joined files, or of a table."""
+"""Variable and Dataset: lazily decoded values with named dimensions, of one file, of joined files or of a table."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,11 +12,14 @@ from cubetally.io.source import Array, Box
 ValueKind = Literal["float", "integer", "text", "time"]  # a time is an int64 stamp: see cf.stamps
 HorizontalAxis = Literal["lat", "lon"]
 Role = Literal["data", "coordinate", "other"]  # other: bounds, grid mappings, cell measures, further times
+Reader = Callable[[Box], Values]
+
+ROW = "row"  # the one dimension of a table that is read as a Dataset
 
 
 @dataclass(frozen=True)
 class VariableMeta:
-    """What it takes to compare, select and print values."""
+    """The kind, units and precision of a variable's values: all that is needed to compare, select and print them."""
 
     kind: ValueKind
     units: str | None = None
@@ -27,36 +30,39 @@ class VariableMeta:
 
 @dataclass(frozen=True)
 class ChunkAccess:
-    """The way to a field's chunks, for a scan that reads them itself."""
+    """A variable's stored array and the function that decodes it, for callers that read chunk by chunk."""
 
     array: Array
     decode: Callable[[np.ndarray], Values]  # takes any shape, 0-d too; may overwrite its argument and return it
-    verbatim: bool  # `decode` changes nothing and finds no gap
+    verbatim: bool  # `decode` changes nothing and masks nothing
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
+    """A named array whose values are read and decoded on request, a box at a time."""
+
     name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     meta: VariableMeta
     role: Role
-    reader: Callable[[Box], Values]  # safe from several threads; callers never write to its result
-    stored: ChunkAccess | None = None  # only for numbers, with the dimensions of the field
+    reader: Reader  # safe from several threads; callers never write to its result
+    stored: ChunkAccess | None = None  # only for numbers, with the dimensions of the variable
 
     def read(self, box: Box | None = None) -> Values:
+        """The decoded values in `box`; by default all of them."""
         return self.reader(tuple(slice(0, size) for size in self.shape) if box is None else box)
 
 
 def in_memory(
     name: str, dims: tuple[str, ...], values: Values, meta: VariableMeta, role: Role = "coordinate"
 ) -> Variable:
-    """A field whose values are in memory."""
+    """A Variable over values that are already in memory."""
     return Variable(name, dims, values.data.shape, meta, role, lambda box: part_of(values, box))
 
 
 def index_variable(dim: str, size: int) -> Variable:
-    """The positions along a dimension that has no coordinate."""
+    """A coordinate that counts 0, 1, 2, ... along a dimension that has none."""
 
     def reader(box: Box) -> Values:
         return Values(np.arange(box[0].start, box[0].stop, box[0].step, dtype=np.int64))
@@ -65,30 +71,38 @@ def index_variable(dim: str, size: int) -> Variable:
 
 
 def part_of(values: Values, box: Box) -> Values:
+    """A view of the values, and of their mask, within a box."""
     index: Any = (*box, ...)
     return values.rearranged(lambda array: array[index])
 
 
-ROW = "row"  # the one dimension of a table's cube
+def read_vertices(reader: Reader, dims: tuple[str, ...], count: int, spans: dict[str, slice]) -> Values:
+    """Read a bounds variable on `dims`, within `spans`. The result has the axes of `spans`, then `count` vertices."""
+    found = reader(tuple(spans.get(dim, slice(0, count)) for dim in dims))
+    order = [dims.index(dim) for dim in (*spans, *(dim for dim in dims if dim not in spans))]
+    return found.rearranged(lambda array: array.transpose(order))
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Variables that share dimensions by name, as in xarray, with the weights and warnings that go with them."""
+
     path: str  # for messages
     variables: Mapping[str, Variable]  # by the name that the config uses
     sizes: dict[str, int]
-    aliases: dict[str, str] = field(default_factory=dict)  # "time", "lat" and "lon", to the fields that they find
+    aliases: dict[str, str] = field(default_factory=dict)  # "time", "lat" and "lon", to the variables they mean
     unusable: dict[str, str] = field(default_factory=dict)  # names that exist but cannot be read or told apart, and why
-    # "area" and "time" weights, for a variable's name. They raise UserError where the cube has no such measure.
+    # "area" and "time" weights, for a variable's name. They raise UserError where there is no such measure.
     measures: Mapping[str, Callable[[str], Variable]] = field(default_factory=dict)
     # Reasons to doubt the numbers, as sentences without the file's path. Finding them reads coordinates.
     warnings: Callable[[], list[str]] = list
 
     def find(self, name: str) -> Variable | None:
+        """The variable with this name or alias, or None. `cf.lookup.lookup` also finds parts of times."""
         return self.variables.get(self.aliases.get(name, name))
 
     def data_variables(self) -> list[str]:
-        """The numeric data variables, by name."""
+        """The sorted names of the data variables that hold numbers."""
         return sorted(
             name
             for name, found in self.variables.items()

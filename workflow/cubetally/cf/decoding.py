@@ -1,4 +1,4 @@
-"""From stored numbers to values: signedness, missing markers, valid limits, packing and units."""
+"""Decodes stored numbers as CF says: `_Unsigned`, fill and missing values, the valid range, packing, and units."""
 
 import math
 from collections.abc import Iterable
@@ -30,6 +30,8 @@ _BLOCK = 1 << 17  # cells at a time, so that the passes over them stay in the CP
 
 @dataclass(frozen=True)
 class Decoder:
+    """Masks, unpacks and converts the stored numbers of one variable."""
+
     dtype: np.dtype  # of the stored values, after `_Unsigned`
     tests: tuple[tuple[np.ufunc, np.generic], ...]  # a cell that passes any of these comparisons is missing
     scale: float
@@ -40,17 +42,23 @@ class Decoder:
 
     @property
     def rescales(self) -> bool:
+        """Whether values are unpacked or converted to other units."""
         return self.scale != 1 or self.offset != 0 or self.conversion is not None
 
     @property
     def gives_floats(self) -> bool:
+        """Whether the decoded values are floats, with NaN for missing cells. Integers come with a mask."""
         return self.rescales or self.dtype.kind == "f"
 
     def is_verbatim(self, stored: np.dtype) -> bool:
+        """Whether decoding leaves values of the type `stored` as they are, and masks none."""
         return stored == self.dtype and not self.tests and not self.rescales
 
     def for_coordinate(self) -> "Decoder":
-        """35 times a scale of 0.01 is not 0.35 in binary, but a selection or a key needs it to be."""
+        """A decoder that rounds unpacked values to the decimals of their scale and offset.
+
+        35 times a scale of 0.01 is not 0.35 in binary, but a selection or a key needs it to be.
+        """
         scale, offset = _as_written(self.scale), _as_written(self.offset)
         decimals = -min(int(number.as_tuple().exponent) for number in (scale, offset))
         if self.dtype.kind == "f" or not self.rescales or decimals > _MOST_DECIMALS:
@@ -58,10 +66,10 @@ class Decoder:
         return replace(self, scale=float(scale), offset=float(offset), decimals=decimals)
 
     def __call__(self, stored: np.ndarray) -> Values:
-        """May overwrite `stored`."""
+        """Decode an array of any shape, which may be overwritten."""
         data = stored.view(self.dtype) if stored.itemsize == self.dtype.itemsize else stored.astype(self.dtype)
         if not self.gives_floats:
-            return Values(data, self._gaps(data))
+            return Values(data, self._mask(data))
         if self.rescales:
             result = np.empty(data.shape, np.float64)
         else:
@@ -71,11 +79,12 @@ class Decoder:
             block, into = source[start : start + _BLOCK], target[start : start + _BLOCK]
             if self.rescales:
                 self._rescale(block, into)
-            if (mask := self._gaps(block)) is not None:
+            if (mask := self._mask(block)) is not None:
                 np.copyto(into, np.nan, where=mask)
         return Values(result)
 
-    def _gaps(self, data: np.ndarray) -> np.ndarray | None:
+    def _mask(self, data: np.ndarray) -> np.ndarray | None:
+        """Where stored values are missing, or None if none is."""
         mask = None
         for compare, value in self.tests:
             found = np.asarray(compare(data, value))
@@ -104,11 +113,15 @@ def _as_written(number: float) -> Decimal:
 def decoder_of(
     array: Array, more_markers: Iterable[Number], apply_limits: bool, conversion: Conversion | None = None
 ) -> Decoder:
+    """The decoder that an array's attributes call for. Raises UserError if its packing is not usable.
+
+    `more_markers` are further values that mean missing. `apply_limits` masks values outside the valid range.
+    """
     attrs = array.attrs
-    dtype = _meant_type(array)
+    dtype = _effective_dtype(array)
     scale, offset = _packing(attrs, "scale_factor", 1), _packing(attrs, "add_offset", 0)
     packed = scale != 1 or offset != 0
-    narrow = dtype == np.float32 or (packed and any(isinstance(part, np.float32) for part in (scale, offset)))
+    is_float32 = dtype == np.float32 or (packed and any(isinstance(part, np.float32) for part in (scale, offset)))
     markers = [*_declared_markers(array), *more_markers]
     lows, highs = _declared_limits(attrs) if apply_limits else ([], [])
     if dtype.kind == "f":
@@ -118,10 +131,11 @@ def decoder_of(
             lows, highs = _packed_limits(lows, highs, scale, offset)
             markers = [_packed_marker(marker, scale, offset, dtype) for marker in markers]
         tests = _integer_tests(markers, lows, highs, dtype, array.dtype)
-    return Decoder(dtype, tests, float(scale), float(offset), conversion, narrow)
+    return Decoder(dtype, tests, float(scale), float(offset), conversion, is_float32)
 
 
-def _meant_type(array: Array) -> np.dtype:
+def _effective_dtype(array: Array) -> np.dtype:
+    """The type as which the stored bytes are to be read, given `_Unsigned`."""
     dtype, attrs = array.dtype, array.attrs
     if dtype.kind == "f":
         return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
@@ -147,6 +161,7 @@ def _packing(attrs: Attributes, name: str, default: int) -> Number:
 
 
 def _declared_markers(array: Array) -> list[Number]:
+    """The values that mark a cell as missing: `_FillValue` or netCDF's default, `missing_value`, and Zarr's fill."""
     markers = numbers(array.attrs, "_FillValue")
     if not markers and array.from_netcdf and (default := _INTEGER_FILLS.get(array.dtype.str[1:])):
         markers.append(default)
@@ -156,6 +171,7 @@ def _declared_markers(array: Array) -> list[Number]:
 
 
 def _declared_limits(attrs: Attributes) -> tuple[list[Number], list[Number]]:
+    """The lower and the upper limits that `valid_range`, `valid_min` and `valid_max` give."""
     both = numbers(attrs, "valid_range")
     both = both if len(both) == 2 else []
     lows, highs = both[:1] + numbers(attrs, "valid_min")[:1], both[1:] + numbers(attrs, "valid_max")[:1]
@@ -163,7 +179,7 @@ def _declared_limits(attrs: Attributes) -> tuple[list[Number], list[Number]]:
 
 
 def _packed_marker(marker: Number, scale: Number, offset: Number, dtype: np.dtype) -> Number:
-    """A marker that no stored integer can equal, such as -999.9, may be in unpacked units."""
+    """A marker as a stored value. One that no stored integer can equal, such as -999.9, may be in unpacked units."""
     if (
         isinstance(marker, int)
         or not scale
@@ -177,7 +193,7 @@ def _packed_marker(marker: Number, scale: Number, offset: Number, dtype: np.dtyp
 def _packed_limits(
     lows: list[Number], highs: list[Number], scale: Number, offset: Number
 ) -> tuple[list[Number], list[Number]]:
-    """Floating-point limits on packed integers are in unpacked units. Here they become stored integers."""
+    """The limits in stored units. Floating-point limits on packed integers are taken to be in unpacked units."""
     sides: dict[bool, list[Number]] = {False: [], True: []}
     for is_high, limits in ((False, lows), (True, highs)):
         for limit in limits:
@@ -197,11 +213,15 @@ def _packed_limits(
 def _float_tests(
     markers: list[Number], lows: list[Number], highs: list[Number], dtype: np.dtype
 ) -> tuple[tuple[np.ufunc, np.generic], ...]:
-    spellings = {FLOAT_FILL, *(spelling for marker in markers if marker == marker for spelling in _spellings(marker))}
+    """The comparisons that find the missing cells among floats."""
+    candidates = {
+        FLOAT_FILL,
+        *(candidate for marker in markers if marker == marker for candidate in _candidates(marker)),
+    }
     with np.errstate(over="ignore"):
-        low = dtype.type(max((min(_spellings(low)) for low in lows), default=-math.inf))
-        high = dtype.type(min((max(_spellings(high)) for high in highs), default=math.inf))
-        rounded = {dtype.type(marker) for marker in spellings if math.isinf(dtype.type(marker)) == math.isinf(marker)}
+        low = dtype.type(max((min(_candidates(low)) for low in lows), default=-math.inf))
+        high = dtype.type(min((max(_candidates(high)) for high in highs), default=math.inf))
+        rounded = {dtype.type(marker) for marker in candidates if math.isinf(dtype.type(marker)) == math.isinf(marker)}
     tests: list[tuple[np.ufunc, np.generic]] = [(np.equal, one) for one in sorted(rounded) if low <= one <= high]
     if lows:
         tests.append((np.less, low))
@@ -210,7 +230,7 @@ def _float_tests(
     return tuple(tests)
 
 
-def _spellings(number: Number) -> tuple[float, ...]:
+def _candidates(number: Number) -> tuple[float, ...]:
     """The float64 values that an attribute may stand for, where it or the data has passed through float32."""
     if isinstance(number, np.float32):
         return float(number), float(str(number))
@@ -222,6 +242,7 @@ def _spellings(number: Number) -> tuple[float, ...]:
 def _integer_tests(
     markers: list[Number], lows: list[Number], highs: list[Number], dtype: np.dtype, stored: np.dtype
 ) -> tuple[tuple[np.ufunc, np.generic], ...]:
+    """The comparisons that find the missing cells among integers that are `stored` as one type and read as `dtype`."""
     if not (markers or lows or highs):
         return ()
     least, greatest = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)

@@ -1,4 +1,4 @@
-"""The variables of a file as the dataset's group sees them, with their names and dimensions in the config."""
+"""Names a file's variables and dimensions as the config does, given the dataset's `group` and `rename`."""
 
 import posixpath
 from dataclasses import dataclass
@@ -13,16 +13,19 @@ OWN, ABOVE, BELOW, ELSEWHERE = range(4)  # where a variable lies, seen from the 
 
 @dataclass(eq=False)
 class RawVariable:
+    """A stored array before decoding, with the name and dimensions that the config knows it by."""
+
     name: str
     array: Array
-    place: int
-    dims: tuple[str, ...]  # without the one that spells text
+    place: int  # OWN, ABOVE, BELOW or ELSEWHERE
+    dims: tuple[str, ...]  # without the dimension of a string's characters
     shape: tuple[int, ...]
     units: str
     standard_name: str
 
     @property
     def is_text(self) -> bool:
+        """Whether it holds characters or strings."""
         return self.array.dtype.kind in TEXT_KINDS
 
     @property
@@ -32,11 +35,16 @@ class RawVariable:
 
     @property
     def stored_name(self) -> str:
+        """Its name in the file, without its group."""
         return self.array.path.rpartition("/")[2]
 
 
 class GroupView:
-    """Variables of the group and of its parents go by their names, those below it by "ku/swh", others by "/a/b"."""
+    """All variables of a file, as seen from the dataset's group.
+
+    Those of the group and of its parents go by their names, those below it by paths such as "ku/swh", and others by
+    paths such as "/a/b".
+    """
 
     def __init__(self, source: Source, reading: Reading) -> None:
         if reading.group and reading.group not in source.group_attrs:
@@ -51,19 +59,19 @@ class GroupView:
         for path, array in source.arrays.items():
             if array.dims[:1] == (path.rpartition("/")[2],):
                 self._axes.setdefault((array.dims[0], array.shape[0]), []).append(path)
-        counted = {dim for array in source.arrays.values() if array.dtype != "S1" for dim in array.dims}
+        numeric_dims = {dim for array in source.arrays.values() if array.dtype != "S1" for dim in array.dims}
         self._by_path: dict[str, RawVariable] = {}
         # Nearer variables come first, and so their dimensions get the plain names. The file's order must not matter.
         for path in sorted(source.arrays, key=lambda path: (self._names[path][1], path)):
             array, (name, place) = source.arrays[path], self._names[path]
-            rank = len(array.dims) - bool(array.dtype == "S1" and array.dims and array.dims[-1] not in counted)
+            rank = len(array.dims) - bool(array.dtype == "S1" and array.dims and array.dims[-1] not in numeric_dims)
             units, standard_name = text(array.attrs, "units"), text(array.attrs, "standard_name")
             dims = self._dims(array, rank)
             self._by_path[path] = RawVariable(name, array, place, dims, tuple(array.shape[:rank]), units, standard_name)
         self.variables = {variable.name: variable for variable in self._by_path.values()}
 
-    def referred(self, variable: RawVariable | None, reference: str) -> RawVariable | None:
-        """What an attribute of the variable, or of the group, means by a name or a path."""
+    def resolve(self, variable: RawVariable | None, reference: str) -> RawVariable | None:
+        """The variable that a name or path means in an attribute of `variable`, or of the group if that is None."""
         group = variable.array.path.rpartition("/")[0] if variable else self._reading.group
         if "/" in reference:
             found = self._by_path.get(posixpath.normpath(posixpath.join("/", group, reference)).lstrip("/"))
@@ -71,19 +79,21 @@ class GroupView:
         return next(filter(None, (self._by_path.get(prefix + reference) for prefix in _prefixes(group))), None)
 
     def listed(self, variable: RawVariable | None, attribute: str) -> list[RawVariable]:
+        """The variables that an attribute such as `coordinates` names. Names that the file lacks are left out."""
         attrs = variable.array.attrs if variable else self.attrs
         if attribute not in attrs:
             return []
         names = words(attrs, attribute)
         if attribute == "grid_mapping":  # its long form is "crs: x y"
             names = [name[:-1] for name in names if name.endswith(":")] or names
-        return list(filter(None, (self.referred(variable, name) for name in names)))
+        return list(filter(None, (self.resolve(variable, name) for name in names)))
 
     def dimension_name(self, stored: str) -> str:
         """The name in the config of a dimension that an attribute mentions."""
         return next((name for identity, name in self._dimensions.items() if identity[0] == stored), stored)
 
     def _named(self, paths: list[str]) -> dict[str, tuple[str, int]]:
+        """Each path's name in the config, and where it lies: OWN, ABOVE, BELOW or ELSEWHERE."""
         prefixes, rename, present = _prefixes(self._reading.group), self._reading.rename, set(paths)
         names: dict[str, tuple[str, int]] = {}
         owners: dict[str, str] = {}
@@ -118,7 +128,7 @@ class GroupView:
         return tuple(dims)
 
     def _dimension(self, stored: str, size: int, group: str) -> str:
-        """Groups may each define a dimension of one name. Their lengths and coordinates tell them apart."""
+        """A dimension's name in the config. Where groups reuse a name, lengths and coordinates tell them apart."""
         axes = self._axes.get((stored, size), [])
         # CF looks for a coordinate variable in the parents, and then anywhere.
         nearest = (prefix + stored for prefix in _prefixes(group) if prefix + stored in axes)
@@ -133,7 +143,7 @@ class GroupView:
 
 
 def _prefixes(group: str) -> list[str]:
-    """Those of paths in the group and in each of its parents, nearest first."""
+    """The path prefixes of a group and of each of its parents, nearest first."""
     if not group:
         return [""]
     return [f"{group}/", *_prefixes(group.rpartition("/")[0])]

@@ -1,4 +1,4 @@
-"""A file's labels, as scalar coordinates of its cube."""
+"""Adds a file's labels, the values that the config gives it or takes from its path, as scalar coordinates."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -15,7 +15,10 @@ from cubetally.expressions.values import Values
 
 
 def with_labels(ds: Dataset, labels: dict[str, Label], time: str | None) -> Dataset:
-    """`time` is the dataset's key of that name, which may name one of the labels."""
+    """The dataset with a scalar coordinate for each label. Raises UserError if a label's name is taken.
+
+    `time` is the config's `time` key, which may name one of the labels.
+    """
     if not labels:
         return ds
     if time is None and isinstance(labels.get("time"), datetime):
@@ -42,11 +45,12 @@ def with_labels(ds: Dataset, labels: dict[str, Label], time: str | None) -> Data
 
 
 def with_path(ds: Dataset, path: str, labels: dict[str, Label], time: str | None) -> Dataset:
-    """With the label `file` too, unless that is the name of something in the file."""
+    """As `with_labels`, with the further label `file` that holds `path`, unless the file uses that name itself."""
     return with_labels(ds, labels if has_own_file(ds) else {**labels, FILE_KEY: path}, time)
 
 
 def has_own_file(ds: Dataset) -> bool:
+    """Whether the dataset has a variable or dimension named `file`."""
     return FILE_KEY in ds.variables or FILE_KEY in ds.sizes
 
 

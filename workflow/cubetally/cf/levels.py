@@ -1,4 +1,7 @@
-"""Deciding which coordinate values of different files are the same."""
+"""Decides which coordinate values of different files are the same, despite rounding and longitude conventions.
+
+As in pandas, the levels of a coordinate are its distinct values.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,13 +21,17 @@ KIND_WORDS = {"float": "numbers", "integer": "numbers", "text": "text", "time": 
 
 @dataclass(frozen=True)
 class MixedPrecisionMeta(VariableMeta):
-    """Of levels that came from float32 and float64 both, so that a later `unify` still merges the former."""
+    """Marks levels that came from both float32 and float64, so that a later `unify` still allows for the former."""
 
 
 def unify(
     parts: Sequence[tuple[np.ndarray, VariableMeta]], name: str
 ) -> tuple[np.ndarray, VariableMeta, list[np.ndarray]]:
-    """The sorted union of the parts' distinct values, its traits, and each part's positions in it."""
+    """Merge several 1-D arrays of one coordinate's values, the parts, into common levels.
+
+    Returns the sorted levels, their meta, and for each part the level of each of its values. Raises UserError, which
+    calls the coordinate `name`, if the parts differ in kind or units.
+    """
     filled = [part for part in parts if len(part[0])] or list(parts[:1])
     meta = _common_meta({meta for _, meta in filled}, name)
     first = filled[0][0]
@@ -35,16 +42,16 @@ def unify(
     if meta.kind == "float":
         levels, places = _merged_floats(filled, meta)
     else:
-        pooled = _pooled([values for values, _ in filled])
+        joined = _concatenated([values for values, _ in filled])
         if meta.axis == "lon" and meta.kind == "integer":
-            pooled = pooled + 360 * _turns(pooled, [len(values) for values, _ in filled])
-        levels, places = _distinct(pooled)
+            joined = joined + 360 * _turns(joined, [len(values) for values, _ in filled])
+        levels, places = _distinct(joined)
     ends = np.cumsum(lengths).tolist()
     return levels, meta, [places[end - length : end] for end, length in zip(ends, lengths, strict=True)]
 
 
 def locate(wanted: Values, wanted_meta: VariableMeta, offered: np.ndarray, offered_meta: VariableMeta) -> np.ndarray:
-    """For each wanted value, its index in the 1-D `offered`, or -1."""
+    """For each wanted value, the index of the same value in the 1-D `offered`, but for rounding, or -1."""
     shape = wanted.data.shape
     if not offered.size or KIND_WORDS[wanted_meta.kind] != KIND_WORDS[offered_meta.kind]:
         return np.full(shape, -1, np.intp)
@@ -64,7 +71,7 @@ def locate(wanted: Values, wanted_meta: VariableMeta, offered: np.ndarray, offer
 
 
 def same_values(one: Values, one_meta: VariableMeta, other: Values, other_meta: VariableMeta) -> np.ndarray:
-    """Cell by cell, whether two coordinates are equal but for rounding. Two gaps are equal."""
+    """Whether two coordinates are equal but for rounding, cell by cell. Two missing cells are equal."""
     if KIND_WORDS[one_meta.kind] != KIND_WORDS[other_meta.kind]:
         return np.zeros(np.broadcast_shapes(one.data.shape, other.data.shape), bool)
     circular = "lon" in (one_meta.axis, other_meta.axis)
@@ -76,7 +83,7 @@ def same_values(one: Values, one_meta: VariableMeta, other: Values, other_meta: 
 
 
 def comparable_units(one: VariableMeta, other: VariableMeta) -> bool:
-    """Whether equal numbers mean the same. Times are stamps, and latitudes and longitudes are degrees."""
+    """Whether equal numbers of two variables mean the same. Decoded times, latitudes and longitudes always do."""
     if one.units == other.units or "time" in (one.kind, other.kind) or (one.axis and one.axis == other.axis):
         return True
     return same_units(one.units, other.units)
@@ -101,24 +108,26 @@ def _common_meta(distinct: set[VariableMeta], name: str) -> VariableMeta:
     calendars = [meta.calendar for meta in ordered if meta.calendar]
     calendar = max(calendars, key=lambda text: (not text.startswith(("36", "noleap")), text), default=None)
     axis = max((meta.axis for meta in ordered if meta.axis), default=None)
-    narrow = all(meta.is_float32 for meta in ordered)
-    partly = not narrow and any(_may_be_narrow(meta) for meta in ordered)
-    return (MixedPrecisionMeta if partly else VariableMeta)(kind, first.units, calendar, axis, narrow)
+    from_float32 = all(meta.is_float32 for meta in ordered)
+    partly = not from_float32 and any(_may_be_float32(meta) for meta in ordered)
+    return (MixedPrecisionMeta if partly else VariableMeta)(kind, first.units, calendar, axis, from_float32)
 
 
 def _identical(one: np.ndarray, other: np.ndarray) -> bool:
     return one is other or (one.dtype == other.dtype and len(one) == len(other) and bool((one == other).all()))
 
 
-def _pooled(arrays: list[np.ndarray]) -> np.ndarray:
-    pooled = np.concatenate(arrays)
-    if pooled.dtype.kind != "f":
-        return pooled.astype(np.int64) if pooled.dtype.kind in "iu" and pooled.itemsize < 8 else pooled
+def _concatenated(arrays: list[np.ndarray]) -> np.ndarray:
+    """Arrays of integers or text as one, with no integer rounded."""
+    joined = np.concatenate(arrays)
+    if joined.dtype.kind != "f":
+        return joined.astype(np.int64) if joined.dtype.kind in "iu" and joined.itemsize < 8 else joined
     exact = np.concatenate([array.astype(object) for array in arrays])  # int64 with uint64
     return exact.astype(np.int64) if exact.max() < 2**63 else exact
 
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct values, and each value's index among them."""
     if (values[1:] > values[:-1]).all():
         return values, np.arange(len(values))
     order = np.argsort(values, kind="stable")  # quick on sorted runs
@@ -146,25 +155,26 @@ def _turns(longitudes: np.ndarray, lengths: list[int]) -> np.ndarray:
 
 
 def _merged_floats(parts: list[tuple[np.ndarray, VariableMeta]], meta: VariableMeta) -> tuple[np.ndarray, np.ndarray]:
+    """As `_distinct` for the joined parts, but values that differ only by rounding become one level."""
     lengths = [len(values) for values, _ in parts]
-    pooled = np.concatenate([values for values, _ in parts], dtype=np.float64, casting="unsafe") + 0.0
-    narrow = _is_narrow(pooled, np.repeat([_may_be_narrow(own) for _, own in parts], lengths))
-    if meta.axis == "lon" and (turns := _turns(pooled, lengths)).any():
-        pooled = pooled + 360 * turns
-        pooled[narrow] = _single(pooled[narrow])
-    values, places = _distinct(pooled)
+    joined = np.concatenate([values for values, _ in parts], dtype=np.float64, casting="unsafe") + 0.0
+    from_float32 = _was_float32(joined, np.repeat([_may_be_float32(own) for _, own in parts], lengths))
+    if meta.axis == "lon" and (turns := _turns(joined, lengths)).any():
+        joined = joined + 360 * turns
+        joined[from_float32] = _to_float32(joined[from_float32])
+    values, places = _distinct(joined)
     owners = np.repeat(np.arange(len(parts)), lengths)
     rounded = np.zeros(len(values), bool)
-    rounded[places[narrow]] = True
+    rounded[places[from_float32]] = True
 
     with np.errstate(invalid="ignore"):
         steps = np.diff(values)
     noisy = steps <= _noise(values[1:])
     zero = np.zeros(len(values), bool)
-    zero[places[_stand_for_zero(pooled, owners)]] = True
+    zero[places[_near_zeros(joined, owners)]] = True
     noisy |= zero[1:] & zero[:-1]
-    single = _single(values)
-    in_bucket = single[1:] == single[:-1]
+    as_float32 = _to_float32(values)
+    in_bucket = as_float32[1:] == as_float32[:-1]
     buckets = _runs(in_bucket)
     linked = noisy | (in_bucket & (np.bincount(buckets, rounded) > 0)[buckets[1:]])
     if meta.axis == "lon":
@@ -172,20 +182,21 @@ def _merged_floats(parts: list[tuple[np.ndarray, VariableMeta]], meta: VariableM
     # Values that one part tells apart stay apart.
     for weaker in (noisy, np.zeros_like(noisy)):
         if linked.any():
-            linked = np.where(_crowded(_runs(linked), places, owners)[1:], weaker & linked, linked)
+            linked = np.where(_has_two_of_a_part(_runs(linked), places, owners)[1:], weaker & linked, linked)
 
     clusters = _runs(linked)
     if linked.any():
         values = values[_best_of(clusters, values, rounded)]
-    narrow_type = all(own.dtype == np.float32 for own, _ in parts)
-    return values.astype(np.float32) if narrow_type else values, clusters[places]
+    all_float32 = all(own.dtype == np.float32 for own, _ in parts)
+    return values.astype(np.float32) if all_float32 else values, clusters[places]
 
 
 def _runs(linked: np.ndarray) -> np.ndarray:
+    """Number the runs of values, given whether each value is linked to the next."""
     return np.concatenate(([0], np.cumsum(~linked)))
 
 
-def _crowded(clusters: np.ndarray, places: np.ndarray, owners: np.ndarray) -> np.ndarray:
+def _has_two_of_a_part(clusters: np.ndarray, places: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """For each value, whether its cluster holds two values of one part."""
     count = clusters[-1] + 1
     pairs = np.sort(owners * count + clusters[places], kind="stable")
@@ -204,47 +215,51 @@ def _best_of(clusters: np.ndarray, values: np.ndarray, rounded: np.ndarray) -> n
     return best[np.diff(clusters[best], prepend=-1) > 0]
 
 
-def _stand_for_zero(pooled: np.ndarray, owners: np.ndarray) -> np.ndarray:
+def _near_zeros(joined: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """Indices of zeros, and of what a sum leaves in place of zero on an axis with far larger steps."""
-    tiny = np.flatnonzero(np.abs(pooled) < NOISE / 10)
-    if not pooled[tiny].any():
+    tiny = np.flatnonzero(np.abs(joined) < NOISE / 10)
+    if not joined[tiny].any():
         return tiny
-    small = np.bincount(owners, np.abs(pooled) < 1e4 * NOISE)
+    small = np.bincount(owners, np.abs(joined) < 1e4 * NOISE)
     lone = ((small == 1) & (np.bincount(owners) > 1))[owners[tiny]]
-    typed = np.array([float(f"{value:.6g}") == value for value in pooled[tiny].tolist()])
-    return tiny[(pooled[tiny] == 0) | (lone & ~typed)]
+    typed = np.array([float(f"{value:.6g}") == value for value in joined[tiny].tolist()])
+    return tiny[(joined[tiny] == 0) | (lone & ~typed)]
 
 
-def _single(values: np.ndarray) -> np.ndarray:
+def _to_float32(values: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         return values.astype(np.float32)
 
 
 def _noise(values: np.ndarray) -> np.ndarray:
+    """How far float64 arithmetic may have moved each value."""
     size = np.nan_to_num(np.abs(values), posinf=0.0)
     return np.maximum(NOISE * np.minimum(size, 1), LAST_BITS * size)
 
 
-def _may_be_narrow(meta: VariableMeta) -> bool:
+def _may_be_float32(meta: VariableMeta) -> bool:
     return meta.is_float32 or isinstance(meta, MixedPrecisionMeta)
 
 
-def _is_narrow(values: np.ndarray, declared: np.ndarray | bool) -> np.ndarray:
-    """Also finds float32 values that were saved as float64: no other small number ends in such bits."""
+def _was_float32(values: np.ndarray, declared: np.ndarray | bool) -> np.ndarray:
+    """Which values have only float32 precision, as declared or as their last bits show for small numbers."""
     with np.errstate(all="ignore"):
         scaled = values * 4096
-        return (_single(values) == values) & (declared | ((np.abs(values) < 1024) & (scaled != np.floor(scaled))))
+        return (_to_float32(values) == values) & (declared | ((np.abs(values) < 1024) & (scaled != np.floor(scaled))))
 
 
 def _close(
     one: np.ndarray, one_meta: VariableMeta, other: np.ndarray, other_meta: VariableMeta, circular: bool
 ) -> np.ndarray:
-    narrow = _is_narrow(one, _may_be_narrow(one_meta)) | _is_narrow(other, _may_be_narrow(other_meta))
+    """Whether values are equal but for rounding, and with `circular` but for whole turns of 360."""
+    from_float32 = _was_float32(one, _may_be_float32(one_meta)) | _was_float32(other, _may_be_float32(other_meta))
     with np.errstate(invalid="ignore"):
         apart = np.abs(one - other)
-        close = (one == other) | (apart <= _noise(one)) | (narrow & (_single(one) == _single(other)))
+        close = (one == other) | (apart <= _noise(one)) | (from_float32 & (_to_float32(one) == _to_float32(other)))
         if circular:
-            close |= (apart > 180) & (np.abs((apart + 180) % 360 - 180) <= np.where(narrow, EASTERN_ROUNDING, NOISE))
+            close |= (apart > 180) & (
+                np.abs((apart + 180) % 360 - 180) <= np.where(from_float32, EASTERN_ROUNDING, NOISE)
+            )
     largest = np.max(np.abs(other), initial=0.0, where=np.isfinite(other))
     return close | (np.maximum(np.abs(one), np.abs(other)) < NOISE / 10 * min(largest, 1))
 
@@ -252,6 +267,7 @@ def _close(
 def _nearest(
     values: np.ndarray, meta: VariableMeta, choices: np.ndarray, offered: VariableMeta, circular: bool
 ) -> np.ndarray:
+    """For each value, the index of a choice that is `_close` to it, or -1."""
     with np.errstate(invalid="ignore"):
         along, sought = (choices % 360, values % 360) if circular else (choices, values)
     order = np.argsort(along, kind="stable")[: np.count_nonzero(~np.isnan(along))]

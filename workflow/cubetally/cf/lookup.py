@@ -1,4 +1,4 @@
-"""From a name in the config to the field that it means."""
+"""Finds the variable that a name in the config means, and checks that variables lie on one grid."""
 
 from collections.abc import Collection, Iterable
 from itertools import combinations, product
@@ -14,9 +14,10 @@ from cubetally.io.source import Box
 
 
 def lookup(ds: Dataset, name: str, dims: Collection[str] = ()) -> Variable | None:
-    """A field, an alias, a part of a time, or the index along a dimension. None if the cube has no such thing.
+    """The variable for a name, an alias, a part of a time such as "time.month", or a dimension; or else None.
 
-    `dims` are those of the variables that it will meet, whose grid decides what `time`, `lat` and `lon` find.
+    `dims` are those of the variables that it will be used with, whose grid decides what `time`, `lat` and `lon` mean.
+    Raises UserError for a name that exists but cannot be used.
     """
     if dims and name in AXES and (own := own_axis(ds, name, dims)) is not None:
         return own
@@ -42,7 +43,7 @@ def lookup(ds: Dataset, name: str, dims: Collection[str] = ()) -> Variable | Non
 
 
 def as_operand(variable: Variable, values: Values) -> Values:
-    """In an expression, a time is the decimal year."""
+    """A variable's values as an expression sees them: a time becomes the decimal year, and others stay as they are."""
     if variable.meta.kind != "time":
         return values
     years = np.asarray(stamps.decimal_year(values.data, variable.meta.calendar))
@@ -50,7 +51,7 @@ def as_operand(variable: Variable, values: Values) -> Values:
 
 
 def known_names(ds: Dataset) -> list[str]:
-    """What `lookup` finds, for messages. Of the parts of times, only those of `time` are listed."""
+    """The names that `lookup` finds, for messages. Of the parts of times, only those of `time` are listed."""
     names = {*ds.variables, *ds.aliases, *ds.sizes}
     time = ds.find("time")
     if time is not None and time.meta.kind == "time":
@@ -59,7 +60,7 @@ def known_names(ds: Dataset) -> list[str]:
 
 
 def own_axis(ds: Dataset, axis: str, dims: Collection[str]) -> Variable | None:
-    """What one of AXES is for a variable with these dimensions, in a file that may have several of each."""
+    """The "time", "lat" or "lon" of a variable with these dimensions, in a file that may have several of each."""
     if axis != "time":
         return horizontal(ds, axis, dims)
     main = ds.find("time")
@@ -71,7 +72,10 @@ def own_axis(ds: Dataset, axis: str, dims: Collection[str]) -> Variable | None:
 
 
 def require_one_grid(ds: Dataset, variables: Iterable[Variable], place: str) -> None:
-    """Broadcasting by name would pair every cell of one grid with every cell of the other."""
+    """Raise UserError, which begins with `place`, if two of the variables lie on different grids.
+
+    Broadcasting them by name would pair every cell of one grid with every cell of the other.
+    """
     for one, other in combinations({variable.dims: variable for variable in variables}.values(), 2):
         if (axes := _rival_axes(ds, one, other)) is not None:
             raise UserError(
@@ -82,6 +86,7 @@ def require_one_grid(ds: Dataset, variables: Iterable[Variable], place: str) -> 
 
 
 def _rival_axes(ds: Dataset, one: Variable, other: Variable) -> tuple[str, str] | None:
+    """The names of two different coordinates that the variables have for the same axis, or None."""
     only_one = [dim for dim in one.dims if dim not in other.dims]
     only_other = [dim for dim in other.dims if dim not in one.dims]
     for axis in AXES if only_one and only_other else ():
@@ -99,7 +104,7 @@ def _rival_axes(ds: Dataset, one: Variable, other: Variable) -> tuple[str, str] 
 def horizontal(ds: Dataset, axis: str, dims: Collection[str]) -> Variable | None:
     """The latitude ("lat") or longitude ("lon") of a variable with these dimensions.
 
-    That is the cube's own, unless the variable lies on another grid of the file, as staggered winds do.
+    That is the dataset's main one, unless the variable lies on another grid of the file, as staggered winds do.
     """
     main = ds.find(axis)
     if main is not None and main.meta.axis != axis:

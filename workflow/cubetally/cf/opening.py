@@ -1,83 +1,275 @@
-"""From an open file to a cube. Opening reads the header, and leaves the values until they are asked for."""
+"""Makes a Dataset of an open file, with a Variable of numbers, text or times for each stored array.
 
+Only the header is used. Values are read and decoded when they are asked for.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
+import numpy as np
+
 from cubetally.cf.areas import Areas
-from cubetally.cf.dataset import Dataset, Variable
+from cubetally.cf.attributes import read_text
+from cubetally.cf.calendars import DAY, ISO, to_stamps
+from cubetally.cf.dataset import ChunkAccess, Dataset, Reader, ValueKind, Variable, VariableMeta, part_of, read_vertices
+from cubetally.cf.decoding import Decoder, decoder_of
 from cubetally.cf.groups import GroupView, RawVariable
 from cubetally.cf.lookup import own_axis
-from cubetally.cf.reshaping import with_samples_linked, without_stray_dimensions
-from cubetally.cf.roles import Roles, find_horizontal, find_time
-from cubetally.cf.variables import VariableDecoder, WrongUnits
+from cubetally.cf.reshaping import with_ragged_arrays_linked, without_unused_dimensions
+from cubetally.cf.roles import Roles, find_horizontal, find_time, is_time
+from cubetally.cf.times import calendar_of, elapsed_of_text, time_encoding
+from cubetally.cf.units import Conversion, conversion
 from cubetally.config.specs import Reading
 from cubetally.errors import BadFile, UserError
-from cubetally.io.source import Source
+from cubetally.expressions.values import Values
+from cubetally.io.source import Box, Source
+
+_DEGREES = {"lat": "degrees_north", "lon": "degrees_east"}
+_FROM_RADIANS = Conversion(factor=180 / math.pi)
+_CHECKED_TIMES = 1000
+_MOST_KEPT_TIMES = 1_000_000  # each part of a time would otherwise decode it again
+
+
+class WrongUnits(UserError):
+    """The config asks for a conversion that cannot be made. Unlike a fault of one variable, this stops the run."""
+
+
+class VariableDecoder:
+    """Decodes the variables of one file.
+
+    For a variable that cannot be used, its methods raise UserError with a reason that begins "its ...".
+    """
+
+    def __init__(self, path: str, roles: Roles, reading: Reading) -> None:
+        self._path, self._roles, self._reading = path, roles, reading
+
+    def decode(self, raw: RawVariable, as_time: bool) -> Variable:
+        """The Variable for a stored one, without reading it. With `as_time`, its text is parsed as dates."""
+        array, role = raw.array, self._roles.of[raw]
+        parent = self._roles.bounded.get(raw, raw)
+        if as_time or is_time(raw) or is_time(parent):
+            return self._time(raw)
+        if raw.is_text:
+            return Variable(
+                raw.name, raw.dims, raw.shape, VariableMeta("text"), role, lambda box: read_text(array, box)
+            )
+        if array.dtype.kind not in "biufm":
+            raise UserError(
+                f"its values are {'complex' if array.dtype.kind == 'c' else 'compound'}, not plain numbers."
+            )
+        units, change = self._units(raw, parent)
+        decode = self._decoder(raw, change)
+        if role == "coordinate" and decode.rescales:
+            decode = decode.for_coordinate()
+        kind: ValueKind = "float" if decode.gives_floats else "integer"
+        meta = VariableMeta(kind, units, axis=self._roles.axes.get(raw), is_float32=decode.is_float32)
+        stored = ChunkAccess(array, decode, decode.is_verbatim(array.dtype))
+        return Variable(raw.name, raw.dims, raw.shape, meta, role, lambda box: decode(array.read(box)), stored)
+
+    def durations(self, time: RawVariable) -> Variable | None:
+        """The length in days of each time step's bounds, or None if the time has no bounds."""
+        ends = self._bounds_reader(time)
+        if ends is None:
+            return None
+
+        def read(box: Box) -> Values:
+            start, end, mask = ends(box)
+            return Values(np.where(mask, np.nan, np.abs(end - start) / DAY))
+
+        return Variable(
+            "time", time.dims, time.shape, VariableMeta("float", "days"), "other", self._naming_errors(time, read)
+        )
+
+    def bounds_warnings(self, time: RawVariable) -> list[str]:
+        """A warning if times lie far outside their bounds, as when a tool changed the units of only the former."""
+        ends = self._bounds_reader(time)
+        if ends is None:
+            return []
+        box = tuple(slice(0, min(size, _CHECKED_TIMES)) for size in time.shape)
+        try:
+            times, (start, end, mask) = self._elapsed(time, time)[1](box), ends(box)
+        except BadFile:
+            raise
+        except UserError:
+            return []  # reading the time says why
+        far = np.abs(times.data - (start + (end - start) // 2)) > 2 * np.abs(end - start)
+        if not (far & (start != end) & ~mask & ~times.missing()).any():
+            return []
+        bounds = self._roles.bounds[time].name
+        return [f"'{time.name}' lies far outside its bounds, '{bounds}'. The middle of the bounds is used as the time."]
+
+    def _decoder(self, raw: RawVariable, change: Conversion | None = None) -> Decoder:
+        # Limits of -180 to 180 outlive a change to 0 to 360, and an axis has no missing values.
+        exempt = raw.is_axis and self._roles.axes.get(raw) == "lon"
+        markers = self._reading.missing_values.get(raw.name, ())
+        return decoder_of(raw.array, markers, self._reading.apply_valid_range and not exempt, change)
+
+    def _units(self, raw: RawVariable, parent: RawVariable) -> tuple[str | None, Conversion | None]:
+        """The units of the decoded values, and the conversion to them. Bounds follow their coordinate, `parent`."""
+        units = raw.units or parent.units
+        if raw.array.dtype.kind == "m":
+            units = _numpy_unit(raw)
+        if parent in self._roles.axes and units.lower().startswith("rad"):
+            return _DEGREES[self._roles.axes[parent]], _FROM_RADIANS
+        wanted = self._reading.units.get(raw.name) or self._reading.units.get(parent.name)
+        if wanted is None:
+            return units or None, None
+        change = conversion(units or "1", wanted)
+        if change is None or (not units and change != Conversion() and wanted not in ("%", "percent")):
+            reason = f"its units are '{units}'" if units else "it has no `units` attribute"
+            raise WrongUnits(
+                f"{self._path}: the dataset's `units` cannot convert '{raw.name}' to '{wanted}': {reason}. "
+                "Name units of the same quantity, or do the arithmetic in the column."
+            )
+        return wanted, None if change == Conversion() else change
+
+    def _time(self, raw: RawVariable) -> Variable:
+        """A Variable of stamps. A time with bounds is the middle of them."""
+        if raw.name in self._reading.units:
+            raise WrongUnits(f"{self._path}: '{raw.name}' is a time, which `units` does not convert. Remove it there.")
+        calendar, elapsed = self._elapsed(raw, self._roles.bounded.get(raw, raw))
+        ends = self._bounds_reader(raw)
+
+        def read(box: Box) -> Values:
+            times = elapsed(box)
+            data, mask = times.data, times.mask
+            if ends:
+                start, end, no_bounds = ends(box)
+                no_bounds = no_bounds | (start == end)  # bounds that were never filled in are often all zero
+                data = np.where(no_bounds, data, start + (end - start) // 2)
+                mask = None if mask is None else np.asarray(mask & no_bounds)
+            return Values(to_stamps(data, calendar), mask)
+
+        reader = self._naming_errors(raw, read)
+        variable = Variable(
+            raw.name, raw.dims, raw.shape, VariableMeta("time", calendar=calendar), self._roles.of[raw], reader
+        )
+        if math.prod(raw.shape) > _MOST_KEPT_TIMES:
+            return variable
+        whole = cache(variable.read)
+        return replace(variable, reader=lambda box: part_of(whole(), box))
+
+    def _elapsed(self, raw: RawVariable, parent: RawVariable) -> tuple[str, Reader]:
+        """The calendar, and a reader of elapsed time. Bounds take from their parent what they do not state."""
+        array = raw.array
+        if raw.is_text:
+            calendar = calendar_of(array.attrs, ISO)
+            return calendar, lambda box: elapsed_of_text(read_text(array, box), calendar)
+        if array.dtype.kind == "M":
+            encoding = time_encoding(f"{_numpy_unit(raw)} since 1970-01-01", ISO)
+        elif parent.is_text or parent.array.dtype.kind == "M":
+            encoding = time_encoding(raw.units, ISO)
+        else:
+            encoding = time_encoding(raw.units if is_time(raw) else parent.units, calendar_of(parent.array.attrs))
+        decode = self._decoder(raw)
+        return encoding.calendar, lambda box: encoding.elapsed(decode(array.read(box)), decode.is_float32)
+
+    def _bounds_reader(self, time: RawVariable) -> Callable[[Box], tuple[np.ndarray, np.ndarray, np.ndarray]] | None:
+        """A reader of each step's two bounds as elapsed time, and of where either is missing. None without bounds."""
+        bounds = self._roles.bounds.get(time)
+        if bounds is None or sorted(bounds.shape) != sorted((*time.shape, 2)):
+            return None
+        if not is_time(bounds) and (time.is_text or time.array.dtype.kind == "M"):
+            return None
+        owner = self._roles.bounded[bounds]
+        _, elapsed = self._elapsed(bounds, owner if is_time(owner) else time)
+
+        def read(box: Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            found = read_vertices(elapsed, bounds.dims, 2, dict(zip(time.dims, box, strict=True)))
+            return found.data[..., 0], found.data[..., 1], np.asarray(found.missing().any(axis=-1))
+
+        return read
+
+    def _naming_errors(self, raw: RawVariable, reader: Reader) -> Reader:
+        """The reader, with the file and the variable named in its errors."""
+
+        def read(box: Box) -> Values:
+            try:
+                return reader(box)
+            except BadFile:
+                raise
+            except UserError as error:
+                raise UserError(f"{self._path}: cannot read '{raw.name}' as a time: {error}") from None
+
+        return read
+
+
+def _numpy_unit(raw: RawVariable) -> str:
+    names = {"Y": "years", "M": "months", "W": "weeks", "D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
+    unit, count = np.datetime_data(raw.array.dtype)
+    if count != 1 or unit not in (*names, "ms", "us", "ns"):
+        raise UserError(f"its type, {raw.array.dtype}, counts in steps that are not supported.")
+    return names.get(unit, unit)
 
 
 def decode_source(source: Source, reading: Reading) -> Dataset:
-    """The cube can be read for as long as the source is open."""
-    scope = GroupView(source, reading)
-    roles = Roles(scope)
-    unusable = dict(scope.unreadable)
-    found = _find_aliases(scope, roles, reading, unusable)
-    maker = VariableDecoder(source.path, roles, reading)
+    """The decoded variables of a file, as the dataset's `reading` options ask. They can be read while it is open.
+
+    A variable that cannot be decoded is listed in `unusable`, and blocks no other.
+    """
+    view = GroupView(source, reading)
+    roles = Roles(view)
+    unusable = dict(view.unreadable)
+    found = _find_aliases(view, roles, reading, unusable)
+    decoder = VariableDecoder(source.path, roles, reading)
     variables = {}
-    for name, variable in scope.variables.items():
+    for name, raw in view.variables.items():
         try:
-            variables[name] = maker.variable(variable, as_time=variable is found.get("time") and variable.is_text)
+            variables[name] = decoder.decode(raw, as_time=raw is found.get("time") and raw.is_text)
         except WrongUnits:
             raise
         except UserError as error:
             unusable[name] = str(error)
     aliases = {}
-    for alias, variable in found.items():
-        if variable.name in variables:
-            aliases[alias] = variable.name
-        elif alias != variable.name:
-            unusable[alias] = f"it means '{variable.name}', and {unusable[variable.name]}"
-    ds = Dataset(source.path, variables, scope.sizes, aliases, dict(sorted(unusable.items())))
+    for alias, raw in found.items():
+        if raw.name in variables:
+            aliases[alias] = raw.name
+        elif alias != raw.name:
+            unusable[alias] = f"it means '{raw.name}', and {unusable[raw.name]}"
+    ds = Dataset(source.path, variables, view.sizes, aliases, dict(sorted(unusable.items())))
     time = found["time"] if "time" in aliases else None
-    ds = replace(ds, measures={"area": Areas(ds, scope, roles), "time": _time_measure(ds, scope, maker)})
-    ds, warnings = with_samples_linked(ds, scope)
-    ds = replace(ds, warnings=lambda: warnings + (maker.bounds_warnings(time) if time else []))
-    return without_stray_dimensions(ds)
+    ds = replace(ds, measures={"area": Areas(ds, view, roles), "time": _time_measure(ds, view, decoder)})
+    ds, warnings = with_ragged_arrays_linked(ds, view)
+    ds = replace(ds, warnings=lambda: warnings + (decoder.bounds_warnings(time) if time else []))
+    return without_unused_dimensions(ds)
 
 
-def _find_aliases(scope: GroupView, roles: Roles, reading: Reading, unusable: dict[str, str]) -> dict[str, RawVariable]:
-    """What they find becomes a coordinate. Those that are in doubt go into `unusable`."""
+def _find_aliases(view: GroupView, roles: Roles, reading: Reading, unusable: dict[str, str]) -> dict[str, RawVariable]:
+    """The variables that `time`, `lat` and `lon` mean, which become coordinates. Unclear ones go into `unusable`."""
     finders = {
-        "time": partial(find_time, scope, roles, reading.time),
-        "lat": partial(find_horizontal, scope, roles, "lat"),
-        "lon": partial(find_horizontal, scope, roles, "lon"),
+        "time": partial(find_time, view, roles, reading.time),
+        "lat": partial(find_horizontal, view, roles, "lat"),
+        "lon": partial(find_horizontal, view, roles, "lon"),
     }
     found = {}
     for alias, find in finders.items():
         try:
-            variable = find()
+            raw = find()
         except BadFile:
             raise
         except UserError as error:
             unusable[alias] = str(error)
             continue
-        if variable is not None:
-            found[alias], roles.of[variable] = variable, "coordinate"
+        if raw is not None:
+            found[alias], roles.of[raw] = raw, "coordinate"
     return found
 
 
-def _time_measure(ds: Dataset, scope: GroupView, maker: VariableDecoder) -> Callable[[str], Variable]:
-    durations = cache(partial(_durations, ds, maker))
+def _time_measure(ds: Dataset, view: GroupView, decoder: VariableDecoder) -> Callable[[str], Variable]:
+    """The function that gives a variable's `weights: time`: the durations of the steps of its own time axis."""
+    durations = cache(partial(_durations, ds, decoder))
 
     def measure(name: str) -> Variable:
         time = own_axis(ds, "time", ds.variables[name].dims if name in ds.variables else ())
-        return durations(scope.variables[time.name] if time and "time" in ds.aliases else None)
+        return durations(view.variables[time.name] if time and "time" in ds.aliases else None)
 
     return measure
 
 
-def _durations(ds: Dataset, maker: VariableDecoder, time: RawVariable | None) -> Variable:
-    if time is not None and (durations := maker.durations(time)):
+def _durations(ds: Dataset, decoder: VariableDecoder, time: RawVariable | None) -> Variable:
+    if time is not None and (durations := decoder.durations(time)):
         return durations
     reason = (
         f"'{time.name}' has no bounds." if time else f"time is unknown: {ds.unusable.get('time', 'there is none.')}"

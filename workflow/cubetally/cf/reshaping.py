@@ -1,7 +1,7 @@
 """Brings coordinates onto the dimensions of the data, where a file keeps them on others.
 
-Fields meet by the names of their dimensions. Left as stored, a station's name would meet the observations of all
-stations, and a time on a dimension of its own would select nothing.
+Variables are broadcast by the names of their dimensions. Left as stored, a station's name would be paired with the
+observations of all stations, and a time on a dimension of its own would select nothing.
 """
 
 import math
@@ -27,24 +27,26 @@ class _Link:
     places: Callable[[], np.ndarray]  # -1 for none
 
 
-def without_stray_dimensions(ds: Dataset) -> Dataset:
-    """A coordinate on a dimension of length one that no data variable has is a scalar."""
+def without_unused_dimensions(ds: Dataset) -> Dataset:
+    """The dataset without the dimensions of length one that no data variable has. Their coordinates become scalars."""
     used = {dim for variable in ds.variables.values() if variable.role == "data" for dim in variable.dims}
-    stray = {dim for variable in ds.variables.values() for dim in variable.dims if ds.sizes[dim] == 1} - used
-    return without_dimensions(ds, stray) if stray and used else ds
+    unused = {dim for variable in ds.variables.values() for dim in variable.dims if ds.sizes[dim] == 1} - used
+    return without_dimensions(ds, unused) if unused and used else ds
 
 
-def without_dimensions(ds: Dataset, stray: set[str]) -> Dataset:
-    """They have length one."""
-    squeezed = cache(partial(_squeezed, stray))
-    return replace(_changed(ds, squeezed), sizes={dim: size for dim, size in ds.sizes.items() if dim not in stray})
+def without_dimensions(ds: Dataset, dropped: set[str]) -> Dataset:
+    """The dataset with these dimensions, which have length one, squeezed out of every variable."""
+    squeezed = cache(partial(_squeezed, dropped))
+    return replace(
+        _map_variables(ds, squeezed), sizes={dim: size for dim, size in ds.sizes.items() if dim not in dropped}
+    )
 
 
-def _squeezed(stray: set[str], variable: Variable) -> Variable:
-    if stray.isdisjoint(variable.dims):
+def _squeezed(dropped: set[str], variable: Variable) -> Variable:
+    if dropped.isdisjoint(variable.dims):
         return variable
-    axes = tuple(axis for axis, dim in enumerate(variable.dims) if dim in stray)
-    kept = {dim: size for dim, size in zip(variable.dims, variable.shape, strict=True) if dim not in stray}
+    axes = tuple(axis for axis, dim in enumerate(variable.dims) if dim in dropped)
+    kept = {dim: size for dim, size in zip(variable.dims, variable.shape, strict=True) if dim not in dropped}
 
     def read(box: Box) -> Values:
         spans = dict(zip(kept, box, strict=True))
@@ -54,9 +56,12 @@ def _squeezed(stray: set[str], variable: Variable) -> Variable:
     return replace(variable, dims=tuple(kept), shape=tuple(kept.values()), reader=read, stored=None)
 
 
-def with_samples_linked(ds: Dataset, scope: GroupView) -> tuple[Dataset, list[str]]:
-    """For CF's ragged arrays and compression by gathering. Also warnings, of links that cannot be followed."""
-    links, warnings = list(_links(ds, scope)), []
+def with_ragged_arrays_linked(ds: Dataset, view: GroupView) -> tuple[Dataset, list[str]]:
+    """Decode CF's ragged arrays and compression by gathering: what describes a station is repeated for its samples.
+
+    Returns the new dataset, and a warning for each link that cannot be followed.
+    """
+    links, warnings = list(_links(ds, view)), []
     for link in links:
         rivals = [other.samples for other in links if set(other.owners) & set(link.owners)]
         beyond = (
@@ -73,26 +78,29 @@ def with_samples_linked(ds: Dataset, scope: GroupView) -> tuple[Dataset, list[st
             continue
         bare = {dim: index_variable(dim, ds.sizes[dim]) for dim in link.owners if ds.find(dim) is None}
         repeated = cache(partial(_on_samples, link, ds.sizes))
-        ds = _changed(replace(ds, variables={**ds.variables, **bare}), repeated)
+        ds = _map_variables(replace(ds, variables={**ds.variables, **bare}), repeated)
     return ds, warnings
 
 
-def _links(ds: Dataset, scope: GroupView) -> Iterator[_Link]:
-    """Indexes come before counts, for a profile finds its station before an observation finds its profile."""
+def _links(ds: Dataset, view: GroupView) -> Iterator[_Link]:
+    """The links that the file's attributes declare.
+
+    Indexes come before counts, for a profile finds its station before an observation finds its profile.
+    """
     for attribute in ("compress", "instance_dimension", "sample_dimension"):
-        for name, variable in scope.variables.items():
-            if not text(variable.array.attrs, attribute) or name not in ds.variables or len(variable.dims) != 1:
+        for name, raw in view.variables.items():
+            if not text(raw.array.attrs, attribute) or name not in ds.variables or len(raw.dims) != 1:
                 continue
-            dims = tuple(scope.dimension_name(stored) for stored in words(variable.array.attrs, attribute))
-            var = ds.variables[name]
-            distinct = len({*dims, *var.dims}) == len(dims) + 1
-            if var.stored is None or not dims or not distinct or not all(dim in ds.sizes for dim in dims):
+            dims = tuple(view.dimension_name(stored) for stored in words(raw.array.attrs, attribute))
+            variable = ds.variables[name]
+            distinct = len({*dims, *variable.dims}) == len(dims) + 1
+            if variable.stored is None or not dims or not distinct or not all(dim in ds.sizes for dim in dims):
                 continue
             if attribute == "sample_dimension":
-                yield _Link(dims[0], var.dims, cache(partial(_places_from_counts, var, ds.sizes[dims[0]])))
+                yield _Link(dims[0], variable.dims, cache(partial(_places_from_counts, variable, ds.sizes[dims[0]])))
             else:
                 size = math.prod(ds.sizes[dim] for dim in dims)
-                yield _Link(var.dims[0], dims, cache(partial(_places_from_indexes, var, size)))
+                yield _Link(variable.dims[0], dims, cache(partial(_places_from_indexes, variable, size)))
 
 
 def _places_from_counts(counts: Variable, samples: int) -> np.ndarray:
@@ -107,6 +115,7 @@ def _places_from_indexes(indexes: Variable, owners: int) -> np.ndarray:
 
 
 def _on_samples(link: _Link, sizes: dict[str, int], variable: Variable) -> Variable:
+    """The variable with the link's owner dimensions replaced by its sample dimension, if it lies on any of them."""
     owned = [dim for dim in variable.dims if dim in link.owners]
     if not owned or link.samples in variable.dims:
         return variable
@@ -121,16 +130,16 @@ def _on_samples(link: _Link, sizes: dict[str, int], variable: Variable) -> Varia
         places, whole = link.places()[box[0]], by_owner()
         if not whole.data.size or (places < 0).all():
             data = np.zeros([span.stop - span.start for span in box], whole.data.dtype)
-            return _with_gaps(Values(data), np.ones(data.shape, bool))
+            return _masked(Values(data), np.ones(data.shape, bool))
         along = np.unravel_index(np.maximum(places, 0), [sizes[dim] for dim in link.owners])
         index = (*(along[link.owners.index(dim)] for dim in owned), *box[1:])
-        return _with_gaps(whole.rearranged(lambda array: array[index]), (places < 0).reshape(-1, *[1] * len(others)))
+        return _masked(whole.rearranged(lambda array: array[index]), (places < 0).reshape(-1, *[1] * len(others)))
 
     dims = (link.samples, *others)
     return replace(variable, dims=dims, shape=tuple(sizes[dim] for dim in dims), reader=read, stored=None)
 
 
-def _with_gaps(values: Values, mask: np.ndarray) -> Values:
+def _masked(values: Values, mask: np.ndarray) -> Values:
     if not mask.any():
         return values
     if values.data.dtype.kind == "f":
@@ -138,11 +147,13 @@ def _with_gaps(values: Values, mask: np.ndarray) -> Values:
     return Values(values.data, values.missing() | mask)
 
 
-def _changed(ds: Dataset, change: Callable[[Variable], Variable]) -> Dataset:
-    def measured(measure: Callable[[str], Variable], variable: str) -> Variable:
-        return change(measure(variable))
+def _map_variables(ds: Dataset, change: Callable[[Variable], Variable]) -> Dataset:
+    """The dataset with `change` applied to each variable and to each measure's result."""
 
-    variables = {name: change(var) for name, var in ds.variables.items()}
+    def measured(measure: Callable[[str], Variable], name: str) -> Variable:
+        return change(measure(name))
+
+    variables = {name: change(variable) for name, variable in ds.variables.items()}
     return replace(
         ds,
         variables=variables,

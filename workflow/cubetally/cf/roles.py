@@ -1,4 +1,4 @@
-"""What each variable of a file is for, and which ones the names `time`, `lat` and `lon` find."""
+"""Infers from a header what each variable is for, and which ones the names `time`, `lat` and `lon` mean."""
 
 import re
 from collections import Counter
@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from cubetally.cf.attributes import read_text, text
 from cubetally.cf.dataset import HorizontalAxis, Role
-from cubetally.cf.dates import parse_date
 from cubetally.cf.groups import ABOVE, BELOW, OWN, GroupView, RawVariable
+from cubetally.cf.stamps import parse_date
 from cubetally.cf.times import has_time_units
 from cubetally.errors import UserError, listing, unknown
 
@@ -21,12 +21,22 @@ _USUAL_NAMES: dict[str, HorizontalAxis] = {
 _SCALAR_COORDINATES = ("forecast_reference_time", "forecast_period", "realization")
 _LISTS_OF_COORDINATES = ("coordinates", "node_coordinates", "face_coordinates", "edge_coordinates")
 _MARKS_OF_STRUCTURE = ("grid_mapping_name", "sample_dimension", "instance_dimension", "topology_dimension")
+_SOUNDS_LIKE_TIME = re.compile(r"times?|dates?|date_?times?|time_?stamps?|time_utc", re.IGNORECASE)
 
 
 class Roles:
-    def __init__(self, scope: GroupView) -> None:
-        self._scope = scope
-        variables = scope.variables.values()
+    """What each variable of a file is for, and how the variables refer to each other.
+
+    - `of`: each variable's role.
+    - `bounds` and `areas`: a variable's bounds and its cell areas. `bounded` leads from bounds to their owner.
+    - `mentions`: how often a variable is listed as a coordinate.
+    - `times`: the variables that hold times.
+    - `axes`: the variables that hold latitudes or longitudes, and which of the two.
+    """
+
+    def __init__(self, view: GroupView) -> None:
+        self._view = view
+        variables = view.variables.values()
         self.bounds = {variable: found for variable in variables if (found := self._bounds_of(variable))}
         # Bounds that two times share are in the units of the axis.
         self.bounded = {self.bounds[variable]: variable for variable in sorted(self.bounds, key=lambda v: v.is_axis)}
@@ -35,14 +45,14 @@ class Roles:
             found
             for variable in (None, *variables)
             for attribute in _LISTS_OF_COORDINATES
-            for found in scope.listed(variable, attribute)
+            for found in view.listed(variable, attribute)
             if found is not variable
         )
         self._describing = {
             found
             for variable in variables
             for attribute in ("bounds", "climatology", "grid_mapping", "cell_measures")
-            for found in scope.listed(variable, attribute)
+            for found in view.listed(variable, attribute)
             if found is not variable and not found.is_axis and found not in self.mentions
         }.union(self.bounded)
         self._is_projected = any("grid_mapping" in variable.array.attrs for variable in variables)
@@ -52,14 +62,15 @@ class Roles:
         self.of = {variable: self._role_of(variable) for variable in variables}
 
     def data(self) -> list[RawVariable]:
+        """The data variables that are not text."""
         return [variable for variable, role in self.of.items() if role == "data" and not variable.is_text]
 
     def _bounds_of(self, variable: RawVariable) -> RawVariable | None:
-        candidates = self._scope.listed(variable, "bounds")
+        candidates = self._view.listed(variable, "bounds")
         if not candidates and variable.is_axis and "climatology" not in variable.array.attrs:
             # Tools that copy variables often drop the attribute and keep the bounds.
             names = (variable.stored_name + suffix for suffix in ("_bnds", "_bounds"))
-            candidates = list(filter(None, (self._scope.referred(variable, name) for name in names)))
+            candidates = list(filter(None, (self._view.resolve(variable, name) for name in names)))
         for found in candidates:
             fits = len(found.dims) == len(variable.dims) + 1 and set(variable.dims) < set(found.dims)
             if fits and found.array.dtype.kind in "iufM":
@@ -68,14 +79,14 @@ class Roles:
 
     def _area_of(self, variable: RawVariable) -> RawVariable | None:
         named = re.search(r"\barea\s*:\s*(\S+)", text(variable.array.attrs, "cell_measures"))
-        return self._scope.referred(variable, named[1]) if named else None
+        return self._view.resolve(variable, named[1]) if named else None
 
     def _axis_of(self, variable: RawVariable) -> HorizontalAxis | None:
         if variable.is_text or variable.standard_name.startswith(("grid_", "projection_")):
             return None
         # On a projected grid, such a scalar is where the satellite or the origin is, and not where the cells are.
-        stray = not variable.dims and variable not in self.mentions and variable.name.lower() not in _AXES
-        if stray and self._is_projected:
+        is_lone_scalar = not variable.dims and variable not in self.mentions and variable.name.lower() not in _AXES
+        if is_lone_scalar and self._is_projected:
             return None
         if towards := _DEGREES_TOWARDS.fullmatch(variable.units):
             return named_axis(variable) or ("lat" if towards[1][0] in "nN" else "lon")
@@ -101,11 +112,12 @@ class Roles:
 
 
 def is_time(variable: RawVariable) -> bool:
+    """Whether a variable's type or units say that its numbers are times."""
     return variable.array.dtype.kind == "M" or (not variable.is_text and has_time_units(variable.units))
 
 
 def named_axis(variable: RawVariable) -> HorizontalAxis | None:
-    """The axis that its standard name or its name says it is."""
+    """Whether a variable's name or standard name says that it is "lat" or "lon". None if neither."""
     return (
         _AXES.get(variable.standard_name)
         or _AXES.get(text(variable.array.attrs, "_CoordinateAxisType").lower())
@@ -114,18 +126,16 @@ def named_axis(variable: RawVariable) -> HorizontalAxis | None:
     )
 
 
-_SOUNDS_LIKE_TIME = re.compile(r"times?|dates?|date_?times?|time_?stamps?|time_utc", re.IGNORECASE)
+def find_time(view: GroupView, roles: Roles, chosen: str | None) -> RawVariable | None:
+    """The variable that `time` means, or None. Raises UserError if that is unclear.
 
-
-def find_time(scope: GroupView, roles: Roles, chosen: str | None) -> RawVariable | None:
-    """`chosen` is the dataset's `time`."""
-    texts = [
-        each for each in scope.variables.values() if each.is_text and _SOUNDS_LIKE_TIME.fullmatch(each.stored_name)
-    ]
+    `chosen` is the name that the dataset's `time` key gives, if any.
+    """
+    texts = [each for each in view.variables.values() if each.is_text and _SOUNDS_LIKE_TIME.fullmatch(each.stored_name)]
     candidates = [each.name for each in (*roles.times, *texts)]
-    named = scope.variables.get(chosen or "time")
+    named = view.variables.get(chosen or "time")
     if chosen is not None:
-        if named is None and (candidates or "time" in scope.sizes or "time" in scope.variables):
+        if named is None and (candidates or "time" in view.sizes or "time" in view.variables):
             raise UserError(f"the dataset's `time` names an {unknown('time variable', chosen, candidates)}")
         if named is not None and not named.is_text and not is_time(named):
             raise UserError(
@@ -153,9 +163,10 @@ def _holds_dates(variable: RawVariable) -> bool:
     return all(parse_date(spelt) for spelt in first.data[~first.missing()].tolist())
 
 
-def find_horizontal(scope: GroupView, roles: Roles, axis: HorizontalAxis) -> RawVariable | None:
-    if axis in scope.variables:
-        return scope.variables[axis]
+def find_horizontal(view: GroupView, roles: Roles, axis: HorizontalAxis) -> RawVariable | None:
+    """The variable that "lat" or "lon" means, or None. Raises UserError if several fit equally well."""
+    if axis in view.variables:
+        return view.variables[axis]
     found = [variable for variable, own in roles.axes.items() if own == axis]
     if len(found) > 1:
         grids = [set(variable.dims) for variable in roles.data()]
@@ -177,4 +188,5 @@ def find_horizontal(scope: GroupView, roles: Roles, axis: HorizontalAxis) -> Raw
 
 
 def _preferring(variables: list[RawVariable], test: Callable[[RawVariable], bool]) -> list[RawVariable]:
+    """The variables that pass the test, or all of them if none does."""
     return [variable for variable in variables if test(variable)] or variables

@@ -1,8 +1,11 @@
-"""Times as int64 stamps: ((year * 12 + month - 1) * 31 + day - 1) * 86400e6 + microseconds.
+"""Stamps, the form in which decoded times are held: parsing, formatting, and parts such as the month.
 
-A stamp spells a date and knows no calendar, so stamps sort and compare across calendars.
+A stamp is the int64 ((year * 12 + month - 1) * 31 + day - 1) * 86400e6 + microseconds. It encodes a date and a time of
+day without a calendar, so the times of files with different calendars sort and compare.
 """
 
+import re
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
@@ -20,21 +23,48 @@ from cubetally.cf.calendars import (
     to_elapsed,
     to_stamps,
 )
-from cubetally.cf.dates import parse_date
 from cubetally.errors import UserError
 
 PARTS = ("year", "season_year", "season", "month", "day", "dayofyear", "date", "hour")
 TEXT_PARTS = ("season", "date")
 SEASONS = ("DJF", "MAM", "JJA", "SON")
 
+# What follows the year: each component's separator, length as a stamp, count, first value and digits.
+_Layout = tuple[tuple[str, int, int, int, int], ...]
+_DATE: _Layout = (("-", MONTH, 12, 1, 2), ("-", DAY, 31, 1, 2))
+_TIME_OF_DAY: _Layout = (("T", HOUR, 24, 0, 2), (":", MINUTE, 60, 0, 2), (":", SECOND, 60, 0, 2))
+_FRACTION: _Layout = ((".", 1, SECOND, 0, 6),)
+
+
+# Dates as people and files write them: ISO 8601, the looser forms of UDUNITS, and WRF's.
+_ZONE = r"""\s*(?:Z|UTC?|GMT)?
+    (?:(?:\s*(?P<sign>[+-])|\s+(?=\d\d?:))(?P<zone_hour>\d\d??)(?::?(?P<zone_minute>\d\d))?)?
+    (?:\s*(?:Z|UTC))?"""
+_SEPARATED = rf"""(?P<year>[+-]?\d{{1,5}})(?:[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?)
+    (?:[T_\s]+(?P<hour>\d\d?)(?:[:_](?P<minute>\d\d?)(?:[:_](?P<second>\d\d?)(?:\.(?P<fraction>\d*))?)?)?)?
+    {_ZONE})?)?"""
+_COMPACT = rf"""(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d)
+    (?:[T_\s]?(?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:\.(?P<fraction>\d*))?)?)?)?{_ZONE}"""
+_MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAMED_MONTH = rf"^(\d\d?)[-\s]({'|'.join(_MONTH_NAMES)})[-\s](\d{{4}})"  # Ferret's 1-JAN-1950
+_FLAGS = re.VERBOSE | re.IGNORECASE | re.ASCII
+# Each component's name, least and greatest value, and length as a stamp.
+_COMPONENTS = (
+    ("month", 1, 12, MONTH),
+    ("day", 1, 31, DAY),
+    ("hour", 0, 24, HOUR),
+    ("minute", 0, 59, MINUTE),
+    ("second", 0, 60, SECOND),
+)
+
 
 def elapsed(stamps: np.ndarray, calendar: str | None) -> np.ndarray:
-    """Microseconds since 1970-01-01 in the calendar."""
+    """The microseconds from 1970-01-01 to each stamp, in the calendar."""
     return to_elapsed(np.asarray(stamps), CALENDARS[calendar or ISO])
 
 
 def part(stamps: np.ndarray, name: str, calendar: str | None) -> np.ndarray:
-    """One of PARTS: int64, or text for those in TEXT_PARTS."""
+    """The part `name` of each stamp, which is one of PARTS: as int64, or as text for those in TEXT_PARTS."""
     match name:
         case "year":
             found = stamps // YEAR
@@ -49,7 +79,7 @@ def part(stamps: np.ndarray, name: str, calendar: str | None) -> np.ndarray:
         case "dayofyear":
             found = (elapsed(stamps, calendar) - elapsed(stamps // YEAR * YEAR, calendar)) // DAY + 1
         case "date":
-            found = _written(stamps, _DATE)
+            found = _as_text(stamps, _DATE)
         case "hour":
             found = stamps // HOUR % 24
         case _:
@@ -58,25 +88,19 @@ def part(stamps: np.ndarray, name: str, calendar: str | None) -> np.ndarray:
 
 
 def decimal_year(stamps: np.ndarray, calendar: str | None) -> np.ndarray:
+    """Each stamp's year, plus the fraction of that year that has passed."""
     years = stamps // YEAR
     start, end = (month_start(12 * each, CALENDARS[calendar or ISO]) for each in (years, years + 1))
     return np.asarray(years + (elapsed(stamps, calendar) - start) / (end - start))
 
 
-# What follows the year: each field's separator, length as a stamp, count, first value and digits.
-_Layout = tuple[tuple[str, int, int, int, int], ...]
-_DATE: _Layout = (("-", MONTH, 12, 1, 2), ("-", DAY, 31, 1, 2))
-_CLOCK: _Layout = (("T", HOUR, 24, 0, 2), (":", MINUTE, 60, 0, 2), (":", SECOND, 60, 0, 2))
-_FRACTION: _Layout = ((".", 1, SECOND, 0, 6),)
-
-
 def formatted(stamps: np.ndarray) -> np.ndarray:
-    """As "2001-02-01T00:00:00". All gain microseconds if any has some, so distinct times stay distinct."""
+    """Stamps as text such as "2001-02-01T00:00:00". All gain microseconds if any has some, so they stay distinct."""
     stamps = np.asarray(stamps)
-    return _written(stamps, _DATE + _CLOCK + (_FRACTION if (stamps % SECOND).any() else ()))
+    return _as_text(stamps, _DATE + _TIME_OF_DAY + (_FRACTION if (stamps % SECOND).any() else ()))
 
 
-def _written(stamps: np.ndarray, layout: _Layout) -> np.ndarray:
+def _as_text(stamps: np.ndarray, layout: _Layout) -> np.ndarray:
     flat = np.ravel(stamps)
     letters = np.empty((flat.size, sum(1 + digits for *_, digits in layout)), np.uint32)
     column = 0
@@ -92,7 +116,7 @@ def _written(stamps: np.ndarray, layout: _Layout) -> np.ndarray:
 
 
 def from_datetime(moment: datetime) -> int:
-    """One with a zone is taken in UTC."""
+    """The stamp of a datetime. One with a time zone is converted to UTC."""
     if moment.tzinfo is not None:
         moment = moment.astimezone(UTC)
     day = moment.year * YEAR + (moment.month - 1) * MONTH + (moment.day - 1) * DAY
@@ -107,15 +131,54 @@ def period(typed: str | int | float, calendar: str | None = None) -> tuple[int, 
     date = parse_date(str(int(typed) if isinstance(typed, float) and typed.is_integer() else typed))
     if date is None:
         raise UserError(f"'{typed}' is not a time. Write it as 2001, 2001-12, 2001-12-31 or 2001-12-31T06:00.")
-    first = date.day + date.clock
-    if not 0 <= date.clock < DAY:
-        first = int(to_stamps(elapsed(np.array(date.day), calendar) + date.clock, CALENDARS[calendar or ISO]))
+    first = date.day + date.time_of_day
+    if not 0 <= date.time_of_day < DAY:
+        first = int(to_stamps(elapsed(np.array(date.day), calendar) + date.time_of_day, CALENDARS[calendar or ISO]))
     return first, first + date.span - 1
 
 
 def to_numbers(stamps: np.ndarray, calendar: str | None) -> tuple[np.ndarray, str]:
-    """Whole numbers as float64, and their CF units: the longest unit that keeps them whole."""
+    """Stamps encoded as a CF time variable: float64 values, and the longest units in which they are whole numbers."""
     counts = elapsed(stamps, calendar)
     units = {"days": DAY, "hours": HOUR, "minutes": MINUTE, "seconds": SECOND, "milliseconds": 1000, "microseconds": 1}
     name = next(name for name, length in units.items() if not (counts % length).any())
     return np.asarray(counts // units[name], np.float64), f"{name} since 1970-01-01 00:00:00"
+
+
+@dataclass(frozen=True)
+class Date:
+    """A parsed date and time, and the precision with which it was written."""
+
+    day: int  # the stamp of its midnight
+    time_of_day: int  # microseconds from that midnight, in UTC; a zone can take it outside the day
+    span: int  # the length, as a stamp, of the last component that was written
+
+
+def _with_month_number(found: re.Match[str]) -> str:
+    return f"{found[3]}-{_MONTH_NAMES.index(found[2].lower()) + 1}-{found[1]}"
+
+
+def parse_date(text: str) -> Date | None:
+    """The date that the text spells, or None. Whether a calendar has that day is not checked."""
+    text = re.sub(_NAMED_MONTH, _with_month_number, text.strip().removesuffix("(UTC)").strip(), flags=_FLAGS)
+    found = re.fullmatch(_SEPARATED, text, _FLAGS) or re.fullmatch(_COMPACT, text, _FLAGS)
+    if not found:
+        return None
+    day, time_of_day, span = int(found["year"]) * YEAR, 0, YEAR
+    for name, least, greatest, length in _COMPONENTS:
+        if found[name] is None:
+            break
+        value, span = int(found[name]), length
+        if not least <= value <= greatest:
+            return None
+        if length >= DAY:
+            day += (value - 1) * length
+        else:
+            time_of_day += value * length
+    if digits := (found["fraction"] or "")[:6]:
+        span = 10 ** (6 - len(digits))
+        time_of_day += int(digits) * span
+    zone = int(found["zone_hour"] or 0) * HOUR + int(found["zone_minute"] or 0) * MINUTE
+    if zone >= DAY:
+        return None
+    return Date(day, time_of_day + zone if found["sign"] == "-" else time_of_day - zone, span)

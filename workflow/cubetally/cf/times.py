@@ -1,4 +1,4 @@
-"""From the numbers or text of a time variable to elapsed time (see cf.calendars)."""
+"""Decodes the numbers or text of a time variable to elapsed time: microseconds from 1970-01-01 of its calendar."""
 
 import re
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from cubetally.cf.calendars import (
     to_elapsed,
     to_stamps,
 )
-from cubetally.cf.dates import parse_date
+from cubetally.cf.stamps import parse_date
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
 
@@ -38,7 +38,7 @@ _LENGTHS: dict[str, int | float] = {
 }
 _MONTHS = {"month": 1, "mon": 1, "calendar_month": 1, "year": 12, "yr": 12, "y": 12, "calendar_year": 12}
 _SINCE = re.compile(r"(?:.*\s)??(\w+)\s+(?:since|after|from|ref)\s+(.+)", re.IGNORECASE | re.DOTALL)
-_SPELT_OUT = {"day as %Y%m%d.%f": 1, "month as %Y%m.%f": 100, "year as %Y.%f": 10_000}  # CDO's absolute time axes
+_ABSOLUTE_UNITS = {"day as %Y%m%d.%f": 1, "month as %Y%m.%f": 100, "year as %Y.%f": 10_000}  # CDO's absolute time axes
 _REMEDY = "Mend the attribute, or set the dataset's `time` to another variable or to a time label."
 
 
@@ -46,7 +46,7 @@ def has_time_units(units: str) -> bool:
     """Whether the units are meant as those of a time. "days since sowing" is a duration."""
     found = _SINCE.fullmatch(units)
     if not found:
-        return units in _SPELT_OUT
+        return units in _ABSOLUTE_UNITS
     return _unit(found[1]) is not None and bool(re.search(r"\d{4}|\d[-/]\d", found[2]))
 
 
@@ -56,6 +56,7 @@ def _unit(word: str) -> str | None:
 
 
 def calendar_of(attrs: Attributes, default: str = "standard") -> str:
+    """The usual name of the calendar that the attributes state. Raises UserError for an unknown one."""
     name = (text(attrs, "calendar") or text(attrs, "calendar_type")).lower()
     if name not in CALENDARS and (name or "month_lengths" in attrs):
         known = listing(dict.fromkeys(CALENDARS.values()))
@@ -64,58 +65,61 @@ def calendar_of(attrs: Attributes, default: str = "standard") -> str:
 
 
 @dataclass(frozen=True)
-class Clock:
-    """What the numbers of a time variable count."""
+class TimeEncoding:
+    """The parsed `units` and `calendar` of a time variable: what its numbers count, and from when."""
 
     units: str
     calendar: str
     unit: str = "day"
     day: int = 0  # the stamp of the origin's midnight
-    since_midnight: int = 0
+    time_of_day: int = 0
 
-    def elapsed(self, numbers: Values, narrow: bool) -> Values:
+    def elapsed(self, numbers: Values, is_float32: bool) -> Values:
+        """The elapsed times that numbers stand for. `is_float32` says that they have only that precision."""
         mask = numbers.missing()
         if numbers.data.dtype == np.int64:
             mask = mask | (numbers.data == -(2**63))  # xarray writes NaT so, without declaring it
-        has_gaps = bool(mask.any())
-        counts = (np.where(mask, 0, numbers.data) if has_gaps else numbers.data).reshape(-1)
-        if self.units in _SPELT_OUT:
-            found = self._spelt_out(counts.astype(np.float64), mask.reshape(-1))
+        any_masked = bool(mask.any())
+        counts = (np.where(mask, 0, numbers.data) if any_masked else numbers.data).reshape(-1)
+        if self.units in _ABSOLUTE_UNITS:
+            found = self._from_absolute(counts.astype(np.float64), mask.reshape(-1))
         elif self.unit in _MONTHS:
             self._check_range(counts, _MONTHS[self.unit] * MONTH)
-            found = self._after_months(counts.astype(np.float64) * _MONTHS[self.unit], narrow)
+            found = self._after_months(counts.astype(np.float64) * _MONTHS[self.unit], is_float32)
         else:
             self._check_range(counts, _LENGTHS[self.unit])
-            origin = int(to_elapsed(np.array(self.day), self.calendar)) + self.since_midnight
-            found = origin + _microseconds(counts, _LENGTHS[self.unit], narrow)
-        return Values(found.reshape(mask.shape), np.asarray(mask) if has_gaps else None)
+            origin = int(to_elapsed(np.array(self.day), self.calendar)) + self.time_of_day
+            found = origin + _microseconds(counts, _LENGTHS[self.unit], is_float32)
+        return Values(found.reshape(mask.shape), np.asarray(mask) if any_masked else None)
 
     def _check_range(self, counts: np.ndarray, length: float) -> None:
         for extreme in (counts.min(), counts.max()) if counts.size else ():
             if abs(float(extreme)) * length + abs(self.day) > LAST_YEAR * 360 * DAY:
                 raise _no_date(extreme, self.units)
 
-    def _after_months(self, months: np.ndarray, narrow: bool) -> np.ndarray:
-        """A fraction is a share of the month that it falls in."""
+    def _after_months(self, months: np.ndarray, is_float32: bool) -> np.ndarray:
+        """The times this many months after the origin. A fraction is a share of the month that it falls in."""
         nearest = np.rint(months)  # a twelfth of a year is seldom stored exactly
         months = np.where(
-            np.abs(months - nearest) <= np.abs(months) * (2.0**-23 if narrow else 2.0**-50), nearest, months
+            np.abs(months - nearest) <= np.abs(months) * (2.0**-23 if is_float32 else 2.0**-50), nearest, months
         )
         whole = np.floor(months)
         first = self.day // MONTH + whole.astype(np.int64)
         start, end = self._same_day_of(first), self._same_day_of(first + 1)
         seconds = np.rint((months - whole) * ((end - start) // SECOND)).astype(np.int64)
-        return start + self.since_midnight + seconds * SECOND
+        return start + self.time_of_day + seconds * SECOND
 
     def _same_day_of(self, months: np.ndarray) -> np.ndarray:
+        """The origin's day of the month in each of `months`, or the month's last day if it is shorter."""
         return np.minimum(
             month_start(months, self.calendar) + self.day % MONTH, month_start(months + 1, self.calendar) - DAY
         )
 
-    def _spelt_out(self, numbers: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        self._check_range(numbers, YEAR / 10_000 * _SPELT_OUT[self.units])
-        digits = np.floor(numbers).astype(np.int64) * _SPELT_OUT[self.units]
-        digits += {1: 0, 100: 1, 10_000: 101}[_SPELT_OUT[self.units]]
+    def _from_absolute(self, numbers: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """The times of numbers whose digits spell a date, such as 20011231.25."""
+        self._check_range(numbers, YEAR / 10_000 * _ABSOLUTE_UNITS[self.units])
+        digits = np.floor(numbers).astype(np.int64) * _ABSOLUTE_UNITS[self.units]
+        digits += {1: 0, 100: 1, 10_000: 101}[_ABSOLUTE_UNITS[self.units]]
         month, day = digits // 100 % 100, digits % 100
         wrong = ~mask & ((month < 1) | (month > 12) | (day < 1) | (day > 31))
         if wrong.any():
@@ -134,11 +138,11 @@ def _no_date(number: object, units: str) -> UserError:
 
 
 @lru_cache(maxsize=256)
-def clock_of(units: str, calendar: str) -> Clock:
-    """For units that `has_time_units` accepts."""
+def time_encoding(units: str, calendar: str) -> TimeEncoding:
+    """Parse units that `has_time_units` accepts. Raises UserError unless their origin is a date of the calendar."""
     found = _SINCE.fullmatch(units)
     if not found:
-        return Clock(units, calendar)
+        return TimeEncoding(units, calendar)
     origin = parse_date(found[2])
     if origin is None:
         raise UserError(f"its units, '{units}', name no date such as 2001-12-31 06:00:00. {_REMEDY}")
@@ -147,10 +151,11 @@ def clock_of(units: str, calendar: str) -> Clock:
         day += YEAR  # these calendars go from year -1 to year 1
     if to_stamps(to_elapsed(np.array(day), calendar), calendar) != day:
         raise UserError(f"its units, '{units}', name a day that the {calendar} calendar does not have. {_REMEDY}")
-    return Clock(units, calendar, _unit(found[1]) or "", day, origin.clock)
+    return TimeEncoding(units, calendar, _unit(found[1]) or "", day, origin.time_of_day)
 
 
-def _microseconds(counts: np.ndarray, length: int | float, narrow: bool) -> np.ndarray:
+def _microseconds(counts: np.ndarray, length: int | float, is_float32: bool) -> np.ndarray:
+    """Counts of a unit that is `length` microseconds long, as whole microseconds."""
     if length < 1:
         return (np.rint(counts * np.float64(length)) if counts.dtype.kind == "f" else counts // 1000).astype(np.int64)
     if counts.dtype.kind != "f":
@@ -161,7 +166,7 @@ def _microseconds(counts: np.ndarray, length: int | float, narrow: bool) -> np.n
     found = np.rint(rest).astype(np.int64)
     if (found % HOUR).any():
         # A 24th of a day cannot be stored exactly. Take the roundest time that the stored number can stand for.
-        packed = narrow and stored.dtype != np.float32
+        packed = is_float32 and stored.dtype != np.float32
         precision = np.abs(counts) * 2.0**-24 if packed else np.abs(np.spacing(stored), dtype=np.float64) / 2
         error = (precision + 1e-8) * length + 0.5
         for step in (1000, SECOND, MINUTE, HOUR):
@@ -172,17 +177,18 @@ def _microseconds(counts: np.ndarray, length: int | float, narrow: bool) -> np.n
 
 
 def elapsed_of_text(texts: Values, calendar: str) -> Values:
+    """The elapsed times of dates that are written as text. Raises UserError for text that is no date."""
     distinct, places = np.unique(np.where(texts.missing(), "1970-01-01", texts.data), return_inverse=True)
     dates = []
     for spelt in distinct.tolist():
         if (date := parse_date(spelt)) is None:
             raise UserError(f"its value '{spelt}' is not a date such as 2001-12-31T06:00:00 or 2001-12-31_06:00:00.")
-        dates.append((date.day, date.clock))
-    days, clocks = np.array(dates, np.int64).reshape(-1, 2).T
+        dates.append((date.day, date.time_of_day))
+    days, times_of_day = np.array(dates, np.int64).reshape(-1, 2).T
     midnights = to_elapsed(days, calendar)
     if (absent := to_stamps(midnights, calendar) != days).any():
         raise UserError(
             f"its value '{distinct[absent][0]}' is not a day of the {calendar} calendar. "
             "Give the variable a `calendar` attribute."
         )
-    return Values((midnights + clocks)[places.reshape(-1)].reshape(texts.data.shape), texts.mask)
+    return Values((midnights + times_of_day)[places.reshape(-1)].reshape(texts.data.shape), texts.mask)

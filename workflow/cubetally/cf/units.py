@@ -1,4 +1,4 @@
-"""Comparing and converting units. cf-units is imported only when two spellings differ."""
+"""Compares and converts units. cf-units is imported only when two spellings differ."""
 
 import re
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _SPELLINGS = {
 
 @dataclass(frozen=True)
 class Conversion:
-    """new = old * factor / divisor + offset, unless the units are not linear in each other."""
+    """A change of units: new = old * factor / divisor + offset, unless the units are not linear in each other."""
 
     factor: float = 1.0
     divisor: float = 1.0  # 70 / 100 is 0.7, and 70 * 0.01 is not
@@ -40,14 +40,14 @@ class Conversion:
 
 
 def same_units(a: str | None, b: str | None) -> bool:
-    """`K` and `kelvin` are the same. Absent units are the same as those of a pure number only."""
+    """Whether two spellings, such as `K` and `kelvin`, name one unit. Absent units are those of a pure number."""
     a, b = a or "1", b or "1"
     return a == b or conversion(a, b) == Conversion()
 
 
 @lru_cache(maxsize=256)
 def conversion(old: str, new: str) -> Conversion | None:
-    """None if either is not a unit, or if they measure different things."""
+    """The conversion from `old` to `new` units, or None if either is no unit or they measure different things."""
     old, new = _respelt(old), _respelt(new)
     if old == new:
         return Conversion()

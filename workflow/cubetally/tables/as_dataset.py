@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from cubetally.cf import sphere
+from cubetally.cf.areas import band_heights
 from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
 from cubetally.config.naming import AXES
 from cubetally.errors import UserError
@@ -77,7 +77,7 @@ def _area_of_bins(table: Table) -> np.ndarray | None:
         if key.edges is None:
             return None
         bounds = np.column_stack([key.edges[:-1], key.edges[1:]]).astype(np.float64)
-        sizes = sphere.band_heights(bounds[:, 0], bounds) if key.meta.axis == "lat" else np.diff(key.edges)
+        sizes = band_heights(bounds[:, 0], bounds) if key.meta.axis == "lat" else np.diff(key.edges)
         area *= np.append(sizes[np.searchsorted(key.edges, key.levels)], np.nan)[key.codes]
     return area
 
