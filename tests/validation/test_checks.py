@@ -55,12 +55,12 @@ def test_names_that_clash(months):
     assert "'lat' is both a label" in months.refusal(SUM, labels="{lat}.nc")
 
 
-def test_files_outside_the_selection_get_no_work(months):
+def test_files_outside_the_selection_get_no_task(months):
     months.write("other.nc", w=("x", [1.0]))
     assert months.ask({"select": {"time.month": 2, "level": 850}, **SUM}) == {"s": [42 + 43 + 46 + 47]}
     assert months.notes == {"a.nc": "none of its cells is selected", "other.nc": "it lacks the variables"}
-    (work,) = months.assignment.tasks
-    assert (months.assignment.cells, work.decoded_bytes, months.assignment.units) == (4, 32, {"v": "K"})
+    (task,) = months.assignment.tasks
+    assert (months.assignment.cells, task.decoded_bytes, months.assignment.units) == (4, 32, {"v": "K"})
 
 
 def test_what_matches_nothing_in_a_list_or_a_subset_is_a_warning(months):
@@ -131,7 +131,7 @@ def test_swaths_are_selected_by_their_extent_and_read_again_only_to_be_sure(arch
         north = 10.0 * k + np.linspace(0, 5, 300) // 1
         archive.write(f"{k}.nc", lat=("x", north, LATITUDE), v=("x", np.ones(300), {"coordinates": "lat"}))
     assert archive.ask({"select": {"lat": {"min": 21.5, "max": 22.5}}, **SUM}) == {"s": [60]}
-    assert [work.members for work in archive.assignment.tasks] == [(2,)]
+    assert [task.members for task in archive.assignment.tasks] == [(2,)]
     assert "0 to 55" in archive.refusal({"select": {"lat": 21.5}, **SUM})
 
 

@@ -24,6 +24,7 @@ def test_a_shared_time_stops_the_run_and_names_both_files(restarted):
     message = restarted.refusal(TOTAL)
     assert "data/a.nc and data/b.nc both hold 2001-01-02T00:00:00" in message
     assert "datasets.d.overlap" in message
+    assert "different models or members" in message
 
 
 @pytest.mark.parametrize(("policy", "count", "total"), [("first", 3, 303), ("last", 3, 321), ("keep", 4, 323)])

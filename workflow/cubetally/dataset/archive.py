@@ -175,7 +175,7 @@ class ConcatenatedCoordinate:
         return self.ends[entry + 1] - self.ends[entry] == math.prod(self.coordinates[entry].shape)
 
 
-def pool_of(archive: Archive, schema: SchemaGroup, name: str) -> ConcatenatedCoordinate | None:
+def concatenated(archive: Archive, schema: SchemaGroup, name: str) -> ConcatenatedCoordinate | None:
     """Concatenates the distinct versions of a coordinate. None for a data variable, whose values no header has."""
     entry_of: dict[bytes, int] = {}
     coordinates: list[CoordinateSummary] = []
@@ -201,3 +201,6 @@ def pool_of(archive: Archive, schema: SchemaGroup, name: str) -> ConcatenatedCoo
     mask = np.concatenate([part.missing() for part in parts]) if is_masked else None
     ends = np.cumsum([0, *(len(part.data) for part in parts)]).tolist()
     return ConcatenatedCoordinate(coordinates, entry, Values(np.concatenate([part.data for part in parts]), mask), ends)
+
+
+Concatenate = Callable[[SchemaGroup, str], ConcatenatedCoordinate | None]  # `concatenated` for one archive, cached

@@ -60,6 +60,17 @@ def frame_of(ds: Dataset, dims: tuple[str, ...], keys: Collection[str]) -> Frame
     return Frame(dims, variables, times[0]) if times else None
 
 
+def footprint_of(archive: Archive, at: int, frame: Frame) -> Footprint | None:
+    """The footprint of one file, whose time may come from a label. None if it has no valid time."""
+    known = archive.files[at].header.coordinates
+    found = {name: known[variable.name] for name, variable in frame.variables.items() if variable.name in known}
+    time = found.get(frame.time) or archive.coordinate(at, frame.variables[frame.time].name)
+    if time is None or time.low is None:
+        return None
+    found[frame.time] = time
+    return Footprint(at, frame, found)
+
+
 class Comparer:
     """Finds the cells that two files have in common. Remembers answers, since many files share a grid."""
 

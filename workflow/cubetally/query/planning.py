@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from cubetally.cf.dataset import Dataset
 from cubetally.config.specs import DatasetSpec, Reading, Selection, TableSpec
-from cubetally.dataset.archive import Archive, ArchiveFile, SchemaGroup, pool_of
+from cubetally.dataset.archive import Archive, ArchiveFile, SchemaGroup, concatenated
 from cubetally.dataset.header import header_of
 from cubetally.dataset.masks import Exclusion
 from cubetally.dataset.partners import why_not_joined
@@ -22,7 +22,7 @@ from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for
 from cubetally.query.validation.agreement import AgreementChecker
 from cubetally.query.validation.names import check_names, check_reading, unusable_variables
 from cubetally.query.validation.needs import FILES_SHOWN, FileGroup, Need, NeedFinder
-from cubetally.query.validation.overlap import OverlapFinder, Overlaps, repeats
+from cubetally.query.validation.overlap import OverlapFinder, Overlaps, repeated_totals
 from cubetally.query.validation.pairing import require_pairs
 from cubetally.query.validation.selecting import Selector
 from cubetally.query.validation.sizing import RowCounter, cell_count, decoded_bytes
@@ -63,7 +63,7 @@ class TablePlanner:
         self._table, self._dataset, self._archive = table, dataset, archive
         self._attached = used_attachments(dataset.attach, table)
         self._place = f"tables.{table.name}"
-        self._pools = cache(partial(pool_of, archive))
+        self._concatenate = cache(partial(concatenated, archive))
         self._overlap_finder = OverlapFinder(table, dataset, archive)
         self._warnings = list(unusable_variables(table, archive))
         self._notes: dict[int, str] = {}  # why a file may give the table nothing
@@ -83,7 +83,7 @@ class TablePlanner:
         overlaps = {need: self._resolve_overlaps(need) for need in needs}
         overlapping = {at for found in overlaps.values() for at in found.involved}
         paired = require_pairs(table, archive, needs, overlapping)
-        self._warnings += repeats(table, archive, needs, bool(overlapping))
+        self._warnings += repeated_totals(table, archive, needs, bool(overlapping))
 
         units = agreement.variable_units(needs)
         agreement.check_keys(needs)
@@ -116,7 +116,7 @@ class TablePlanner:
         return met
 
     def _selector(self, selection: Selection, place: str) -> Selector:
-        return Selector(selection, place, self._archive, self._pools, self._attached)
+        return Selector(selection, place, self._archive, self._concatenate, self._attached)
 
     def _select(self, needs: Sequence[Need]) -> None:
         """Narrows each group to the cells that `select` keeps, and names the conditions that keep none or all."""
@@ -129,14 +129,17 @@ class TablePlanner:
         selector.require_matches()
         if not any(need.selected_groups for need in needs):
             if select:
-                selector.refuse_empty()
+                raise UserError(
+                    f"{self._place}.select: each condition matches some cells, but no cell meets them all. "
+                    f"{selector.ranges()}"
+                )
             raise UserError(f"{self._place}: its variables have no cells in any file, such as {self._archive.path(0)}.")
-        self._warnings += selector.idle_items()
+        self._warnings += selector.unmatched_items()
         for need in needs:
             if not need.selected_groups:
                 self._warnings.append(f"{self._place}: no cell is selected for {listing(need.titles)}.")
         for name in () if self._attached else select:
-            if not selector.tests(name):
+            if not selector.was_applied(name):
                 self._warnings.append(
                     f"{self._place}.select.{name} changes nothing, for none of the table's variables lies along it."
                 )
@@ -239,7 +242,7 @@ class TablePlanner:
         return tuple(aggregate for aggregate in every if aggregate in own), tuple(row_variables)
 
     def _row_count(self, needs: Sequence[Need]) -> int:
-        counter = RowCounter(self._table, self._archive, self._pools)
+        counter = RowCounter(self._table, self._archive, self._concatenate)
         if self._table.per_variable:
             return max(1, sum(counter.rows(need.groups) * len(need.row_variables) for need in needs))
         return max(1, *(counter.rows(need.groups) for need in needs))

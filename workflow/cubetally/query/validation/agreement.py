@@ -10,8 +10,8 @@ from cubetally.cf.lookup import lookup
 from cubetally.cf.units import Conversion, conversion
 from cubetally.config.naming import FILE_KEY, split_part
 from cubetally.config.specs import Attachment, CsvAttachment, DatasetSpec, FileAttachment, TableSpec
-from cubetally.dataset.alignment import shared_name
 from cubetally.dataset.archive import Archive
+from cubetally.dataset.coordinates import shared_name
 from cubetally.dataset.sheets import read_rows
 from cubetally.errors import UserError
 from cubetally.expressions.tree import COMPARISONS, Aggregate, Name, Node, Operation, show, walk

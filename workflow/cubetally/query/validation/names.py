@@ -6,7 +6,7 @@ import numpy as np
 
 from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import known_names, lookup
-from cubetally.config.naming import AXES, FILE_KEY, MEASURES, grouping_inputs, mentions, split_part
+from cubetally.config.naming import AXES, FILE_KEY, MEASURES, mentions, split_part
 from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, FileAttachment, TableSpec
 from cubetally.dataset.archive import Archive, SchemaGroup
 from cubetally.errors import UserError, unknown
@@ -14,6 +14,7 @@ from cubetally.expressions.evaluator import evaluate, holds
 from cubetally.expressions.tree import Aggregate, Node, names, show, substitute
 from cubetally.expressions.values import Values
 from cubetally.query.attachments.attaching import require_unused
+from cubetally.query.groupers.registry import groupers_of
 
 
 def is_attached(name: str, attached: Collection[str]) -> bool:
@@ -23,8 +24,7 @@ def is_attached(name: str, attached: Collection[str]) -> bool:
 
 def key_inputs(table: TableSpec) -> tuple[str, ...]:
     """The coordinates, labels and variables that the keys of `by` are made from."""
-    found = (grouping_inputs(table.groupings[key]) if key in table.groupings else (key,) for key in table.by)
-    return tuple(dict.fromkeys(name for inputs in found for name in inputs))
+    return tuple(dict.fromkeys(name for grouper in groupers_of(table).values() for name in grouper.inputs))
 
 
 def check_names(table: TableSpec, archive: Archive, attached: Collection[str], groupings: Collection[str]) -> None:

@@ -6,7 +6,7 @@ from functools import cache
 
 from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.lookup import lookup, require_one_grid
-from cubetally.config.naming import FILE_KEY, MEASURES, grouping_inputs
+from cubetally.config.naming import FILE_KEY, MEASURES
 from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive, SchemaGroup
 from cubetally.dataset.joining import joined
@@ -15,6 +15,7 @@ from cubetally.dataset.partners import PartnerFinder
 from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import Aggregate, aggregates, names, show
 from cubetally.query.attachments.paths import area_names
+from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.names import check_types, is_attached, key_inputs
 
@@ -79,6 +80,8 @@ class NeedFinder:
 
     def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive, attached: Collection[str]) -> None:
         self._table, self._dataset, self._archive, self._attached = table, dataset, archive, attached
+        self._groupers = list(groupers_of(table).values())
+        self._key_inputs = key_inputs(table)
         self._partners = PartnerFinder(archive)
         self._schemas_with = cache(self._find_schemas_with)
         self._joined: dict[tuple[SchemaGroup, ...], Dataset] = {}
@@ -154,7 +157,7 @@ class NeedFinder:
             *operands,
             *(names(table.where) if table.where else ()),
             *(name for name in table.weights if name not in MEASURES),
-            *(name for name in key_inputs(table) if name in self._data_names),
+            *(name for name in self._key_inputs if name in self._data_names),
             *(name for name in table.select if name in self._data_names and dims & self._dims([name])),
         ]
         found = [name for name in dict.fromkeys(wanted) if not is_attached(name, self._attached)]
@@ -228,7 +231,7 @@ class NeedFinder:
         lead_dims = found.dims if need.lead and (found := lookup(ds, need.lead)) else ()
         variables = {name: found for name in need.variables if (found := lookup(ds, name, lead_dims)) is not None}
         check_types(table, need.aggregates, next(iter(need.row_variables), None), variables, ds.path)
-        only_keys = set(key_inputs(table)).difference(operands, table.weights)
+        only_keys = set(self._key_inputs).difference(operands, table.weights)
         broadcast = [found for name, found in variables.items() if name not in only_keys]
         require_one_grid(ds, broadcast, f"tables.{table.name}")
         weighted = max(operands, key=lambda name: len(variables[name].dims), default="")
@@ -236,9 +239,8 @@ class NeedFinder:
             if measure in ds.measures and not (measure == "area" and area_names(self._attached)):
                 broadcast.append(ds.measures[measure](weighted))
         dims = dict.fromkeys([*lead_dims, *(dim for found in broadcast for dim in found.dims)])
-        for key in table.by:
-            inputs = grouping_inputs(table.groupings[key]) if key in table.groupings else (key,)
-            keyed = [lookup(ds, name, dims) for name in inputs if not is_attached(name, self._attached)]
+        for grouper in self._groupers:
+            keyed = [lookup(ds, name, dims) for name in grouper.inputs if not is_attached(name, self._attached)]
             if not table.per_variable and all(keyed):
                 dims |= dict.fromkeys(dim for found in keyed if found for dim in found.dims)
         return FileGroup(self._archive.group_of[filesets[0][0]], ds, tuple(dims), lead_dims, filesets)

@@ -9,7 +9,7 @@ import numpy as np
 
 from cubetally.cf.lookup import lookup
 from cubetally.config.specs import TableSpec
-from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
+from cubetally.dataset.archive import Archive, Concatenate, ResolvedName, SchemaGroup
 from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.indexing import connected, factorised
 from cubetally.dataset.masks import Cells, along, count, on
@@ -17,18 +17,18 @@ from cubetally.expressions.values import Values
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.needs import FileGroup
-from cubetally.query.validation.selecting import Pools
 
 SAMPLES = 256  # times that stand in for those of a file that were not kept
 
 
 def cell_count(archive: Archive, group: FileGroup, fileset: FileSet, cells: Cells) -> int:
+    """The number of selected cells in a file set."""
     sizes = archive.sizes(fileset[0])
     return count(cells, {dim: sizes.get(dim, 1) for dim in group.dims})
 
 
 def decoded_bytes(archive: Archive, fileset: FileSet, names: Iterable[str], cells: Cells) -> int:
-    """Of the chunks that hold a selected cell."""
+    """The bytes that the named variables decode to, over the chunks that hold a selected cell."""
     left, total = set(names), 0
     for at in fileset:
         header = archive.files[at].header
@@ -45,117 +45,136 @@ def decoded_bytes(archive: Archive, fileset: FileSet, names: Iterable[str], cell
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
-    """A key's values in one file."""
+class _Levels:
+    """The distinct values of one key in one file."""
 
     count: int
-    values: frozenset[Hashable] | Hashable  # or something that stands for them all, if they are not known
+    values: frozenset[Hashable] | Hashable  # if unknown, the coordinate's digest, or else the key's name
 
 
 class RowCounter:
-    """Takes the lesser of two bounds: all combinations of the keys, and the sum over files with different keys."""
+    """Estimates a table's rows, as the lesser of two bounds.
 
-    def __init__(self, table: TableSpec, archive: Archive, pools: Pools) -> None:
-        self._table, self._archive, self._pools = table, archive, pools
+    One is the number of combinations of all the keys' levels. The other is the sum of each file's rows.
+    """
+
+    def __init__(self, table: TableSpec, archive: Archive, concatenate: Concatenate) -> None:
+        self._table, self._archive, self._concatenate = table, archive, concatenate
         self._groupers = groupers_of(table)
-        self._pooled = cache(self._pooled_values)
-        self._levels: dict[Hashable, Levels] = {}
-        self._distinct: dict[Hashable, Levels] = {}
+        self._factorized = cache(self._factorize)
+        self._by_file: dict[Hashable, _Levels] = {}
+        self._distinct: dict[Hashable, _Levels] = {}
 
     def rows(self, groups: Sequence[FileGroup]) -> int:
+        """The rows that the selected cells of these groups come to."""
         by = self._table.by
-        seen: list[set[Levels]] = [set() for _ in by]
+        if not by:
+            return 1
         total = 0
+        seen: list[set[_Levels]] = [set() for _ in by]
         counted: set[Hashable] = set()
-        for group in groups if by else ():
-            keys = [self._key(group, name) for name in by]
-            spans = [dims for dims, _ in keys]
-            linked = [({dim for place in places for dim in spans[place]}, places) for places in connected(spans)]
+        for group in groups:
+            key_dims, sources = zip(*(self._key(group, name) for name in by), strict=True)
+            linked = [({dim for place in places for dim in key_dims[place]}, places) for places in connected(key_dims)]
             for fileset, cells in group.selected.items():
                 at = fileset[0]
                 levels = tuple(
-                    self._of(group.schema, name, at, key[1], cells) if isinstance(key[1], ResolvedName) else key[1]
-                    for name, key in zip(by, keys, strict=True)
+                    source if isinstance(source, _Levels) else self._levels_in(group.schema, name, at, source, cells)
+                    for name, source in zip(by, sources, strict=True)
                 )
                 if levels in counted:
                     continue
+                # Files with the same known levels fill the same rows. Those with unknown levels may each fill others.
                 if all(isinstance(found.values, frozenset | bytes) for found in levels):
-                    counted.add(levels)  # groups that a file may lack give each file other rows
-                sizes, rows = self._archive.sizes(at), 1
-                for dims, places in linked:
-                    combinations = math.prod([levels[place].count for place in places])
-                    is_free = len(places) == 1 and isinstance(levels[places[0]].values, frozenset)
-                    positions = combinations if is_free else count(cells, {dim: sizes.get(dim, 1) for dim in dims})
-                    copies = math.prod(self._groupers[by[place]].groups_per_cell for place in places)
-                    rows *= min(combinations, positions * copies)
-                total += rows
+                    counted.add(levels)
+                total += self._rows_of_file(at, cells, levels, linked)
                 for found, into in zip(levels, seen, strict=True):
                     into.add(found)
-        return min(total, math.prod(map(_union_count, seen))) if by else 1
+        return min(total, math.prod(map(_union_count, seen)))
 
-    def _key(self, group: FileGroup, name: str) -> tuple[set[str], ResolvedName | Levels]:
+    def _rows_of_file(
+        self, at: int, cells: Cells, levels: Sequence[_Levels], linked: Sequence[tuple[set[str], list[int]]]
+    ) -> int:
+        """`linked` has the keys that share dimensions, which give no more rows than there are cells along those."""
+        by, sizes, rows = self._table.by, self._archive.sizes(at), 1
+        for dims, places in linked:
+            combinations = math.prod([levels[place].count for place in places])
+            is_exact = len(places) == 1 and isinstance(levels[places[0]].values, frozenset)
+            positions = combinations if is_exact else count(cells, {dim: sizes.get(dim, 1) for dim in dims})
+            copies = math.prod(self._groupers[by[place]].groups_per_cell for place in places)
+            rows *= min(combinations, positions * copies)
+        return rows
+
+    def _key(self, group: FileGroup, name: str) -> tuple[set[str], ResolvedName | _Levels]:
+        """The key's dimensions, and either its levels or the coordinate that gives them file by file."""
         grouper = self._groupers[name]
         key = grouper.resolve(lambda each: lookup(group.ds, each, group.dims))
         if key is None or not key.dims <= set(group.dims):  # an attachment, or the variable lacks it
-            return set(), Levels(1, frozenset([None]))
+            return set(), _Levels(1, frozenset([None]))
         if len(grouper.inputs) == 1 and not grouper.may_overlap:
-            meaning = group.schema.meaning(grouper.inputs[0], group.dims)
-            if meaning is not None and self._pools(group.schema, meaning.source) is not None:
-                return key.dims, meaning
+            resolved = group.schema.meaning(grouper.inputs[0], group.dims)
+            if resolved is not None and self._concatenate(group.schema, resolved.source) is not None:
+                return key.dims, resolved
         grouper.check([variable.meta for variable in key.variables])
-        return key.dims, Levels(grouper.level_count or 1, name)  # the values of data are not known
+        return key.dims, _Levels(grouper.level_count or 1, name)  # the values of data are not known
 
-    def _keyed(self, values: Values, meaning: ResolvedName, name: str) -> Values:
-        values = meaning.of(values)
+    def _key_values(self, values: Values, resolved: ResolvedName, name: str) -> Values:
+        """What the key makes of a coordinate. Small floats are rounded, so that float32 and float64 agree."""
+        values = resolved.of(values)
         if (grouper := self._groupers[name]).level_count is not None:
-            codes = grouper.factorize([values], [meaning.variable.meta]).codes
+            codes = grouper.factorize([values], [resolved.variable.meta]).codes
             return Values(codes, codes < 0)
         if values.data.dtype.kind == "f" and np.abs(values.data).max(initial=0, where=~values.missing()) < 1e4:
             return Values(values.data.astype(np.float32))
         return values
 
-    def _pooled_values(self, kind: SchemaGroup, name: str, meaning: ResolvedName) -> tuple[list[Hashable], np.ndarray]:
-        pool = self._pools(kind, meaning.source)
-        assert pool is not None
-        levels, codes = factorised(self._keyed(pool.values, meaning, name))
+    def _factorize(self, schema: SchemaGroup, name: str, resolved: ResolvedName) -> tuple[list[Hashable], np.ndarray]:
+        """The key's levels over all the schema's files, and the code of each concatenated value."""
+        whole = self._concatenate(schema, resolved.source)
+        assert whole is not None
+        levels, codes = factorised(self._key_values(whole.values, resolved, name))
         return [*levels.tolist(), None], codes
 
-    def _of(self, kind: SchemaGroup, name: str, at: int, meaning: ResolvedName, cells: Cells) -> Levels:
-        pool = self._pools(kind, meaning.source)
-        assert pool is not None
-        entry, dims = pool.entry[at], meaning.variable.dims
+    def _levels_in(self, schema: SchemaGroup, name: str, at: int, resolved: ResolvedName, cells: Cells) -> _Levels:
+        """The key's levels among the selected cells of one file."""
+        whole = self._concatenate(schema, resolved.source)
+        assert whole is not None
+        entry, dims = whole.entry[at], resolved.variable.dims
         masks = tuple(mask for mask in cells if set(mask.dims) <= set(dims)) if cells else ()
-        if (key := (pool, name, entry, masks)) in self._levels:
-            return self._levels[key]
-        coordinate = pool.coordinates[entry]
-        if pool.is_known(entry):
-            levels, codes = self._pooled(kind, name, meaning)
-            codes = codes[pool.ends[entry] : pool.ends[entry + 1]]
+        if (key := (whole, name, entry, masks)) in self._by_file:
+            return self._by_file[key]
+        summary = whole.coordinates[entry]
+        if whole.is_known(entry):
+            levels, codes = self._factorized(schema, name, resolved)
+            codes = codes[whole.ends[entry] : whole.ends[entry + 1]]
             if masks:
-                flags = np.ones(coordinate.shape, bool)
+                flags = np.ones(summary.shape, bool)
                 for mask in masks:
                     flags &= on(mask, dims)
                 codes = codes[flags.ravel()]
-            found = self._shared(frozenset([levels[code] for code in set(codes.tolist())]) - {None})
+            found = self._interned(frozenset([levels[code] for code in set(codes.tolist())]) - {None})
         else:
-            found = self._guessed(coordinate, meaning, name)
-        self._levels[key] = found
+            found = self._estimated(summary, resolved, name)
+        self._by_file[key] = found
         return found
 
-    def _guessed(self, coordinate: CoordinateSummary, meaning: ResolvedName, name: str) -> Levels:
-        cells = math.prod(coordinate.shape)
+    def _estimated(self, summary: CoordinateSummary, resolved: ResolvedName, name: str) -> _Levels:
+        """The levels of a coordinate whose values are not in the header."""
+        cells = math.prod(summary.shape)
         if (level_count := self._groupers[name].level_count) is not None:
-            return Levels(level_count, name)
-        if meaning.part is None or coordinate.low is None:
-            return self._distinct.setdefault(coordinate.digest, Levels(cells, coordinate.digest))
-        times = np.linspace(coordinate.low, coordinate.high, min(cells, SAMPLES)).astype(np.int64)
-        return self._shared(frozenset(meaning.of(Values(times)).data.tolist()))
+            return _Levels(level_count, name)
+        if resolved.part is None or summary.low is None:
+            return self._distinct.setdefault(summary.digest, _Levels(cells, summary.digest))
+        times = np.linspace(summary.low, summary.high, min(cells, SAMPLES)).astype(np.int64)
+        return self._interned(frozenset(resolved.of(Values(times)).data.tolist()))
 
-    def _shared(self, values: frozenset[Hashable]) -> Levels:
-        return self._distinct.setdefault(values, Levels(len(values), values))
+    def _interned(self, values: frozenset[Hashable]) -> _Levels:
+        """One object for equal levels, so that files can be compared by identity."""
+        return self._distinct.setdefault(values, _Levels(len(values), values))
 
 
-def _union_count(levels: set[Levels]) -> int:
+def _union_count(levels: set[_Levels]) -> int:
+    """How many levels a key has over all files."""
     known = frozenset().union(*(found.values for found in levels if isinstance(found.values, frozenset)))
     return len(known) + sum(
         {found.values: found.count for found in levels if not isinstance(found.values, frozenset)}.values()

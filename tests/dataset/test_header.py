@@ -8,15 +8,15 @@ from support.workspace import LATITUDE
 
 
 def test_a_skeleton_has_the_coordinates_and_measures_of_its_file():
-    cube = cube_of(time=times(1), lat=lats(0, 1), lon=lons(2, 3), v=("time lat lon", np.ones((1, 2, 2), "f4")))
-    (facts,) = load_headers(dump_headers([header_of(cube)]))
-    skeleton = facts.skeleton("a.nc")
+    ds = cube_of(time=times(1), lat=lats(0, 1), lon=lons(2, 3), v=("time lat lon", np.ones((1, 2, 2), "f4")))
+    (header,) = load_headers(dump_headers([header_of(ds)]))
+    skeleton = header.skeleton("a.nc")
     assert [values_of(skeleton, name) for name in ("time", "lon")] == [["2001-01-02T00:00:00"], [2, 3]]
     assert skeleton.variables["v"].shape == (1, 2, 2)
-    assert skeleton.measures["area"]("v").dims == cube.measures["area"]("v").dims
+    assert skeleton.measures["area"]("v").dims == ds.measures["area"]("v").dims
 
 
-def test_facts_of_swaths_stay_small():
+def test_headers_of_swaths_stay_small():
     def swath(k):
         north = ("time x", np.linspace(k, k + 1, 200_000).reshape(2000, 100), LATITUDE)
         return header_of(cube_of(time=times(*(k + np.arange(2000) / 2000)), lat=north, v=("time x", north[1])))
