@@ -16,8 +16,8 @@ DATES = ([0, 333.9, 334, 364.99, 365], days_since())  # either side of December 
 
 
 def sample(stored, attrs=None):
-    field = cube_of(c=("c", stored, attrs)).variables["c"]
-    return field.read(), field.meta
+    variable = cube_of(c=("c", stored, attrs)).variables["c"]
+    return variable.read(), variable.meta
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_bins_agree_with_numpy(dtype, tenths, size):
         (([np.inf, np.nan],), [0, np.inf], [0, -1]),
     ],
 )
-def test_bins_of_longitudes_times_and_gaps(coordinate, edges, codes):
+def test_bins_of_longitudes_times_and_missing_values(coordinate, edges, codes):
     assert bin_codes(*sample(*coordinate), edges, "edges").tolist() == codes
 
 

@@ -35,7 +35,7 @@ def names_at(regions, *points, dtype="f8"):
     return ["".join(np.array(regions.names)[members[code]]) for code in codes]
 
 
-def test_overlaps_holes_outlines_and_gaps(regions_of):
+def test_overlaps_holes_outlines_and_missing_centres(regions_of):
     regions = regions_of(collection(feature("b", box(0, 0, 10, 10), box(2, 2, 4, 4)), feature("a", box(5, 5, 20, 20))))
     points = [(1, 1), (3, 3), (2, 3), (7, 7), (20, 20), (21, 20), (np.nan, 1), (1, np.nan)]
     assert names_at(regions, *points) == ["b", "", "b", "ab", "a", "", "", ""]

@@ -2,18 +2,19 @@
 
 from dataclasses import replace
 
-from cubetally.config.specs import Settings, Shapes, TableSpec
+from cubetally.config.specs import Settings, TableSpec
 from cubetally.engine.budget import AMPLE_MB
 from cubetally.io.fingerprints import fingerprint
 from cubetally.pipeline.options import RunOptions
 from cubetally.pipeline.versions import arithmetic_version
 from cubetally.query.attachments.paths import used_attachments
+from cubetally.query.groupers.registry import groupers_of
 from cubetally.system import serialization
 
 
 def shape_files(table: TableSpec) -> dict[str, str]:
-    """Fingerprints by path."""
-    paths = [grouping.path for grouping in table.groupings.values() if isinstance(grouping, Shapes)]
+    """The fingerprints, by path, of the files that define the table's groups."""
+    paths = [path for grouper in groupers_of(table).values() for path in grouper.files]
     return {path: fingerprint(path, "chunks").digest for path in paths}
 
 

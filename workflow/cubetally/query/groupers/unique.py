@@ -8,6 +8,7 @@ import numpy as np
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.stamps import SEASONS
+from cubetally.dataset.indexing import factorised
 from cubetally.expressions.values import Values
 from cubetally.query.groupers.base import TEXT, EncodedGroups, Grouper
 from cubetally.query.groupers.bins import with_edges
@@ -21,11 +22,9 @@ class UniqueGrouper(Grouper):
         super().__init__(name, (name,))
 
     def factorize(self, values: Sequence[Values], metas: Sequence[VariableMeta]) -> EncodedGroups:
-        data, valid = values[0].data, ~values[0].missing()
-        levels, places = np.unique(data[valid], return_inverse=True)
-        codes = np.full(data.shape, -1, np.intp)
-        codes[valid] = places
-        return EncodedGroups(self.name, _widened(levels), codes, metas[0])
+        levels, codes = factorised(values[0])
+        codes[codes == len(levels)] = -1
+        return EncodedGroups(self.name, _widened(levels), codes.reshape(values[0].data.shape), metas[0])
 
     def key_columns(self, found: Categorical, column_name: str, source: Table | None) -> tuple[Key, ...]:
         """A key of the source table keeps its origin, its edges and its order."""
