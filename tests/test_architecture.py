@@ -10,8 +10,8 @@ import numpy as np
 from cubetally.expressions.values import Values
 from cubetally.statistics import registry
 from cubetally.statistics.cells import Cells
+from cubetally.statistics.fixed_size import FixedSizeState
 from cubetally.statistics.groups import Groups
-from cubetally.statistics.rowwise import RowwiseState, result
 from support.workspace import PROJECT
 
 PACKAGE = PROJECT / "workflow" / "cubetally"
@@ -40,11 +40,11 @@ def test_imports_point_one_way():
 
 
 def test_the_new_statistic_works(workspace, monkeypatch):
-    names = {item.__name__: item for item in (dataclass, Cells, Groups, RowwiseState, Values, result)}
+    names = {item.__name__: item for item in (dataclass, Cells, Groups, FixedSizeState, Values, registry.defined_where)}
     names |= {"np": np, "Self": Self, "__name__": "builtins"}
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
+    exec(re.search(r"```python\n(.*?)```", PAGE.partition("## Adding a statistic")[2], re.DOTALL)[1], names)
     peaks = names["Peaks"]
-    statistic = registry.Statistic(peaks, peaks.largest, weighted=False, keeps_units=True)
+    statistic = registry.Statistic(peaks, finalize=names["_peak"], weighted=False, keeps_units=True)
     monkeypatch.setitem(registry.STATISTICS, "peak", statistic)
     monkeypatch.setitem(registry.SIGNATURES, "peak", statistic.signature)
     monkeypatch.setitem(registry.STATES, peaks.name, peaks)

@@ -1,4 +1,4 @@
-"""Any shape, chunking, type, gaps, selection, grouping and split into files gives what NumPy gives on the whole."""
+"""Any shape, chunking, type, mask, selection, grouping and split into files gives what NumPy gives on the whole."""
 
 from dataclasses import dataclass, field
 from unittest import mock
@@ -8,8 +8,8 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cubetally.engine import reducer
-from cubetally.statistics import kernels as kernel
+from cubetally.engine import layout, reducer
+from cubetally.statistics import kernels
 from support.engine import HeldArray, budget, cube_of, spec_of, tally
 
 DIMS = ("a", "b", "c", "d")
@@ -144,17 +144,21 @@ def test_the_engine_equals_numpy(case, block_cells, state_bytes, slabs):
 
 @settings(max_examples=60)
 @given(cases(["f4", "u2"]), st.sampled_from([4, 16, 64]), st.sampled_from([300, 10**7]))
-def test_states_that_stay_open_equal_merged_ones(case, block_cells, state_bytes):
+def test_running_states_equal_combined_ones(case, block_cells, state_bytes):
     table = {key: value for key, value in case.table.items() if key != "where"}
     table["by"] = [key for key in table["by"] if key != "bin"] or [list(case.cubes[0].sizes)[-1]]
     columns = {text: text for text in ("count(v)", "missing(v)", "sum(v)", "var(v)", "min(v)", "sum(w)", "median(v)")}
     spec = spec_of({**table, "columns": columns}, case.groupings)
     with budget(block_cells, state_bytes):
-        merged = tally(spec, case.cubes)
-        with mock.patch.object(reducer, "MANY_ROWS", 1), mock.patch.multiple(kernel, FEWEST_CELLS=1, TILE=2):
-            carried, threaded = tally(spec, case.cubes), tally(spec, case.cubes, threads=3)
-    pd.testing.assert_frame_equal(carried, merged, rtol=1e-10, atol=1e-11)
-    pd.testing.assert_frame_equal(carried, threaded, check_exact=True)
+        combined = tally(spec, case.cubes)
+        with (
+            mock.patch.object(layout, "MANY_ROWS", 1),
+            mock.patch.object(reducer, "MANY_ROWS", 1),
+            mock.patch.multiple(kernels, FEWEST_CELLS=1, TILE=2),
+        ):
+            running, threaded = tally(spec, case.cubes), tally(spec, case.cubes, threads=3)
+    pd.testing.assert_frame_equal(running, combined, rtol=1e-10, atol=1e-11)
+    pd.testing.assert_frame_equal(running, threaded, check_exact=True)
 
 
 @settings(max_examples=25)

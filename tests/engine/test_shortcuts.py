@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cubetally.config.specs import TableSpec
-from cubetally.engine.reduction import PartialInMemory, reduce_queries
+from cubetally.engine.partial import PartialInMemory
+from cubetally.engine.reduction import reduce_queries
 from cubetally.engine.rollups import ROLLED_UP, regroup, rollup_aggregates
 from cubetally.query.binding import bind
 from cubetally.query.tasks import FileTask

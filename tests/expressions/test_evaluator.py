@@ -21,11 +21,11 @@ def computed(text, **arrays):
 
 
 def cells(values):
-    """As Python numbers, with None in the gaps."""
+    """As Python numbers, with None where missing."""
     return np.where(values.missing(), None, values.data.astype(object)).tolist()
 
 
-def gapped(dtype, *numbers):
+def masked(dtype, *numbers):
     stored = [np.iinfo(dtype).max if number is None else number for number in numbers]
     return Values(np.array(stored, dtype), np.array([number is None for number in numbers]))
 
@@ -54,7 +54,7 @@ def gapped(dtype, *numbers):
         ("1 ** x", np.array([NAN, 3]), [None, 1]),
         ("x != 1", np.array([NAN, 3]), [None, 1]),
         ("not x", np.array([NAN, 0, 2]), [None, 1, 0]),
-        ("1 or x", gapped("i2", None, 0), [None, 1]),
+        ("1 or x", masked("i2", None, 0), [None, 1]),
         ("maximum(x, 0)", np.array([NAN, -3]), [None, 0]),
         ("x == 0.1", np.array([0.1], "f4"), [1]),
         ("abs(x) <= 0.1", np.array([-0.1], "f4"), [1]),
@@ -69,12 +69,12 @@ def test_values(text, x, expected):
 
 
 def test_a_fill_value_does_not_slow_integers_down():
-    result = computed("x * 2", x=gapped("i8", None, 4))
+    result = computed("x * 2", x=masked("i8", None, 4))
     assert (result.data.dtype, cells(result)) == (np.int64, [None, 8])
 
 
 def test_a_condition_fails_where_it_is_missing():
-    assert holds(computed("x != 1", x=gapped("i4", None, 1, 2))).tolist() == [False, False, True]
+    assert holds(computed("x != 1", x=masked("i4", None, 1, 2))).tolist() == [False, False, True]
     assert holds(computed("x", x=[NAN, 0, -1])).tolist() == [False, False, True]
 
 

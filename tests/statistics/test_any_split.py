@@ -1,4 +1,4 @@
-"""Every aggregate equals NumPy's answer on the whole, however the cells are split and merged."""
+"""Every aggregate equals NumPy's answer on the whole, however the cells are split and combined."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cubetally.statistics.registry import STATES, STATISTICS
 from cubetally.system.serialization import dumps, loads
-from support.blocks import assert_same, cases, expected, finished
+from support.blocks import assert_same, cases, expected, finalized
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -21,8 +21,8 @@ def split(case, random, depth=3):
     return [part for half in halves for part in split(half, random, depth - 1)]
 
 
-def merged_at_random(kind, states, size, random):
-    """Each merge takes one to three states, some of them stored and read back, some with their rows shuffled."""
+def combined_at_random(kind, states, size, random):
+    """Each round takes one to three states, some of them stored and read back, some with their rows shuffled."""
     while True:
         random.shuffle(states)
         chosen, rows = [], []
@@ -35,7 +35,7 @@ def merged_at_random(kind, states, size, random):
                 state = kind.from_arrays(loads(dumps(state.arrays())))
             chosen.append(state)
             rows.append(order)
-        states.append(kind.merge(chosen, rows, size))
+        states.append(kind.combine(chosen, rows, size))
         if len(states) == 1:
             return states[0]
 
@@ -43,30 +43,30 @@ def merged_at_random(kind, states, size, random):
 @pytest.mark.parametrize("name", STATISTICS)
 @settings(max_examples=120)
 @given(data=st.data(), seed=st.integers(0, 2**32))
-def test_any_split_and_merge_tree_gives_numpys_answer(name, data, seed):
+def test_any_split_and_combining_tree_gives_numpys_answer(name, data, seed):
     statistic, random = STATISTICS[name], np.random.default_rng(seed)
     case = data.draw(cases(statistic.signature.operands, statistic.weighted))
     choices = {"q": [0, 0.1, 0.25, 0.5, 0.95, 1], "ddof": [0, 1] if case.cells.weights is None else [0]}
     options = {option: float(random.choice(choices[option])) for option, _ in statistic.signature.options}
     if "ddof" in options:
         options["ddof"] = int(options["ddof"])
-    states = [part.lifted(statistic.state) for part in split(case, random)] + [statistic.state.empty(case.size)]
-    state = merged_at_random(statistic.state, states, case.size, random)
+    states = [part.chunked(statistic.state) for part in split(case, random)] + [statistic.state.empty(case.size)]
+    state = combined_at_random(statistic.state, states, case.size, random)
     assert len(state) == case.size
-    assert_same(name, finished(name, state, **options), expected(name, case, **options), case)
+    assert_same(name, finalized(name, state, **options), expected(name, case, **options), case)
 
 
 @pytest.mark.parametrize("name", STATISTICS)
 @given(data=st.data())
-def test_merging_pools_and_drops_rows(name, data):
+def test_combining_joins_and_drops_rows(name, data):
     statistic = STATISTICS[name]
     case = data.draw(cases(statistic.signature.operands, statistic.weighted))
-    state = case.lifted(statistic.state)
+    state = case.chunked(statistic.state)
     targets = np.random.default_rng(case.size).integers(-1, 3, case.size)
     case.rows, case.size = (targets if case.rows is None else np.append(targets, -1)[case.rows]), 3
     options = {"q": 0.3} if name == "quantile" else {}
-    pooled = statistic.state.merge([state], [targets], 3)
-    assert_same(name, finished(name, pooled, **options), expected(name, case, **options), case)
+    regrouped = statistic.state.combine([state], [targets], 3)
+    assert_same(name, finalized(name, regrouped, **options), expected(name, case, **options), case)
 
 
 def test_every_state_has_its_own_name():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cubetally.statistics.registry import STATES, STATISTICS
-from support.blocks import finished, lifted, merged
+from support.blocks import chunked, combined, finalized
 
 
 def operands_of(state, shape, seed=0):
@@ -20,9 +20,9 @@ def content(state):
 
 @pytest.mark.parametrize("shape", [(1, 7), (3, 7), (3, 50_000)])
 @pytest.mark.parametrize("state", STATES)
-def test_the_buffer_may_be_reused_after_a_lift(state, shape):
+def test_the_buffer_may_be_reused_after_chunk(state, shape):
     operands = operands_of(state, shape)
-    summary = lifted(state, *operands, axes=(0,))
+    summary = chunked(state, *operands, axes=(0,))
     before = content(summary)
     operands[...] = 0
     assert content(summary) == before
@@ -30,19 +30,19 @@ def test_the_buffer_may_be_reused_after_a_lift(state, shape):
 
 
 @pytest.mark.parametrize("state", STATES)
-def test_a_merge_gives_the_same_bits_in_tiles_and_with_rows_spelled_out(state):
+def test_combining_gives_the_same_bits_in_tiles_and_with_rows_spelled_out(state):
     size = 9_000
-    parts = [lifted(state, *operands_of(state, (3, size), seed), axes=(0,)) for seed in range(5)]
-    whole = merged(*parts)
-    assert content(STATES[state].merge(parts, [np.arange(size)] * 5, size)) == content(whole)
+    parts = [chunked(state, *operands_of(state, (3, size), seed), axes=(0,)) for seed in range(5)]
+    whole = combined(*parts)
+    assert content(STATES[state].combine(parts, [np.arange(size)] * 5, size)) == content(whole)
     for tile in (slice(0, 2), slice(2, 8_000)):
-        assert content(merged(*(part.take(tile) for part in parts))) == content(whole.take(tile))
+        assert content(combined(*(part.take(tile) for part in parts))) == content(whole.take(tile))
 
 
 @pytest.mark.parametrize("name", STATISTICS)
 def test_a_row_without_cells_is_missing_but_for_its_counts(name):
-    state = STATISTICS[name].state.merge([], [], 2)
-    assert finished(name, state, q=0.5) == [0 if name in ("count", "missing") else None] * 2
+    state = STATISTICS[name].state.combine([], [], 2)
+    assert finalized(name, state, q=0.5) == [0 if name in ("count", "missing") else None] * 2
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from hypothesis import strategies as st
 
+from cubetally.expressions.tree import Aggregate
 from cubetally.expressions.values import Values
 from cubetally.statistics.cells import Cells
-from cubetally.statistics.registry import STATES, STATISTICS
+from cubetally.statistics.registry import STATES, finalize
 
 DTYPES = ("f4", "f8", "u2", "i8", "u8", "i1", "i4", "f2", ">f4", ">i2", "?", "O")
 
@@ -20,8 +21,8 @@ class Case:
     rows: np.ndarray | None
     size: int
 
-    def lifted(self, state):
-        return state.lift(self.cells, self.axes, self.rows, self.size)
+    def chunked(self, state):
+        return state.chunk(self.cells, self.axes, self.rows, self.size)
 
     def row_of_cell(self):
         positions = self.cells.positions(self.axes)
@@ -75,7 +76,7 @@ def numbers(dtype, shape, random):
 
 @st.composite
 def cases(draw, operands=1, weighted=False, dtypes=DTYPES, lengths=(0, 1, 2, 2, 3, 3, 4, 5, 5), extras=None):
-    """`extras` names those of "gaps", "weights", "keep" and "rows" that the case has. By default, any."""
+    """`extras` names those of "mask", "weights", "keep" and "rows" that the case has. By default, any."""
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
     shape = tuple(int(length) for length in random.choice(lengths, random.choice([0, 1, 2, 2, 3, 3, 3, 4])))
 
@@ -87,8 +88,8 @@ def cases(draw, operands=1, weighted=False, dtypes=DTYPES, lengths=(0, 1, 2, 2, 
 
     def operand(dtype):
         data = scrambled(numbers(dtype, some_shape(0.15), random), random)
-        gappy = data.dtype.kind != "f" and has("gaps", 0.5)
-        return Values(data, scrambled(np.asarray(random.random(data.shape) < 0.3), random) if gappy else None)
+        is_masked = data.dtype.kind != "f" and has("mask", 0.5)
+        return Values(data, scrambled(np.asarray(random.random(data.shape) < 0.3), random) if is_masked else None)
 
     weights = keep = rows = None
     if weighted and has("weights", 0.6):  # these add up without rounding, so weighted quantiles have one answer
@@ -151,11 +152,13 @@ def _of_valid_cells(name, data, weights, ddof=0, q=0.5):
     return {"var": xx, "std": math.sqrt(xx), "cov": xy}[name]
 
 
-def finished(name, state, **options):
+def finalized(name, state, **options):
     """The statistic of each row as a Python number. None is missing."""
-    values = STATISTICS[name].finish(state, options)
+    values = finalize(Aggregate(name, (), tuple(options.items())), state)
     assert values.data.dtype in (np.float64, np.int64, object)
-    return [None if gap else value for value, gap in zip(values.data.tolist(), values.missing(), strict=True)]
+    return [
+        None if is_missing else value for value, is_missing in zip(values.data.tolist(), values.missing(), strict=True)
+    ]
 
 
 def assert_same(name, got, wanted, case):
@@ -169,14 +172,14 @@ def assert_same(name, got, wanted, case):
         assert ours == theirs or close, (got, wanted)
 
 
-def lifted(state, *operands, axes=None, rows=None, size=1, **more):
+def chunked(state, *operands, axes=None, rows=None, size=1, **more):
     """The named state of whole arrays. By default it has one row."""
     values = tuple(Values(np.asarray(operand)) for operand in operands)
     shape = values[0].data.shape
     axes = tuple(range(len(shape))) if axes is None else axes
-    return STATES[state].lift(Cells(shape, values, **more), axes, rows, size)
+    return STATES[state].chunk(Cells(shape, values, **more), axes, rows, size)
 
 
-def merged(*states):
+def combined(*states):
     """Of states that have the same rows."""
-    return type(states[0]).merge(states, [None] * len(states), len(states[0]))
+    return type(states[0]).combine(states, [None] * len(states), len(states[0]))

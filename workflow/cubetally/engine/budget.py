@@ -1,4 +1,4 @@
-"""How `memory_mb` is shared out, and what cannot fit. Sizes that shape the arithmetic never depend on threads."""
+"""Shares out `memory_mb`, and refuses what cannot fit. Sizes that shape the arithmetic never depend on threads."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -15,32 +15,37 @@ LIBRARIES_MB = 170  # Python with NumPy, the codecs and the compiled kernels
 AMPLE_MB = 2000  # more than this buys threads, and changes no result
 LARGEST_BLOCK = 2**22
 BYTES_PER_CELL = 40  # a block, and the float64 temporaries of an expression on it
-MERGE_COPIES = 4  # what merging holds at once, in sizes of the result
+COMBINE_COPIES = 4  # what combining holds at once, in sizes of the result
 
 
 @dataclass(frozen=True)
 class Budget:
-    block_cells: int
-    state_bytes: int  # a larger state is stored in pieces, and merged in tiles
+    """The sizes of blocks and of states that a memory limit allows."""
+
+    block_cells: int  # how many cells are read and reduced at a time
+    state_bytes: int  # a larger state is stored in pieces, and combined in tiles
 
     @classmethod
     def of(cls, memory_mb: int) -> "Budget":
+        """The budget within `memory_mb`."""
         spare = spare_bytes(min(memory_mb, AMPLE_MB))
         cells = 2 ** ((spare // (6 * BYTES_PER_CELL)).bit_length() - 1)
-        return cls(min(cells, LARGEST_BLOCK), spare // (3 * MERGE_COPIES))
+        return cls(min(cells, LARGEST_BLOCK), spare // (3 * COMBINE_COPIES))
 
 
 def spare_bytes(memory_mb: int) -> int:
+    """The memory that is left for data once the libraries are loaded."""
     return max(memory_mb - LIBRARIES_MB, memory_mb // 8, 1) * MEGABYTE
 
 
-# States are merged in tiles, but the finished rows are sorted and written from memory.
+# States are combined in tiles, but the finalized rows are sorted and written from memory.
 BYTES_PER_ROW = 40
 BYTES_PER_KEY = 16
 BYTES_PER_COLUMN = 16
 
 
 def require_fit(table: TableSpec, rows: int, memory_mb: int) -> None:
+    """Raises a UserError if a table of this many rows is past the limit, or would not fit in memory."""
     remedy = "Narrow its `select`, or take a key out of its `by`"
     if rows > limits.TABLE_ROWS:
         raise UserError(

@@ -16,8 +16,8 @@ from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.engine.aggregation import aggregate
 from cubetally.engine.budget import LIBRARIES_MB, MEGABYTE, Budget, decoded_bytes, require_fit, slab_count
 from cubetally.engine.files import bind_task, open_joined
-from cubetally.engine.partial import Partial
-from cubetally.engine.reduction import PartialInMemory, PartialRef, Reduction, reduce_queries
+from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
+from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.spilling import Spill
 from cubetally.errors import BadFile, UserError
 from cubetally.io.fingerprints import fingerprint

@@ -10,9 +10,8 @@ from cubetally.cf.dataset import VariableMeta
 from cubetally.config.naming import key_columns
 from cubetally.config.specs import EACH_VARIABLE, ColumnSpec, TableSpec
 from cubetally.engine.budget import Budget
-from cubetally.engine.partial import Partial, unite
-from cubetally.engine.reduction import PartialRef
-from cubetally.engine.tiling import merged_tiles
+from cubetally.engine.combine import combined_tiles, unite
+from cubetally.engine.partial import Partial, PartialRef
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate, Name, aggregates
 from cubetally.expressions.values import Values
@@ -20,7 +19,7 @@ from cubetally.query.accumulators import CELL_AREA, accumulator_of
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.rows import number_rows
-from cubetally.statistics.registry import STATES, STATISTICS
+from cubetally.statistics.registry import STATISTICS, finalize
 from cubetally.tables.table import Column, Key, Table
 
 
@@ -29,7 +28,7 @@ def row_state_bytes(spec: TableSpec, cells_per_row: float) -> float:
     accumulators = {
         accumulator_of(found, bool(spec.weights)) for found in aggregates(*(column.tree for column in spec.columns))
     }
-    return sum(sorted(accumulator.lifter.row_bytes(cells_per_row) for accumulator in accumulators)) + 4 * len(spec.by)
+    return sum(sorted(accumulator.kind.row_bytes(cells_per_row) for accumulator in accumulators)) + 4 * len(spec.by)
 
 
 def finalize_table(
@@ -46,17 +45,17 @@ def finalize_table(
     """
     origins = (*spec.by, EACH_VARIABLE) if spec.per_variable else spec.by
     key_sets, columns, areas = [], [], []
-    for tile in merged_tiles(pieces, Budget.of(memory_mb), row_state_bytes(spec, cells_per_row)):
+    for tile in combined_tiles(pieces, Budget.of(memory_mb), row_state_bytes(spec, cells_per_row)):
         key_sets.append(tuple(replace(key, levels=key.levels.copy(), codes=key.codes.copy()) for key in tile.keys))
-        columns.append(_finished_columns(spec, tile))
+        columns.append(_finalized_columns(spec, tile))
         has_area = accumulator_of(CELL_AREA, False).name in tile.states
-        areas.append(_finished(CELL_AREA, spec, tile).floats().copy() if has_area else np.full(tile.size, np.nan))
+        areas.append(_finalized(CELL_AREA, spec, tile).floats().copy() if has_area else np.full(tile.size, np.nan))
     if not columns:
         keys = tuple(
             Categorical(name, np.array([], "U1"), np.array([], np.int32), VariableMeta("text")) for name in origins
         )
         nothing = Partial(keys, 0 if keys else 1, {})
-        key_sets, columns, areas = [keys], [_finished_columns(spec, nothing)], [np.full(nothing.size, np.nan)]
+        key_sets, columns, areas = [keys], [_finalized_columns(spec, nothing)], [np.full(nothing.size, np.nan)]
 
     table_keys, order = _sorted_keys(spec, key_sets, source, units) if origins else ((), np.zeros(1, np.intp))
     area = np.concatenate(areas)[order]
@@ -75,19 +74,15 @@ def finalize_table(
     return Table(spec.name, table_keys, finished, area if has_areas else None)
 
 
-def _finished(aggregate: Aggregate, spec: TableSpec, tile: Partial) -> Values:
+def _finalized(aggregate: Aggregate, spec: TableSpec, tile: Partial) -> Values:
     accumulator = accumulator_of(aggregate, bool(spec.weights))
-    state = (
-        tile.states[accumulator.name]
-        if accumulator.name in tile.states
-        else STATES[accumulator.kind].merge([], [], tile.size)
-    )
-    return STATISTICS[aggregate.function].finish(state, dict(aggregate.options))
+    state = tile.states[accumulator.name] if accumulator.name in tile.states else accumulator.kind.empty(tile.size)
+    return finalize(aggregate, state)
 
 
-def _finished_columns(spec: TableSpec, tile: Partial) -> dict[str, Values]:
+def _finalized_columns(spec: TableSpec, tile: Partial) -> dict[str, Values]:
     trees = {column.name: column.tree for column in spec.columns}
-    found: dict[object, Values] = {one: _finished(one, spec, tile) for one in aggregates(*trees.values())}
+    found: dict[object, Values] = {one: _finalized(one, spec, tile) for one in aggregates(*trees.values())}
     return {
         name: evaluate(tree, found.__getitem__).rearranged(lambda array: np.array(np.broadcast_to(array, tile.size)))
         for name, tree in trees.items()

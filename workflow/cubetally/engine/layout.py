@@ -1,37 +1,59 @@
-"""Which row each position of a dense part goes to."""
+"""Works out which of a query's cells are selected, and in which row of the table each counts.
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+`QueryLayout` does so for a whole file, as far as its coordinates tell. `RowLayout` is the answer for one part.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+from math import prod
 
 import numpy as np
 
+from cubetally.cf.dataset import Variable
+from cubetally.engine.block_grid import BlockGrid, Part, Segment, any_per_step, cut, outer, segments
 from cubetally.engine.partial import Keys, Partial
+from cubetally.engine.reading import SmallVariables
+from cubetally.expressions.values import Values
 from cubetally.query.accumulators import Accumulator
-from cubetally.query.groupers.base import EncodedGroups
+from cubetally.query.binding import BoundQuery
+from cubetally.query.groupers.base import EncodedGroups, ResolvedGrouper
+from cubetally.query.predicates import Predicate
 from cubetally.query.rows import number_rows
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.state import State
 
+LONG_STRIDE = 1024  # cells per step of an axis, from which splitting it by key keeps memory access fast
+MANY_ROWS = 16384  # in one block: from here on, as in a map, states are too large to make anew for each part
+
+Read = Callable[[Variable], Values]  # a variable's values in one block or part, on the grid's axes
+
 
 @dataclass(frozen=True, eq=False)
 class RowLayout:
-    """Cells are first gathered into groups. A group is a row, unless subsets or regions overlap."""
+    """The rows that the cells of one part go to.
+
+    The part is reduced over the axes along which no key varies. Each position along the other axes belongs to one
+    group. A group is a row, unless subsets or regions overlap: then it is copied into each row that it counts in.
+    """
 
     axes: tuple[int, ...]  # to reduce over
     groups: np.ndarray | None  # of each position along the other axes; None if each is its own, in order
     group_count: int
-    keys: Keys
-    size: int
+    keys: Keys  # of the rows
+    size: int  # the number of rows
     copies: tuple[np.ndarray, np.ndarray] | None = None  # groups, and the rows that they count in
 
     @classmethod
     def of(cls, encoded: Mapping[str, EncodedGroups], rank: int) -> "RowLayout":
+        """The layout of a part with `rank` axes, from the codes of each key, which broadcast against the part."""
         codes = [key.codes for key in encoded.values()]
         shape = np.broadcast_shapes((1,) * rank, *(key.shape for key in codes))
         axes = tuple(axis for axis, length in enumerate(shape) if length == 1)
         if not encoded:
             return cls(axes, None, 1, (), 1)
-        bounds = [len(f.levels) + 1 if f.members is None else len(f.members) for f in encoded.values()]
+        bounds = [len(key.levels) + 1 if key.members is None else len(key.members) for key in encoded.values()]
         groups, group_count, columns = number_rows(codes, bounds)
         size, copies = group_count, None
         if any(key.members is not None for key in encoded.values()):
@@ -47,33 +69,155 @@ class RowLayout:
         is_in_order = group_count == len(groups) and bool((groups[1:] > groups[:-1]).all())
         return cls(axes, None if is_in_order else groups, group_count, keys, size, copies)
 
-    def lift(self, accumulators: Iterable[tuple[Accumulator, Cells]]) -> dict[str, State]:
-        """The groups' states."""
+    def chunk(self, cells: Iterable[tuple[Accumulator, Cells]]) -> dict[str, State]:
+        """The state of each group, for each accumulator's cells."""
         return {
-            accumulator.name: accumulator.lifter.lift(cells, self.axes, self.groups, self.group_count)
-            for accumulator, cells in accumulators
+            accumulator.name: accumulator.chunk(own, self.axes, self.groups, self.group_count)
+            for accumulator, own in cells
         }
 
-    def partial(self, lifted: Callable[[], dict[str, State]], keep: np.ndarray | None) -> Partial | None:
-        """`lifted` gives the groups' states. Only a row that has a cell to keep exists."""
-        present = None if keep is None else self._rows_with(keep)
-        if not self.size or (present is not None and not present.any()):
-            return None
-        states = lifted()
+    def partial(self, states: dict[str, State]) -> Partial:
+        """The partial of all rows, from the states of the groups."""
         if self.copies:
             sources, rows = self.copies
-            states = {
-                accumulator: type(s).merge([s.take(sources)], [rows], self.size) for accumulator, s in states.items()
-            }
-        partial = Partial(self.keys, self.size, states)
-        return partial if present is None or present.all() else partial.take(np.flatnonzero(present))
+            states = {name: state.combine([state.take(sources)], [rows], self.size) for name, state in states.items()}
+        return Partial(self.keys, self.size, states)
 
-    def _rows_with(self, keep: np.ndarray) -> np.ndarray:
-        """`keep` has the full length along every axis that is not reduced."""
-        present = keep.any(self.axes).reshape(-1)
+    def rows_with(self, keep: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Whether each row has a cell that `keep` holds, in a part of this shape."""
+        lengths = [keep.shape[axis] if axis in self.axes else length for axis, length in enumerate(shape)]
+        present = np.broadcast_to(keep, lengths).any(self.axes).reshape(-1)
         if self.groups is not None:
             present = _flagged(self.groups[present], self.group_count)
         return _flagged(self.copies[1][present[self.copies[0]]], self.size) if self.copies else present
+
+
+class QueryLayout:
+    """A query's conditions and keys, laid over its grid of blocks.
+
+    Those on small variables, such as coordinates, are evaluated once, here, so that blocks without a selected cell are
+    never read. Those on the data are evaluated for each part.
+    """
+
+    def __init__(self, query: BoundQuery, block_cells: int, small: SmallVariables) -> None:
+        self._query, self._block_cells = query, block_cells
+        self.grid = grid = BlockGrid.over(query.sizes(), query.variables(), block_cells)
+        self.selected = [np.ones(size, bool) for size in grid.shape]  # along each axis, where some cell may be
+        self._masks: list[np.ndarray] = []  # the conditions that vary along several axes, which `selected` cannot hold
+        self._data_conditions: list[Predicate] = []
+        self._known_keys: dict[str, EncodedGroups] = {}
+        self._data_keys: dict[str, ResolvedGrouper] = {}
+        for condition in query.conditions:
+            if small.covers(condition.variables, grid):
+                self._restrict(condition.evaluate(*(small.read(variable, grid) for variable in condition.variables)))
+            else:
+                self._data_conditions.append(condition)
+        for name, key in query.keys.items():
+            if small.covers(key.variables, grid):
+                groups = key.factorize(*(small.read(variable, grid) for variable in key.variables))
+                self._known_keys[name] = replace(groups, codes=grid.with_axes(groups.codes))
+                self._restrict(groups.codes >= 0)
+            else:
+                self._data_keys[name] = key
+
+        # For each block, whether it may hold a selected cell.
+        self.active = outer([any_per_step(along, step) for along, step in zip(self.selected, grid.block, strict=True)])
+        self._key_axes = {name: _long_axes(groups.codes) for name, groups in self._known_keys.items()}
+        # The axes of keys that vary along several, such as regions. A segment's `key_id` does not cover those.
+        self._multi_key_axes = sorted({axis for axes in self._key_axes.values() if len(axes) > 1 for axis in axes})
+        self._segments = cache(self._cut_axis)
+        self._row_layouts: dict[Hashable, RowLayout] = {}
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The variables that conditions and keys read in each block."""
+        users: list[Predicate | ResolvedGrouper] = [*self._data_conditions, *self._data_keys.values()]
+        return [variable for user in users for variable in user.variables]
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether each condition and key on small variables varies along one axis at most."""
+        return not self._masks and not self._multi_key_axes
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether every cell of every part is selected, and has a row that is known without reading the data."""
+        return not (self._masks or self._data_conditions or self._data_keys)
+
+    def most_rows(self, shape: tuple[int, ...]) -> int:
+        """How many groups a box of this shape can have."""
+        return prod(shape) if self._data_keys else prod(shape[axis] for axis in set().union(*self._key_axes.values()))
+
+    def parts(self, index: tuple[int, ...]) -> Iterator[Part]:
+        """The parts of the block at this index."""
+        return product(*[self._segments(axis, at) for axis, at in enumerate(index)])
+
+    def keep(self, part: Part, read: Read) -> np.ndarray | None:
+        """Which of the part's cells are selected; None if all are. Variables are read only while some cell is left."""
+        keep = None
+        conditions: list[np.ndarray | Predicate] = [*self._masks, *self._data_conditions]
+        for condition in conditions:
+            if isinstance(condition, Predicate):
+                mask = self.grid.with_axes(condition.evaluate(*map(read, condition.variables)))
+            else:
+                mask = cut(condition, [segment.overall for segment in part])
+            if not mask.all():
+                keep = mask if keep is None else keep & mask
+                if not keep.any():
+                    break
+        return keep
+
+    def layout_id(self, part: Part) -> Hashable:
+        """Equal for parts that have the same `row_layout`, provided that no key depends on the data."""
+        return (*[segment.key_id for segment in part], *[part[axis] for axis in self._multi_key_axes])
+
+    def row_layout(self, part: Part, read: Read) -> RowLayout:
+        """The rows of the part's cells. Layouts recur, as in each step of a map, so they are remembered."""
+        layout_id = self.layout_id(part)
+        if layout := self._row_layouts.get(layout_id):
+            return layout
+        layout = RowLayout.of({name: self._groups(name, part, read) for name in self._query.keys}, len(part))
+        if not self._data_keys:
+            if len(self._row_layouts) * (layout.size + 256) > self._block_cells // 2:
+                self._row_layouts = {}
+            self._row_layouts[layout_id] = layout
+        return layout
+
+    def _groups(self, name: str, part: Part, read: Read) -> EncodedGroups:
+        """One key's groups for the cells of a part."""
+        if key := self._data_keys.get(name):
+            groups = key.factorize(*map(read, key.variables))
+            return replace(groups, codes=self.grid.with_axes(groups.codes))
+        groups, axes = self._known_keys[name], self._key_axes[name]
+        codes = cut(groups.codes, [segment.overall for segment in part])
+        if len(axes) == 1 and part[axes[0]].has_one_key:
+            codes = self.grid.with_axes(codes.reshape(-1)[0])
+        return replace(groups, codes=codes)
+
+    def _restrict(self, mask: np.ndarray) -> None:
+        """Deselects the cells where the mask is False."""
+        if mask.all():
+            return
+        mask = self.grid.with_axes(mask)
+        axes = _long_axes(mask)
+        for axis in axes or (0,):
+            self.selected[axis] &= mask.any(tuple(other for other in range(mask.ndim) if other != axis))
+        if len(axes) > 1:
+            self._masks.append(mask)
+
+    def _cut_axis(self, axis: int, at: int) -> list[Segment]:
+        """The segments of block number `at` along an axis. Splitting by key pays most where a block has many rows."""
+        block = self.grid.block
+        codes = [self._known_keys[name].codes.reshape(-1) for name, axes in self._key_axes.items() if axes == (axis,)]
+        stride = prod(block[axis + 1 :])
+        rows = prod(block[other] for other in set().union(*self._key_axes.values()) - {axis})
+        most_groups = 1 if stride < LONG_STRIDE else 4 if rows < MANY_ROWS else block[axis]
+        longest = max(2 * self._block_cells // stride, 1)
+        return segments(self.grid.span(axis, at), self.selected[axis], codes, most_groups, longest)
+
+
+def _long_axes(array: np.ndarray) -> tuple[int, ...]:
+    return tuple(axis for axis, length in enumerate(array.shape) if length > 1)
 
 
 def _flagged(places: np.ndarray, size: int) -> np.ndarray:

@@ -5,8 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from typing import IO, Self
 
-from cubetally.engine.partial import Partial
-from cubetally.engine.reduction import PartialInMemory, PartialRef
+from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.system import serialization
 from cubetally.system.scratch import choose_scratch
 

@@ -1,4 +1,4 @@
-"""Compute an expression on blocks of cells."""
+"""Evaluates a parsed expression on arrays."""
 
 from collections.abc import Callable
 
@@ -13,11 +13,14 @@ Lookup = Callable[[Name | Aggregate], Values]
 
 
 def evaluate(node: Node, lookup: Lookup) -> Values:
-    """Operands broadcast as in NumPy, and are never written to. The result may share memory with them."""
+    """The value of an expression, where `lookup` gives that of each name or aggregate in it.
+
+    Operands broadcast as in NumPy, and are never written to. The result may share memory with them.
+    """
     if isinstance(node, Name | Aggregate):
         return lookup(node)
     with np.errstate(all="ignore"):
-        return _term(node, lookup).values()
+        return _operand(node, lookup).values()
 
 
 def holds(values: Values) -> np.ndarray:
@@ -30,21 +33,21 @@ def holds(values: Values) -> np.ndarray:
     return true
 
 
-def _term(node: Node, lookup: Lookup) -> Operand:
+def _operand(node: Node, lookup: Lookup) -> Operand:
     if isinstance(node, Number | Text):
         return Operand.literal(node.value)
     if isinstance(node, Name | Aggregate):
         return Operand.of(lookup(node))
-    terms = [_term(operand, lookup) for operand in node.operands]
-    if any(term.is_text for term in terms):
-        _check_text(node, terms)
-    return apply(node.operator, terms)
+    operands = [_operand(child, lookup) for child in node.operands]
+    if any(operand.is_text for operand in operands):
+        _check_text(node, operands)
+    return apply(node.operator, operands)
 
 
-def _check_text(node: Operation, terms: list[Operand]) -> None:
-    if node.operator in ("==", "!=") and all(term.is_text for term in terms):
+def _check_text(node: Operation, operands: list[Operand]) -> None:
+    if node.operator in ("==", "!=") and all(operand.is_text for operand in operands):
         return
-    text = next(operand for operand, term in zip(node.operands, terms, strict=True) if term.is_text)
+    text = next(child for child, operand in zip(node.operands, operands, strict=True) if operand.is_text)
     if isinstance(text, Text):
         remedy = "Write a number without quotes, and choose dates with `select`."
         raise UserError(f"cannot compute {show(node)}: it compares numbers with text. {remedy}")

@@ -1,4 +1,4 @@
-"""What each operator and function does to arrays with gaps."""
+"""What each operator and function does to arrays. Missing values spread, and integers never wrap."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -14,6 +14,8 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True, slots=True)
 class Operand:
+    """An intermediate result of an expression, with what is known about it that decides the next result's type."""
+
     data: np.ndarray
     mask: np.ndarray | None = None  # broadcasts to `data`
     span: Span | None = None  # of integers only: the least and greatest value that their types allow
@@ -22,42 +24,47 @@ class Operand:
 
     @classmethod
     def of(cls, values: Values) -> "Operand":
+        """The operand for a variable's values, which are never overwritten."""
         data = np.asarray(values.data)
         if data.dtype.kind == "b":
             return cls(data.view(np.uint8), values.mask, (0, 1))
         if data.dtype.kind in "iu":
             limits = np.iinfo(data.dtype)
             return cls(data, values.mask, (limits.min, limits.max))
-        term = cls(data, values.mask)
-        return cls(data, values.mask, term.actual_span()) if data.dtype.kind == "O" else term
+        operand = cls(data, values.mask)
+        return cls(data, values.mask, operand.actual_span()) if data.dtype.kind == "O" else operand
 
     @classmethod
     def literal(cls, value: int | float | str) -> "Operand":
+        """The operand for a number or text written in the expression."""
         return cls(np.asarray(value), span=(value, value) if isinstance(value, int) else None, is_constant=True)
 
     @property
     def is_text(self) -> bool:
+        """Whether the operand holds text rather than numbers."""
         return self.data.dtype.kind in "UST"
 
     def actual_span(self) -> Span:
-        """Holds 0 and every valid value. A fill value under a gap must not force Python integers on the rest."""
+        """A range that holds 0 and every valid value. Masked fill values must not force Python ints on the rest."""
         valid = True if self.mask is None else ~self.mask
         return int(self.data.min(initial=0, where=valid)), int(self.data.max(initial=0, where=valid))
 
     def missing(self) -> np.ndarray | None:
+        """True where a cell is missing; None if none can be."""
         if self.data.dtype.kind != "f":
             return self.mask
         mask = np.isnan(self.data)
         return mask if mask.any() else None
 
     def values(self) -> Values:
+        """The operand as a result, with its mask in the shape of its data."""
         if self.mask is None:
             return Values(self.data)
         fits = self.mask.shape == self.data.shape
         return Values(self.data, np.asarray(self.mask) if fits else np.broadcast_to(self.mask, self.data.shape))
 
 
-def either(*masks: np.ndarray | None) -> np.ndarray | None:
+def _any_of(*masks: np.ndarray | None) -> np.ndarray | None:
     present = [mask for mask in masks if mask is not None]
     return reduce(np.logical_or, present) if present else None
 
@@ -93,42 +100,42 @@ _TESTS: dict[str, np.ufunc] = {
     "or": np.logical_or,
     "not": np.logical_not,
 }
-_CORNERS: dict[str, Any] = {"+": int.__add__, "-": int.__sub__, "*": int.__mul__, "neg": int.__neg__}
-_CORNERS |= {"minimum": min, "maximum": max}
+_SPAN_OPERATORS: dict[str, Any] = {"+": int.__add__, "-": int.__sub__, "*": int.__mul__, "neg": int.__neg__}
+_SPAN_OPERATORS |= {"minimum": min, "maximum": max}
 
 
-def apply(operator: str, terms: list[Operand]) -> Operand:
-    """Call with NumPy's warnings off. Scratch terms may be overwritten."""
-    spans = [term.span for term in terms if term.span]
+def apply(operator: str, operands: list[Operand]) -> Operand:
+    """The result of one operator or function. Call with NumPy's warnings off; scratch operands may be overwritten."""
+    spans = [operand.span for operand in operands if operand.span]
     if operator in _TESTS:
-        result = _test(operator, terms)
-    elif len(spans) == len(terms) and (span := _result_span(operator, spans, terms[-1])):
-        result = _on_integers(operator, terms, span)
+        result = _test(operator, operands)
+    elif len(spans) == len(operands) and (span := _result_span(operator, spans, operands[-1])):
+        result = _on_integers(operator, operands, span)
     else:
-        result = _on_floats(operator, terms)
+        result = _on_floats(operator, operands)
     return (
         Operand.literal(result.data.item())
-        if all(term.is_constant for term in terms) and result.mask is None
+        if all(operand.is_constant for operand in operands) and result.mask is None
         else result
     )
 
 
-def _test(operator: str, terms: list[Operand]) -> Operand:
-    operands: list[Any] = [term.data for term in terms]
+def _test(operator: str, operands: list[Operand]) -> Operand:
+    arrays: list[Any] = [operand.data for operand in operands]
     if operator in ("and", "or", "not"):
-        operands = [_truth(term) for term in terms]
-    elif terms[0].is_constant != terms[1].is_constant:
-        side = int(terms[1].is_constant)
-        operands[side] = _met_by(operands[side].item(), operands[1 - side].dtype)
-    outcome = np.asarray(_TESTS[operator](*operands), bool)
-    return Operand(outcome.view(np.uint8), either(*(term.missing() for term in terms)), (0, 1))
+        arrays = [_truth(operand) for operand in operands]
+    elif operands[0].is_constant != operands[1].is_constant:
+        side = int(operands[1].is_constant)
+        arrays[side] = _in_precision_of(arrays[side].item(), arrays[1 - side].dtype)
+    outcome = np.asarray(_TESTS[operator](*arrays), bool)
+    return Operand(outcome.view(np.uint8), _any_of(*(operand.missing() for operand in operands)), (0, 1))
 
 
-def _truth(term: Operand) -> np.ndarray:
-    return term.data.view(bool) if term.span == (0, 1) and term.data.itemsize == 1 else term.data != 0
+def _truth(operand: Operand) -> np.ndarray:
+    return operand.data.view(bool) if operand.span == (0, 1) and operand.data.itemsize == 1 else operand.data != 0
 
 
-def _met_by(literal: Any, dtype: np.dtype) -> Any:
+def _in_precision_of(literal: Any, dtype: np.dtype) -> Any:
     """A literal takes the precision of the floats that it is compared with, so that `x == 0.1` holds in float32."""
     if dtype.kind != "f":
         return literal
@@ -140,8 +147,8 @@ def _met_by(literal: Any, dtype: np.dtype) -> Any:
 def _result_span(operator: str, spans: list[Span], last: Operand) -> Span | None:
     """The range of an integer result; None if the result is a float."""
     largest = max(map(abs, spans[0]))
-    if operator in _CORNERS:
-        ends = [_CORNERS[operator](*corner) for corner in product(*spans)]
+    if operator in _SPAN_OPERATORS:
+        ends = [_SPAN_OPERATORS[operator](*corner) for corner in product(*spans)]
     elif operator == "abs":
         ends = [0, largest]
     elif operator == "**" and last.is_constant and 0 <= spans[1][0] * max(largest - 1, 1).bit_length() <= EXACT_BITS:
@@ -156,44 +163,55 @@ def _fit_int64(*spans: Span | None) -> bool:
     return all(span and span[0] >= -(2**63) and span[1] < 2**63 for span in spans)
 
 
-def _on_integers(operator: str, terms: list[Operand], span: Span) -> Operand:
-    fits = _fit_int64(span, *(term.span for term in terms))
+def _on_integers(operator: str, operands: list[Operand], span: Span) -> Operand:
+    fits = _fit_int64(span, *(operand.span for operand in operands))
     if not fits:
-        spans = [term.span if term.is_constant and term.span else term.actual_span() for term in terms]
-        fits = _fit_int64(_result_span(operator, spans, terms[-1]), *spans)
+        spans = [
+            operand.span if operand.is_constant and operand.span else operand.actual_span() for operand in operands
+        ]
+        fits = _fit_int64(_result_span(operator, spans, operands[-1]), *spans)
     if fits:
-        data = _call(_ARITHMETIC[operator], terms, np.dtype(np.int64))
+        data = _call(_ARITHMETIC[operator], operands, np.dtype(np.int64))
     else:
-        data = np.asarray(_ARITHMETIC[operator](*(term.data.astype(object) for term in terms)), object)
-    return Operand(data, either(*(term.mask for term in terms)), span, is_scratch=True)
+        data = np.asarray(_ARITHMETIC[operator](*(operand.data.astype(object) for operand in operands)), object)
+    return Operand(data, _any_of(*(operand.mask for operand in operands)), span, is_scratch=True)
 
 
-def _on_floats(operator: str, terms: list[Operand]) -> Operand:
-    function, first, last = _ARITHMETIC[operator], terms[0], terms[-1]
-    undefined = [term.mask for term in terms]
+def _on_floats(operator: str, operands: list[Operand]) -> Operand:
+    function, first, last = _ARITHMETIC[operator], operands[0], operands[-1]
+    undefined = [operand.mask for operand in operands]
     if operator in ("/", "log", "log10"):
         undefined.append(last.data == 0)
     elif operator == "**" and last.is_constant and last.data == 2:
-        function, terms = np.square, [first]
+        function, operands = np.square, [first]
     elif operator == "**" and not (last.is_constant and last.data > 0):
         # NumPy has nan ** 0 == 1 ** nan == 1.
         undefined += [first.missing(), last.missing(), (first.data == 0) & (last.data < 0)]
     # A change of sign is exact, and keeping float32 lets `abs(x) <= 0.1` compare as `x <= 0.1` does.
     keeps_type = operator in ("neg", "abs") and first.data.dtype.kind == "f"
-    data = _call(function, terms, np.dtype(first.data.dtype.type if keeps_type else np.float64))
+    data = _call(function, operands, np.dtype(first.data.dtype.type if keeps_type else np.float64))
     for mask in undefined:
         if mask is not None and np.any(mask):
             np.copyto(data, np.nan, where=mask)
     return Operand(data, is_scratch=True)
 
 
-def _call(function: np.ufunc, terms: list[Operand], dtype: np.dtype) -> np.ndarray:
-    """Operands are widened piecewise inside NumPy's loop, and the result goes into a scratch operand if one fits."""
-    terms = [replace(term, data=_without_objects(term, dtype)) if term.data.dtype == object else term for term in terms]
-    shape = np.broadcast_shapes(*(term.data.shape for term in terms))
-    spare = (term.data for term in terms if term.is_scratch and term.data.shape == shape and term.data.dtype == dtype)
-    return np.asarray(function(*(term.data for term in terms), out=next(spare, None), dtype=dtype, casting="unsafe"))
+def _call(function: np.ufunc, operands: list[Operand], dtype: np.dtype) -> np.ndarray:
+    """Calls a ufunc in `dtype`, without widened copies. The result goes into a scratch operand if one fits."""
+    operands = [
+        replace(operand, data=_without_objects(operand, dtype)) if operand.data.dtype == object else operand
+        for operand in operands
+    ]
+    shape = np.broadcast_shapes(*(operand.data.shape for operand in operands))
+    spare = (
+        operand.data
+        for operand in operands
+        if operand.is_scratch and operand.data.shape == shape and operand.data.dtype == dtype
+    )
+    return np.asarray(
+        function(*(operand.data for operand in operands), out=next(spare, None), dtype=dtype, casting="unsafe")
+    )
 
 
-def _without_objects(term: Operand, dtype: np.dtype) -> np.ndarray:
-    return (term.data if term.mask is None else np.where(term.mask, 0, term.data)).astype(dtype)
+def _without_objects(operand: Operand, dtype: np.dtype) -> np.ndarray:
+    return (operand.data if operand.mask is None else np.where(operand.mask, 0, operand.data)).astype(dtype)

@@ -1,4 +1,4 @@
-"""Text to tree, by precedence climbing. Nothing is ever executed."""
+"""Parses an expression into a tree, by precedence climbing. Nothing is ever executed."""
 
 import math
 import re
@@ -41,16 +41,19 @@ _TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class Token:
+    """One word or symbol of an expression, and where it starts."""
+
     kind: Literal["number", "name", "text", "symbol", "end"]
     text: str  # without its quotes
     position: int
 
     def is_symbol(self, *symbols: str) -> bool:
+        """Whether the token is one of these operators, brackets or keywords."""
         return self.kind == "symbol" and self.text in symbols
 
 
 def mistake(expression: str, position: int, problem: str) -> UserError:
-    """The problem, then the expression with a mark under the place."""
+    """An error that states the problem, then shows the expression with a mark under the place."""
     start, end = max(0, position - CONTEXT), position + CONTEXT
     before = ("..." if start else "") + expression[start:position]
     after = expression[position:end] + ("..." if end < len(expression) else "")
@@ -59,6 +62,7 @@ def mistake(expression: str, position: int, problem: str) -> UserError:
 
 
 def tokens(expression: str) -> Iterator[Token]:
+    """The tokens of an expression, and then one of the kind `end`."""
     for found in _TOKEN.finditer(expression):
         typed, position = found[0], found.start()
         if found["date"]:  # as arithmetic, `time > 2001-06-01` would quietly mean `time > 1994`
@@ -87,7 +91,7 @@ _TOO_DEEP = f"more than {EXPRESSION_DEPTH} levels of brackets and operators. Spl
 
 
 def parse_column(text: str, signatures: Mapping[str, Signature]) -> Node:
-    """Arithmetic on aggregates."""
+    """Parses a table's column: arithmetic on the aggregates in `signatures`."""
     node = _Parser(text, signatures, is_column=True).whole()
     if not aggregates(node):
         raise mistake(text, 0, "a column needs an aggregate, such as mean(x).")
@@ -95,11 +99,13 @@ def parse_column(text: str, signatures: Mapping[str, Signature]) -> Node:
 
 
 def parse_condition(text: str, signatures: Mapping[str, Signature] | None = None) -> Node:
-    """Arithmetic on single cells. `signatures` serve only to explain that aggregates have no place here."""
+    """Parses arithmetic on single cells. `signatures` serve only to explain that aggregates have no place here."""
     return _Parser(text, signatures or {}, is_column=False).whole()
 
 
 class _Parser:
+    """Reads one expression. Each method takes one construct from the tokens that are pending."""
+
     def __init__(self, text: str, signatures: Mapping[str, Signature], is_column: bool) -> None:
         if len(text) > EXPRESSION_CHARACTERS:
             raise UserError(f"the expression has {len(text):,} characters, and the limit is {EXPRESSION_CHARACTERS:,}.")
@@ -208,7 +214,9 @@ class _Parser:
 
     def aggregate(self, token: Token) -> Node:
         function, signature = token.text, self.signatures[token.text]
-        pairwise = f" For the {function}imum of two values, use {function}imum(x, y)." * (function in ("min", "max"))
+        pairwise = ""
+        if function in ("min", "max"):
+            pairwise = f" For the {function}imum of two values, use {function}imum(x, y)."
         if self.in_aggregate or not self.is_column:
             place = "inside another aggregate" if self.in_aggregate else "in a condition"
             remedy = "Compute it in a table of its own, then use that table with `from` or `attach`."
@@ -238,7 +246,7 @@ class _Parser:
             if not isinstance(setting, Number):
                 raise self.mistake(token, f"{name} must be given as a plain number: {usage}")
             settled.append((name, setting.value))
-        return self.measured(token, Aggregate(function, operands, tuple(settled)))
+        return self.within_limits(token, Aggregate(function, operands, tuple(settled)))
 
     def arguments(self) -> tuple[list[Node], list[tuple[Token, Node]]]:
         positional: list[Node] = []
@@ -259,10 +267,10 @@ class _Parser:
         kinds = {type(operand) for operand in operands}
         if Text in kinds and (operator not in ("==", "!=") or Name not in kinds):
             raise self.mistake(token, _TEXT_RULE)
-        return self.measured(token, Operation(operator, operands))
+        return self.within_limits(token, Operation(operator, operands))
 
-    def measured(self, token: Token, node: Operation | Aggregate) -> Node:
-        """Size counts as well as height, since a chained comparison repeats its middle."""
+    def within_limits(self, token: Token, node: Operation | Aggregate) -> Node:
+        """The node, unless it is too deep or too large. Size counts too: a chained comparison repeats its middle."""
         heights, sizes = zip(*(self.extents.get(id(operand), (1, 1)) for operand in node.operands), strict=True)
         height, size = 1 + max(heights), 1 + sum(sizes)
         if height > EXPRESSION_DEPTH or size > EXPRESSION_CHARACTERS:

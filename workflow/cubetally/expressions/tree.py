@@ -16,6 +16,8 @@ PLAIN_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 
 @dataclass(frozen=True, eq=False)
 class Number:
+    """A number written in the expression."""
+
     value: int | float
 
     def __eq__(self, other: object) -> bool:
@@ -28,13 +30,15 @@ class Number:
 
 @dataclass(frozen=True)
 class Text:
-    """Only ever an operand of == or !=."""
+    """Quoted text, which is only ever an operand of == or !=."""
 
     value: str
 
 
 @dataclass(frozen=True)
 class Name:
+    """The name of a variable, a coordinate or a label."""
+
     name: str
 
 
@@ -48,6 +52,8 @@ class Operation:
 
 @dataclass(frozen=True)
 class Aggregate:
+    """A call of a statistic, such as `mean(x)`, which reduces many cells to one value."""
+
     function: str
     operands: tuple["Node", ...]
     options: tuple[tuple[str, float], ...] = ()  # every option of the signature, defaults filled in
@@ -65,6 +71,7 @@ class Signature:
 
 
 def walk(node: Node) -> Iterator[Node]:
+    """The node and all nodes below it, parents first."""
     yield node
     if isinstance(node, Operation | Aggregate):
         for operand in node.operands:
@@ -77,17 +84,19 @@ def names(*nodes: Node) -> tuple[str, ...]:
 
 
 def aggregates(*nodes: Node) -> tuple[Aggregate, ...]:
+    """The distinct aggregates called, in order of appearance."""
     return tuple(dict.fromkeys(part for node in nodes for part in walk(node) if isinstance(part, Aggregate)))
 
 
 def conjuncts(condition: Node) -> list[Node]:
-    """The sides of each `and`."""
+    """The conditions that are joined by `and`, or the condition itself."""
     if isinstance(condition, Operation) and condition.operator == "and":
         return [side for operand in condition.operands for side in conjuncts(operand)]
     return [condition]
 
 
 def substitute(node: Node, renamed: Mapping[str, str]) -> Node:
+    """The expression with its names replaced as in `renamed`."""
     if isinstance(node, Name):
         return Name(renamed.get(node.name, node.name))
     if isinstance(node, Operation | Aggregate):
@@ -96,7 +105,7 @@ def substitute(node: Node, renamed: Mapping[str, str]) -> Node:
 
 
 def show(node: Node) -> str:
-    """Canonical text, which parses back to `node`."""
+    """The expression as canonical text, which parses back to `node`."""
     if isinstance(node, Number):
         return repr(node.value)
     if isinstance(node, Text):

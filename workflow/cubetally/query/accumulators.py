@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Protocol
 
 import numpy as np
 
@@ -16,30 +15,32 @@ AREA = "`area"
 CELL_AREA = Aggregate("max", (Name(AREA),))
 
 
-class Lifter(Protocol):
-    """What turns cells into states: as a rule, the state's class."""
-
-    def lift(self, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> State: ...
-
-    def row_bytes(self, cells_per_row: float) -> float: ...
-
-
 @dataclass(frozen=True)
 class Accumulator:
     """A kind of state and the operands that go into it. Its `name` is its key in a partial."""
 
-    kind: str
+    kind: type[State]
     operands: tuple[Node, ...]
     weighted: bool
-    lifter: Lifter
+    precomputed: State | None = None  # if given, the operand holds no values, but numbers of this state's rows
 
     @cached_property
     def name(self) -> str:
-        return f"{'weighted ' * self.weighted}{self.kind}({', '.join(map(show, self.operands))})"
+        """Such as "weighted sums(tas)"."""
+        prefix = "weighted " if self.weighted else ""
+        return f"{prefix}{self.kind.name}({', '.join(map(show, self.operands))})"
+
+    def chunk(self, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> State:
+        """The state of a block of cells, as in `State.chunk`."""
+        if self.precomputed is None:
+            return self.kind.chunk(cells, axes, rows, size)
+        targets = np.broadcast_to(np.arange(size) if rows is None else rows, cells.shape)
+        targets = targets if cells.keep is None else np.where(cells.keep, targets, -1)
+        return self.kind.combine([self.precomputed.take(cells.operands[0].data)], [np.array(targets)], size)
 
 
 @cache
 def accumulator_of(aggregate: Aggregate, has_weights: bool) -> Accumulator:
     """The accumulator from which the aggregate is computed."""
     statistic = STATISTICS[aggregate.function]
-    return Accumulator(statistic.state.name, aggregate.operands, has_weights and statistic.weighted, statistic.state)
+    return Accumulator(statistic.state, aggregate.operands, has_weights and statistic.weighted)

@@ -1,4 +1,4 @@
-"""A dense block of cells, which is what a state is lifted from."""
+"""The input of `State.chunk`: a dense block of cells."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,10 @@ from cubetally.statistics.integers import as_floats
 
 @dataclass(frozen=True)
 class Cells:
-    """Every array has the rank of `shape`, with length 1 where it broadcasts. Any may be a view; none is written to."""
+    """A block's operands and weights, and which of its cells are selected.
+
+    Every array has the rank of `shape`, with length 1 where it broadcasts. Any may be a view; none is written to.
+    """
 
     shape: tuple[int, ...]
     operands: tuple[Values, ...]
@@ -41,16 +44,19 @@ class Cells:
         return tuple(1 if axis in axes else length for axis, length in enumerate(self.shape))
 
     def prepared(self, axes: tuple[int, ...]) -> "Cells":
-        """The same cells in native types, with checked weights. A constant reduced axis turns into `repeats`."""
+        """The same cells in native types, with checked weights.
+
+        An axis among `axes` along which nothing varies shrinks to length 1, and its length goes into `repeats`.
+        """
         shapes = [(1,) * max(len(self.shape), 1)]
 
-        def plain(array: np.ndarray) -> np.ndarray:
+        def compact(array: np.ndarray) -> np.ndarray:
             array = _unbroadcast(array)
             shapes.append(array.shape)
             return array
 
-        operands = tuple(Values(_native(plain(each.data)), _optional(plain, each.mask)) for each in self.operands)
-        weights, keep = _optional(_native, _optional(plain, self.weights)), _optional(plain, self.keep)
+        operands = tuple(Values(_native(compact(each.data)), _optional(compact, each.mask)) for each in self.operands)
+        weights, keep = _optional(_native, _optional(compact, self.weights)), _optional(compact, self.keep)
         shape, repeats = list(self.shape or (1,)), int(self.repeats)
         for axis in axes:
             if shape[axis] > 1 and all(each[axis] == 1 for each in shapes):
@@ -75,7 +81,7 @@ class Cells:
 
 
 def zeroed(array: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """In float64, with 0 where a cell is not valid."""
+    """The array in float64, with 0 where a cell is not valid."""
     return as_floats(array if valid.all() else np.where(valid, array, 0))
 
 

@@ -1,7 +1,11 @@
-"""Turns a Python loop into a C function.
+"""Compiles a Python loop with Numba, and caches the machine code so that later processes need not import Numba.
 
-Numba compiles it once. Later jobs load the machine code with llvmlite alone, which takes a tenth of the time that
-importing Numba and reading its own cache would. There is no `fastmath`, so every processor gives the same bits.
+Every job is a new process, so the time to its first kernel counts. For a weighted mean, that is 0.03 s of CPU time
+from this cache, against 0.5 s and 50 MB more from Numba's own cache, and 0.8 s and 80 MB more without any.
+
+Taking the machine code out of Numba relies on its internals. Where that fails, the loop is compiled through Numba's
+public interface instead, in each process anew. There is no `fastmath`, so both ways, and all processors, give the same
+bits.
 """
 
 import ctypes
@@ -10,22 +14,155 @@ import os
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from cubetally.system.scratch import cache_folder, private_folder
 
+ENTRY = "kernel"  # the function's name in the machine code
 DIGEST_BYTES = 32
+# Of Numba's environment variables, those that cannot change the code that it makes.
+NEUTRAL_VARIABLES = ("NUMBA_CACHE_DIR", "NUMBA_DISABLE_JIT", "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER")
+
+Dtypes = tuple[np.dtype | None, ...]  # of a loop's arguments; None for an integer
+_LOCK = threading.Lock()
+
+
+def call(build: Callable[..., Callable], settings: tuple[Hashable, ...], *arguments: np.ndarray | int) -> None:
+    """Compiles the function `build(*settings)`, and runs it on `arguments` without the GIL.
+
+    The function sees each array as a bare pointer to its first element. It may call the functions among the settings,
+    and must neither allocate nor raise.
+    """
+    dtypes = tuple(each.dtype if isinstance(each, np.ndarray) else None for each in arguments)
+    with _LOCK:
+        function, _owner = _native_function(build, settings, dtypes)
+    function(*(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments))
+
+
+@cache
+def _native_function(build: Callable, settings: tuple, dtypes: Dtypes) -> tuple[Callable, object]:
+    """The function, and the object that owns its memory."""
+    try:
+        address, owner = _through_cache(build, settings, dtypes)
+    except Exception as error:  # a change in Numba or llvmlite may raise anything
+        owner = _compile(build, settings, dtypes, {}, {})  # a fault in the loop itself is raised here
+        address = owner.address
+        warnings.warn(
+            f"compiled kernels cannot be cached, so each process compiles its own ({type(error).__name__}: {error}). "
+            "Results are not affected.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    prototype = ctypes.CFUNCTYPE(None, *(ctypes.c_int64 if dtype is None else ctypes.c_void_p for dtype in dtypes))
+    return prototype(address), owner
+
+
+def _compile(build: Callable, settings: tuple, dtypes: Dtypes, options: dict, inner_options: dict) -> Any:
+    """The loop as a Numba `cfunc`. `inner_options` are added for the functions that it calls."""
+    import numba
+
+    config: Any = numba.config
+    options = {"error_model": "numpy", "forceinline": True, **options}
+    types = (numba.int64 if dtype is None else numba.types.CPointer(numba.from_dtype(dtype)) for dtype in dtypes)
+    # Python cannot index bare pointers, so this switch is ignored here, and put back for the user's own code.
+    was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+    try:
+        jit = numba.njit(**options, **inner_options)
+        function = build(*(jit(each) if isinstance(each, FunctionType) else each for each in settings))
+        return numba.cfunc(numba.void(*types), **options)(function)
+    finally:
+        config.DISABLE_JIT = was_disabled
+
+
+def _through_cache(build: Callable, settings: tuple, dtypes: Dtypes) -> tuple[int, Any]:
+    """The address of the loop's machine code, which is loaded with llvmlite alone, and the owner of its memory."""
+    import llvmlite
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    processor = llvm.get_host_cpu_name(), ""
+    with suppress(RuntimeError):  # LLVM cannot list the features of every processor
+        processor = processor[0], llvm.get_host_cpu_features().flatten()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*processor, opt=3, jit=True)
+    key = cache_key(build, settings, dtypes, (llvmlite.__version__, machine.triple, processor))
+    cached = load(key)
+    code = cached or _machine_code(build, settings, dtypes, machine)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    if not (address := engine.get_function_address(ENTRY)):
+        raise LookupError("the machine code has no entry point")
+    if not cached:
+        save(key, code)
+    return address, engine
+
+
+def _machine_code(build: Callable, settings: tuple, dtypes: Dtypes, machine: Any) -> bytes:
+    """An object file with the loop, which calls nothing of Numba's or Python's."""
+    import llvmlite.binding as llvm
+
+    no_wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled = _compile(build, settings, dtypes, {"_nrt": False}, no_wrappers)
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    module.get_function(compiled.native_name).name = ENTRY
+    if any(each.is_declaration and not each.name.startswith("llvm.") for each in module.functions):
+        raise NotImplementedError("the machine code needs Numba to run")
+    return machine.emit_object(module)
+
+
+def cache_key(build: Callable, settings: tuple, dtypes: Dtypes, platform: tuple) -> str:
+    """A file name that changes with anything that could change the loop's machine code."""
+    switches = sorted(
+        item for item in os.environ.items() if item[0].startswith("NUMBA_") and item[0] not in NEUTRAL_VARIABLES
+    )
+    recipe = [_fingerprint((_machine_code, build, settings)), dtypes, platform, sys.implementation.cache_tag, switches]
+    return f"kernel-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}"
+
+
+def _fingerprint(thing: object, names: tuple[str, ...] = (), within: tuple[object, ...] = ()) -> object:
+    """Plain data that describes a function's bytecode and every value that Numba would freeze into it.
+
+    Of a module, only the attributes in `names` count. `within` holds the functions and modules being described.
+    """
+    if isinstance(thing, FunctionType | ModuleType) and any(thing is outer for outer in within):
+        return thing.__name__
+    if isinstance(thing, FunctionType):
+        names = _names_in(thing.__code__)
+        used = tuple((name, thing.__globals__[name]) for name in names if name in thing.__globals__)
+        enclosed = tuple(cell.cell_contents for cell in thing.__closure__ or ())
+        return _fingerprint((thing.__code__, thing.__defaults__, enclosed, used), names, (*within, thing))
+    if isinstance(thing, ModuleType):
+        is_library = thing.__name__.partition(".")[0] in ("numpy", *sys.stdlib_module_names)
+        used = () if is_library else tuple((name, vars(thing)[name]) for name in names if name in vars(thing))
+        return thing.__name__, _fingerprint(used, names, (*within, thing))
+    if isinstance(thing, CodeType):
+        variables = thing.co_argcount, thing.co_varnames, thing.co_freevars, thing.co_cellvars
+        return thing.co_code, thing.co_names, variables, _fingerprint(thing.co_consts)
+    if isinstance(thing, tuple):
+        return [_fingerprint(each, names, within) for each in thing]
+    if isinstance(thing, np.ndarray | np.generic):
+        return thing.dtype.str, thing.shape, thing.tobytes()
+    return sorted(map(repr, thing)) if isinstance(thing, frozenset) else thing
+
+
+def _names_in(code: CodeType) -> tuple[str, ...]:
+    """The globals and attributes that are named in the code, or in the functions that it defines."""
+    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names_in(constant))
+    return tuple(dict.fromkeys([*code.co_names, *inner]))
 
 
 def load(key: str) -> bytes | None:
-    for folder in folders():
+    """The cached machine code, or None if no folder holds an intact copy."""
+    for folder in _folders():
         with suppress(OSError):
             content = (folder / key).read_bytes()
             code = content[DIGEST_BYTES:]
@@ -35,14 +172,15 @@ def load(key: str) -> bytes | None:
 
 
 def save(key: str, code: bytes) -> None:
-    for folder in folders():
+    """Caches machine code, behind a checksum, in the first folder that can be written, if any."""
+    for folder in _folders():
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             (folder / key).write_bytes(_digest(key, code) + code)
             return
 
 
-def folders() -> Iterator[Path]:
+def _folders() -> Iterator[Path]:
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         yield Path(chosen, "cubetally")
         return
@@ -57,72 +195,3 @@ def folders() -> Iterator[Path]:
 
 def _digest(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
-
-
-ENTRY = "kernel"
-_LOCK = threading.Lock()
-
-
-def call(build: Callable[..., Callable], settings: tuple[Hashable, ...], *arguments: np.ndarray | int) -> None:
-    """Run the function `build(*settings)`, which sees each array as a bare pointer to its first element.
-
-    It may call the functions among the settings, and must neither allocate nor raise.
-    """
-    dtypes = tuple(each.dtype if isinstance(each, np.ndarray) else None for each in arguments)
-    with _LOCK:
-        function, _engine = _loaded(build, settings, dtypes)
-    function(*(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments))
-
-
-@cache
-def _loaded(build: Callable, settings: tuple, dtypes: tuple[np.dtype | None, ...]) -> tuple[Callable, object]:
-    """The function, and the owner of its memory."""
-    import llvmlite
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    processor = llvm.get_host_cpu_name(), ""
-    with suppress(RuntimeError):  # LLVM cannot list the features of every processor
-        processor = processor[0], llvm.get_host_cpu_features().flatten()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*processor, opt=3, jit=True)
-    recipe = [*map(_essence, (_compiled, build, *settings)), dtypes]
-    platform = [sys.implementation.cache_tag, llvmlite.__version__, machine.triple, processor]
-    key = f"kernel-{hashlib.sha256(repr([recipe, platform]).encode()).hexdigest()[:32]}"
-    if (code := load(key)) is None:
-        code = _compiled(build, settings, dtypes, machine)
-        save(key, code)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    prototype = ctypes.CFUNCTYPE(None, *(ctypes.c_int64 if dtype is None else ctypes.c_void_p for dtype in dtypes))
-    return prototype(engine.get_function_address(ENTRY)), engine
-
-
-def _compiled(build: Callable, settings: tuple, dtypes: tuple[np.dtype | None, ...], machine: Any) -> bytes:
-    import llvmlite.binding as llvm
-    import numba
-
-    numba.config.DISABLE_JIT = False  # type: ignore[attr-defined]
-    options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "_nrt": False}
-    bare: dict[str, Any] = options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    inlined = numba.njit(**bare)
-    function = build(*(inlined(each) if isinstance(each, FunctionType) else each for each in settings))
-    types = (numba.int64 if dtype is None else numba.types.CPointer(numba.from_dtype(dtype)) for dtype in dtypes)
-    compiled = numba.cfunc(numba.void(*types), **options)(function)
-    module = llvm.parse_assembly(compiled.inspect_llvm())
-    module.get_function(compiled.native_name).name = ENTRY
-    for each in module.functions:
-        if each.is_declaration and not each.name.startswith("llvm."):
-            raise NotImplementedError(f"{build.__name__} needs {each.name}, which a job without Numba lacks")
-    return machine.emit_object(module)
-
-
-def _essence(thing: object) -> object:
-    """All that decides what a function compiles to, so that a change in it is noticed."""
-    if isinstance(thing, FunctionType):
-        named = map(thing.__globals__.get, thing.__code__.co_names)
-        return _essence(thing.__code__), [each for each in named if isinstance(each, int | float | str)]
-    if isinstance(thing, CodeType):
-        return thing.co_code, thing.co_names, [*map(_essence, thing.co_consts)]
-    return thing

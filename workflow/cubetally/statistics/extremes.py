@@ -1,21 +1,23 @@
-"""min and max."""
+"""The state of min and max."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from cubetally.expressions.values import Values
 from cubetally.statistics import integers
 from cubetally.statistics.cells import Cells
+from cubetally.statistics.fixed_size import FixedSizeState
 from cubetally.statistics.groups import Groups
-from cubetally.statistics.kernels import Cell, Slots, Tally
-from cubetally.statistics.rowwise import RowwiseState, result
+from cubetally.statistics.kernels import Cell, Kernel, Slots
 
 
 @dataclass(frozen=True, eq=False)
-class Extremes(RowwiseState):
-    """In the type of the data. A row has cells if `low <= high`, which stays so in any wider type."""
+class Extremes(FixedSizeState):
+    """The least and the greatest value of each row, in the type of the data.
+
+    A row has cells if `low <= high`, which stays so in any wider type.
+    """
 
     name = "extremes"
 
@@ -31,24 +33,18 @@ class Extremes(RowwiseState):
         return cls(np.where(valid, operand.data, 1), np.where(valid, operand.data, 0))
 
     @classmethod
-    def tallied(cls, tally: Tally) -> Self:
-        data = tally.cells.operands[0].data
+    def chunk_compiled(cls, kernel: Kernel) -> Self:
+        data = kernel.cells.operands[0].data
         bottom, top = map(data.dtype.type, _bounds(data, data))
-        return cls(*tally.run(_widen, top, bottom))
+        return cls(*kernel.run(_widen, top, bottom))
 
-    def pooled(self, groups: Groups) -> Self:
+    def combine_by(self, groups: Groups) -> Self:
         low, high = self.low, self.high
         bottom, top = _bounds(low, high)
         if low is not high and not (seen := low <= high).all():
             low, high = np.where(seen, low, top), np.where(seen, high, bottom)
         least, greatest = (np.fmin, np.fmax) if low.dtype.kind == "f" else (np.minimum, np.maximum)
         return type(self)(groups.reduce(least, low, top), groups.reduce(greatest, high, bottom))
-
-    def min(self) -> Values:
-        return result(self.low, self.low <= self.high)
-
-    def max(self) -> Values:
-        return result(self.high, self.low <= self.high)
 
 
 def _bounds(low: np.ndarray, high: np.ndarray) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""The three ways in which members (cells, or rows of states) are pooled into rows."""
+"""Grouped NumPy reductions, which let a state define `combine_by` once for cells, blocks and files."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,20 +10,22 @@ from cubetally.statistics import integers
 
 
 class Groups(ABC):
+    """An assignment of members, which are cells or rows of states, to the rows of a result."""
+
     members: int  # no row has more
 
     @abstractmethod
     def reduce(
         self, operation: np.ufunc, values: np.ndarray, identity: object, dtype: type | None = None
     ) -> np.ndarray:
-        """A value for each row, from a value for each member."""
+        """A value for each row, from a value for each member. A row without members gets `identity`."""
 
     @abstractmethod
     def spread(self, values: np.ndarray) -> np.ndarray:
         """For each member, the value of its row."""
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """In float64, or exactly for integers and booleans."""
+        """The sum of each row's members: in float64, or exactly for integers and booleans."""
         if values.dtype.kind == "f":
             return self.reduce(np.add, values, 0, np.float64)
         if values.dtype.kind == "O":
@@ -62,9 +64,9 @@ class ByRow(Groups):
     def reduce(
         self, operation: np.ufunc, values: np.ndarray, identity: object, dtype: type | None = None
     ) -> np.ndarray:
-        pooled = np.full(self.size + 1, identity, dtype or values.dtype)  # -1 lands in the spare row
-        operation.at(pooled, self.rows, values.astype(pooled.dtype, copy=False))
-        return pooled[:-1]
+        reduced = np.full(self.size + 1, identity, dtype or values.dtype)  # -1 lands in the spare row
+        operation.at(reduced, self.rows, values.astype(reduced.dtype, copy=False))
+        return reduced[:-1]
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         return values[self.rows] if self.size else np.zeros(self.members, values.dtype)

@@ -10,31 +10,33 @@ LOW_HALF = 2**HALF_BITS - 1
 
 
 def magnitude(array: np.ndarray) -> int:
+    """The largest absolute value, or 0 if there is none."""
     return max(-int(array.min()), int(array.max())) if array.size else 0
 
 
 def narrowed(array: np.ndarray) -> np.ndarray:
-    """As int64 if every value fits, and otherwise as Python ints."""
+    """The integers as int64 if every value fits, and otherwise as Python ints."""
     if array.dtype.kind not in "Ou" or not array.size or (int(array.min()) >= -LIMIT and int(array.max()) < LIMIT):
         return array.astype(np.int64, copy=False)
     return array.astype(object, copy=False)
 
 
 def times(array: np.ndarray, factor: int) -> np.ndarray:
+    """The array multiplied by a positive integer."""
     if array.dtype.kind == "f":
         return array * float(factor)
     return (array if max(magnitude(array), 1) * factor < LIMIT else array.astype(object)) * factor
 
 
 def from_halves(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    """Join the sums of the upper and of the lower 32 bits."""
+    """The sums of 64-bit integers, from the sums of their upper and of their lower 32 bits."""
     if (magnitude(high) << HALF_BITS) + magnitude(low) < LIMIT:
         return (high << HALF_BITS) + low
     return narrowed((high.astype(object) << HALF_BITS) + low.astype(object))
 
 
 def concatenated(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """Floats if any is a float. Unlike in NumPy, uint64 with a signed type stays exact."""
+    """The arrays end to end, as floats if any is. Unlike in NumPy, uint64 with a signed type stays exact."""
     dtypes = {array.dtype for array in arrays}
     if len(dtypes) == 1:
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
@@ -45,7 +47,7 @@ def concatenated(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def as_floats(array: np.ndarray) -> np.ndarray:
-    """In float64. Integers past its range become infinite."""
+    """The array in float64. Integers past its range become infinite."""
     if array.dtype.kind == "O":
         largest = np.finfo(np.float64).max.item()
         array = np.where(array > largest, np.inf, np.where(array < -largest, -np.inf, array))
@@ -60,4 +62,5 @@ def to_bytes(array: np.ndarray) -> np.ndarray:
 
 
 def from_bytes(rows: np.ndarray) -> np.ndarray:
+    """The inverse of `to_bytes`."""
     return np.array([int.from_bytes(row.tobytes(), "little", signed=True) for row in rows], object)

@@ -1,21 +1,25 @@
-"""var and std; cov, corr and slope. Squares are summed about the mean, so a large offset costs no digits."""
+"""The states of var and std, and of cov, corr and slope.
+
+Squares are summed about the mean, so a large offset costs no digits.
+"""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from cubetally.expressions.values import Values
 from cubetally.statistics.cells import Cells, zeroed
+from cubetally.statistics.fixed_size import FixedSizeState
 from cubetally.statistics.groups import Groups
-from cubetally.statistics.kernels import Cell, Slots, Tally
-from cubetally.statistics.rowwise import RowwiseState, result
+from cubetally.statistics.kernels import Cell, Kernel, Slots
 
-NOTHING = np.zeros(1)
+ZERO = np.zeros(1)
 
 
 @dataclass(frozen=True, eq=False)
-class Moments(RowwiseState):
+class Moments(FixedSizeState):
+    """Each row's weight, mean, and sum of squares about that mean."""
+
     name = "moments"
     additive = ("weight", "squares")
 
@@ -26,27 +30,21 @@ class Moments(RowwiseState):
     @classmethod
     def of_cells(cls, cells: Cells) -> Self:
         valid = cells.valid()
-        return cls(cells.valid_weights(valid), zeroed(cells.operands[0].data, valid), NOTHING)
+        return cls(cells.valid_weights(valid), zeroed(cells.operands[0].data, valid), ZERO)
 
     @classmethod
-    def tallied(cls, tally: Tally) -> Self:
-        return cls(*tally.run(_update, *[np.float64(0)] * 3))
+    def chunk_compiled(cls, kernel: Kernel) -> Self:
+        return cls(*kernel.run(_update, *[np.float64(0)] * 3))
 
-    def pooled(self, groups: Groups) -> Self:
+    def combine_by(self, groups: Groups) -> Self:
         weight = groups.sum(self.weight)
         mean, offsets = _centred(self.mean, self.weight, _divisor(weight), groups)
         return type(self)(weight, mean, groups.sum(self.weight * offsets * offsets + self.squares))
 
-    def var(self, ddof: float) -> Values:
-        return result(self.squares / (self.weight - ddof), self.weight > ddof)
-
-    def std(self, ddof: float) -> Values:
-        return Values(np.sqrt(self.var(ddof).data))
-
 
 @dataclass(frozen=True, eq=False)
-class Comoments(RowwiseState):
-    """Of the cells that are valid in both operands, which are called a and b here."""
+class Comoments(FixedSizeState):
+    """The moments of two operands, a and b, and their products, over the cells that are valid in both."""
 
     name = "comoments"
     operands = 2
@@ -63,13 +61,13 @@ class Comoments(RowwiseState):
     def of_cells(cls, cells: Cells) -> Self:
         valid = cells.valid()
         a, b = (zeroed(operand.data, valid) for operand in cells.operands)
-        return cls(cells.valid_weights(valid), a, b, NOTHING, NOTHING, NOTHING)
+        return cls(cells.valid_weights(valid), a, b, ZERO, ZERO, ZERO)
 
     @classmethod
-    def tallied(cls, tally: Tally) -> Self:
-        return cls(*tally.run(_update_pair, *[np.float64(0)] * 6))
+    def chunk_compiled(cls, kernel: Kernel) -> Self:
+        return cls(*kernel.run(_update_pair, *[np.float64(0)] * 6))
 
-    def pooled(self, groups: Groups) -> Self:
+    def combine_by(self, groups: Groups) -> Self:
         weight = groups.sum(self.weight)
         divisor = _divisor(weight)
         mean_a, a = _centred(self.mean_a, self.weight, divisor, groups)
@@ -79,19 +77,9 @@ class Comoments(RowwiseState):
         squares_b = groups.sum(self.weight * b * b + self.squares_b)
         return type(self)(weight, mean_a, mean_b, squares_a, squares_b, groups.sum(weighted_a * b + self.products))
 
-    def cov(self) -> Values:
-        return result(self.products / self.weight, self.weight > 0)
-
-    def corr(self) -> Values:
-        scale = np.sqrt(self.squares_a) * np.sqrt(self.squares_b)
-        return result(np.clip(self.products / scale, -1, 1), (scale > 0) & (scale < np.inf))
-
-    def slope(self) -> Values:
-        """Of a against b."""
-        return result(self.products / self.squares_b, (self.squares_b > 0) & (self.squares_b < np.inf))
-
 
 def _divisor(weight: np.ndarray) -> np.ndarray:
+    """The weight, or 1 where there is none, so that an empty row's mean is 0."""
     return weight + (weight == 0)
 
 
@@ -118,6 +106,7 @@ def _update(slots: Slots, at: int, cell: Cell) -> None:
 
 
 def _update_pair(slots: Slots, at: int, cell: Cell) -> None:
+    """The same update for two operands."""
     a, b, weight, valid, _ = cell
     before, mean_a, mean_b = slots[0][at], slots[1][at], slots[2][at]
     weight = weight if valid else 0.0

@@ -1,4 +1,4 @@
-"""median and quantile: the points of every row, kept whole while they are few and thinned by `sketch` after that."""
+"""The state of median and quantile."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,11 @@ POINT_ARRAYS = ("values", "floors", "ceilings")
 
 @dataclass(frozen=True, eq=False)
 class Quantiles(State):
+    """The points of each row: all its values while they are few, and a `sketch` of them after that.
+
+    A point has a value, and bounds on the weight that it stands for, which `sketch` calls its floor and ceiling.
+    """
+
     name = "quantiles"
 
     offsets: np.ndarray  # of each row's points, which are in no particular order
@@ -27,7 +32,7 @@ class Quantiles(State):
     exact: bool
 
     @classmethod
-    def lift(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
+    def chunk(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
         cells = cells.prepared(axes)
         order = [axis for axis in range(len(cells.shape)) if axis not in axes] + list(axes)
         positions, depth = math.prod(cells.positions(axes)), math.prod(cells.shape[axis] for axis in axes)
@@ -62,7 +67,7 @@ class Quantiles(State):
         return state._thinned(lengths > sketch.WHOLE_POINTS)
 
     @classmethod
-    def merge(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
+    def combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
         if not states:
             return cls.empty(size)
         if len(states) == 1 and aligned(states, rows, size):
@@ -87,10 +92,10 @@ class Quantiles(State):
                 own = slice(first, first := first + len(state))
                 ragged.copy_stretches(source, state.offsets[:-1], lengths.ravel()[own], points[-1], places.ravel()[own])
         weighted, exact = any(state.weighted for state in states), any(state.exact for state in states)
-        crowded = totals > sketch.WHOLE_POINTS
-        if crowded.any():
-            crowded &= groups.sum(lengths > 0) > 1  # a row that only moved stays as it is
-        return cls(offsets, cells, tuple(points), weighted, exact)._thinned(crowded)
+        too_long = totals > sketch.WHOLE_POINTS
+        if too_long.any():
+            too_long &= groups.sum(lengths > 0) > 1  # a row that only moved stays as it is
+        return cls(offsets, cells, tuple(points), weighted, exact)._thinned(too_long)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         if isinstance(rows, slice) and rows.step in (None, 1):
@@ -123,12 +128,10 @@ class Quantiles(State):
     def __len__(self) -> int:
         return len(self.cells)
 
-    def median(self) -> Values:
-        return self.quantile(0.5)
-
     def quantile(self, q: float) -> Values:
+        """Each row's quantile: NumPy's `linear` without weights, and its `inverted_cdf` with them."""
         results = np.full(len(self), np.nan)
-        for rows, index in ragged.rectangles(self.offsets):
+        for rows, index in ragged.equal_length_batches(self.offsets):
             values, *masses = (array[index].reshape(len(rows), -1) for array in self.points)
             if not masses:
                 results[rows] = _interpolated(np.sort(values), None, self.cells[rows], q)
@@ -148,12 +151,13 @@ class Quantiles(State):
             return np.ones(len(self.points[0]))
         return self.points[min(index, len(self.points) - 1)]
 
-    def _thinned(self, crowded: np.ndarray) -> Self:
-        if self.exact or not crowded.any():
+    def _thinned(self, too_long: np.ndarray) -> Self:
+        """The state with a sketch in place of each row that is `too_long`, unless it must stay exact."""
+        if self.exact or not too_long.any():
             return self
         lengths, done = np.diff(self.offsets), 0
         pieces: list[Sequence[np.ndarray]] = []
-        for row in [*np.flatnonzero(crowded).tolist(), len(self)]:
+        for row in [*np.flatnonzero(too_long).tolist(), len(self)]:
             if row > done:
                 whole = self.take(slice(done, row))
                 pieces.append([whole._point_array(index) for index in range(len(POINT_ARRAYS))])

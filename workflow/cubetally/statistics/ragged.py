@@ -1,4 +1,7 @@
-"""Rows of different lengths, stored end to end. Row i is `points[offsets[i] : offsets[i + 1]]`."""
+"""Ragged arrays: rows of different lengths, stored end to end.
+
+Row i is `points[offsets[i] : offsets[i + 1]]`. A stretch is any range of adjacent points.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -7,33 +10,12 @@ import numpy as np
 
 from cubetally.statistics import compilation
 
-
-def copy(source: np.ndarray, starts: np.ndarray, lengths: np.ndarray, target: np.ndarray, places: np.ndarray) -> None:
-    """The target must be contiguous."""
-    for array, firsts in ((source, starts), (target, places)):
-        if firsts.min() < 0 or (firsts + lengths).max() > len(array):  # the loop has no bounds checks
-            raise IndexError("a stretch lies outside its array")
-    bits = f"u{target.itemsize}"  # one kernel serves all the types of a size
-    source = np.require(source, target.dtype, ("C", "A")).view(bits)
-    indexes = (np.require(each, np.int64, ("C", "A")) for each in (starts, lengths, places))
-    compilation.call(_loop, (), source, target.view(bits), len(starts), *indexes)
-
-
-def _loop() -> Callable:
-    def loop(source, target, count, starts, lengths, places):  # type: ignore[no-untyped-def]
-        for stretch in range(count):
-            start, place = starts[stretch], places[stretch]
-            for at in range(lengths[stretch]):
-                target[place + at] = source[start + at]
-
-    return loop
-
-
 BATCH = 2**17  # points handled at a time, which bounds the temporaries
 LONG_STRETCH = 1024  # points that are worth a turn of a Python loop
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each row of these lengths starts, and where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
@@ -51,7 +33,7 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
 
 
 def order_by(rows: np.ndarray) -> np.ndarray:
-    """The members in the order of their rows, without those of row -1."""
+    """The indices that sort `rows` stably, without those whose row is -1."""
     return stable_order(rows)[np.count_nonzero(rows < 0) :]
 
 
@@ -67,19 +49,19 @@ def gathered(arrays: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarr
 def copy_stretches(
     source: np.ndarray, starts: np.ndarray, lengths: np.ndarray, target: np.ndarray, places: np.ndarray
 ) -> None:
-    """Stretch i of the source goes to `target[places[i]:]`."""
+    """Copies stretch i of the source to `target[places[i]:]`, in the way that suits their number and length."""
     total = int(lengths.sum())
     if len(lengths) * LONG_STRETCH <= total:
         for start, length, place in zip(starts.tolist(), lengths.tolist(), places.tolist(), strict=True):
             target[place : place + length] = source[start : start + length]
     elif total >= BATCH:
-        copy(source, starts, lengths, target, places)
+        copy_compiled(source, starts, lengths, target, places)
     else:
         within = np.arange(total) - np.repeat(offsets_of(lengths)[:-1], lengths)
         target[np.repeat(places, lengths) + within] = source[np.repeat(starts, lengths) + within]
 
 
-def rectangles(offsets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray | slice]]:
+def equal_length_batches(offsets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray | slice]]:
     """Batches of equally long rows that are not empty: the rows, and an index of their points."""
     lengths = np.diff(offsets)
     order = order_by(np.where(lengths > 0, lengths, -1))
@@ -92,3 +74,26 @@ def rectangles(offsets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray | s
             begin, end = offsets[rows[0]], offsets[rows[-1] + 1]
             adjacent = end - begin == len(rows) * length
             yield rows, slice(begin, end) if adjacent else offsets[rows, None] + np.arange(length)
+
+
+def copy_compiled(
+    source: np.ndarray, starts: np.ndarray, lengths: np.ndarray, target: np.ndarray, places: np.ndarray
+) -> None:
+    """As `copy_stretches`, in a compiled loop. The target must be contiguous."""
+    for array, firsts in ((source, starts), (target, places)):
+        if firsts.min() < 0 or (firsts + lengths).max() > len(array):  # the loop has no bounds checks
+            raise IndexError("a stretch lies outside its array")
+    bits = f"u{target.itemsize}"  # one kernel serves all the types of a size
+    source = np.require(source, target.dtype, ("C", "A")).view(bits)
+    indexes = (np.require(each, np.int64, ("C", "A")) for each in (starts, lengths, places))
+    compilation.call(_copy_loop, (), source, target.view(bits), len(starts), *indexes)
+
+
+def _copy_loop() -> Callable:
+    def loop(source, target, count, starts, lengths, places):  # type: ignore[no-untyped-def]
+        for stretch in range(count):
+            start, place = starts[stretch], places[stretch]
+            for at in range(lengths[stretch]):
+                target[place + at] = source[start + at]
+
+    return loop

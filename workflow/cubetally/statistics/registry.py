@@ -1,12 +1,13 @@
-"""The aggregates that expressions may call, and the states that they are read from."""
+"""Every statistic that an expression may call: the state that it keeps, and how its value is read from that state."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from cubetally.expressions.tree import Signature
+from cubetally.expressions.tree import Aggregate, Signature
 from cubetally.expressions.values import Values
+from cubetally.statistics import integers
 from cubetally.statistics.extremes import Extremes
 from cubetally.statistics.moments import Comoments, Moments
 from cubetally.statistics.quantiles import Quantiles
@@ -16,6 +17,8 @@ from cubetally.statistics.sums import Counts, Sums
 
 @dataclass(frozen=True)
 class Option:
+    """A numeric argument of a statistic, such as the `q` of a quantile."""
+
     name: str
     default: float | None  # None makes it required
     problem: Callable[[float, bool], str | None]  # given the value, and whether the table has weights
@@ -23,27 +26,23 @@ class Option:
 
 @dataclass(frozen=True)
 class Statistic:
-    """Statistics with the same state, operands and use of weights share one state."""
+    """One aggregate function. Those with the same state, operands and use of weights share one state in a table."""
 
-    state: type[State]
-    read: Callable[..., Values]  # given the state, and the options by name
+    state: type[State]  # defines chunk and combine
+    finalize: Callable[..., Values]  # given the state, and the options by name
     weighted: bool = True  # uses the table's weights
     keeps_units: bool = False  # the result has the units of the operand
     options: tuple[Option, ...] = ()
 
     @property
     def signature(self) -> Signature:
+        """How the statistic is called in an expression."""
         return Signature(self.state.operands, tuple((option.name, option.default) for option in self.options))
 
     def problem(self, options: Mapping[str, float], weighted: bool) -> str | None:
         """Why these options cannot be used, if so."""
         problems = (each.problem(options[each.name], weighted) for each in self.options if each.name in options)
         return next(filter(None, problems), None)
-
-    def finish(self, state: State, options: Mapping[str, float]) -> Values:
-        """A value for each row: float64, int64, or Python ints past 64 bits."""
-        with np.errstate(all="ignore"):
-            return self.read(state, **{each.name: options.get(each.name, each.default) for each in self.options})
 
 
 def _ddof_problem(ddof: float, weighted: bool) -> str | None:
@@ -64,20 +63,88 @@ def _q_problem(q: float, weighted: bool) -> str | None:
 DDOF = Option("ddof", 0, _ddof_problem)
 Q = Option("q", None, _q_problem)
 
+
+def defined_where(values: np.ndarray, defined: np.ndarray) -> Values:
+    """A statistic's values as float64, int64 or Python ints, missing where they are not `defined`."""
+    if values.dtype.kind == "f":
+        return Values(np.where(defined, values, np.nan) + np.float64(0))  # the sum also turns -0.0 into 0.0
+    if defined.all():
+        return Values(integers.narrowed(values))
+    return Values(integers.narrowed(np.where(defined, values, 0)), ~defined)
+
+
+def _count(state: Counts) -> Values:
+    return Values(state.valid)
+
+
+def _missing(state: Counts) -> Values:
+    return Values(state.existing - state.valid)
+
+
+def _min(state: Extremes) -> Values:
+    return defined_where(state.low, state.low <= state.high)
+
+
+def _max(state: Extremes) -> Values:
+    return defined_where(state.high, state.low <= state.high)
+
+
+def _sum(state: Sums) -> Values:
+    return defined_where(state.total, state.count > 0)
+
+
+def _mean(state: Sums) -> Values:
+    return defined_where(integers.as_floats(state.total) / state.weight, state.weight > 0)
+
+
+def _var(state: Moments, ddof: float) -> Values:
+    return defined_where(state.squares / (state.weight - ddof), state.weight > ddof)
+
+
+def _std(state: Moments, ddof: float) -> Values:
+    return Values(np.sqrt(_var(state, ddof).data))
+
+
+def _median(state: Quantiles) -> Values:
+    return state.quantile(0.5)
+
+
+def _cov(state: Comoments) -> Values:
+    return defined_where(state.products / state.weight, state.weight > 0)
+
+
+def _corr(state: Comoments) -> Values:
+    scale = np.sqrt(state.squares_a) * np.sqrt(state.squares_b)
+    return defined_where(np.clip(state.products / scale, -1, 1), (scale > 0) & (scale < np.inf))
+
+
+def _slope(state: Comoments) -> Values:
+    """The least-squares slope of the first operand against the second."""
+    return defined_where(state.products / state.squares_b, (state.squares_b > 0) & (state.squares_b < np.inf))
+
+
 STATISTICS: dict[str, Statistic] = {
-    "count": Statistic(Counts, Counts.count, weighted=False),
-    "missing": Statistic(Counts, Counts.missing, weighted=False),
-    "min": Statistic(Extremes, Extremes.min, weighted=False, keeps_units=True),
-    "max": Statistic(Extremes, Extremes.max, weighted=False, keeps_units=True),
-    "sum": Statistic(Sums, Sums.sum),
-    "mean": Statistic(Sums, Sums.mean, keeps_units=True),
-    "var": Statistic(Moments, Moments.var, options=(DDOF,)),
-    "std": Statistic(Moments, Moments.std, keeps_units=True, options=(DDOF,)),
-    "median": Statistic(Quantiles, Quantiles.median, keeps_units=True),
-    "quantile": Statistic(Quantiles, Quantiles.quantile, keeps_units=True, options=(Q,)),
-    "cov": Statistic(Comoments, Comoments.cov),
-    "corr": Statistic(Comoments, Comoments.corr),
-    "slope": Statistic(Comoments, Comoments.slope),
+    "count": Statistic(Counts, finalize=_count, weighted=False),
+    "missing": Statistic(Counts, finalize=_missing, weighted=False),
+    "min": Statistic(Extremes, finalize=_min, weighted=False, keeps_units=True),
+    "max": Statistic(Extremes, finalize=_max, weighted=False, keeps_units=True),
+    "sum": Statistic(Sums, finalize=_sum),
+    "mean": Statistic(Sums, finalize=_mean, keeps_units=True),
+    "var": Statistic(Moments, finalize=_var, options=(DDOF,)),
+    "std": Statistic(Moments, finalize=_std, keeps_units=True, options=(DDOF,)),
+    "median": Statistic(Quantiles, finalize=_median, keeps_units=True),
+    "quantile": Statistic(Quantiles, finalize=Quantiles.quantile, keeps_units=True, options=(Q,)),
+    "cov": Statistic(Comoments, finalize=_cov),
+    "corr": Statistic(Comoments, finalize=_corr),
+    "slope": Statistic(Comoments, finalize=_slope),
 }
 SIGNATURES: dict[str, Signature] = {name: statistic.signature for name, statistic in STATISTICS.items()}
 STATES: dict[str, type[State]] = {statistic.state.name: statistic.state for statistic in STATISTICS.values()}
+
+
+def finalize(aggregate: Aggregate, state: State) -> Values:
+    """The aggregate's value for each row of its state: float64, int64, or Python ints past 64 bits."""
+    statistic, given = STATISTICS[aggregate.function], dict(aggregate.options)
+    options = {option.name: given.get(option.name, option.default) for option in statistic.options}
+    with np.errstate(all="ignore"):
+        return statistic.finalize(state, **options)

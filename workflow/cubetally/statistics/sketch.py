@@ -1,4 +1,4 @@
-"""One row's quantile summary: Greenwald and Khanna's, with weights, in a form that merges by concatenation.
+"""One row's quantile summary: Greenwald and Khanna's, with weights, in a form that combines by concatenation.
 
 A summary is a list of points (value, floor, ceiling). For every x, the true weight of the cells up to x lies between
 the sum of the floors and the sum of the ceilings of the points up to x. A cell is a point whose floor and ceiling are
@@ -32,7 +32,10 @@ def allowance(cells: int) -> float:
 def thinned(
     cells: int, values: np.ndarray, floors: np.ndarray | None = None, ceilings: np.ndarray | None = None
 ) -> Points:
-    """Sorted, distinct points, among them the least and the greatest. Floors default to 1, and ceilings to floors."""
+    """The summary of a row of `cells` cells: sorted, distinct points, among them the least and the greatest.
+
+    Floors default to 1, and ceilings to floors.
+    """
     share = allowance(cells)
     if floors is None or all((masses == 1).all() for masses in (floors, ceilings) if masses is not None):
         return _thinned_cells(np.sort(values), None, share)

@@ -1,4 +1,4 @@
-"""What every statistic's state can do."""
+"""The interface of every state: what is kept of the cells seen so far, for each row of a table."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,32 +13,37 @@ from cubetally.statistics.cells import Cells
 class State(ABC):
     """An immutable summary of the cells of each of n rows.
 
-    A row's bits depend only on what went into that row and in which order, so a table may be merged in tiles.
+    A row's bits depend only on what went into that row and in which order, so a table may be combined a range of rows
+    at a time.
     """
 
     name: ClassVar[str]  # stored in partials
-    operands: ClassVar[int] = 1
+    operands: ClassVar[int] = 1  # how many it summarises, such as 2 for a covariance
 
     @classmethod
     @abstractmethod
-    def lift(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
-        """Reduce over `axes`. Position i of the other axes, in C order, goes into row `rows[i]` of `size`.
+    def chunk(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
+        """The state of `size` rows that a block of cells gives when it is reduced over `axes`.
 
-        Rows may repeat, and -1 drops a position. Without `rows`, position i is row i.
+        Position i of the other axes, in C order, goes into row `rows[i]`. Rows may repeat, and -1 drops a position.
+        Without `rows`, position i is row i.
         """
 
     @classmethod
     @abstractmethod
-    def merge(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
-        """Row j of `states[i]` goes into row `rows[i][j]`. Rows may repeat, -1 drops one, and None keeps them."""
+    def combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
+        """One state of `size` rows, in which row j of `states[i]` has gone into row `rows[i][j]`.
+
+        Rows may repeat, and -1 drops one. Where `rows[i]` is None, that state's rows keep their numbers.
+        """
 
     @abstractmethod
     def take(self, rows: np.ndarray | slice) -> Self:
-        """These rows, which may repeat. A slice copies no cells."""
+        """The state of the given rows, which may repeat. A slice copies no cells."""
 
     @abstractmethod
     def arrays(self) -> dict[str, np.ndarray]:
-        """The state as plain numeric arrays."""
+        """The state as plain numeric arrays, for storing."""
 
     @classmethod
     @abstractmethod
@@ -55,21 +60,22 @@ class State(ABC):
 
     @property
     def nbytes(self) -> int:
+        """The size of the state's arrays."""
         return sum(array.nbytes for array in self.arrays().values())
 
     @classmethod
     def empty(cls, size: int) -> Self:
-        """Rows without cells. Merging them changes nothing, not even integers to floats."""
+        """A state of rows without cells. Combining with it changes nothing, not even integers to floats."""
         nothing = Values(np.empty(0, np.uint8))
-        return cls.lift(Cells((0,), (nothing,) * cls.operands), (), np.empty(0, np.intp), size)
+        return cls.chunk(Cells((0,), (nothing,) * cls.operands), (), np.empty(0, np.intp), size)
 
 
 def destinations(states: Sequence[State], rows: Sequence[np.ndarray | None]) -> np.ndarray:
-    """The `rows` of a merge as one array."""
+    """The `rows` argument of `State.combine` as one array."""
     parts = [np.arange(len(state)) if part is None else part for state, part in zip(states, rows, strict=True)]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def aligned(states: Sequence[State], rows: Sequence[np.ndarray | None], size: int) -> bool:
-    """Whether every state of a merge has just the rows of the result."""
+    """Whether every state given to `State.combine` already has just the rows of the result."""
     return all(part is None for part in rows) and all(len(state) == size for state in states)

@@ -8,14 +8,16 @@ import numpy as np
 from cubetally.expressions.values import Values
 from cubetally.statistics import integers
 from cubetally.statistics.cells import Cells, zeroed
+from cubetally.statistics.fixed_size import FixedSizeState
 from cubetally.statistics.groups import Groups
 from cubetally.statistics.integers import HALF_BITS, LOW_HALF
-from cubetally.statistics.kernels import Cell, Slots, Tally
-from cubetally.statistics.rowwise import RowwiseState, result
+from cubetally.statistics.kernels import Cell, Kernel, Slots
 
 
 @dataclass(frozen=True, eq=False)
-class Counts(RowwiseState):
+class Counts(FixedSizeState):
+    """How many of each row's cells have a value, and how many there are, missing ones included."""
+
     name = "counts"
     additive = ("valid", "existing")
 
@@ -25,7 +27,7 @@ class Counts(RowwiseState):
     @classmethod
     def prepared(cls, cells: Cells, axes: tuple[int, ...]) -> Cells:
         operand = cells.operands[0]
-        if operand.data.dtype.kind != "f":  # only the gaps matter, so without any the block is constant
+        if operand.data.dtype.kind != "f":  # only the mask matters, so without one the block is constant
             zeros = np.broadcast_to(np.uint8(0), operand.data.shape)
             cells = replace(cells, operands=(Values(zeros, operand.mask),))
         return cells.prepared(axes)
@@ -35,19 +37,13 @@ class Counts(RowwiseState):
         return cls(cells.valid(), np.ones(1, bool) if cells.keep is None else cells.keep)
 
     @classmethod
-    def tallied(cls, tally: Tally) -> Self:
-        if tally.cells.keep is None and not tally.scatters:
-            return cls(tally.run(_count_valid, np.int64(0))[0], tally.depths())
-        return cls(*tally.run(_count_both, np.int64(0), np.int64(0)))
+    def chunk_compiled(cls, kernel: Kernel) -> Self:
+        if kernel.cells.keep is None and not kernel.scatters:
+            return cls(kernel.run(_count_valid, np.int64(0))[0], kernel.depths())
+        return cls(*kernel.run(_count_both, np.int64(0), np.int64(0)))
 
-    def pooled(self, groups: Groups) -> Self:
+    def combine_by(self, groups: Groups) -> Self:
         return type(self)(groups.sum(self.valid), groups.sum(self.existing))
-
-    def count(self) -> Values:
-        return Values(self.valid)
-
-    def missing(self) -> Values:
-        return Values(self.existing - self.valid)
 
 
 def _count_valid(slots: Slots, at: int, cell: Cell) -> None:
@@ -60,7 +56,9 @@ def _count_both(slots: Slots, at: int, cell: Cell) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Sums(RowwiseState):
+class Sums(FixedSizeState):
+    """The number of each row's valid cells, the sum of their weights, and the weighted sum of their values."""
+
     name = "sums"
     additive = ("count", "weight", "total")
 
@@ -77,33 +75,27 @@ class Sums(RowwiseState):
         return cls(valid, weights, weights * zeroed(data, valid))
 
     @classmethod
-    def tallied(cls, tally: Tally) -> Self:
-        cells, zero = tally.cells, np.int64(0)
+    def chunk_compiled(cls, kernel: Kernel) -> Self:
+        cells, zero = kernel.cells, np.int64(0)
         operand = cells.operands[0]
         if cells.weights is not None:
-            return cls(*tally.run(_add_weighted, zero, np.float64(0), np.float64(0)))
+            return cls(*kernel.run(_add_weighted, zero, np.float64(0), np.float64(0)))
         if operand.data.dtype.kind == "f":
-            count, total = tally.run(_add_valid, zero, np.float64(0))
+            count, total = kernel.run(_add_valid, zero, np.float64(0))
         elif operand.data.itemsize == 8:
-            count, high, low = tally.run(_add_halves, zero, zero, zero)
+            count, high, low = kernel.run(_add_halves, zero, zero, zero)
             total = integers.from_halves(high, low)
-        elif operand.mask is None and cells.keep is None and not tally.scatters:
-            (total,) = tally.run(_add, np.int32(0) if tally.has_small_sums() else zero)
-            total, count = total.astype(np.int64, copy=False), tally.depths()
+        elif operand.mask is None and cells.keep is None and not kernel.scatters:
+            (total,) = kernel.run(_add, np.int32(0) if kernel.has_small_sums() else zero)
+            total, count = total.astype(np.int64, copy=False), kernel.depths()
         else:
-            count, total = tally.run(_add_valid, zero, zero)
+            count, total = kernel.run(_add_valid, zero, zero)
         return cls(count, count.astype(np.float64), total)
 
-    def pooled(self, groups: Groups) -> Self:
+    def combine_by(self, groups: Groups) -> Self:
         count = groups.sum(self.count)
         weight = count if self.weight is self.count else groups.sum(self.weight)
         return type(self)(count, integers.as_floats(weight), groups.sum(self.total))
-
-    def sum(self) -> Values:
-        return result(self.total, self.count > 0)
-
-    def mean(self) -> Values:
-        return result(integers.as_floats(self.total) / self.weight, self.weight > 0)
 
 
 def _add(slots: Slots, at: int, cell: Cell) -> None:

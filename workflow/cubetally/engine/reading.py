@@ -1,10 +1,9 @@
-"""Reads the fields of a block: once for all tables, and no chunk that none of them selects."""
+"""Reads the variables of a block: once for all tables, and no chunk that none of them selects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -13,43 +12,48 @@ from cubetally.engine.block_grid import BlockGrid, cut, outer
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
 
-Flags = Sequence[np.ndarray]  # for each axis of the grid, the positions that a sweep selects
+AxisSelection = Sequence[np.ndarray]  # for each axis of the grid, the positions that a query selects
 
 
 @dataclass(frozen=True, slots=True)
 class Constant(Values):
-    """The one value of a chunk."""
+    """The values of a chunk whose cells are all equal, as an array of one cell."""
 
-    stored: bytes = b""
+    stored: bytes = b""  # the value before decoding, by which equal chunks are recognised
 
 
 class SmallVariables:
-    """Fields that are small beside the cells swept, such as coordinates and weights. Each is read once."""
+    """Holds the variables that are small beside the data, such as coordinates and weights. Each is read once, whole."""
 
     def __init__(self, most_cells: int) -> None:
         self._most_cells = most_cells
         self._values: dict[Variable, Values] = {}
 
-    def hold(self, variables: Sequence[Variable], grid: BlockGrid) -> bool:
+    def covers(self, variables: Sequence[Variable], grid: BlockGrid) -> bool:
+        """Whether these variables, broadcast against each other, count as small."""
         sizes = {dim: size for variable in variables for dim, size in zip(variable.dims, variable.shape, strict=True)}
         minor = all(variable.role != "data" or len(variable.dims) < len(grid.dims) - 1 for variable in variables)
         return minor and prod(sizes.values()) <= self._most_cells
 
     def read(self, variable: Variable, grid: BlockGrid) -> Values:
+        """All the variable's values, on the grid's axes."""
         if variable not in self._values:
             self._values[variable] = variable.read()
         return grid.spread(self._values[variable], variable.dims)
 
 
 class VariableReader:
-    """One field on one grid."""
+    """Reads one variable block by block. `selections` are those of the queries that use it."""
 
-    def __init__(self, variable: Variable, grid: BlockGrid, whole: SmallVariables, selections: Sequence[Flags]) -> None:
+    def __init__(
+        self, variable: Variable, grid: BlockGrid, small: SmallVariables, selections: Sequence[AxisSelection]
+    ) -> None:
         self.variable, self._grid = variable, grid
         self._axes = [grid.dims.index(dim) for dim in variable.dims]
-        self._whole = whole.read(variable, grid) if whole.hold([variable], grid) else None
-        self._selections = [[flags[axis] for axis in self._axes] for flags in selections]
-        self._is_all_selected = any(all(along.all() for along in flags) for flags in self._selections)
+        self._whole = small.read(variable, grid) if small.covers([variable], grid) else None
+        self._selections = [[selected[axis] for axis in self._axes] for selected in selections]
+        self._is_all_selected = any(all(along.all() for along in selected) for selected in self._selections)
+        # A block that is just one chunk is read into a reused buffer, or as a `Constant`.
         self.is_chunk = (
             self._whole is None
             and variable.stored is not None
@@ -60,6 +64,7 @@ class VariableReader:
         )
 
     def read(self, index: tuple[int, ...], buffers: "Buffers") -> Values:
+        """The decoded values of the block at this index, on the grid's axes."""
         stored = self.variable.stored
         if stored and self.is_chunk:
             buffer = buffers.lend(self.variable, stored.array.chunks, stored.array.dtype)
@@ -76,17 +81,18 @@ class VariableReader:
         return self.spread(self.variable.read(own))
 
     def spread(self, values: Values) -> Values:
+        """Values of this variable, put on the grid's axes."""
         return self._grid.spread(values, self.variable.dims)
 
     def _read_selected(self, stored: ChunkAccess, box: Box) -> np.ndarray:
-        """Chunks that nobody selects are left as zeros, which nobody looks at."""
+        """The stored values in a box. Chunks that no query selects are not read, and are left as zeros."""
         starts = [
             np.maximum(np.arange(span.start // step * step, span.stop, step), span.start) - span.start
             for span, step in zip(box, stored.array.chunks, strict=True)
         ]
         wanted = np.zeros([len(along) for along in starts], bool)
-        for flags in self._selections:
-            axes = zip(flags, box, starts, strict=True)
+        for selected in self._selections:
+            axes = zip(selected, box, starts, strict=True)
             wanted |= outer([np.asarray(np.logical_or.reduceat(along[span], at)) for along, span, at in axes])
         if wanted.all():
             return stored.array.read(box)
@@ -99,13 +105,13 @@ class VariableReader:
         return block
 
 
-def _boxes(wanted: np.ndarray) -> Any:
+def _boxes(wanted: np.ndarray) -> Iterable[Sequence[Sequence[int]]]:
     """(start, stop) for each axis, of boxes that together cover the flagged places."""
     axes = range(wanted.ndim)
     projections = [np.asarray(wanted.any(tuple(other for other in axes if other != axis))) for axis in axes]
     if not np.array_equal(outer(projections), wanted):
         return [[(at, at + 1) for at in index] for index in np.argwhere(wanted).tolist()]
-    changes = (np.flatnonzero(np.diff(flags, prepend=False, append=False)) for flags in projections)
+    changes = (np.flatnonzero(np.diff(selected, prepend=False, append=False)) for selected in projections)
     return product(*(found.reshape(-1, 2).tolist() for found in changes))
 
 
@@ -120,15 +126,18 @@ class Buffers:
         self._constants: dict[tuple[VariableReader, bytes], Values] = {}
 
     def lend(self, variable: Variable, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """A buffer for the variable's next chunk."""
         free = self._free.get((shape, dtype))
         self._lent[variable] = buffer = free.pop() if free else np.empty(shape, dtype)
         return buffer
 
     def take_back(self, variable: Variable) -> None:
+        """Frees the variable's buffer, if it has one."""
         if (buffer := self._lent.pop(variable, None)) is not None:
             self._free.setdefault((buffer.shape, buffer.dtype), []).append(buffer)
 
     def constant(self, reader: VariableReader, stored: ChunkAccess, chunk: np.ndarray) -> Values:
+        """The decoded value of a constant chunk. Such values recur, so they are remembered."""
         key = (reader, chunk.tobytes())
         if key not in self._constants:
             if len(self._constants) > self.MOST_CONSTANTS:
@@ -139,7 +148,7 @@ class Buffers:
 
 
 class Block:
-    """The fields at one index of the grid, read on first use."""
+    """The values of each variable in one block, read on first use."""
 
     def __init__(self, index: tuple[int, ...], readers: dict[Variable, VariableReader], buffers: Buffers) -> None:
         self.index, self.readers, self._buffers = index, readers, buffers
@@ -150,10 +159,11 @@ class Block:
             self._values[variable] = self.readers[variable].read(self.index, self._buffers)
         return self._values[variable]
 
-    def lasting(self, variable: Variable) -> Values:
-        """Values that outlive the block, whose buffers are reused."""
+    def detached(self, variable: Variable) -> Values:
+        """A variable's values, copied if they lie in a buffer that the next block will reuse."""
         return self[variable].rearranged(np.array) if self.readers[variable].is_chunk else self[variable]
 
     def release(self, variable: Variable) -> None:
+        """Lets go of a variable that no further query reads in this block."""
         if self._values.pop(variable, None) is not None:
             self._buffers.take_back(variable)
