@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cubetally.dataset import gathering
+from cubetally.dataset import reindexing
 from support.pooling import lats, lons, times
 from support.workspace import LATITUDE, LONGITUDE
 
@@ -145,7 +145,7 @@ def test_a_track_over_a_gridded_mask(archive):
 
 
 def test_an_attachment_too_large_to_hold_is_read_in_parts(archive, monkeypatch):
-    monkeypatch.setattr(gathering, "HELD_CELLS", 2)
+    monkeypatch.setattr(reindexing, "HELD_CELLS", 2)
     values = np.arange(30.0).reshape(10, 3)
     archive.write("a.nc", time=times(9, 0, 1), x=("x", [2, 0]), v=("time x", values[:3, :2]))
     archive.write("fx/mask.nc", time=times(*range(10)), x=("x", [0, 1, 2]), w=("time x", values))

@@ -160,7 +160,7 @@ class Arrangement:
         for key in sorted(self.axes.keys() - self.promoted, key=lambda key: (key != self.along, key != "time", key)):
             axis = self.axes[key]
             file_dims = list(axis.file_dims.values())
-            is_list = axis.values is None or _is_counter(axis)
+            is_list = axis.values is None or _holds_ids(axis)
             differs = is_list and len({signature(self.archive, file_dim) for file_dim in file_dims}) > 1
             if (
                 axis.is_time
@@ -256,7 +256,7 @@ def _interleaves(flags: np.ndarray) -> bool:
     return int(np.count_nonzero(flags != np.roll(flags, 1))) > 2
 
 
-def _is_counter(axis: Axis) -> bool:
+def _holds_ids(axis: Axis) -> bool:
     return axis.meta is not None and axis.meta.kind == "integer" and not axis.is_horizontal
 
 

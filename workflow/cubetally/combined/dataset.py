@@ -18,8 +18,8 @@ from cubetally.combined.file_parts import FilePart, file_parts
 from cubetally.combined.inputs import DatasetInputs
 from cubetally.combined.request import Names, Select, plan_request
 from cubetally.combined.virtual_array import Fragment, VirtualArray
-from cubetally.dataset.alignment import shared_name
 from cubetally.dataset.archive import SchemaGroup
+from cubetally.dataset.coordinates import shared_name
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box

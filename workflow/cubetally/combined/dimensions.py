@@ -4,16 +4,13 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cache
 
-import numpy as np
-
 from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import known_names
 from cubetally.combined.advice import cannot_combine
 from cubetally.combined.axes import Axis, FileDimension, by_position, by_value, digest_of, length_of, stacked
 from cubetally.combined.file_parts import FilePart
-from cubetally.dataset.alignment import shared_name
 from cubetally.dataset.archive import Archive, SchemaGroup
-from cubetally.dataset.footprints import REFERENCE_TIME
+from cubetally.dataset.coordinates import is_counter, is_reference_time, shared_name
 from cubetally.errors import UserError, listing, unknown
 
 
@@ -72,18 +69,18 @@ class Dimensions:
         if dim in ds.variables and not ds.variables[dim].dims:  # a label gives the time that the file lacks
             return (dim, ds.variables[dim]) if ds.sizes[dim] == 1 else (f"{dim}_index", None)
         names = next((variable for variable in along if variable.meta.kind == "text"), None)
-        if own is None or (names and _is_counter(own)):
+        if own is None or (names and own.meta.kind == "integer" and is_counter(own)):
             return dim, names
         return shared_name(ds, dim), own
 
     def _along(self, keys: Collection[str]) -> str:
         assert self._wanted is not None
         for schema in self._schemas:
-            if meaning := schema.meaning(self._wanted):
-                dims = meaning.variable.dims
-                if meaning.part or len(dims) > 1:
+            if resolved := schema.resolve(self._wanted):
+                dims = resolved.variable.dims
+                if resolved.part or len(dims) > 1:
                     raise UserError(f"dim: '{self._wanted}' is no single dimension. Choose one of {listing(dims)}.")
-                key = self._index(schema, dims[0])[0] if dims else shared_name(schema.ds, meaning.source)
+                key = self._index(schema, dims[0])[0] if dims else shared_name(schema.ds, resolved.source)
                 if key in keys:
                     return key
         raise UserError(f"dim: no variable lies along '{self._wanted}'. Choose one of {listing(sorted(keys))}.")
@@ -105,10 +102,10 @@ class Dimensions:
 
 def require_dimension(archive: Archive, name: str) -> None:
     """Refuses a `dim` that no file has."""
-    if not isinstance(name, str) or not any(schema.meaning(name) for schema in archive.kinds):
+    if not isinstance(name, str) or not any(schema.resolve(name) for schema in archive.schema_groups):
         known = {
             each
-            for schema in archive.kinds
+            for schema in archive.schema_groups
             for each in known_names(schema.ds)
             if each in schema.ds.sizes or ((found := schema.ds.find(each)) and found.role == "coordinate")
         }
@@ -120,8 +117,7 @@ def _scalars_of(schema: SchemaGroup) -> dict[str, Variable]:
     return {
         shared_name(schema.ds, name): variable
         for name, variable in schema.ds.variables.items()
-        if not variable.dims
-        and (variable.role == "coordinate" or (variable.meta.kind == "time" and REFERENCE_TIME.search(name)))
+        if not variable.dims and (variable.role == "coordinate" or is_reference_time(variable))
     }
 
 
@@ -139,14 +135,6 @@ def _name(key: str, file_dims: Sequence[FileDimension]) -> str:
     """The name of an axis: the files' own if they agree on one, and otherwise its key."""
     names = {name for _, dim, index in file_dims for name in (dim, index and index.name) if name}
     return names.pop() if len(names) == 1 and not key.endswith("_index") else key
-
-
-def _is_counter(variable: Variable) -> bool:
-    """Whether a coordinate merely numbers its positions, from 0 or 1."""
-    if variable.meta.kind != "integer":
-        return False
-    data = variable.read().data
-    return bool((data[:1] <= 1).all() and (np.diff(data) == 1).all())
 
 
 def _holds_records(file_dim: FileDimension) -> bool:

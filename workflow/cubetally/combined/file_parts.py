@@ -53,7 +53,7 @@ class _PartBuilder:
         at, parts = task.members[0], []
         schema = self._archive.group_of[at]
         for dims, variables in self._variables_by_dims(schema, task.variables).items():
-            masks = [self._mask(at, name, meaning, dims) for name, meaning in self._selectors(schema, dims)]
+            masks = [self._mask(at, name, resolved, dims) for name, resolved in self._selectors(schema, dims)]
             excluded = [each.masks for each in task.exclusions]
             strips = [cells[0] for cells in excluded if len(cells) == 1 == len(cells[0].dims)]
             masks += [Mask(strip.dims, ~strip.flags) for strip in strips]
@@ -69,24 +69,26 @@ class _PartBuilder:
                 raise UserError(f"variables: '{name}' is a coordinate or a time. Name data variables only.")
             if len(set(variable.dims)) < len(variable.dims):
                 raise UserError(f"'{name}' has one dimension twice. Leave it out, by naming the others in `variables`.")
-            axis = schema.meaning(self._lying_along, variable.dims) if self._lying_along else None
+            axis = schema.resolve(self._lying_along, variable.dims) if self._lying_along else None
             if not self._lying_along or (axis and set(axis.variable.dims) <= set(variable.dims)):
                 groups[variable.dims] = (*groups.get(variable.dims, ()), name)
         return groups
 
     def _find_selectors(self, schema: SchemaGroup, dims: tuple[str, ...]) -> list[tuple[str, ResolvedName]]:
         """The selection's names that apply to variables with these dimensions, and what each refers to."""
-        meanings = [(name, found) for name in self._selection if (found := schema.meaning(name, dims))]
+        resolved_names = [(name, found) for name in self._selection if (found := schema.resolve(name, dims))]
         return [
-            (name, found) for name, found in meanings if not found.variable.dims or set(found.variable.dims) & set(dims)
+            (name, found)
+            for name, found in resolved_names
+            if not found.variable.dims or set(found.variable.dims) & set(dims)
         ]
 
-    def _mask(self, at: int, name: str, meaning: ResolvedName, dims: tuple[str, ...]) -> Mask:
-        if (coordinate := self._archive.coordinate(at, meaning.source)) is None:
+    def _mask(self, at: int, name: str, resolved: ResolvedName, dims: tuple[str, ...]) -> Mask:
+        if (coordinate := self._archive.coordinate(at, resolved.source)) is None:
             raise UserError(f"select.{name}: only coordinates and labels select here, and '{name}' holds data.")
-        variable = meaning.variable
+        variable = resolved.variable
         if (key := (name, coordinate.digest, variable.meta, variable.dims, dims)) not in self._masks:
-            values = meaning.of(self._archive.values(at, meaning.source))
+            values = resolved.of(self._archive.values(at, resolved.source))
             flags = matches(values, variable.meta, self._selection[name], f"select.{name}")
             others = tuple(axis for axis, dim in enumerate(variable.dims) if dim not in dims)
             self._masks[key] = Mask(tuple(dim for dim in variable.dims if dim in dims), np.asarray(flags.any(others)))

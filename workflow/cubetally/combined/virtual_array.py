@@ -8,7 +8,7 @@ import numpy as np
 
 from cubetally.cf.dataset import VariableMeta
 from cubetally.combined.axes import Span
-from cubetally.dataset.gathering import spread
+from cubetally.dataset.indexing import spread
 from cubetally.dataset.masks import Cells, Mask, on
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, whole

@@ -6,9 +6,8 @@ from dataclasses import replace
 from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.lookup import lookup
 from cubetally.dataset.coordinates import agree, corresponding, index_cells, is_counter
-from cubetally.dataset.coordinates import shared_name as shared_name
-from cubetally.dataset.gathering import Aligned, Link, Route, by_value, gathered
 from cubetally.dataset.indexing import connected, dimension_order, spread
+from cubetally.dataset.reindexing import Aligned, Indexer, LookupKey, key_by_value, reindexed
 from cubetally.errors import UserError, listing
 
 Pair = tuple[Variable, Variable]  # a coordinate of the source, and its counterpart
@@ -24,12 +23,12 @@ class Aligner:
     def align(self, variable: Variable) -> Aligned:
         """The variable on the dimensions of `ds`. Where the coordinates agree, only its dimensions are renamed."""
         renamed: dict[str, str] = {}  # dimensions along which the two agree cell by cell
-        routes = []
+        indexers = []
         for dims, pairs in self._groups(variable):
             if (names := self._renaming(dims, pairs)) is not None:
                 renamed |= names
             elif pairs:
-                routes.append(self._route(dims, pairs))
+                indexers.append(self._indexer(dims, pairs))
             elif self._source.sizes[dims[0]] != 1:
                 raise UserError(self._why_unalignable(variable, dims[0]))
         if len(set(renamed.values())) == len(variable.dims):
@@ -37,8 +36,8 @@ class Aligner:
         for dim, name in renamed.items():
             positions = lookup(Dataset("", {}, self._ds.sizes), name)
             assert positions is not None
-            routes.append(Route((dim,), (Link((positions,), lambda values: values.data),), None))
-        return gathered(variable, routes, dimension_order(self._ds), self._source.path)
+            indexers.append(Indexer((dim,), (LookupKey((positions,), lambda values: values.data),), None))
+        return reindexed(variable, indexers, dimension_order(self._ds), self._source.path)
 
     def _groups(self, variable: Variable) -> list[tuple[tuple[str, ...], list[Pair]]]:
         """Dimensions that are matched together, and the coordinates that they are matched on."""
@@ -72,14 +71,14 @@ class Aligner:
                 return None
         return names
 
-    def _route(self, dims: tuple[str, ...], pairs: list[Pair]) -> Route:
+    def _indexer(self, dims: tuple[str, ...], pairs: list[Pair]) -> Indexer:
         shape = [self._source.sizes[dim] for dim in dims]
         levels, index = index_cells([spread(own.read(), own.dims, dims) for own, _ in pairs], shape)
-        links = (
-            by_value(other, distinct, own.meta, self._source.path, self._ds.path)
+        keys = (
+            key_by_value(other, distinct, own.meta, self._source.path, self._ds.path)
             for (own, other), distinct in zip(pairs, levels, strict=True)
         )
-        return Route(dims, tuple(links), index)
+        return Indexer(dims, tuple(keys), index)
 
     def _why_unalignable(self, variable: Variable, dim: str) -> str:
         sizes = self._ds.sizes

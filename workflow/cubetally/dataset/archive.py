@@ -50,7 +50,7 @@ class SchemaGroup:
     ds: Dataset  # of the first
     files: list[int] = field(default_factory=list)  # places in `Archive.files`
 
-    def meaning(self, name: str, dims: Collection[str] = ()) -> ResolvedName | None:
+    def resolve(self, name: str, dims: Collection[str] = ()) -> ResolvedName | None:
         """What the name stands for in these files, for a variable along `dims`. None if they lack it."""
         found = lookup(self.ds, name, dims)
         if found is None:
@@ -84,7 +84,7 @@ class Archive:
                 schema = by_schema[key] = SchemaGroup(self.ds(at))
             schema.files.append(at)
             self.group_of.append(schema)
-        self.kinds = list(by_schema.values())
+        self.schema_groups = list(by_schema.values())
 
     @cached_property
     def label_group(self) -> list[int]:

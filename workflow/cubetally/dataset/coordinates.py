@@ -19,7 +19,7 @@ from cubetally.dataset.indexing import HELD_CELLS, RowIndex, factorised
 from cubetally.expressions.values import Values
 
 SMALLEST_MODEL_GRID = 100  # cells; a smaller grid must agree everywhere
-REFERENCE_TIME = re.compile(r"ref|init|analysis|issue|run", re.IGNORECASE)
+_REFERENCE_TIME = re.compile(r"ref|init|analysis|issue|run", re.IGNORECASE)
 
 
 def shared_name(ds: Dataset, name: str) -> str:
@@ -51,7 +51,7 @@ def corresponding(ds: Dataset, source: Dataset, dims: Sequence[str] | None = Non
 
 def is_reference_time(variable: Variable) -> bool:
     """Whether it is a scalar time whose name says that a forecast started then."""
-    return not variable.dims and variable.meta.kind == "time" and bool(REFERENCE_TIME.search(variable.name))
+    return not variable.dims and variable.meta.kind == "time" and bool(_REFERENCE_TIME.search(variable.name))
 
 
 def is_counter(axis: Variable, summary: CoordinateSummary | None = None) -> bool:

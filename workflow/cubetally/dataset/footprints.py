@@ -10,7 +10,6 @@ from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.levels import KIND_WORDS, locate
 from cubetally.cf.lookup import own_axis
 from cubetally.dataset.archive import Archive
-from cubetally.dataset.coordinates import REFERENCE_TIME as REFERENCE_TIME
 from cubetally.dataset.coordinates import index_cells, is_counter, is_reference_time, shared_name
 from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.indexing import ABSENT, connected, spread

@@ -90,7 +90,7 @@ class PartnerFinder:
 def why_not_joined(variables: Sequence[str], archive: Archive) -> str:
     """The rest of a message that no files hold the variables together, with what keeps two of them apart."""
     start = f"needs {listing(variables)} together, but no file holds them all, and none can be joined."
-    holders = {name: [schema for schema in archive.kinds if schema.ds.find(name)] for name in variables}
+    holders = {name: [schema for schema in archive.schema_groups if schema.ds.find(name)] for name in variables}
     lead = next(iter(holders[variables[0]]), None)
     for name, schemas in holders.items():
         if lead is None or lead in schemas:

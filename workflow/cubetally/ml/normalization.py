@@ -13,7 +13,7 @@ from cubetally.combined.numpy_types import to_numpy
 from cubetally.combined.virtual_array import VirtualArray, shape_of
 from cubetally.config.naming import TIME_PARTS, split_part
 from cubetally.config.specs import EACH_VARIABLE, Grouping
-from cubetally.dataset.gathering import spread
+from cubetally.dataset.indexing import spread
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
 from cubetally.ml.coordinates import Coordinates, Indexers, region_of

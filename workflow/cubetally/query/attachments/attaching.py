@@ -7,7 +7,7 @@ from cubetally.cf.areas import in_square_metres
 from cubetally.cf.dataset import Dataset, Variable
 from cubetally.config.specs import Attachment, CsvAttachment, Grouping, Label, Reading, TableAttachment, TableSpec
 from cubetally.dataset.alignment import Aligner
-from cubetally.dataset.gathering import Aligned
+from cubetally.dataset.reindexing import Aligned
 from cubetally.errors import BadFile, UserError
 from cubetally.query.attachments.from_csv import csv_column
 from cubetally.query.attachments.from_file import open_variable

@@ -8,8 +8,8 @@ from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.lookup import known_names, lookup
 from cubetally.config.naming import split_part
 from cubetally.config.specs import CsvAttachment
-from cubetally.dataset.gathering import Aligned, Route, by_value, gathered
 from cubetally.dataset.indexing import RowIndex, dimension_order, factorised
+from cubetally.dataset.reindexing import Aligned, Indexer, key_by_value, reindexed
 from cubetally.dataset.sheets import NO_VALUE, Sheet, numbers_of, read_rows
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.values import Values
@@ -27,8 +27,8 @@ def csv_column(path: str, spec: CsvAttachment, ds: Dataset) -> Aligned:
             raise UserError(f"`match` names, in {ds.path}, an {unknown('coordinate', name, known_names(ds))}")
         wanted.append(found)
     variable, keys, index = _indexed_column(path, file_version(path), spec, tuple(found.meta.kind for found in wanted))
-    links = tuple(by_value(found, *key, path, ds.path) for found, key in zip(wanted, keys, strict=True))
-    return gathered(variable, [Route(variable.dims, links, index)], dimension_order(ds), path)
+    links = tuple(key_by_value(found, *key, path, ds.path) for found, key in zip(wanted, keys, strict=True))
+    return reindexed(variable, [Indexer(variable.dims, links, index)], dimension_order(ds), path)
 
 
 @lru_cache(maxsize=8)

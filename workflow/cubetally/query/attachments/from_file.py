@@ -8,7 +8,7 @@ from cubetally.cf.dataset import Dataset, Variable, in_memory
 from cubetally.cf.lookup import lookup
 from cubetally.cf.reshaping import without_dimensions
 from cubetally.config.specs import Reading
-from cubetally.dataset.gathering import HELD_CELLS
+from cubetally.dataset.indexing import HELD_CELLS
 from cubetally.errors import BadFile, UserError, unknown
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box

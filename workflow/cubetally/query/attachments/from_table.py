@@ -8,8 +8,8 @@ from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.levels import locate
 from cubetally.cf.lookup import known_names, lookup
 from cubetally.config.naming import TIME_PARTS
-from cubetally.dataset.gathering import Aligned, Link, Route, by_value, gathered
 from cubetally.dataset.indexing import ABSENT, RowIndex, dimension_order
+from cubetally.dataset.reindexing import Aligned, Indexer, LookupKey, key_by_value, reindexed
 from cubetally.errors import UserError, listing, unknown
 from cubetally.expressions.values import Values
 from cubetally.query.groupers.base import EncodedGroups, Grouper, ResolvedGrouper
@@ -29,12 +29,12 @@ def table_column(table: Table, column_name: str, ds: Dataset, groupers: Mapping[
     variable = in_memory(column_name, ("row",), column.values, meta, "other")
     keys = [key for key in table.keys if _tells_rows_apart(key, source)]
     if not keys and len(table):
-        return gathered(variable, [], [], source)
+        return reindexed(variable, [], [], source)
     keys = keys or list(table.keys)
     if _indexes.get(table.name, (None,))[0] is not table:
         _indexes[table.name] = table, RowIndex([key.codes for key in keys], [len(key.levels) for key in keys])
-    links = tuple(_link(key, ds, groupers.get(key.origin), source) for key in keys)
-    return gathered(variable, [Route(("row",), links, _indexes[table.name][1])], dimension_order(ds), source)
+    links = tuple(_lookup_key(key, ds, groupers.get(key.origin), source) for key in keys)
+    return reindexed(variable, [Indexer(("row",), links, _indexes[table.name][1])], dimension_order(ds), source)
 
 
 def _tells_rows_apart(key: Key, source: str) -> bool:
@@ -48,14 +48,14 @@ def _tells_rows_apart(key: Key, source: str) -> bool:
     return False
 
 
-def _link(key: Key, ds: Dataset, grouper: Grouper | None, source: str) -> Link:
+def _lookup_key(key: Key, ds: Dataset, grouper: Grouper | None, source: str) -> LookupKey:
     if grouper is None:
         # A table over a table says `month` for what the files know as `time.month`.
         meanings = (key.origin, key.meta.axis, "time" if key.meta.kind == "time" else None)
         names = [*filter(None, meanings), *([f"time.{key.origin}"] if key.origin in TIME_PARTS else [])]
-        return by_value(_required(ds, names, source), key.levels, key.meta, source, ds.path)
+        return key_by_value(_required(ds, names, source), key.levels, key.meta, source, ds.path)
     resolved = ResolvedGrouper(grouper, tuple(_required(ds, [name], source) for name in grouper.inputs))
-    return Link(resolved.variables, lambda *values: _key_codes(key, resolved.factorize(*values), source))
+    return LookupKey(resolved.variables, lambda *values: _key_codes(key, resolved.factorize(*values), source))
 
 
 def _key_codes(key: Key, groups: EncodedGroups, source: str) -> np.ndarray:

@@ -29,7 +29,7 @@ def key_inputs(table: TableSpec) -> tuple[str, ...]:
 
 def check_names(table: TableSpec, archive: Archive, attached: Collection[str], groupings: Collection[str]) -> None:
     """Raises UserError for a name that no file has, or that means one thing in the config and another in a file."""
-    for schema in archive.kinds:
+    for schema in archive.schema_groups:
         ds = schema.ds
         for name in groupings:
             found = ds.find(name)
@@ -49,8 +49,8 @@ def check_names(table: TableSpec, archive: Archive, attached: Collection[str], g
             except UserError as error:
                 raise UserError(f"attach.{name}: {error}") from None
     for place, name in mentions(table):
-        if not is_attached(name, attached) and not _exists(name, archive.kinds):
-            known = {*attached, *(each for schema in archive.kinds for each in known_names(schema.ds))}
+        if not is_attached(name, attached) and not _exists(name, archive.schema_groups):
+            known = {*attached, *(each for schema in archive.schema_groups for each in known_names(schema.ds))}
             what = "coordinate or label" if place in ("select", "by") else "variable"
             known |= set(groupings) if place == "by" else set(MEASURES) if place == "weights" else set()
             hint = ""
@@ -61,7 +61,7 @@ def check_names(table: TableSpec, archive: Archive, attached: Collection[str], g
 
 def check_reading(dataset: DatasetSpec, archive: Archive) -> None:
     """Raises UserError for a misspelt name under `units` or `missing_values`, which would silently do nothing."""
-    known = {name for schema in archive.kinds for name in (*schema.ds.variables, *schema.ds.unusable)}
+    known = {name for schema in archive.schema_groups for name in (*schema.ds.variables, *schema.ds.unusable)}
     for name, spec in dataset.attach.items():
         if isinstance(spec, FileAttachment):
             known |= {name, dataset.reading.rename.get(spec.variable, spec.variable)}
@@ -122,7 +122,7 @@ def unusable_variables(table: TableSpec, archive: Archive) -> Iterator[str]:
     if table.per_variable and table.variables is None:
         reasons = {
             name: f"tables.{table.name} leaves out '{name}' of {schema.ds.path}: {why}"
-            for schema in reversed(archive.kinds)
+            for schema in reversed(archive.schema_groups)
             for name, why in schema.ds.unusable.items()
             if name not in AXES
         }

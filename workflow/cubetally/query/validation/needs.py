@@ -86,7 +86,10 @@ class NeedFinder:
         self._schemas_with = cache(self._find_schemas_with)
         self._joined: dict[tuple[SchemaGroup, ...], Dataset] = {}
         self._data_names = {
-            name for schema in archive.kinds for name, found in schema.ds.variables.items() if found.role == "data"
+            name
+            for schema in archive.schema_groups
+            for name, found in schema.ds.variables.items()
+            if found.role == "data"
         }
 
     def needs(self) -> list[Need]:
@@ -116,7 +119,7 @@ class NeedFinder:
         return [(own, None) for own in by_names.values()]
 
     def _row_variables(self) -> list[str]:
-        table, schemas = self._table, self._archive.kinds
+        table, schemas = self._table, self._archive.schema_groups
         found = table.variables or {name for schema in schemas for name in schema.ds.data_variables()}
         if not found:
             known = sorted({name for schema in schemas for name in schema.ds.variables} - {FILE_KEY})
@@ -134,7 +137,7 @@ class NeedFinder:
         need = Need(own, [row_variable] if row_variable else [], variables, next(iter(variables), None), [title])
 
         lacking = []
-        for schema in self._schemas_with(need.lead) if need.lead else self._archive.kinds:
+        for schema in self._schemas_with(need.lead) if need.lead else self._archive.schema_groups:
             if all(_holds(schema.ds, name) for name in variables):
                 need.groups.append(self._group(need, operands, schema.ds, [(at,) for at in schema.files]))
             else:
@@ -164,12 +167,14 @@ class NeedFinder:
         return sorted(found, key=lambda name: self._rank(name, name in operands), reverse=True)
 
     def _dims(self, wanted: Sequence[str]) -> set[str]:
-        found = (schema.ds.find(name) for name in wanted for schema in self._archive.kinds)
+        found = (schema.ds.find(name) for name in wanted for schema in self._archive.schema_groups)
         return {dim for variable in found if variable for dim in variable.dims}
 
     def _rank(self, name: str, is_operand: bool) -> tuple[bool, int, bool, int]:
         """Highest for the lead: the data variable with most dimensions, whose files are the ones to go through."""
-        holders = [(found, schema) for schema in self._archive.kinds if (found := schema.ds.find(name)) is not None]
+        holders = [
+            (found, schema) for schema in self._archive.schema_groups if (found := schema.ds.find(name)) is not None
+        ]
         return (
             any(_is_data(found) for found, _ in holders),
             max((len(found.dims) for found, _ in holders), default=0),
@@ -178,7 +183,7 @@ class NeedFinder:
         )
 
     def _find_schemas_with(self, name: str) -> list[SchemaGroup]:
-        schemas = self._archive.kinds
+        schemas = self._archive.schema_groups
         is_of_all_variables = self._table.per_variable and self._table.variables is None
         if is_of_all_variables and (as_data := [schema for schema in schemas if name in schema.ds.data_variables()]):
             return as_data
@@ -191,7 +196,7 @@ class NeedFinder:
         group_of = self._archive.group_of
         filesets: dict[int, FileSet] = {lead: (lead,) for lead in leads}
         for name in need.variables[1:]:
-            holding = {schema for schema in self._archive.kinds if _holds(schema.ds, name)}
+            holding = {schema for schema in self._archive.schema_groups if _holds(schema.ds, name)}
             lacking = [lead for lead, files in filesets.items() if holding.isdisjoint(group_of[at] for at in files)]
             holders = [at for schema in holding if _is_data(schema.ds.find(name)) for at in schema.files]
             for lead, candidates in self._partners.find(lacking, holders, name).items():

@@ -183,7 +183,7 @@ class Selector:
         """Which file of each set has the coordinate, and the condition for the schema of those files."""
         for member, at in enumerate(group.filesets[0]):
             schema = self._archive.group_of[at]
-            if (resolved := schema.meaning(name, group.dims)) is not None:
+            if (resolved := schema.resolve(name, group.dims)) is not None:
                 condition = self._condition(name, schema, resolved)
                 self._applied[name].setdefault(condition, set()).update(fileset[member] for fileset in group.filesets)
                 return member, condition
@@ -198,8 +198,8 @@ class Selector:
     def _everywhere(self, name: str) -> dict[_SchemaCondition, set[int]]:
         return {
             self._condition(name, schema, resolved): set(schema.files)
-            for schema in self._archive.kinds
-            if name not in schema.ds.unusable and (resolved := schema.meaning(name)) is not None
+            for schema in self._archive.schema_groups
+            if name not in schema.ds.unusable and (resolved := schema.resolve(name)) is not None
         }
 
     def _matches_nothing(self, name: str, condition: Condition, applied: dict[_SchemaCondition, set[int]]) -> str:

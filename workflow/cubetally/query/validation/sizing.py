@@ -112,7 +112,7 @@ class RowCounter:
         if key is None or not key.dims <= set(group.dims):  # an attachment, or the variable lacks it
             return set(), _Levels(1, frozenset([None]))
         if len(grouper.inputs) == 1 and not grouper.may_overlap:
-            resolved = group.schema.meaning(grouper.inputs[0], group.dims)
+            resolved = group.schema.resolve(grouper.inputs[0], group.dims)
             if resolved is not None and self._concatenate(group.schema, resolved.source) is not None:
                 return key.dims, resolved
         grouper.check([variable.meta for variable in key.variables])

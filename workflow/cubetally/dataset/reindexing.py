@@ -23,7 +23,7 @@ Spans = dict[str, slice]  # a box, by the names of its dimensions
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class LookupKey:
     """One key of a look-up: variables of the target, and a function from their values to the source's codes."""
 
     variables: tuple[Variable, ...]
@@ -61,7 +61,7 @@ class Link:
         return Values(codes, np.broadcast_to(mask, shape) if mask.any() else None)
 
 
-def by_value(wanted: Variable, levels: np.ndarray, meta: VariableMeta, source: str, path: str) -> Link:
+def key_by_value(wanted: Variable, levels: np.ndarray, meta: VariableMeta, source: str, path: str) -> LookupKey:
     """A key that finds the target's `wanted` among the source's `levels`, converting units if need be.
 
     `meta` describes the levels. `source` and `path` name the source and the target in messages.
@@ -83,27 +83,27 @@ def by_value(wanted: Variable, levels: np.ndarray, meta: VariableMeta, source: s
         change.apply(levels)
         levels = levels.astype(np.float32) if meta.is_float32 else levels
         meta = replace(meta, kind="float")
-    return Link((wanted,), lambda values: locate(values, own, levels, meta))
+    return LookupKey((wanted,), lambda values: locate(values, own, levels, meta))
 
 
 @dataclass(frozen=True, eq=False)
-class Route:
+class Indexer:
     """Gives each cell of the target its position along some dimensions of the source, by one or more keys."""
 
     dims: tuple[str, ...]  # of the source; its rows are these, flattened
-    links: tuple[Link, ...]
-    index: RowIndex | None  # None if the one link gives the row itself
+    keys: tuple[LookupKey, ...]
+    index: RowIndex | None  # None if the one key gives the row itself
 
     def rows(self, spans: Spans) -> Values:
         """For each cell of a box, its flat position along `dims`, or ABSENT or REPEATED."""
-        codes = [link.codes(spans) for link in self.links]
+        codes = [key.codes(spans) for key in self.keys]
         rows = codes[0].data if self.index is None else self.index.find([found.data for found in codes])
         mask = [found.mask for found in codes if found.mask is not None]
         return Values(rows, np.broadcast_to(reduce(np.logical_or, mask), rows.shape) if mask else None)
 
     def always_matches(self) -> bool:
         """Whether it is known, without reading more, that every cell of the target finds a row."""
-        codes = [link.whole for link in self.links]
+        codes = [key.whole for key in self.keys]
         known = all(found is not None and ((found.data >= 0) | found.missing()).all() for found in codes)
         return known and (self.index is None or self.index.is_complete)
 
@@ -116,37 +116,37 @@ class Aligned:
     matched: Variable | None = None  # 1 or 0; None if every cell has a match
 
 
-def gathered(variable: Variable, routes: Sequence[Route], order: Sequence[str], source: str) -> Aligned:
+def reindexed(variable: Variable, indexers: Sequence[Indexer], order: Sequence[str], source: str) -> Aligned:
     """The source's `variable` on the target's dimensions, which come in `order`.
 
-    Each dimension of `variable` is indexed by one of `routes`, or has length 1. `source` names it in messages.
+    Each dimension of `variable` is indexed by one of `indexers`, or has length 1. `source` names it in messages.
     """
-    found = {dim: size for route in routes for link in route.links for dim, size in link.sizes.items()}
+    found = {dim: size for indexer in indexers for key in indexer.keys for dim, size in key.sizes.items()}
     dims = tuple(sorted(found, key=lambda dim: order.index(dim) if dim in order else len(order)))
     shape = tuple(found[dim] for dim in dims)
     lengths = dict(zip(variable.dims, variable.shape, strict=True))
 
     def rows_in(box: Box) -> list[Values]:
-        rows = [route.rows(dict(zip(dims, box, strict=True))) for route in routes]
-        for route, each in zip(routes, rows, strict=True):
+        rows = [indexer.rows(dict(zip(dims, box, strict=True))) for indexer in indexers]
+        for indexer, each in zip(indexers, rows, strict=True):
             if (each.data == REPEATED).any():
-                keys = ", ".join(wanted.name for link in route.links for wanted in link.variables)
+                names = ", ".join(wanted.name for key in indexer.keys for wanted in key.variables)
                 raise UserError(
-                    f"{source} holds '{variable.name}' more than once for the same {keys}. Keep one of each."
+                    f"{source} holds '{variable.name}' more than once for the same {names}. Keep one of each."
                 )
         return rows
 
     def reader(box: Box) -> Values:
         positions, lost = {}, np.zeros((), bool)
-        for route, rows in zip(routes, rows_in(box), strict=True):
+        for indexer, rows in zip(indexers, rows_in(box), strict=True):
             flat = rows.data
             if (absent := flat < 0).any():
                 flat, lost = np.where(absent, max(flat.max(), 0), flat), lost | absent
-            if len(route.dims) > 1 and all(lengths.values()):
-                along = np.unravel_index(flat.ravel(), [lengths[dim] for dim in route.dims])
-                positions.update({dim: at.reshape(flat.shape) for dim, at in zip(route.dims, along, strict=True)})
+            if len(indexer.dims) > 1 and all(lengths.values()):
+                along = np.unravel_index(flat.ravel(), [lengths[dim] for dim in indexer.dims])
+                positions.update({dim: at.reshape(flat.shape) for dim, at in zip(indexer.dims, along, strict=True)})
             else:
-                positions[route.dims[0]] = flat
+                positions[indexer.dims[0]] = flat
         size = tuple(span.stop - span.start for span in box)
         if not (math.prod(size) and math.prod(variable.shape)):
             blank = {"float": np.float64, "text": np.str_}.get(variable.meta.kind, np.int64)
@@ -160,7 +160,7 @@ def gathered(variable: Variable, routes: Sequence[Route], order: Sequence[str], 
         return Values(np.broadcast_to(flags, [span.stop - span.start for span in box]).astype(np.uint8))
 
     aligned = Variable(variable.name, dims, shape, variable.meta, variable.role, reader)
-    if all(route.always_matches() for route in routes):
+    if all(indexer.always_matches() for indexer in indexers):
         return Aligned(aligned)
     return Aligned(aligned, Variable(variable.name, dims, shape, VariableMeta("integer"), "other", matches))
 
