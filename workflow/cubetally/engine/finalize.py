@@ -39,7 +39,7 @@ def finalize_table(
     units: Mapping[str, str | None],
     source: Table | None = None,
 ) -> Table:
-    """Merges the partials, computes the columns and sorts the rows.
+    """Combines the partials, computes the columns and sorts the rows.
 
     `units` are those of the variables. `source` is the table that this one is over, if any.
     """
