@@ -151,9 +151,9 @@ def test_the_users_own_files_in_the_output_stay_and_drafts_go(used, cubetally):
 
 
 def test_it_refuses_while_a_run_is_going(used, cubetally):
-    claims = OutputPaths(used.results).claims
-    claims.mkdir(exist_ok=True)
-    (claims / f"0-{os.getpid()}-0-another-host").touch()
+    locks = OutputPaths(used.results).locks
+    locks.mkdir(exist_ok=True)
+    (locks / f"0-{os.getpid()}-0-another-host").touch()
     before = contents(used.results)
     said = cubetally("clean")
     assert said.status == 1

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from cubetally.pipeline.cache.jobs import Job
+from cubetally.pipeline.cache.manifests import Job
 from cubetally.pipeline.driver.progress import progress_line
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.system.atomic import write_bytes

@@ -6,9 +6,9 @@ from unittest import mock
 
 from cubetally.config.loading import load_settings
 from cubetally.pipeline.cache.markers import write_marker
-from cubetally.pipeline.options import RunOptions
 from cubetally.pipeline.planning.plan import Plan
-from cubetally.pipeline.stages.running import Running
+from cubetally.pipeline.planning.schedule import RunOptions
+from cubetally.pipeline.stages.main import RunningJob, stage_function
 from cubetally.system import serialization
 
 
@@ -22,10 +22,10 @@ def run_directly(folder, config, cores=2):
     with (
         chdir(folder),
         mock.patch("cubetally.system.isolation.isolated", in_this_process),
-        mock.patch("cubetally.pipeline.stages.running.isolated", in_this_process),
+        mock.patch("cubetally.pipeline.stages.main.isolated", in_this_process),
     ):
         plan = Plan(load_settings(config), RunOptions(cores, print))
         for name, job in plan.schedule.jobs.items():
-            import_module(f"cubetally.pipeline.stages.{job.stage}").run(Running(plan.paths, name, job, job.threads))
+            stage_function(job.stage)(RunningJob(plan.paths, name, job, job.threads))
             write_marker(plan.paths.marker(name), seconds=0)
         return plan

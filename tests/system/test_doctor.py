@@ -62,7 +62,7 @@ def test_a_full_home(doctor, tmp_path, monkeypatch):
     assert "export XDG_CACHE_HOME" in said
 
 
-@pytest.mark.parametrize("lock", [OutputPaths("results").claims / "0a-1-1-elsewhere", ".snakemake/locks/0.input.lock"])
+@pytest.mark.parametrize("lock", [OutputPaths("results").locks / "0a-1-1-elsewhere", ".snakemake/locks/0.input.lock"])
 def test_a_lock(doctor, tmp_path, lock):
     write_bytes(tmp_path / lock, b"")
     status, said = doctor()

@@ -16,7 +16,7 @@ from cubetally.config.loading import load_settings
 from cubetally.dataset.header_reading import read_header
 from cubetally.pipeline import versions
 from cubetally.pipeline.cache import packs
-from cubetally.pipeline.cache.parts import load_part
+from cubetally.pipeline.cache.packs import load_reduction
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.report.figures import draw
 from cubetally.tables.stored import load_table
@@ -129,7 +129,7 @@ def test_tables_and_partials_are_those_of_the_stated_version(corpus):
         alone.ask({"columns": {"c": column}}, files="../data/0.nc", convert=False)
         paths = OutputPaths(alone.results)
         ((key, job),) = packs.packs_by_key(paths).items()
-        (piece,) = load_part(paths.pack(job), key).pieces
+        (piece,) = load_reduction(paths.pack(job), key).pieces
         found[f"partial of {name}"] = {state.name: state.arrays() for state in piece.load().states.values()}
     require_as_recorded("ARITHMETIC", found)
 

@@ -4,8 +4,8 @@ import netCDF4
 import numpy as np
 import pytest
 
-from cubetally.pipeline.planning import costs
-from cubetally.pipeline.stages import reducer
+from cubetally.engine import budget
+from cubetally.pipeline.stages import reduce_worker
 from support.workspace import days_since, one_table
 
 COUNT = {"columns": {"n": "count(v)"}}
@@ -41,7 +41,7 @@ def test_the_finished_work_outlives_a_stop(archive):
 
 
 def test_a_file_that_fails_for_one_table_leaves_them_all(archive, monkeypatch):
-    monkeypatch.setattr(costs, "SLAB_BYTES", 1000)
+    monkeypatch.setattr(budget, "SLAB_BYTES", 1000)
     config = one_table(COUNT, on_bad_file="skip")
     config["tables"]["head"] = HEAD
     archive.tally(config)
@@ -78,15 +78,15 @@ def test_no_good_file_is_a_stop_even_when_skipping(workspace):
 
 def test_a_file_that_changes_while_it_is_read(workspace, monkeypatch):
     workspace.zarr("a.zarr", v=("x", np.ones(3)))
-    reduce_sweeps = reducer.reduce_sweeps
+    reduce_queries = reduce_worker.reduce_queries
 
     def interfere(*arguments):
-        found = reduce_sweeps(*arguments)
+        found = reduce_queries(*arguments)
         workspace.zarr("a.zarr", v=("x", np.ones(4)))
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(reducer, "reduce_sweeps", interfere)
+        patch.setattr(reduce_worker, "reduce_queries", interfere)
         assert "changed while" in workspace.refusal(one_table(COUNT, on_bad_file="skip"))
     assert workspace.ask(COUNT, on_bad_file="skip").n.tolist() == [4]
 

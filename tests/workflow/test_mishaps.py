@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from cubetally.config.loading import load_settings
-from cubetally.pipeline.options import RunOptions
 from cubetally.pipeline.planning.forecast import forecast
 from cubetally.pipeline.planning.plan import Plan
+from cubetally.pipeline.planning.schedule import RunOptions
 from cubetally.pipeline.stages import convert
-from cubetally.pipeline.stages.running import Running
+from cubetally.pipeline.stages.main import RunningJob
 from cubetally.system.disks import FULL
 from support.mishaps import PLAIN, drafts_in, started, tables_of, undisturbed_tables, wait_for, write_archive
 from support.mounts import fill, nfs_like, remount, small_disk
@@ -92,11 +92,11 @@ def test_a_retried_job_converts_only_what_it_had_left(workspace, monkeypatch):
     monkeypatch.chdir(workspace.folder)
     plan = Plan(load_settings(PLAIN), RunOptions(1, print, stores_only=True))
     ((name, job),) = plan.schedule.jobs.items()
-    convert.run(Running(plan.paths, name, job, 1))
+    convert.run(RunningJob(plan.paths, name, job, 1))
     lost, *others = sorted(workspace.results.glob("zarr/d/*"))
     before = [store.stat().st_ino for store in others]
     shutil.rmtree(lost)
-    convert.run(Running(plan.paths, name, job, 1))
+    convert.run(RunningJob(plan.paths, name, job, 1))
     assert lost.exists()
     assert [store.stat().st_ino for store in others] == before
 

@@ -19,7 +19,7 @@ def files_of(plan, stage):
     items = [
         serialization.loads(item) for job in plan.schedule.jobs.values() if job.stage == stage for item in job.items
     ]
-    files = items if stage == "convert" else [file for task in items for file in task.files]
+    files = items if stage == "convert" else [file for files, *_ in items for file in files]
     return sorted(os.path.basename(file.path) for file in files)
 
 

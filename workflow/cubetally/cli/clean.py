@@ -19,19 +19,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from cubetally.pipeline.cache.leftovers import find_leftovers
     from cubetally.pipeline.catalog import read_catalog
-    from cubetally.pipeline.lock import claimed
+    from cubetally.pipeline.lock import locked
     from cubetally.pipeline.planning.forecast import in_bytes
 
     paths = OutputPaths(arguments.output)
-    read_catalog(paths.output)  # a claim must not write to a folder that is not ours
-    with nullcontext() if arguments.dry_run else claimed(paths):
+    read_catalog(paths.output)  # a lock must not be written to a folder that is not ours
+    with nullcontext() if arguments.dry_run else locked(paths):
         found = find_leftovers(paths, read_catalog(paths.output))
         size = in_bytes(found.size())
         if not arguments.dry_run:
             found.discard()
     for path in (*found.stores, *found.records) if arguments.dry_run else ():
         print(path)
-    amounts = {"store": len(found.stores), "partial result": found.parts, "bookkeeping file": len(found.records)}
+    amounts = {"store": len(found.stores), "partial result": found.partials, "bookkeeping file": len(found.records)}
     if removed := [counted(count, what) for what, count in amounts.items() if count]:
         print(f"{'Would remove' if arguments.dry_run else 'Removed'} {listing(removed)}: {size}.")
     else:

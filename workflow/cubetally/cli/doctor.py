@@ -37,7 +37,7 @@ def _findings(config: str | None) -> "Iterator[Finding]":
     from cubetally.cli import checkup
     from cubetally.config.document import read_config
     from cubetally.config.loading import load_settings
-    from cubetally.pipeline.planning.batches import LAUNCHERS_MB, MOST_CLUSTER_THREADS
+    from cubetally.pipeline.planning.schedule import LAUNCHERS_MB, MOST_CLUSTER_THREADS
 
     settings = load_settings(read_config(config) if config else {"datasets": {"any": {"files": os.curdir}}})
     yield from checkup.check_folder("output", os.path.abspath(settings.output), "set `output` to another disk")

@@ -9,13 +9,15 @@ from typing import Any
 from cubetally.config.specs import Label
 from cubetally.errors import UserError
 from cubetally.pipeline.cache.keys import listing_key
+from cubetally.pipeline.cache.manifests import RecordParams
 from cubetally.pipeline.cache.markers import read_marker, write_marker
-from cubetally.pipeline.cache.orders import RecordOrder
 from cubetally.pipeline.paths import OutputPaths
 
 
 @dataclass(frozen=True)
 class CataloguedFile:
+    """One input file of the last run."""
+
     path: str  # as matched
     source: Path  # the same, from here
     store: Path | None  # its converted copy
@@ -27,12 +29,15 @@ class CataloguedFile:
 
 @dataclass(frozen=True)
 class Catalog:
+    """The config and the input files of the last run."""
+
     config: dict[str, Any]  # resolved
     working_directory: Path  # where the config's relative paths start
     datasets: dict[str, list[CataloguedFile]]
 
 
-def write_catalog(paths: OutputPaths, order: RecordOrder) -> None:
+def write_catalog(paths: OutputPaths, params: RecordParams) -> None:
+    """Writes catalog.json."""
     datasets = {
         listed.scope.dataset: [
             {
@@ -45,23 +50,26 @@ def write_catalog(paths: OutputPaths, order: RecordOrder) -> None:
             }
             for file in listed.files
         ]
-        for listed in order.datasets
+        for listed in params.datasets
     }
     # The relative way survives moving the project as a whole; the absolute one, moving the output alone.
     directories = [os.path.relpath(Path.cwd(), paths.output.resolve()), str(Path.cwd())]
-    write_marker(paths.catalog, key=listing_key(order), config=order.config, directories=directories, datasets=datasets)
+    write_marker(
+        paths.catalog, key=listing_key(params), config=params.config, directories=directories, datasets=datasets
+    )
 
 
 def read_catalog(output: str | Path) -> Catalog:
-    places = OutputPaths(output)
-    if not (content := read_marker(places.catalog)):
+    """Reads the catalog of an output folder, or raises a UserError if it has none."""
+    paths = OutputPaths(output)
+    if not (content := read_marker(paths.catalog)):
         raise UserError(
             f"{output} holds no finished run of cubetally. Name the `output` folder of one, such as results."
         )
-    paths = [file["file"] for files in content["datasets"].values() for file in files[:1]]
-    directories = [(places.output / directory).resolve() for directory in content["directories"]]
-    start = max(directories, key=lambda directory: sum((directory / path).exists() for path in paths))
-    datasets = {name: [_file(plain, start, places) for plain in files] for name, files in content["datasets"].items()}
+    samples = [file["file"] for files in content["datasets"].values() for file in files[:1]]
+    directories = [(paths.output / directory).resolve() for directory in content["directories"]]
+    start = max(directories, key=lambda directory: sum((directory / path).exists() for path in samples))
+    datasets = {name: [_file(plain, start, paths) for plain in files] for name, files in content["datasets"].items()}
     return Catalog(content["config"], start, datasets)
 
 

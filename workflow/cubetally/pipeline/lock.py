@@ -1,7 +1,7 @@
-"""Gives an output folder to one run at a time, without file locks, which network disks may lack.
+"""Gives an output folder to one run at a time, without `flock`, which network disks may lack.
 
 Snakemake's own lock guards only a working directory, and is taken only after the plan has been written.
-A claim is an empty file that names its process. Jobs publish nothing once their run's claim is gone, so those that
+A lock is an empty file that names its process. Jobs publish nothing once their run's lock is gone, so those that
 outlive a killed run cannot disturb the next one.
 """
 
@@ -15,31 +15,35 @@ from cubetally.errors import UserError
 from cubetally.pipeline.paths import OutputPaths, names_in
 from cubetally.system.atomic import remove, remove_drafts
 
-RUN_VARIABLE = "CUBETALLY_RUN"  # hands the name of a run's claim to its jobs
+RUN_VARIABLE = "CUBETALLY_RUN"  # hands the name of a run's lock to its jobs
 
 
 @cache
-def own_claim() -> str:
+def own_lock() -> str:
+    """The name of this process's lock."""
     return f"{os.urandom(4).hex()}-{os.getpid()}-{_process_space()}-{socket.gethostname()}"
 
 
-def claim(paths: OutputPaths) -> None:
-    """Each of two runs leaves its claim before it looks for the other's, so they cannot both go on."""
-    paths.claims.mkdir(parents=True, exist_ok=True)
-    (paths.claims / own_claim()).touch()
+def acquire(paths: OutputPaths) -> None:
+    """Locks the output folder, or raises a UserError.
+
+    Each run writes its lock before it looks for others, so two runs cannot both go on.
+    """
+    paths.locks.mkdir(parents=True, exist_ok=True)
+    (paths.locks / own_lock()).touch()
     if rivals := holders(paths):
         release(paths)
         raise UserError(
             f"{paths.output} is locked by another run ({rivals[0]}). Wait for it to end. "
             "If it was killed, run the workflow once with `--unlock`, then again without."
         )
-    for name in names_in(paths.claims):
-        if name != own_claim():
-            remove(paths.claims / name)
-    sweep(paths)
+    for name in names_in(paths.locks):
+        if name != own_lock():
+            remove(paths.locks / name)
+    remove_unfinished(paths)
 
 
-def sweep(paths: OutputPaths) -> None:
+def remove_unfinished(paths: OutputPaths) -> None:
     """Removes what killed jobs left half written. Only the holder may, and only while none of its jobs runs."""
     parents = (paths.hidden, paths.stores)
     nested = (folder for parent in parents for folder in parent.glob("[!.]*"))
@@ -48,17 +52,19 @@ def sweep(paths: OutputPaths) -> None:
 
 
 def permit(paths: OutputPaths) -> str:
-    """The claim of the run that started this job. Empty if the scheduler did not pass the environment on."""
-    return str(paths.claims / name) if (name := os.environ.get(RUN_VARIABLE)) else ""
+    """The lock of the run that started this job. Empty if the scheduler did not pass the environment on."""
+    return str(paths.locks / name) if (name := os.environ.get(RUN_VARIABLE)) else ""
 
 
 def release(paths: OutputPaths) -> None:
-    remove(paths.claims / own_claim())
+    """Removes this process's lock."""
+    remove(paths.locks / own_lock())
 
 
 @contextmanager
-def claimed(paths: OutputPaths) -> Iterator[None]:
-    claim(paths)
+def locked(paths: OutputPaths) -> Iterator[None]:
+    """Holds the lock for the length of a `with` block."""
+    acquire(paths)
     try:
         yield
     finally:
@@ -66,24 +72,25 @@ def claimed(paths: OutputPaths) -> Iterator[None]:
 
 
 def unlock(paths: OutputPaths) -> None:
-    for name in names_in(paths.claims):
-        (paths.claims / name).unlink(missing_ok=True)
+    """Removes every lock, for `--unlock`."""
+    for name in names_in(paths.locks):
+        (paths.locks / name).unlink(missing_ok=True)
 
 
 def holders(paths: OutputPaths) -> list[str]:
-    """The other processes that have a claim, unless they are known to have ended."""
+    """The other processes that have a lock, unless they are known to have ended."""
     found = []
-    for name in names_in(paths.claims):
+    for name in names_in(paths.locks):
         with suppress(ValueError):
             _, pid, space, host = name.split("-", 3)
             is_near = (space, host) == (_process_space(), socket.gethostname())
-            if name != own_claim() and (not is_near or _is_running(int(pid))):
+            if name != own_lock() and (not is_near or _is_running(int(pid))):
                 found.append(f"process {pid} on {host}")
     return found
 
 
 def _process_space() -> str:
-    """Containers may share a host name, but not their process numbers."""
+    """The namespace of process numbers. Containers may share a host name, but not this."""
     try:
         return str(os.stat("/proc/self/ns/pid").st_ino)
     except OSError:

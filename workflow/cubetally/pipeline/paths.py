@@ -4,6 +4,8 @@ from pathlib import Path
 
 
 class OutputPaths:
+    """The files and folders under a config's `output`."""
+
     def __init__(self, output: str | Path) -> None:
         self.output = Path(output)
         self.tables = self.output / "tables"
@@ -23,32 +25,38 @@ class OutputPaths:
         self.failures = self.hidden / "failures"
         self.progress = self.hidden / "progress"
         self.errors = self.hidden / "errors"
-        self.fatal = self.errors / ".hopeless"  # a job has failed in a way that no retry can mend
+        self.fatal = self.errors / ".fatal"  # a job has failed in a way that no retry can mend
         self.scratch_note = self.errors / ".scratch"
-        self.claims = self.hidden / "claims"
+        self.locks = self.hidden / "claims"  # as in release 1, so that its runs and ours keep each other out
         self.results = self.hidden / "results"
         self.record = self.hidden / "record.json"
 
     def job(self, name: str) -> Path:
+        """A job's manifest."""
         return self.jobs / name
 
     def marker(self, name: str) -> Path:
+        """The file that a job leaves when it has finished."""
         return self.markers / name
 
     def pack(self, job: str) -> Path:
+        """The partials that a reduce job made."""
         return self.packs / job
 
     def stored_table(self, table: str) -> Path:
+        """The workflow's own copy of a table, which later tables and figures read."""
         return self.results / f"{table}.table"
 
     def table_marker(self, table: str) -> Path:
+        """A finished table's key, checksums and warnings."""
         return self.results / f"{table}.json"
 
     def pointer(self, table: str) -> Path:
-        """Names the job that now makes a table, for a cluster job that parses the Snakefile again."""
+        """The file that names a table's current job, for a cluster job that reads the Snakefile again."""
         return self.results / f"{table}.job"
 
     def relative(self, path: Path) -> str:
+        """A path within the output folder, as manifests and markers hold it."""
         return str(path.relative_to(self.output))
 
 

@@ -1,4 +1,4 @@
-"""What an output folder holds that nothing uses. Only what bears one of our own names is ever counted in."""
+"""Finds what an output folder holds that nothing uses. Only files with one of our own names are considered."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,10 +10,9 @@ from typing import Any
 from cubetally.errors import UserError
 from cubetally.io.store_manifest import MANIFEST
 from cubetally.pipeline.cache import packs
-from cubetally.pipeline.cache.jobs import Job, load_job
-from cubetally.pipeline.cache.keys import part_key
+from cubetally.pipeline.cache.keys import partial_key
+from cubetally.pipeline.cache.manifests import AggregateParams, Job, RecordParams, load_job
 from cubetally.pipeline.cache.markers import read_marker
-from cubetally.pipeline.cache.orders import AggregateOrder, RecordOrder
 from cubetally.pipeline.cache.packs import packs_by_key
 from cubetally.pipeline.catalog import Catalog
 from cubetally.pipeline.paths import OutputPaths, names_in
@@ -21,9 +20,14 @@ from cubetally.system import serialization
 from cubetally.system.atomic import published, remove
 
 CONVERTING = ("convert", "audit", "listing")  # the stages of the `zarr` target, which ends with the catalog
+STORE = re.compile(r".*-[0-9a-f]{12}\.zarr")
+JOB_LOG = re.compile(r"((?:convert|reduce|audit|listing)-[0-9a-f]{12})\.log")
+TABLE_LOG = re.compile(r"(?:aggregate|figure)-(.+)\.log")
 
 
 class CacheUsage:
+    """The stores, partials and manifests that the last finished run, or a later unfinished one, uses."""
+
     def __init__(self, paths: OutputPaths, catalog: Catalog) -> None:
         self._paths = paths
         self.tables = set(catalog.config["tables"])
@@ -31,28 +35,28 @@ class CacheUsage:
         self.stores = {file.store for files in catalog.datasets.values() for file in files if not file.skipped}
         self.files: set[str] = set()  # keys
         self.attachments: set[Path] = set()
-        self.parts: dict[str, set[str]] = {}  # keys, by pack
+        self.partials: dict[str, set[str]] = {}  # keys, by pack
         self.jobs: dict[str, Job] = {}
         self.unfinished = set(filter(self._is_after_last_run, names_in(paths.jobs)))
 
-        self._follow([*self.unfinished, *self._maker(paths.record)])
-        records = [serialization.loads(job.order) for job in self.jobs.values() if job.stage in ("record", "listing")]
-        for order in records:
-            self._keep_inputs(order, catalog.working_directory)
-        self._follow(job for table in self.tables for job in self._maker(paths.table_marker(table)))
+        self._follow([*self.unfinished, *self._job_of(paths.record)])
+        records = [serialization.loads(job.params) for job in self.jobs.values() if job.stage in ("record", "listing")]
+        for params in records:
+            self._keep_inputs(params, catalog.working_directory)
+        self._follow(job for table in self.tables for job in self._job_of(paths.table_marker(table)))
         for job in self.jobs.values():
             if job.stage == "aggregate":
-                self._keep_parts(serialization.loads(job.order))
+                self._keep_partials(serialization.loads(job.params))
         packs = packs_by_key(paths)
-        for key in {key for order in records for key in order.rollups} & packs.keys():
-            self.parts.setdefault(packs[key], set()).add(key)
+        for key in {key for params in records for key in params.rollups} & packs.keys():
+            self.partials.setdefault(packs[key], set()).add(key)
 
     def _is_after_last_run(self, job: str) -> bool:
         end = self._paths.catalog if job.startswith(CONVERTING) else self._paths.record
         return not end.exists() or self._paths.job(job).stat().st_mtime_ns > end.stat().st_mtime_ns
 
-    def _maker(self, marker: Path) -> list[str]:
-        """The job that left a receipt. Without its manifest, what it used could not be told from what it did not."""
+    def _job_of(self, marker: Path) -> list[str]:
+        """The job that left a marker, if any. Its manifest must exist, for that says what the job used."""
         if not (job := read_marker(marker).get("job")):
             return []
         try:
@@ -65,7 +69,7 @@ class CacheUsage:
         return [job]
 
     def _follow(self, names: Iterable[str]) -> None:
-        """Snakemake walks from each table back through all the jobs that came before it, and needs their manifests."""
+        """Keeps these jobs and all before them: Snakemake needs their manifests to build its DAG."""
         pending = list(names)
         while pending:
             if (name := pending.pop()) in self.jobs:
@@ -75,48 +79,48 @@ class CacheUsage:
                 before = (self._paths.output / path for path in job.after)
                 pending += [path.name for path in before if path.parent == self._paths.markers]
 
-    def _keep_inputs(self, order: RecordOrder, working_directory: Path) -> None:
-        self.tables.update(order.tables or ())
-        self.attachments.update((working_directory / path).resolve() for path in order.attachments)
-        for listed in order.datasets:
+    def _keep_inputs(self, params: RecordParams, working_directory: Path) -> None:
+        self.tables.update(params.tables or ())
+        self.attachments.update((working_directory / path).resolve() for path in params.attachments)
+        for listed in params.datasets:
             self.datasets.add(listed.scope.dataset)
             self.files.update(file.key for file in listed.files)
             kept = (file.store for file in listed.files if file.key not in listed.skipped)
             self.stores.update(self._paths.output / store for store in kept if store)
 
-    def _keep_parts(self, order: AggregateOrder) -> None:
-        needed = [read_marker(self._paths.table_marker(table)).get("key", "") for table in order.needs]
-        for part in order.parts:
-            self.parts.setdefault(part.pack, set()).add(part_key(part.key, needed))
+    def _keep_partials(self, params: AggregateParams) -> None:
+        needed = [read_marker(self._paths.table_marker(table)).get("key", "") for table in params.needs]
+        for partial in params.partials:
+            self.partials.setdefault(partial.pack, set()).add(partial_key(partial.key, needed))
 
-
-STORE = re.compile(r".*-[0-9a-f]{12}\.zarr")
-JOB_LOG = re.compile(r"((?:convert|reduce|audit|listing)-[0-9a-f]{12})\.log")
-TABLE_LOG = re.compile(r"(?:aggregate|figure)-(.+)\.log")
 
 Index = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Leftovers:
+    """What `cubetally clean` removes."""
+
     stores: list[Path]
-    records: list[Path]  # manifests, receipts, logs and the like
-    packs: dict[Path, tuple[Index, Index]]  # the parts to keep and those to drop
+    records: list[Path]  # manifests, markers, logs and the like
+    packs: dict[Path, tuple[Index, Index]]  # the partials to keep and those to drop
     is_unfinished: bool
     former_tables: list[Path]  # the user's to remove
 
     @property
-    def parts(self) -> int:
+    def partials(self) -> int:
+        """How many partials would be removed."""
         return sum(len(dropped) or not kept for kept, dropped in self.packs.values())
 
     def size(self) -> int:
+        """The bytes that would be freed."""
         files = [*self.records, *(path for store in self.stores for path in store.rglob("*") if path.is_file())]
         files += [path for path, (kept, _) in self.packs.items() if not kept]
         entries = [packs.entry_of(plain) for kept, dropped in self.packs.values() if kept for plain in dropped.values()]
         return sum(path.lstat().st_size for path in files) + sum(e.length for each in entries for e in each.extents)
 
     def discard(self) -> None:
-        """What frees space comes first, since the disk may be full."""
+        """Removes the leftovers. What frees space comes first, since the disk may be full."""
         for path in (*self.stores, *self.records, *(path for path, (kept, _) in self.packs.items() if not kept)):
             remove(path)
         for folder in {store.parent for store in self.stores}:
@@ -128,6 +132,7 @@ class Leftovers:
 
 
 def find_leftovers(paths: OutputPaths, catalog: Catalog) -> Leftovers:
+    """All that the catalog's run and later ones do not use."""
     usage = CacheUsage(paths, catalog)
     written = [folder / name for folder in (paths.tables, paths.figures) for name in names_in(folder)]
     return Leftovers(
@@ -165,13 +170,13 @@ def _packs(paths: OutputPaths, usage: CacheUsage) -> Iterator[tuple[Path, tuple[
     for job in names_in(paths.packs):
         if job not in usage.unfinished:
             dropped = packs.read_index(paths.pack(job))
-            kept = {key: dropped.pop(key) for key in list(dropped) if key in usage.parts.get(job, ())}
+            kept = {key: dropped.pop(key) for key in list(dropped) if key in usage.partials.get(job, ())}
             if dropped or not kept:
                 yield paths.pack(job), (kept, dropped)
 
 
 def _compact(path: Path, kept: Index) -> None:
-    """The pack keeps its name, which manifests refer to. So do the checksums, so that damage is still noticed."""
+    """Rewrites a pack with fewer entries. It keeps its name, which manifests hold, and its checksums."""
 
     def copied(extent: packs.Extent) -> packs.Extent:
         return extent._replace(offset=packs.append(draft, [packs.read_extent(path, extent)]).offset)

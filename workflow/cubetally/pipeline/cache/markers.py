@@ -1,24 +1,28 @@
-"""Small JSON files that say what a job did."""
+"""Small JSON files in which jobs record what they made, and which input files they found bad."""
 
 import hashlib
 import json
 from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from cubetally.errors import UserError
-from cubetally.pipeline.paths import OutputPaths
-from cubetally.system.atomic import write_bytes
+from cubetally.pipeline.cache.manifests import FailureScope
+from cubetally.pipeline.paths import OutputPaths, names_in
+from cubetally.system.atomic import remove, write_bytes
 
 MARKER_FORMAT = 1
+CHANGED = "it changed while it was being read"
 
 
 def write_marker(path: Path, **content: Any) -> None:
+    """Writes a marker atomically."""
     write_bytes(path, json.dumps({"format": MARKER_FORMAT, **content}).encode())
 
 
 def read_marker(path: Path) -> dict[str, Any]:
-    """Empty if there is none to trust, which makes the work count as not done."""
+    """A marker's content. It is empty if the marker is gone or damaged, so that the work counts as not done."""
     try:
         content = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -38,11 +42,13 @@ def checksum(path: Path) -> str | None:
         return None
 
 
-def checksums(output: OutputPaths, paths: list[Path]) -> dict[str, str | None]:
-    return {output.relative(path): checksum(path) for path in paths}
+def checksums(paths: OutputPaths, files: list[Path]) -> dict[str, str | None]:
+    """The checksums of files, by their path in the output folder."""
+    return {paths.relative(file): checksum(file) for file in files}
 
 
 def are_unchanged(paths: OutputPaths, recorded: dict[str, str]) -> bool:
+    """Whether files still have the checksums that `checksums` gave."""
     return all(checksum(paths.output / path) == wanted for path, wanted in recorded.items())
 
 
@@ -52,3 +58,37 @@ def table_keys(paths: OutputPaths, tables: Iterable[str]) -> list[str]:
     if gone := [name for name, key in keys.items() if not key]:
         raise UserError(f"The table '{gone[0]}' vanished from {paths.output} during the run. Run again.")
     return list(keys.values())
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An input file that a job found bad. The job carries on, so that one run can name all bad files."""
+
+    file: str  # its key
+    cause: str
+    # The tables that were being computed. Without one of them, the damaged chunk might not have been read.
+    definitions: tuple[str, ...] = ()
+
+
+def save_failures(paths: OutputPaths, job: str, dataset: str, failures: list[Failure]) -> None:
+    """Records the bad files that a job met, if any."""
+    if failures:
+        write_marker(paths.failures / job, dataset=dataset, failures=list(map(asdict, failures)))
+
+
+def load_failures(paths: OutputPaths, scope: FailureScope) -> dict[str, str]:
+    """Why files are bad, by file key."""
+    return {
+        failure["file"]: failure["cause"]
+        for job in names_in(paths.failures)
+        if (noted := read_marker(paths.failures / job)).get("dataset") == scope.dataset
+        for failure in noted["failures"]
+        if scope.definitions.issuperset(failure["definitions"])
+    }
+
+
+def forget_failures(paths: OutputPaths, dataset: str) -> None:
+    """Removes a dataset's recorded failures, so that its files are tried again."""
+    for job in names_in(paths.failures):
+        if read_marker(paths.failures / job).get("dataset") == dataset:
+            remove(paths.failures / job)

@@ -1,15 +1,17 @@
-"""A job's partials, in one file, because clusters ration inodes.
+"""A pack: all the partials of one job in one file, because clusters ration inodes.
 
 Layout: a mark, the pieces (each aligned), the index, and the index's offset, length and checksum.
-A part is what one unit of work gave one table. The index lists each part's pieces under the part's key.
+The index lists each partial's pieces under the partial's key.
 """
 
 import mmap
 import os
 import struct
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xxhash import xxh3_64
 
@@ -18,28 +20,38 @@ from cubetally.pipeline.paths import OutputPaths, names_in
 from cubetally.system import serialization
 from cubetally.system.atomic import remove
 
+if TYPE_CHECKING:  # a reduce job's parent process writes the index without loading the engine
+    from cubetally.engine.partial import Partial
+    from cubetally.engine.reduction import Reduction
+
 MARK = b"cubetally pack 2"
 TRAILER = struct.Struct("<3Q")  # the index's Extent
 MAPPED_FROM = 2**20  # bytes
 
 
 class Extent(NamedTuple):
+    """The bytes of one piece in a pack."""
+
     offset: int
     length: int
     checksum: int
 
 
 class PackEntry(NamedTuple):
+    """One partial in a pack's index."""
+
     extents: list[Extent]
     seen: list[str]  # variables with a selected cell
     valid: list[str]  # those with one that is not missing
 
 
 def start_pack(path: Path) -> None:
+    """Creates an empty pack."""
     path.write_bytes(MARK)
 
 
 def append(path: Path, chunks: Iterable[bytes | memoryview]) -> Extent:
+    """Adds one piece to an unfinished pack."""
     hashed = xxh3_64()
     with path.open("ab") as file:
         file.write(bytes(-file.tell() % serialization.ALIGNMENT))
@@ -51,13 +63,14 @@ def append(path: Path, chunks: Iterable[bytes | memoryview]) -> Extent:
 
 
 def finish_pack(path: Path, index: dict[str, Any]) -> None:
+    """Ends a pack with its index."""
     extent = append(path, serialization.pieces(index))
     with path.open("ab") as file:
         file.write(TRAILER.pack(*extent))
 
 
 def read_index(path: Path) -> dict[str, Any]:
-    """Plain entries by key. Empty for a pack that is gone, damaged or of another format: its parts are made again."""
+    """Plain entries by key. Empty for a pack that is gone, damaged or of another format, so that it is made again."""
     try:
         with path.open("rb") as file:
             end = os.fstat(file.fileno()).st_size - TRAILER.size
@@ -74,16 +87,18 @@ def read_index(path: Path) -> dict[str, Any]:
 
 
 def entry_of(plain: Any) -> PackEntry:
+    """An entry of `read_index` with named fields."""
     extents, seen, valid = plain
     return PackEntry([Extent(*extent) for extent in extents], seen, valid)
 
 
 def packs_by_key(paths: OutputPaths) -> dict[str, str]:
+    """The job whose pack holds each cached partial, by the partial's key."""
     return {key: job for job in names_in(paths.packs) for key in read_index(paths.pack(job))}
 
 
 def read_extent(path: Path, extent: Extent) -> Any:
-    """A large piece is mapped, so that only the rows in use take memory."""
+    """The bytes of a piece. A large one is mapped, so that only the rows in use take memory."""
     with path.open("rb", buffering=0) as file:
         if extent.length < MAPPED_FROM:
             return os.pread(file.fileno(), extent.length, extent.offset)
@@ -93,10 +108,57 @@ def read_extent(path: Path, extent: Extent) -> Any:
 
 
 def require_whole(path: Path, extent: Extent) -> None:
+    """Checks a piece's checksum. A damaged pack is removed, so that the next run makes it again."""
     hashed = xxh3_64()
     with path.open("rb", buffering=0) as file:
         for at in range(0, extent.length, MAPPED_FROM):
             hashed.update(os.pread(file.fileno(), min(MAPPED_FROM, extent.length - at), extent.offset + at))
     if hashed.intdigest() != extent.checksum:
         remove(path)
-        raise UserError(f"{path} was damaged, and is now removed. Run again to compute its part anew.")
+        raise UserError(f"{path} was damaged, and is now removed. Run again to compute its partials anew.")
+
+
+@dataclass(frozen=True)
+class PartialOnDisk:
+    """A piece in a pack, which the engine loads when it merges it."""
+
+    path: Path
+    extent: Extent
+
+    @property
+    def nbytes(self) -> int:
+        """The piece's size."""
+        return self.extent.length
+
+    def load(self) -> "Partial":
+        """Reads the piece."""
+        from cubetally.engine.partial import Partial
+
+        return Partial.from_plain(serialization.loads(read_extent(self.path, self.extent)))
+
+
+def store_piece(path: Path, partial: "Partial") -> PartialOnDisk:
+    """Appends a piece to an unfinished pack."""
+    return PartialOnDisk(path, append(path, serialization.pieces(partial.to_plain())))
+
+
+def plain_entry(reduction: "Reduction") -> list[Any]:
+    """The index entry of a reduction whose pieces are all stored."""
+    extents = [list(piece.extent) for piece in reduction.pieces if isinstance(piece, PartialOnDisk)]
+    assert len(extents) == len(reduction.pieces)
+    return [extents, sorted(reduction.seen), sorted(reduction.valid)]
+
+
+def load_reduction(path: Path, key: str) -> "Reduction":
+    """The partial with this key, its pieces checked but not loaded."""
+    from cubetally.engine.reduction import Reduction
+
+    if (plain := _index(path).get(key)) is None:
+        raise UserError(f"A partial result is missing from {path}. Run again to compute it anew.")
+    entry = entry_of(plain)
+    for extent in entry.extents:
+        require_whole(path, extent)
+    return Reduction([PartialOnDisk(path, extent) for extent in entry.extents], set(entry.seen), set(entry.valid))
+
+
+_index = lru_cache(maxsize=None)(read_index)

@@ -40,11 +40,11 @@ def announce(plan: "Plan") -> None:
     if options.stores_only and not plan.listing:
         say("The stores are up to date.")
         return
-    for name, archive in plan.archives.items():
-        if archive.bad and (archive.skips or options.is_dry_run):
-            fate = "are skipped" if archive.skips else "would stop the run"
-            warn(f"these files of '{name}' {fate}:\n{bad_files(archive.bad_paths())}")
-        elif archive.bad:
+    for name, dataset in plan.datasets.items():
+        if dataset.bad and (dataset.skips or options.is_dry_run):
+            fate = "are skipped" if dataset.skips else "would stop the run"
+            warn(f"these files of '{name}' {fate}:\n{bad_files(dataset.bad_paths())}")
+        elif dataset.bad:
             warn(f"'{name}' has bad files. The others are read first, so that this run can name them all.")
     expected = forecast(plan)
     say(expected.description)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cubetally.errors import counted
-from cubetally.pipeline.cache.jobs import Job
+from cubetally.pipeline.cache.manifests import Job
 from cubetally.pipeline.driver.snakemake_adapter import say
 from cubetally.pipeline.paths import OutputPaths, names_in
 from cubetally.pipeline.planning.forecast import in_bytes, in_time

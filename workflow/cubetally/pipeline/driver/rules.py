@@ -13,14 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 from cubetally.config.loading import load_settings, reread
 from cubetally.pipeline import lock
-from cubetally.pipeline.cache.jobs import Job, load_job
 from cubetally.pipeline.cache.keys import RECORD
+from cubetally.pipeline.cache.manifests import Job, load_job
 from cubetally.pipeline.driver import messages
 from cubetally.pipeline.driver.progress import show_progress
 from cubetally.pipeline.driver.snakemake_adapter import SnakemakeWorkflow, on_logged_error, say
-from cubetally.pipeline.options import RunOptions
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.pipeline.planning.batches import LAUNCHERS_MB
+from cubetally.pipeline.planning.schedule import LAUNCHERS_MB, RunOptions
 from cubetally.pipeline.versions import drawing_version
 from cubetally.system import launch
 from cubetally.system.atomic import remove, require_permit
@@ -98,9 +97,9 @@ class Run:
         logging.raiseExceptions = False  # on a full disk, each line of Snakemake's log would print a traceback
         if (temporary := os.environ.get("TMPDIR")) and write_error(temporary):
             use_scratch()  # Snakemake's scheduler writes there without trying it first
-        lock.claim(paths)
+        lock.acquire(paths)
         atexit.register(lock.release, paths)
-        os.environ[lock.RUN_VARIABLE] = lock.own_claim()
+        os.environ[lock.RUN_VARIABLE] = lock.own_lock()
         remove(paths.errors)
         # NFS would remember that these folders are absent, and hide what nodes put there.
         for folder in (paths.errors, paths.failures):
@@ -137,7 +136,9 @@ class Run:
         return Directives(self, lambda _wildcards: self._job_making(RECORD))
 
     def _job_making(self, table: str) -> str:
-        return self.plan.makers[table] if self.snakemake.is_main_process else self.paths.pointer(table).read_text()
+        return (
+            self.plan.job_by_table[table] if self.snakemake.is_main_process else self.paths.pointer(table).read_text()
+        )
 
     def listing_markers(self, _wildcards: Any) -> list[str]:
         """The inputs of the target `zarr`."""
@@ -174,7 +175,7 @@ class Run:
         """The `onsuccess` handler."""
         messages.clear_job_messages(self.paths)
         if self.snakemake.retries:
-            lock.sweep(self.paths)  # after attempts that were killed
+            lock.remove_unfinished(self.paths)  # after attempts that were killed
         targets = self.snakemake.targets
         if targets == {"zarr"}:
             messages.summarise_stores(self.paths)

@@ -1,1 +1,1 @@
-"""Finds the work that is missing, and shares it out among jobs."""
+"""Finds the work that is missing, and divides it among jobs."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from cubetally.config.specs import Settings, TableSpec
 from cubetally.engine.budget import AMPLE_MB
 from cubetally.io.fingerprints import fingerprint
-from cubetally.pipeline.options import RunOptions
+from cubetally.pipeline.planning.schedule import RunOptions
 from cubetally.pipeline.versions import arithmetic_version
 from cubetally.query.attachments.paths import used_attachments
 from cubetally.query.groupers.registry import groupers_of
@@ -13,13 +13,13 @@ from cubetally.system import serialization
 
 
 def shape_files(table: TableSpec) -> dict[str, str]:
-    """The fingerprints, by path, of the files that define the table's groups."""
+    """The fingerprints of a table's files of regions, by path."""
     paths = [path for grouper in groupers_of(table).values() for path in grouper.files]
     return {path: fingerprint(path, "chunks").digest for path in paths}
 
 
-def part_definition(settings: Settings, table: TableSpec, options: RunOptions) -> str:
-    """Leaves out the columns: each part names its own aggregates, so renaming a column reads no file again."""
+def partial_definition(settings: Settings, table: TableSpec, options: RunOptions) -> str:
+    """What a table's partials depend on. The columns are left out, so that renaming one reads no file again."""
     dataset = settings.datasets.get(table.source)
     return serialization.digest(
         arithmetic_version(),
@@ -32,4 +32,5 @@ def part_definition(settings: Settings, table: TableSpec, options: RunOptions) -
 
 
 def table_definition(settings: Settings, table: TableSpec, options: RunOptions) -> str:
-    return serialization.digest(part_definition(settings, table, options), table.name, table.columns, table.formats)
+    """What a table's own files depend on, apart from its partials."""
+    return serialization.digest(partial_definition(settings, table, options), table.name, table.columns, table.formats)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import UserError
-from cubetally.pipeline.cache.orders import InputFile
+from cubetally.pipeline.cache.manifests import InputFile
 from cubetally.system import serialization
 from cubetally.system.disks import disk_of
 from cubetally.system.isolation import isolated
@@ -17,30 +17,33 @@ if TYPE_CHECKING:
 SAMPLED_FILES = 12
 BLOCK_BYTES = 4096  # the least that a file or folder takes
 USUAL_INODES = 40  # of a store, for judging whether a closer look is needed
-INODES_PER_JOB = 5  # its manifest, receipt, log and result, and Snakemake's note of it
+INODES_PER_JOB = 5  # its manifest, marker, log and result, and Snakemake's note of it
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """A sentence on what the run will take, and a warning if the disk may not hold it."""
+
     description: str
     shortage: str | None
 
 
 def forecast(plan: "Plan") -> Forecast:
+    """Estimates a plan's needs. Files are sampled only in a dry run, or if the disk may be too small."""
     jobs = plan.schedule.jobs.values()
     counts = ", ".join(f"{count:,} {stage}" for stage, count in Counter(job.stage for job in jobs).items())
     read = sum(sum(job.sizes) for job in jobs)
     description = f"The plan has {len(jobs):,} jobs ({counts or 'none'}), which read up to {in_bytes(read)}."
     converting = {
-        name: [file for file in archive.good if file.key in plan.conversions[name]]
-        for name, archive in plan.archives.items()
+        name: [file for file in dataset.good if file.key in plan.conversions[name]]
+        for name, dataset in plan.datasets.items()
     }
     files = [file for own in converting.values() for file in own]
     disk, usual_inodes = disk_of(plan.paths.stores), USUAL_INODES * len(files)
     ample = disk.has_room(sum(2 * file.size for file in files) + usual_inodes * BLOCK_BYTES, usual_inodes)
     if ample and not plan.schedule.options.is_dry_run:
         return Forecast(description, None)
-    stores = [_stores(own, plan.archives[name].dataset.store) for name, own in converting.items() if own]
+    stores = [_stores(own, plan.datasets[name].spec.store) for name, own in converting.items() if own]
     size, inodes = sum(size for size, _ in stores), sum(inodes for _, inodes in stores)
     description += (
         f" They convert {len(files):,} files, and write about {in_bytes(size)} of stores and "
@@ -69,7 +72,7 @@ def _stores(files: list[InputFile], options: StoreOptions) -> tuple[int, int]:
 
 
 def start(options: StoreOptions) -> Any:
-    """The isolated side of `_stores`."""
+    """In the child process of `_stores`: a function from a file to its store's bytes and inodes."""
     from cubetally.io.conversion import estimate
     from cubetally.io.opening import open_source
 
@@ -84,6 +87,7 @@ def start(options: StoreOptions) -> Any:
 
 
 def in_bytes(size: float) -> str:
+    """A size for people, such as `1.5 GB`."""
     for unit in ("bytes", "kB", "MB", "GB", "TB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"
@@ -92,6 +96,7 @@ def in_bytes(size: float) -> str:
 
 
 def in_time(seconds: float) -> str:
+    """A duration for people, such as `12 min`."""
     if seconds < 90:
         return f"{max(round(seconds), 1)} s"
     return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,4 +1,4 @@
-"""The facts of a dataset's files. Each version of a file is opened for them once."""
+"""A cache of the headers of a dataset's files, so that each version of a file is opened for its header once."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,9 @@ from cubetally.dataset.header import Header
 from cubetally.dataset.header_codec import HEADER_FIELDS, dump_headers, load_headers
 from cubetally.dataset.header_reading import read_headers
 from cubetally.pipeline.cache.keys import key_of
-from cubetally.pipeline.cache.orders import InputFile
-from cubetally.pipeline.options import RunOptions
+from cubetally.pipeline.cache.manifests import InputFile
 from cubetally.pipeline.paths import OutputPaths
+from cubetally.pipeline.planning.schedule import RunOptions
 from cubetally.pipeline.versions import headers_version
 from cubetally.system import checksummed, serialization
 
@@ -18,6 +18,8 @@ WORTH_MENTIONING = 500
 
 
 class HeaderCache:
+    """The headers of a dataset's current files."""
+
     def __init__(
         self, paths: OutputPaths, dataset: DatasetSpec, files: Sequence[InputFile], options: RunOptions
     ) -> None:
@@ -28,12 +30,15 @@ class HeaderCache:
         self.causes: dict[str, str] = {}  # why files are bad, by key. Never cached: permissions get mended.
 
     def unread(self) -> list[InputFile]:
+        """The files whose header is not cached."""
         return [file for version, file in self._files.items() if version not in self._headers]
 
     def by_key(self) -> dict[str, Header]:
+        """The known headers, by file key."""
         return {self._files[version].key: header for version, header in self._headers.items()}
 
     def read(self, files: Sequence[InputFile]) -> None:
+        """Reads headers. A real run saves those that it got, even if it is interrupted."""
         if len(files) >= WORTH_MENTIONING:
             self._options.say(f"Reading the headers of {len(files):,} files of '{self._dataset.name}'.")
         known = len(self._headers)
@@ -51,7 +56,7 @@ class HeaderCache:
 
 
 def cached_headers(paths: OutputPaths, dataset: DatasetSpec) -> dict[str, Header]:
-    """By `key_of` a file's path and fingerprint. Empty if damaged, or read with other versions or settings."""
+    """Headers by `key_of` a file's path and fingerprint. Empty if damaged, or read with other versions or settings."""
     try:
         validity, versions, dumped = checksummed.load(paths.headers / dataset.name, MARK)
     except (FileNotFoundError, NotADirectoryError, checksummed.DamagedFile, checksummed.OtherFormat):

@@ -11,20 +11,22 @@ from cubetally.dataset.header import Header
 from cubetally.errors import UserError, bad_files, unknown
 from cubetally.io.conversion import STORE_FORMAT
 from cubetally.io.fingerprints import fingerprint
-from cubetally.pipeline.cache.failures import CHANGED, forget_failures, load_failures
 from cubetally.pipeline.cache.keys import key_of
-from cubetally.pipeline.cache.orders import FailureScope, InputFile
-from cubetally.pipeline.options import RunOptions
+from cubetally.pipeline.cache.manifests import FailureScope, InputFile
+from cubetally.pipeline.cache.markers import CHANGED, forget_failures, load_failures
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.pipeline.planning.definitions import part_definition
+from cubetally.pipeline.planning.definitions import partial_definition
 from cubetally.pipeline.planning.headers import HeaderCache
 from cubetally.pipeline.planning.rollups import rollup_tables
+from cubetally.pipeline.planning.schedule import RunOptions
 from cubetally.system import serialization
 
 LONGEST_STEM = 80
+MOST_HEADERS_OF_A_DRY_RUN = 2500
 
 
 def current_inputs(dataset: DatasetSpec, output: str) -> list[InputFile]:
+    """The files that a dataset matches now, with their fingerprints."""
     conversion = serialization.digest(STORE_FORMAT, dataset.store.format, sorted(dataset.store.chunks.items()))
     return [_input(entry, dataset, conversion) for entry in list_files(dataset, output)]
 
@@ -39,67 +41,69 @@ def _input(entry: LabelledPath, dataset: DatasetSpec, conversion: str) -> InputF
 
 
 def _store_name(path: str) -> str:
-    """Recognisable, harmless in a shell, and distinct for files of one name in different folders."""
+    """A name that is recognisable, harmless in a shell, and distinct for files of one name in different folders."""
     stem = re.sub(r"[^A-Za-z0-9_.-]", "_", os.path.splitext(os.path.basename(path))[0]).lstrip(".-")
     return f"{stem[:LONGEST_STEM]}-{key_of(path)[:12]}.zarr"
 
 
-MOST_HEADERS_OF_A_DRY_RUN = 2500
+class PlannedDataset:
+    """A dataset's files and their headers, and the tables and rollups that read them."""
 
-
-class DatasetInputs:
     def __init__(self, settings: Settings, dataset: DatasetSpec, paths: OutputPaths, options: RunOptions) -> None:
-        self.dataset = dataset
+        self.spec = dataset
         self.files = current_inputs(dataset, settings.output)
         self.rollups = rollup_tables(dataset)
         own = [table for table in settings.tables.values() if table.source == dataset.name]
         self.tables: dict[str, TableSpec] = {table.name: table for table in (*own, *self.rollups)}
-        self.definitions = {name: part_definition(settings, table, options) for name, table in self.tables.items()}
+        self.definitions = {name: partial_definition(settings, table, options) for name, table in self.tables.items()}
         self.scope = FailureScope(dataset.name, frozenset(self.definitions.values()))
         self.bad = self._known_failures(paths, options)  # causes, by key
-        self.header: dict[str, Header] | None = None  # by key; None if the headers were not read
+        self.headers: dict[str, Header] | None = None  # by key; None if the headers were not read
         if not options.stores_only or dataset.store.chunks:
-            self._survey(paths, options)
+            self._read_headers(paths, options)
         if not self.good:
             raise UserError(f"datasets.{dataset.name}: none of its files can be read.\n{bad_files(self.bad_paths())}")
 
     @property
     def skips(self) -> bool:
-        return self.dataset.on_bad_file == "skip"
+        """Whether bad files are left out, rather than stopping the run."""
+        return self.spec.on_bad_file == "skip"
 
     @cached_property
     def good(self) -> list[InputFile]:
+        """The files that are not known to be bad. `FileTask.members` are positions in this list."""
         return [file for file in self.files if file.key not in self.bad]
 
     def bad_paths(self) -> dict[str, str]:
+        """Why files are bad, by path."""
         return {file.path: self.bad[file.key] for file in self.files if file.key in self.bad}
 
     def _known_failures(self, paths: OutputPaths, options: RunOptions) -> dict[str, str]:
-        """Damage that an earlier job ran into. A run that would stop for it tries the file again."""
+        """The bad files that earlier jobs met. A run that would stop for them tries them again instead."""
         if self.skips and not options.forced:
             causes = load_failures(paths, self.scope)
             return {file.key: causes[file.key] for file in self.files if causes.get(file.key, CHANGED) != CHANGED}
         if options.executes:
-            forget_failures(paths, self.dataset.name)
+            forget_failures(paths, self.spec.name)
         return {}
 
-    def _survey(self, paths: OutputPaths, options: RunOptions) -> None:
-        headers = HeaderCache(paths, self.dataset, self.files, options)
-        unread = [file for file in headers.unread() if file.key not in self.bad]
+    def _read_headers(self, paths: OutputPaths, options: RunOptions) -> None:
+        cache = HeaderCache(paths, self.spec, self.files, options)
+        unread = [file for file in cache.unread() if file.key not in self.bad]
         if not options.executes and len(unread) > MOST_HEADERS_OF_A_DRY_RUN:
             options.say(
-                f"'{self.dataset.name}' has {len(unread):,} new files. Only a real run reads so many headers, "
+                f"'{self.spec.name}' has {len(unread):,} new files. Only a real run reads so many headers, "
                 "so its tables have not been checked against the files."
             )
             return
-        headers.read(unread)
-        self.bad |= headers.causes
-        self.header = headers.by_key()
-        self._check_chunks(self.header.values())
+        cache.read(unread)
+        self.bad |= cache.causes
+        self.headers = cache.by_key()
+        self._check_chunks(self.headers.values())
 
-    def _check_chunks(self, header: Collection[Header]) -> None:
-        dims = {dim for layout in {found.layout for found in header} for dim in layout.sizes}
-        dims |= {old for old, new in self.dataset.reading.rename.items() if new in dims}
-        for dim in self.dataset.store.chunks if header else ():
+    def _check_chunks(self, headers: Collection[Header]) -> None:
+        dims = {dim for layout in {found.layout for found in headers} for dim in layout.sizes}
+        dims |= {old for old, new in self.spec.reading.rename.items() if new in dims}
+        for dim in self.spec.store.chunks if headers else ():
             if dim not in dims:
-                raise UserError(f"datasets.{self.dataset.name}.zarr.chunks: {unknown('dimension', dim, dims)}")
+                raise UserError(f"datasets.{self.spec.name}.zarr.chunks: {unknown('dimension', dim, dims)}")

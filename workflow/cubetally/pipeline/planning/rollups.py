@@ -13,7 +13,7 @@ from cubetally.query.tasks import FileTask
 
 
 def rollup_tables(dataset: DatasetSpec) -> list[TableSpec]:
-    """Named by their place in the config, which no table's name can be."""
+    """A dataset's rollups as tables. Each is named by its place in the config, which no table's name can be."""
     return [
         TableSpec(f"datasets.{dataset.name}.rollups[{at}]", dataset.name, (), by=tuple(coordinates))
         for at, coordinates in enumerate(dataset.rollups)
@@ -21,7 +21,7 @@ def rollup_tables(dataset: DatasetSpec) -> list[TableSpec]:
 
 
 def keyed_on(rollup: TableSpec, labels: Collection[str]) -> tuple[str, ...]:
-    """A file has one value of each label, so its rollup needs no key for them."""
+    """The coordinates that a rollup is grouped by. Labels are left out, since a file has one value of each."""
     return tuple(name for name in rollup.by if name != FILE_KEY and not {name, split_part(name)[0]} & set(labels))
 
 
@@ -31,13 +31,14 @@ def rolled_variables(ds: Dataset, coordinates: tuple[str, ...]) -> tuple[str, ..
     try:
         if any(variable is None or variable.read().missing().any() for variable in variables):
             return ()
-    except LookupError:  # too large to be among the facts, and so to roll up along
+    except LookupError:  # too large to be in the header, and so to roll up along
         return ()
     dims = {dim for variable in variables if variable for dim in variable.dims}
     return tuple(name for name in ds.data_variables() if dims <= set(ds.variables[name].dims))
 
 
 def refuse_unused(rollup: TableSpec, ds: Dataset, coordinates: tuple[str, ...]) -> None:
+    """Raises the UserError for a rollup that holds no variable of any file."""
     for name in coordinates:
         if lookup(ds, name) is None:
             raise UserError(f"{rollup.name}: {unknown('coordinate', name, known_names(ds))}")
@@ -48,6 +49,7 @@ def refuse_unused(rollup: TableSpec, ds: Dataset, coordinates: tuple[str, ...]) 
 
 
 def may_answer(table: TableSpec, coordinates: tuple[str, ...], labels: Collection[str]) -> bool:
+    """Whether a table selects and groups by nothing but a rollup's coordinates and the labels."""
     offered = {*coordinates, *labels, FILE_KEY}
     wanted = [name for place, name in mentions(table) if place in ("select", "where", "by")]
     return not table.weights and all(name in offered or split_part(name)[0] in offered for name in wanted)
@@ -59,7 +61,8 @@ def lends_areas(settings: Settings, name: str) -> bool:
     return any("area" in table.weights or lends_areas(settings, table.name) for table in over)
 
 
-def answers(work: FileTask, variables: tuple[str, ...]) -> bool:
-    is_plain = all(found.function in ROLLED_UP and isinstance(found.operands[0], Name) for found in work.aggregates)
-    is_held = set(work.variables or names(*work.aggregates)) <= set(variables)
-    return is_plain and is_held and len(work.members) == 1 and not work.exclusions
+def answers(task: FileTask, variables: tuple[str, ...]) -> bool:
+    """Whether a rollup of these variables holds all that a task needs."""
+    is_plain = all(found.function in ROLLED_UP and isinstance(found.operands[0], Name) for found in task.aggregates)
+    is_held = set(task.variables or names(*task.aggregates)) <= set(variables)
+    return is_plain and is_held and len(task.members) == 1 and not task.exclusions

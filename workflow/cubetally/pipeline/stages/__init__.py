@@ -1,1 +1,1 @@
-"""What each rule runs."""
+"""What the rules run, each job in a process of its own."""

@@ -1,26 +1,27 @@
-"""The gate between reading files and making tables. It names every bad file at once."""
+"""The stage `audit`, between reading files and making tables: names every bad file at once."""
 
 from cubetally.errors import UserError, bad_files, listing
 from cubetally.io.fingerprints import fingerprint
-from cubetally.pipeline.cache.failures import CHANGED, load_failures
-from cubetally.pipeline.cache.jobs import aggregate_name
-from cubetally.pipeline.cache.orders import AuditOrder, DatasetAudit
-from cubetally.pipeline.stages.running import Running
+from cubetally.pipeline.cache.keys import aggregate_name
+from cubetally.pipeline.cache.manifests import AuditParams, DatasetAudit
+from cubetally.pipeline.cache.markers import CHANGED, load_failures
+from cubetally.pipeline.stages.main import RunningJob
 from cubetally.system.atomic import write_bytes
 
 
-def run(running: Running) -> str:
-    order: AuditOrder = running.order()
+def run(running: RunningJob) -> str:
+    """Raises a UserError unless the tables may be made, and else records which job makes each."""
+    params: AuditParams = running.params()
     problems = [
         problem
-        for dataset in order.datasets
+        for dataset in params.datasets
         for problem in _problems(dataset, load_failures(running.paths, dataset.scope))
     ]
-    if changed := [path for path, found in order.attachments.items() if fingerprint(path, "chunks").digest != found]:
+    if changed := [path for path, found in params.attachments.items() if fingerprint(path, "chunks").digest != found]:
         problems.append(_changed(changed))
     if problems:
         raise UserError("\n".join(problems))
-    for table in order.tables:
+    for table in params.tables:
         write_bytes(running.paths.pointer(table), aggregate_name(running.name, table).encode())
     return "no file stands in the way"
 

@@ -1,20 +1,68 @@
-"""Converts a share of a dataset's netCDF files to Zarr."""
+"""The stage `convert`: writes a Zarr store for each netCDF file of a batch."""
 
-from cubetally.pipeline.cache.failures import Failure, save_failures
-from cubetally.pipeline.stages.running import Running
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from cubetally.config.specs import DatasetSpec
+from cubetally.errors import BadFile
+from cubetally.io.fingerprints import fingerprint
+from cubetally.pipeline.cache.manifests import InputFile
+from cubetally.pipeline.cache.markers import CHANGED, Failure, save_failures
+from cubetally.pipeline.stages.main import RunningJob
 from cubetally.system import serialization
-from cubetally.system.isolation import Crash
+from cubetally.system.isolation import Crash, patience
+
+# Thousands of times the usual, for a small file may hold a vast, nearly constant array.
+PATIENCE_SECONDS, BYTES_PER_SECOND = 120, 1e4
 
 
-def run(running: Running) -> str:
+def run(running: RunningJob) -> str:
+    """Converts the job's files, records the bad ones, and returns a line for the log."""
     failures = []
-    results = running.results(
-        "cubetally.pipeline.stages.converter", planned_ns=running.paths.job(running.name).stat().st_mtime_ns
-    )
+    results = running.run_isolated(__name__, planned_ns=running.paths.job(running.name).stat().st_mtime_ns)
     for item, result in zip(running.job.items, results, strict=True):
         if result is not None:
             failures.append(
                 Failure(serialization.loads(item).key, result.cause if isinstance(result, Crash) else result)
             )
-    save_failures(running.paths, running.name, running.order().name, failures)
+    save_failures(running.paths, running.name, running.params().name, failures)
     return f"converted {len(running.job.items) - len(failures):,} files; {len(failures):,} were bad"
+
+
+def start(context: dict[str, Any]) -> Callable[[InputFile], str | None]:
+    """In the child process: a function that converts one file, and returns why it is bad, if it is."""
+    from cubetally.io.store_manifest import MANIFEST, is_intact
+
+    import_module("cubetally.io.conversion")  # now, so that a crash on loading it is not blamed on a file
+    dataset, output = serialization.loads(context["params"]), Path(context["output"])
+
+    def convert_once(file: InputFile) -> str | None:
+        """A job that is tried again keeps the stores of its earlier attempt."""
+        store = output / str(file.store)
+        if is_intact(store, file.origin) and (store / MANIFEST).stat().st_mtime_ns > context["planned_ns"]:
+            return None
+        return convert_file(output, dataset, context["threads"], context["memory_mb"], file)
+
+    return convert_once
+
+
+def convert_file(output: Path, dataset: DatasetSpec, threads: int, memory_mb: int, file: InputFile) -> str | None:
+    """Writes a file's store. Returns why the file is bad, if it is."""
+    from cubetally.io.conversion import convert
+
+    assert file.store
+    if has_changed(file, dataset):
+        return CHANGED
+    try:
+        with patience(file.path, PATIENCE_SECONDS, BYTES_PER_SECOND):
+            convert(file.path, output / file.store, dataset.store, file.origin, threads, memory_mb)
+    except BadFile as error:
+        return error.cause
+    return None
+
+
+def has_changed(file: InputFile, dataset: DatasetSpec) -> bool:
+    """Whether a file has changed since the run was planned."""
+    return fingerprint(file.path, dataset.fingerprint).digest != file.fingerprint

@@ -1,43 +1,103 @@
-"""Closes a run with files.csv and provenance.json."""
+"""The stages `listing` and `record`: write files.csv, the catalog and provenance.json."""
 
 import json
 import platform
+import sys
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from cubetally.errors import listing
+from cubetally.io.store_manifest import read_manifest
 from cubetally.pipeline.cache.keys import record_key
-from cubetally.pipeline.cache.markers import checksums, read_marker, table_keys, write_marker
-from cubetally.pipeline.cache.orders import Listed
+from cubetally.pipeline.cache.manifests import DatasetListing, InputFile, RecordParams
+from cubetally.pipeline.cache.markers import checksums, load_failures, read_marker, table_keys, write_marker
+from cubetally.pipeline.catalog import write_catalog
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.pipeline.stages.listing import write_listing
-from cubetally.pipeline.stages.running import Running
+from cubetally.pipeline.stages.main import RunningJob
 from cubetally.query.tasks import unforeseen
 from cubetally.system.atomic import write_bytes
+from cubetally.tables.display import csv_field
 
+FILE_LIST_COLUMNS = ("dataset", "file", "status", "note", "store")
 PROVENANCE_FORMAT = 1
-PACKAGES = ["numpy", "numba", "numcodecs", "zarr", "netCDF4", "h5py", "deflate", "cftime"]
-PACKAGES += ["cf-units", "shapely", "pyarrow"]
+PACKAGES = [
+    "numpy",
+    "numba",
+    "numcodecs",
+    "zarr",
+    "netCDF4",
+    "h5py",
+    "deflate",
+    "cftime",
+    "cf-units",
+    "shapely",
+    "pyarrow",
+]
 
 
-def run(running: Running) -> str:
+def run_listing(running: RunningJob) -> str:
+    """Ends the target `zarr` with files.csv and the catalog, and returns a line for the log."""
+    params, warnings = write_listing(running.paths, running.params())
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    return f"listed {sum(len(listed.files) for listed in params.datasets):,} files"
+
+
+def write_listing(paths: OutputPaths, planned: RecordParams) -> tuple[RecordParams, list[str]]:
+    """Writes files.csv and the catalog. Returns the params with the files that jobs found bad, and warnings."""
+    params = replace(planned, datasets=tuple(_with_late_failures(paths, listed) for listed in planned.datasets))
+    rows = [FILE_LIST_COLUMNS]
+    omissions: dict[str, list[str]] = {}
+    for listed in params.datasets:
+        for file in listed.files:
+            if file.key in listed.skipped:
+                rows.append((listed.scope.dataset, file.path, "skipped", listed.skipped[file.key], ""))
+            else:
+                store = file.store or (file.path if file.is_store else "")
+                if omission := _omission(paths, file):
+                    omissions.setdefault(omission, []).append(file.path)
+                note = "; ".join(filter(None, [listed.notes.get(file.key), omission]))
+                rows.append((listed.scope.dataset, file.path, "ok", note, store))
+    text = "".join(",".join(map(csv_field, row)) + "\n" for row in rows)
+    write_bytes(paths.file_list, text.encode(errors="backslashreplace"))
+    write_catalog(paths, params)
+    return params, [f"{listing(files, 3)}: {omission}." for omission, files in omissions.items()]
+
+
+def _omission(paths: OutputPaths, file: InputFile) -> str | None:
+    """A note on the variables that a file's store lacks, because Zarr cannot hold them."""
+    manifest = read_manifest(f"{paths.output}/{file.store}") if file.store else None
+    if not manifest or not manifest.unreadable:
+        return None
+    return "the store lacks " + listing(f"'{name}' ({why})" for name, why in manifest.unreadable.items())
+
+
+def _with_late_failures(paths: OutputPaths, listed: DatasetListing) -> DatasetListing:
+    skipped = load_failures(paths, listed.scope) | listed.skipped
+    notes = {key: note for key, note in listed.notes.items() if key not in skipped}
+    return replace(listed, skipped=skipped, notes=notes)
+
+
+def run(running: RunningJob) -> str:
+    """Ends a run with files.csv, the catalog and provenance.json, and returns the lines for the log."""
     paths = running.paths
-    order, omissions = write_listing(paths, running.order())
-    names = order.tables or ()
-    key = record_key(order, table_keys(paths, names))
+    params, omissions = write_listing(paths, running.params())
+    names = params.tables or ()
+    key = record_key(params, table_keys(paths, names))
     tables = {name: read_marker(paths.table_marker(name)) for name in names}
-    warnings = [*filter(None, map(_skipped, order.datasets)), *omissions, *order.warnings]
-    warnings += unforeseen([text for table in tables.values() for text in table["warnings"]], order.warnings)
+    warnings = [*filter(None, map(_skipped, params.datasets)), *omissions, *params.warnings]
+    warnings += unforeseen([text for table in tables.values() for text in table["warnings"]], params.warnings)
     provenance = {
         "format": PROVENANCE_FORMAT,
-        "config": order.config,
-        "versions": {"python": platform.python_version(), **order.versions, **_versions()},
+        "config": params.config,
+        "versions": {"python": platform.python_version(), **params.versions, **_versions()},
         "platform": f"{platform.system()} {platform.machine()}",
-        "inputs": {listed.scope.dataset: _inputs(listed) for listed in order.datasets},
-        "attachments": order.attachments,
+        "inputs": {listed.scope.dataset: _inputs(listed) for listed in params.datasets},
+        "attachments": params.attachments,
         "tables": {name: {"rows": table["rows"], "files": table["files"]} for name, table in tables.items()},
         "warnings": warnings,
-        "timings": _timings(paths, order.jobs),
+        "timings": _timings(paths, params.jobs),
     }
     write_bytes(paths.provenance, json.dumps(provenance, indent=1, allow_nan=False).encode() + b"\n")
     files = checksums(paths, [paths.file_list, paths.provenance, paths.catalog])
@@ -46,7 +106,7 @@ def run(running: Running) -> str:
     return "\n".join([f"recorded {len(tables):,} tables", *warnings])
 
 
-def _skipped(listed: Listed) -> str | None:
+def _skipped(listed: DatasetListing) -> str | None:
     skipped = [f"{file.path} ({listed.skipped[file.key]})" for file in listed.files if file.key in listed.skipped]
     if not skipped:
         return None
@@ -56,7 +116,7 @@ def _skipped(listed: Listed) -> str | None:
     )
 
 
-def _inputs(listed: Listed) -> list[dict[str, Any]]:
+def _inputs(listed: DatasetListing) -> list[dict[str, Any]]:
     return [
         {
             "file": file.path,

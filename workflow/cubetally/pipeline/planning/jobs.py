@@ -1,0 +1,130 @@
+"""Plans the jobs that convert and reduce files, from rough estimates of their time on one core."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from cubetally.config.naming import needed_tables
+from cubetally.config.specs import Settings
+from cubetally.io.store_manifest import is_intact
+from cubetally.pipeline.cache.manifests import FilePass, InputFile, Job, PlannedPartial, ReduceParams
+from cubetally.pipeline.planning.inputs import PlannedDataset
+from cubetally.pipeline.planning.rollups import keyed_on
+from cubetally.pipeline.planning.schedule import Schedule
+from cubetally.system import serialization
+
+SECONDS_PER_FILE = 0.004
+CONVERTED_PER_SECOND = 60e6  # bytes of the source
+READ_PER_SECOND = 250e6  # bytes on disk
+SKIPPED_PER_SECOND = 50e9  # decoded bytes that take next to no room on disk
+
+
+def plan_conversions(dataset: PlannedDataset, schedule: Schedule) -> dict[str, str]:
+    """Schedules the jobs that make missing, stale or damaged stores, and returns each file's job by its key."""
+
+    def is_missing(file: InputFile) -> bool:
+        if file.store is None:
+            return False
+        return schedule.options.forced or not is_intact(schedule.paths.output / file.store, file.origin)
+
+    files = list(filter(is_missing, dataset.good))
+    jobs: dict[str, str] = {}
+    for batch in schedule.divide(list(map(_conversion_seconds, files))):
+        own = [files[at] for at in batch.items]
+        job = Job(
+            "convert",
+            serialization.dumps(dataset.spec),
+            tuple(map(serialization.dumps, own)),
+            threads=batch.threads,
+            seconds=batch.seconds,
+            sizes=tuple(file.size for file in own),
+            files=(1,) * len(own),
+        )
+        jobs |= dict.fromkeys((file.key for file in own), schedule.add(job))
+    return jobs
+
+
+def plan_reductions(
+    missing: Iterable[PlannedPartial],
+    dataset: PlannedDataset,
+    packs: Mapping[str, str],
+    conversions: Mapping[str, str],
+    settings: Settings,
+    schedule: Schedule,
+) -> dict[str, str]:
+    """Schedules the jobs that make the missing partials, and returns each partial's job by its key.
+
+    `packs` gives the pack of each cached partial, and `conversions` the job that converts a file, by their keys.
+    """
+    passes = _passes(missing, dataset, packs)
+    sizes = list(map(_bytes_read, passes))
+    jobs: dict[str, str] = {}
+    for batch in schedule.divide(list(map(_reduction_seconds, passes, sizes))):
+        own = [passes[at] for at in batch.items]
+        partials = [partial for file_pass in own for partial in file_pass.partials]
+        params = _reduce_params(partials, dataset, settings)
+        converting = (conversions[file.key] for each in own for file in each.files if file.key in conversions)
+        attached = sorted({name for names in params.attached.values() for name in names})
+        tables = [schedule.paths.relative(schedule.paths.stored_table(name)) for name in attached]
+        job = Job(
+            "reduce",
+            serialization.dumps(params),
+            tuple(serialization.dumps(file_pass.to_plain()) for file_pass in own),
+            (*schedule.markers(converting), *tables),
+            threads=batch.threads,
+            seconds=batch.seconds,
+            sizes=tuple(sizes[at] for at in batch.items),
+            files=tuple(len(file_pass.files) / file_pass.slab[1] for file_pass in own),
+        )
+        jobs |= dict.fromkeys((partial.key for partial in partials), schedule.add(job))
+    return jobs
+
+
+def _passes(missing: Iterable[PlannedPartial], dataset: PlannedDataset, packs: Mapping[str, str]) -> list[FilePass]:
+    """One pass for each slab that any of the partials needs, in the order of the files."""
+    by_slab: dict[tuple[tuple[int, ...], tuple[int, int]], dict[str, PlannedPartial]] = {}
+    for partial in missing:
+        by_slab.setdefault((partial.task.members, partial.slab), {})[partial.key] = partial
+    passes = []
+    for members, slab in sorted(by_slab):
+        partials = tuple(by_slab[members, slab].values())
+        rollup_packs = {each.rollup: packs[each.rollup] for each in partials if each.rollup and each.rollup in packs}
+        passes.append(FilePass(tuple(dataset.good[member] for member in members), partials, rollup_packs))
+    return passes
+
+
+def _reduce_params(partials: list[PlannedPartial], dataset: PlannedDataset, settings: Settings) -> ReduceParams:
+    tables = {partial.table: dataset.tables[partial.table] for partial in partials}
+    for rollup in dataset.rollups:
+        if rollup.name in tables:
+            tables[rollup.name] = replace(rollup, by=keyed_on(rollup, dataset.good[0].labels))
+    tasks = {partial.aggregates_key: partial.task for partial in partials}
+    return ReduceParams(
+        dataset.spec,
+        tables,
+        definitions={name: dataset.definitions[name] for name in tables},
+        attached={name: needed_tables(settings, table) for name, table in tables.items()},
+        aggregates={key: (task.aggregates, task.variables) for key, task in tasks.items()},
+        groupings={name: found for table in settings.tables.values() for name, found in table.groupings.items()},
+    )
+
+
+def _bytes_read(file_pass: FilePass) -> int:
+    if all(partial.rollup for partial in file_pass.partials):
+        return 0
+    return sum(file.size for file in file_pass.files) // file_pass.slab[1]
+
+
+def _conversion_seconds(file: InputFile) -> float:
+    return SECONDS_PER_FILE + file.size / CONVERTED_PER_SECOND
+
+
+def _reduction_seconds(file_pass: FilePass, size: int) -> float:
+    if not size:  # only rollups are read
+        return 10 * SECONDS_PER_FILE
+    decoded = max(partial.task.decoded_bytes for partial in file_pass.partials) // file_pass.slab[1]
+    return SECONDS_PER_FILE + size / READ_PER_SECOND + decoded / SKIPPED_PER_SECOND
+
+
+def aggregation_seconds(partials: int, rows: int, cells: int) -> float:
+    """The time to merge and write a table. Each partial may hold every row, but no more rows than cells."""
+    return partials * SECONDS_PER_FILE / 10 + min(partials * rows, cells) * 5e-8 + rows * 1e-5

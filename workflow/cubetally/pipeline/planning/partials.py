@@ -1,0 +1,116 @@
+"""Lists the partials that a dataset's tables are made of, each under a key made of all that it depends on."""
+
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+from cubetally.cf.dataset import Dataset
+from cubetally.config.specs import Settings, TableSpec
+from cubetally.dataset.archive import ArchiveFile
+from cubetally.engine.budget import decoded_bytes, require_fit, slab_count
+from cubetally.engine.rollups import rollup_aggregates
+from cubetally.errors import UserError, bad_files
+from cubetally.io.fingerprints import fingerprint
+from cubetally.pipeline.cache.keys import key_of
+from cubetally.pipeline.cache.manifests import PlannedPartial
+from cubetally.pipeline.planning import rollups
+from cubetally.pipeline.planning.definitions import shape_files
+from cubetally.pipeline.planning.inputs import PlannedDataset
+from cubetally.query.attachments.paths import attachment_paths, used_attachments
+from cubetally.query.planning import plan_table
+from cubetally.query.tasks import FileTask, TablePlan
+from cubetally.system import serialization
+
+
+class PartialPlanner:
+    """Turns the tables and rollups of one dataset into partials, and collects the attachments that they read."""
+
+    def __init__(self, settings: Settings, dataset: PlannedDataset) -> None:
+        self._settings, self.dataset = settings, dataset
+        self._files = dataset.good
+        self._labels = tuple(self._files[0].labels)
+        self.attachments: dict[str, str] = {}  # fingerprints, by path
+        self._digest = cache(serialization.digest)
+        self._rollups = {table.name: self._roll_up(table) for table in dataset.rollups} if dataset.headers else {}
+
+    @cached_property
+    def _decoded(self) -> list[int]:
+        headers = self.dataset.headers
+        return [decoded_bytes(headers[file.key]) if headers else 0 for file in self._files]
+
+    def rollups(self) -> list[PlannedPartial]:
+        """The partials of all the dataset's rollups."""
+        return [partial for by_file in self._rollups.values() for slabs in by_file.values() for partial in slabs]
+
+    def plan(self, table: TableSpec) -> tuple[TablePlan, list[PlannedPartial]]:
+        """Checks a table against the headers, and gives its plan and its partials in the order of the files."""
+        table_plan = self._plan_table(table)
+        require_fit(table, table_plan.rows, self._settings.memory_mb)
+        self.attachments |= shape_files(table)
+        attachments = list(used_attachments(self.dataset.spec.attach, table).values())
+        may_roll_up = self._rollups and not rollups.lends_areas(self._settings, table.name)
+        usable = [
+            self._rollups[rollup.name]
+            for rollup in self.dataset.rollups
+            if may_roll_up and rollups.may_answer(table, rollups.keyed_on(rollup, self._labels), self._labels)
+        ]
+        partials: list[PlannedPartial] = []
+        for task in table_plan.tasks:
+            labels = self._files[task.members[0]].labels
+            paths = [path for source in attachments for path in attachment_paths(source, labels)]
+            rolled = (found for by_file in usable if (found := by_file.get(task.members[0])))
+            answering = next((slabs for slabs in rolled if rollups.answers(task, slabs[0].task.variables)), None)
+            partials += self._slabs(table, task, list(map(self._fingerprint, paths)), answering)
+        return table_plan, partials
+
+    def _plan_table(self, table: TableSpec) -> TablePlan:
+        dataset = self.dataset
+        if dataset.headers is None:
+            return TablePlan(tuple(FileTask((at,), ()) for at in range(len(self._files))))
+        try:
+            return plan_table(table, dataset.spec, self._archive_files, self._settings.grouping_names)
+        except UserError as error:
+            if not dataset.bad:
+                raise
+            raise UserError(f"{error}\nThese files could not be read:\n{bad_files(dataset.bad_paths())}") from None
+
+    @cached_property
+    def _archive_files(self) -> list[ArchiveFile]:
+        assert self.dataset.headers is not None
+        return [ArchiveFile(file.path, file.labels, self.dataset.headers[file.key]) for file in self._files]
+
+    def _fingerprint(self, path: str) -> str:
+        if path not in self.attachments:
+            self.attachments[path] = fingerprint(path, "chunks").digest
+        return self.attachments[path]
+
+    def _slabs(
+        self, table: TableSpec, task: FileTask, attachments: list[str], rolled: list[PlannedPartial] | None = None
+    ) -> Iterator[PlannedPartial]:
+        """A partial for each slab of a task. `rolled` holds the slabs of the rollup that answers the task, if any."""
+        aggregates_key = self._digest(task.aggregates, task.variables)
+        files = [self._files[member] for member in task.members]
+        count = slab_count(sum(file.size for file in files), sum(self._decoded[member] for member in task.members))
+        excluded = serialization.digest(task.exclusions) if task.exclusions else ""
+        definition = self.dataset.definitions[table.name]
+        inputs = (definition, aggregates_key, excluded, *(file.key for file in files), *attachments)
+        for at in range(count):
+            rollup = rolled[at].key if rolled else None
+            key = key_of(*inputs, f"{at}/{count}", rollup or "")
+            yield PlannedPartial(key, table.name, task, aggregates_key, (at, count), rollup)
+
+    def _roll_up(self, rollup: TableSpec) -> dict[int, list[PlannedPartial]]:
+        """A rollup's partials, by the position of each file that has a variable to roll up."""
+        coordinates = rollups.keyed_on(rollup, self._labels)
+        aggregates = cache(rollup_aggregates)
+        by_file = {}
+        for at in range(len(self._files)):
+            if variables := rollups.rolled_variables(self._skeleton(at), coordinates):
+                task = FileTask((at,), aggregates(variables), variables, decoded_bytes=self._decoded[at])
+                by_file[at] = list(self._slabs(rollup, task, []))
+        if not by_file:
+            rollups.refuse_unused(rollup, self._skeleton(0), coordinates)
+        return by_file
+
+    def _skeleton(self, at: int) -> Dataset:
+        assert self.dataset.headers is not None
+        return self.dataset.headers[self._files[at].key].skeleton(self._files[at].path)
