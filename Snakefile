@@ -21,5 +21,7 @@ SNAKEMAKE.set_default_target("all")
 
 if EXAMPLE and SNAKEMAKE.is_main_process:
     from cubetally.example.data import prepare
+    from cubetally.pipeline.driver.messages import exit_on_error
 
-    prepare()
+    with exit_on_error():
+        prepare()

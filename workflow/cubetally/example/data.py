@@ -29,8 +29,8 @@ def _simulate_observations(folder: Path) -> None:
     from cubetally.example.occupancy import StoreShape, observe, write_store
 
     for number, start in enumerate(OBSERVATION_STARTS):
-        layout = StoreShape(channels=128, baselines=6, chunk_channels=128, chunk_baselines=6, azimuth_first=number == 1)
-        write_store(folder / f"{start}.zarr", layout, observe(start, hours=24, filled=0.9), start)
+        shape = StoreShape(channels=128, baselines=6, chunk_channels=128, chunk_baselines=6, azimuth_first=number == 1)
+        write_store(folder / f"{start}.zarr", shape, observe(start, hours=24, filled=0.9), start)
 
 
 def _copy_scenarios(folder: Path) -> None:

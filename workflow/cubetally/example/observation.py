@@ -23,6 +23,8 @@ class Pointing(NamedTuple):
 
 @dataclass(frozen=True)
 class Emitter:
+    """A source of interference: its band in Hz, its direction in degrees, and how often it is flagged at most."""
+
     low: float
     high: float
     azimuth: float
@@ -41,6 +43,7 @@ EMITTERS = (
 
 
 def frequencies(channels: int) -> np.ndarray:
+    """The frequency of each channel of the UHF band, in Hz."""
     return np.linspace(*UHF_BAND, channels, endpoint=False)
 
 
@@ -61,7 +64,7 @@ def track(random: np.random.Generator, hours: np.ndarray) -> list[Pointing]:
 
 
 def probability(pointing: Pointing, frequency: np.ndarray) -> np.ndarray:
-    """Interference is worst towards an emitter, near the horizon, and by day."""
+    """The chance of a flag at each frequency: highest towards an emitter, near the horizon, and by day."""
     height = np.exp((ELEVATIONS[0] - ELEVATIONS[pointing.elevation]) / 45)
     daylight = 0.85 + 0.15 * np.cos(np.radians(15 * (pointing.hour - 13)))
     chance = np.full(len(frequency), 0.001, "f4")

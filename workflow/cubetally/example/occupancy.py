@@ -27,7 +27,7 @@ Sums = dict[str, np.ndarray]  # of each variable, by frequency, elevation and az
 
 @dataclass(frozen=True)
 class StoreShape:
-    """The defaults are those of the real archive. The chunks must divide the channels and baselines."""
+    """A store's sizes and layout, by default the real archive's. Chunks must divide the channels and baselines."""
 
     channels: int = 4096
     baselines: int = 2016
@@ -38,17 +38,21 @@ class StoreShape:
 
     @property
     def chunks(self) -> tuple[int, ...]:
+        """The chunk shape, by time, frequency, baseline, elevation and azimuth."""
         return (POINTING_CHUNKS[0], self.chunk_channels, self.chunk_baselines, *POINTING_CHUNKS[1:])
 
     @property
     def axes(self) -> tuple[int, ...]:
+        """The order in which those five dimensions are stored."""
         return (0, 1, 2, 4, 3) if self.azimuth_first else (0, 1, 2, 3, 4)
 
     def stored_order(self, items: tuple) -> tuple:
+        """One item for each of those dimensions, put in the stored order."""
         return tuple(items[axis] for axis in self.axes)
 
 
 def block_of(pointing: Pointing) -> Block:
+    """The index of the chunks that hold a pointing."""
     return tuple(index // size for index, size in zip(pointing, POINTING_CHUNKS, strict=True))
 
 
@@ -66,25 +70,25 @@ def observe(seed: int, hours: int, filled: float) -> set[Pointing]:
                 return pointings
 
 
-def write_store(path: Path, layout: StoreShape, pointings: Iterable[Pointing], seed: int) -> Sums:
+def write_store(path: Path, shape: StoreShape, pointings: Iterable[Pointing], seed: int) -> Sums:
     """Write one observation. The sums are taken before encoding, so they can check any reader."""
-    frequency = frequencies(layout.channels)
-    _write_metadata(path, layout, frequency)
+    frequency = frequencies(shape.channels)
+    _write_metadata(path, shape, frequency)
     by_block = defaultdict(list)
     for pointing in sorted(pointings):
         by_block[block_of(pointing)].append(pointing)
-    sums = {name: np.zeros((layout.channels, len(ELEVATIONS), len(AZIMUTHS)), "i8") for name in VARIABLES}
+    sums = {name: np.zeros((shape.channels, len(ELEVATIONS), len(AZIMUTHS)), "i8") for name in VARIABLES}
 
     def encode(chunk: np.ndarray) -> bytes:
-        return CODEC.encode(np.ascontiguousarray(chunk.transpose(layout.axes)))
+        return CODEC.encode(np.ascontiguousarray(chunk.transpose(shape.axes)))
 
     def write_channels(row: int) -> None:
-        channels = slice(row * layout.chunk_channels, (row + 1) * layout.chunk_channels)
+        channels = slice(row * shape.chunk_channels, (row + 1) * shape.chunk_channels)
         # Laid out in the stored order, so that encoding copies nothing.
-        chunks = {name: np.zeros(layout.stored_order(layout.chunks), "<u2").transpose(layout.axes) for name in sums}
-        empty = encode(chunks["master"]) if layout.empty_chunks_on_disk else None
-        for block, column in product(np.ndindex(BLOCKS), range(layout.baselines // layout.chunk_baselines)):
-            index = layout.stored_order((block[0], row, column, *block[1:]))
+        chunks = {name: np.zeros(shape.stored_order(shape.chunks), "<u2").transpose(shape.axes) for name in sums}
+        empty = encode(chunks["master"]) if shape.empty_chunks_on_disk else None
+        for block, column in product(np.ndindex(BLOCKS), range(shape.baselines // shape.chunk_baselines)):
+            index = shape.stored_order((block[0], row, column, *block[1:]))
             contents = dict.fromkeys(VARIABLES, empty)
             if block in by_block:
                 random = np.random.default_rng([seed, *index])
@@ -92,7 +96,7 @@ def write_store(path: Path, layout: StoreShape, pointings: Iterable[Pointing], s
                     chunk.fill(0)
                 for pointing in by_block[block]:
                     hour, elevation, azimuth = np.remainder(pointing, POINTING_CHUNKS)
-                    for name, plane in samples(random, pointing, frequency[channels], layout.chunk_baselines).items():
+                    for name, plane in samples(random, pointing, frequency[channels], shape.chunk_baselines).items():
                         chunks[name][hour, :, :, elevation, azimuth] = plane
                         sums[name][channels, pointing.elevation, pointing.azimuth] += plane.sum(axis=1, dtype="i8")
                 contents = {name: encode(chunk) for name, chunk in chunks.items()}
@@ -102,15 +106,15 @@ def write_store(path: Path, layout: StoreShape, pointings: Iterable[Pointing], s
 
     # Off the main thread Blosc works alone, which also makes its bytes reproducible.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(write_channels, range(layout.channels // layout.chunk_channels)))
+        list(pool.map(write_channels, range(shape.channels // shape.chunk_channels)))
     return sums
 
 
-def _write_metadata(path: Path, layout: StoreShape, frequency: np.ndarray) -> None:
+def _write_metadata(path: Path, shape: StoreShape, frequency: np.ndarray) -> None:
     coordinates = {
         "time": HOURS,
         "frequency": frequency,
-        "baseline": np.arange(layout.baselines),
+        "baseline": np.arange(shape.baselines),
         "elevation": ELEVATIONS,
         "azimuth": AZIMUTHS,
     }
@@ -119,14 +123,14 @@ def _write_metadata(path: Path, layout: StoreShape, frequency: np.ndarray) -> No
         group.create_array(
             name, data=values, fill_value=None, compressors=CODEC, attributes={"_ARRAY_DIMENSIONS": [name]}
         )
-    dims = layout.stored_order(tuple(coordinates))
+    dims = shape.stored_order(tuple(coordinates))
     for name in VARIABLES:
         group.create_array(
             name,
             shape=tuple(len(coordinates[dim]) for dim in dims),
-            chunks=layout.stored_order(layout.chunks),
+            chunks=shape.stored_order(shape.chunks),
             dtype="<u2",
-            fill_value=None if layout.empty_chunks_on_disk else 0,
+            fill_value=None if shape.empty_chunks_on_disk else 0,
             compressors=CODEC,
             attributes={"_ARRAY_DIMENSIONS": list(dims)},
         )

@@ -15,7 +15,7 @@ PERMIT_VARIABLE = "CUBETALLY_PERMIT"  # names a file that must exist for this pr
 
 
 def unfinished_name(path: Path) -> Path:
-    """A sibling, so that the rename stays on one file system. It names its writer."""
+    """A temporary name beside `path`, so that the rename stays on one file system. It names its writer."""
     return path.with_name(f"{UNFINISHED}{os.urandom(4).hex()}-{os.getpid()}-{socket.gethostname()}")
 
 
@@ -29,6 +29,7 @@ def remove(path: Path) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
+    """Remove the files and folders that writers have left unfinished in `folder`."""
     with suppress(OSError):
         for name in os.listdir(folder):
             if name.startswith(UNFINISHED):
@@ -37,6 +38,7 @@ def remove_drafts(folder: Path) -> None:
 
 
 def require_permit(permit: str | None = None) -> None:
+    """Stop a job whose run has ended: the file that `permit` or the environment names must exist."""
     if (permit := permit or os.environ.get(PERMIT_VARIABLE)) and not os.path.exists(permit):
         raise UserError("This job's run has ended, or its lock was removed with `--unlock`, so the job stops.")
 
@@ -64,5 +66,6 @@ def published(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file, whole or not at all."""
     with published(path) as draft:
         draft.write_bytes(content)

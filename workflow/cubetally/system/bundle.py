@@ -4,6 +4,6 @@ from pathlib import Path
 
 
 def bundled(folder: str) -> Path:
-    """`envs`, `profiles` or `workflow`. A wheel holds them inside the package; a checkout, at its top."""
+    """The path of `envs`, `profiles` or `workflow`: inside the package in a wheel, and at the top of a checkout."""
     package = Path(__file__).resolve().parents[1]
     return (package if (package / "envs").is_dir() else package.parents[1]) / folder

@@ -17,6 +17,8 @@ NETWORK_KINDS = re.compile(
 
 @dataclass(frozen=True)
 class Disk:
+    """A file system's type, and what this user may still write to it."""
+
     kind: str  # empty where the system does not tell
     free_bytes: int
     free_inodes: int | None  # None where they are not rationed
@@ -24,14 +26,16 @@ class Disk:
 
     @property
     def is_network(self) -> bool:
+        """Whether it is a network or parallel file system."""
         return bool(NETWORK_KINDS.fullmatch(self.kind))
 
     def has_room(self, size: int, inodes: int) -> bool:
+        """Whether `size` more bytes fit, in `inodes` more files."""
         return self.free_bytes >= size and (self.free_inodes is None or self.free_inodes >= inodes)
 
 
 def disk_of(path: str | Path) -> Disk:
-    """For a path that does not exist yet, the disk that it would be made on."""
+    """The disk that the path lies on, or would be made on."""
     folder = nearest_folder(path)
     status = os.statvfs(folder)
     inodes = status.f_favail if status.f_files else None
@@ -39,6 +43,7 @@ def disk_of(path: str | Path) -> Disk:
 
 
 def nearest_folder(path: str | Path) -> str:
+    """The path itself if it is a folder, or else the closest folder above it that exists."""
     folder = os.path.realpath(path)
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
@@ -59,6 +64,7 @@ def write_error(folder: str | Path) -> OSError | None:
 
 
 def is_full(folder: str | Path) -> bool:
+    """Whether writing into the folder fails for lack of space or quota."""
     return (error := write_error(folder)) is not None and error.errno in FULL
 
 

@@ -1,4 +1,4 @@
-"""Words for the failures that are not bugs."""
+"""Tells the failures that are not bugs from those that are, and words them for the user."""
 
 import errno
 
@@ -13,7 +13,7 @@ FORBIDDEN = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST
 
 
 class TransientError(UserError):
-    """May pass on another node, or with more memory."""
+    """A failure that may not recur on another node, or with more memory."""
 
 
 def is_fatal(error: BaseException) -> bool:
@@ -24,7 +24,7 @@ def is_fatal(error: BaseException) -> bool:
 
 
 def explanation(error: BaseException) -> str | None:
-    """None for a bug, which deserves its traceback."""
+    """The message to show for the error, or None for a bug, which keeps its traceback."""
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, MemoryError):

@@ -15,12 +15,16 @@ from cubetally.errors import UserError
 from cubetally.system import launch, serialization
 from cubetally.system.explanations import OUT_OF_MEMORY, TransientError, explanation, is_fatal
 
-SIGNAL = signal.SIGVTALRM
+TIMED_OUT = signal.SIGVTALRM
+FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
 
 @contextmanager
 def patience(path: str, seconds: float, bytes_per_second: float) -> Iterator[None]:
-    """Counts processor time, so that waiting for a slow disk or a tape is never held against the file."""
+    """End this process if the block takes longer than `seconds`, plus an allowance for the file's size.
+
+    Processor time is counted, so that waiting for a slow disk or a tape is never held against the file.
+    """
     with suppress(OSError):
         seconds += os.path.getsize(path) / bytes_per_second
     signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
@@ -30,16 +34,15 @@ def patience(path: str, seconds: float, bytes_per_second: float) -> Iterator[Non
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
-FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
-
-
 @dataclass(frozen=True)
 class Crash:
+    """Takes the place of the result for an item that crashed or hung the child process."""
+
     cause: str
 
 
 def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[Any, None, None]:
-    """For each packed item, the result of `module.start(context)(item)`, or a Crash."""
+    """For each serialized item, the result of `module.start(context)(item)` in a child process, or a Crash."""
     done = 0
     while done < len(items):
         first, is_ready = done, False
@@ -49,8 +52,8 @@ def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[A
                 with suppress(BrokenPipeError), child.stdin:
                     child.stdin.write(serialization.dumps([module, context, list(items[done:])]))
                 for kind, content in _frames(child.stdout):
-                    if kind in ("stop", "setback"):
-                        raise UserError(content) if kind == "stop" else TransientError(content)
+                    if kind in ("fatal", "transient"):
+                        raise UserError(content) if kind == "fatal" else TransientError(content)
                     is_ready = True
                     if kind == "result":
                         done += 1
@@ -62,9 +65,9 @@ def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[A
             return
         if -child.returncode == signal.SIGKILL:
             raise TransientError(f"A job was killed, most likely because it {OUT_OF_MEMORY}")
-        if -child.returncode not in (*FAULTS, SIGNAL) or not is_ready:
+        if -child.returncode not in (*FAULTS, TIMED_OUT) or not is_ready:
             raise TransientError(f"A worker process ended with status {child.returncode}. The finished work is kept.")
-        if -child.returncode == SIGNAL:
+        if -child.returncode == TIMED_OUT:
             done += 1
             yield Crash("the library never finishes reading it, so it is most likely damaged")
         elif done == first:  # otherwise an earlier file may have done the damage, so this one gets a fresh process
@@ -97,7 +100,7 @@ def _frames(pipe: IO[bytes]) -> Iterator[Any]:
 
 
 def main(_arguments: list[str]) -> int:
-    """The child's side."""
+    """The child's side of `isolated`: reads the work from standard input, and sends back one result at a time."""
     module, context, items = serialization.loads(sys.stdin.buffer.read())
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print
@@ -117,5 +120,5 @@ def main(_arguments: list[str]) -> int:
     except Exception as error:
         if (message := explanation(error)) is None:
             raise
-        send("stop" if is_fatal(error) else "setback", message)
+        send("fatal" if is_fatal(error) else "transient", message)
     return 0

@@ -3,18 +3,17 @@
 Putting the package's parent on PYTHONPATH would do too, but would leak all of site-packages into a conda environment.
 """
 
-import ctypes
 import gc
 import os
 import sys
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-COLLECT_AFTER = 10_000  # new objects. Python's 700 has a job search its libraries for garbage again and again
+COLLECT_AFTER = 10_000  # new objects. With Python's 700, each job spends about 40 ms more on collecting garbage
 
 
 def command(module: str, python: str = sys.executable) -> list[str]:
+    """The command line that runs the module's `main`, with any arguments that are added to it."""
     return [python, "-P", os.path.abspath(__file__), module]
 
 
@@ -26,19 +25,11 @@ def _import_package() -> None:
     spec.loader.exec_module(package)
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands each freed block back to the kernel, and the next block then costs a page fault every 4 kB."""
-    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
-        tune(M_MMAP_THRESHOLD, 2**25)
-        tune(M_TRIM_THRESHOLD, 2**26)
-
-
 if __name__ == "__main__":
     # The job's own threads do the work; a pool for BLAS would only cost time to start.
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
     sys.dont_write_bytecode = False  # every job is a new process, and imports take three times as long without
     gc.set_threshold(COLLECT_AFTER)
-    _keep_freed_memory()
     _import_package()
     try:
         status = import_module(sys.argv[1]).main(sys.argv[2:])

@@ -17,6 +17,8 @@ SYSTEM_FOLDERS = ("/tmp", "/var/tmp")
 
 @dataclass(frozen=True)
 class Scratch:
+    """The folder that was chosen for temporary files."""
+
     folder: str
     note: str | None = None  # why it is not the one that the user would expect
 
@@ -47,19 +49,20 @@ def choose_scratch(configured: str | None = None) -> Scratch:
 
 
 def use_scratch(configured: str | None = None) -> Scratch:
-    """For this process and its children."""
+    """Choose the folder, and make it TMPDIR for this process and its children."""
     scratch = choose_scratch(configured)
     os.environ["TMPDIR"] = scratch.folder
     return scratch
 
 
 def keep_slurm_folder() -> None:
-    """Snakemake drops most of Slurm's variables before it starts a job step. Call this on both sides of that."""
+    """Carry SLURM_TMPDIR into a job step, for which Snakemake drops it. Call this both before and in the step."""
     if folder := os.environ.get("SLURM_TMPDIR") or os.environ.get(SLURM_FOLDER):
         os.environ["SLURM_TMPDIR"] = os.environ[SLURM_FOLDER] = folder
 
 
 def cache_folder() -> str:
+    """The user's cache folder, which need not exist."""
     return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
 
 
@@ -71,7 +74,7 @@ def spare_home(configured: str | None = None) -> None:
 
 
 def private_folder(scratch: str) -> str | None:
-    """One that lasts from job to job. Caches hold code, so None if others could have put something there."""
+    """This user's lasting folder in `scratch`. None if others could have written to it, since caches hold code."""
     folder = os.path.join(scratch, f"cubetally-{os.getuid()}")
     with suppress(OSError):
         os.makedirs(folder, 0o700, exist_ok=True)

@@ -21,9 +21,11 @@ Recode = Callable[[pa.Array], pa.Array]
 
 @dataclass(frozen=True)
 class ArrowColumn:
+    """A key or column of a table, from which any range of rows can be read as an Arrow array."""
+
     name: str
     notes: dict[str, str]
-    has_gaps: bool
+    has_missing: bool
     read: Callable[[slice], pa.Array]
 
 
@@ -33,11 +35,13 @@ def arrow_columns(table: Table, recode: Recode = lambda array: array) -> list[Ar
 
 
 def batches(columns: Sequence[ArrowColumn], rows: int, step: int) -> Iterator[list[pa.Array]]:
+    """The columns' arrays, `step` rows at a time."""
     for start in range(0, rows, step):
         yield [column.read(slice(start, start + step)) for column in columns]
 
 
 def text_array(texts: Sequence[str], mask: np.ndarray | None = None) -> pa.Array:
+    """An Arrow array of the texts, null where `mask` is set."""
     return _utf8_array([printable(text).encode() for text in texts], mask)
 
 
@@ -53,8 +57,8 @@ def _key(key: Key, recode: Recode) -> ArrowColumn:
             return recode(convert(Values(levels.take(codes, mode="clip"), empty)))
         return few.take(_number_array(Values(codes, empty)))
 
-    has_gaps = bool(key.codes.size and key.codes.max() == len(levels))
-    return ArrowColumn(key.name, key_notes(key), has_gaps, read)
+    has_missing = bool(key.codes.size and key.codes.max() == len(levels))
+    return ArrowColumn(key.name, key_notes(key), has_missing, read)
 
 
 def _column(column: Column, recode: Recode) -> ArrowColumn:
@@ -68,7 +72,7 @@ def _column(column: Column, recode: Recode) -> ArrowColumn:
 
 
 def _converter(data: np.ndarray) -> Callable[[Values], pa.Array]:
-    """Chosen from the whole column, so that all its batches have one type."""
+    """The function that turns some of these values into an Arrow array, of one type for the whole column."""
     if data.dtype.kind == "U":
         return lambda values: text_array(values.data.tolist(), values.mask)
     if data.dtype.kind == "S":

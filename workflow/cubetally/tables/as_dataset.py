@@ -15,13 +15,13 @@ from cubetally.tables.table import Key, Table, date_stamps, part_of
 
 
 def as_dataset(table: Table) -> Dataset:
-    """Keys are coordinates, found by their column's name and by what `by` called them. Columns are data."""
-    variables = {key.name: _key_field(key) for key in table.keys}
+    """The table as a dataset: columns are data variables, and keys are coordinates, also found by their `by` name."""
+    variables = {key.name: _coordinate(key) for key in table.keys}
     aliases = _aliases(table)
     for key in table.keys:
         time = key.origin.removesuffix(".date")
         if part_of(key) == "date" and time not in {*variables, *aliases}:
-            variables[time] = _key_field(_as_time(key, time))
+            variables[time] = _coordinate(_as_time(key, time))
     for column in table.columns:
         meta = VariableMeta("float" if column.values.data.dtype.kind == "f" else "integer", column.units)
         variables[column.name] = in_memory(column.name, (ROW,), column.values, meta, "data")
@@ -36,7 +36,7 @@ def as_dataset(table: Table) -> Dataset:
     )
 
 
-def _key_field(key: Key) -> Variable:
+def _coordinate(key: Key) -> Variable:
     def reader(box: Box) -> Values:
         return replace(key, codes=key.codes[box]).values()
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.errors import UserError
+from cubetally.io.source import Box
 from cubetally.tables.display import (
     TABLE_FORMAT,
     column_notes,
@@ -22,14 +23,22 @@ from cubetally.tables.display import (
 )
 from cubetally.tables.table import Column, Key, Table, calendar_holding, date_stamps, part_of
 
-MARKS = {
+AXIS_ATTRIBUTES = {
     "lat": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
     "lon": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
 }
+CHUNK_CELLS = 2**18
+# A grid is refused when it passes both.
+SPARSE_CELLS = 20_000_000
+SPARSE_CELLS_PER_ROW = 100
+NAME_BYTES = 200
+UNFIT_IN_NAME = re.compile(r"[/\\\x00-\x1f\x7f]|^[^\w\x80-\U0010ffff]| $|^$")
 
 
 @dataclass(frozen=True, eq=False)
 class OutputAxis:
+    """The dimension and coordinate that one key becomes."""
+
     key: Key
     values: np.ndarray
     positions: np.ndarray  # of each of the key's levels among `values`
@@ -38,7 +47,7 @@ class OutputAxis:
 
 
 def axes_of(table: Table) -> list[OutputAxis]:
-    """In the order that CDO needs: time, the others, latitude, longitude. A key that is always empty has no axis."""
+    """The axes in the order that CDO needs: time, others, latitude, longitude. A key that is always empty has none."""
     keys = [key for key in table.keys if len(key.levels) or not len(table)]
     time = min(filter(_is_time, keys), key=lambda key: key.name != "time", default=None)
 
@@ -55,7 +64,7 @@ def _is_time(key: Key) -> bool:
 
 
 def _axis(key: Key, is_main_time: bool, table_name: str) -> OutputAxis:
-    attributes = metadata(long_name=key.name, **key_notes(key)) | MARKS.get(key.meta.axis or "", {})
+    attributes = metadata(long_name=key.name, **key_notes(key)) | AXIS_ATTRIBUTES.get(key.meta.axis or "", {})
     if is_main_time:
         attributes |= {"standard_name": "time", "axis": "T"}
     values = key.levels if key.edges is None else key.edges
@@ -87,18 +96,10 @@ def _plain_values(key: Key) -> np.ndarray:
     return levels.astype(np.float64) if levels.dtype.kind == "O" else levels
 
 
-CHUNK_CELLS = 2**18
-# A grid is refused when it passes both.
-SPARSE_CELLS = 20_000_000
-SPARSE_CELLS_PER_ROW = 100
-NAME_BYTES = 200
-UNFIT_IN_NAME = re.compile(r"[/\\\x00-\x1f\x7f]|^[^\w\x80-\U0010ffff]| $|^$")
-
-Box = tuple[slice, ...]
-
-
 @dataclass(frozen=True)
 class OutputVariable:
+    """A variable for a writer to store, with its values chunk by chunk."""
+
     name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
@@ -109,6 +110,7 @@ class OutputVariable:
 
     @property
     def chunks(self) -> tuple[int, ...]:
+        """The shape of its chunks."""
         return _chunk_shape(self.shape)
 
 
@@ -119,6 +121,7 @@ class Names:
         self.taken = {"zarr.json"}
 
     def new(self, wanted: str) -> str:
+        """`wanted`, or the closest name that is valid and not yet taken."""
         short = unicodedata.normalize("NFC", printable(wanted)).encode()[:NAME_BYTES].decode(errors="ignore")
         name = UNFIT_IN_NAME.sub("_", short)
         while name.casefold() in self.taken:
@@ -128,13 +131,14 @@ class Names:
 
 
 def global_attributes(table: Table) -> dict[str, str | int]:
+    """The attributes of the file or store as a whole."""
     return {"Conventions": "CF-1.9", "title": table.name, "source": "cubetally", "cubetally_format": TABLE_FORMAT}
 
 
 def variables(table: Table) -> Iterator[OutputVariable]:
     """The coordinates, then the columns.
 
-    CF allows no gap in a coordinate, so rows with an empty key go into further variables that lack its dimension.
+    CF allows no missing coordinate, so rows with an empty key go into further variables that lack its dimension.
     """
     axes, names = axes_of(table), Names()
     _refuse_sparse(table, axes)
@@ -155,7 +159,7 @@ def variables(table: Table) -> Iterator[OutputVariable]:
 
 
 class Placement:
-    """Where rows lie on a grid."""
+    """The grid cell that each of a table's rows goes into."""
 
     def __init__(self, axes: Sequence[OutputAxis], rows: np.ndarray | None, table_rows: int) -> None:
         self.shape = tuple(len(axis.values) for axis in axes)
@@ -191,7 +195,7 @@ class Placement:
 
 
 def _chunk_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Filled from the last dimension, so that a chunk is one run of cells in C order."""
+    """A chunk shape filled from the last dimension, so that each chunk is one run of cells in C order."""
     steps, room = [], CHUNK_CELLS
     for size in reversed(shape):
         steps.append(max(1, min(size, room)))
@@ -242,15 +246,15 @@ def _unused_integer(data: np.ndarray) -> int:
 
 def _rows_by_known_keys(axes: list[OutputAxis]) -> Iterator[tuple[list[OutputAxis], np.ndarray | None]]:
     """Rows that have the same keys empty, with the axes of their other keys. None stands for all rows."""
-    gappy = [axis for axis in axes if axis.key.codes.max(initial=-1) == len(axis.key.levels)]
-    if not gappy:
+    incomplete = [axis for axis in axes if axis.key.codes.max(initial=-1) == len(axis.key.levels)]
+    if not incomplete:
         yield axes, None
         return
-    patterns = np.zeros(len(gappy[0].key.codes), np.min_scalar_type(2 ** len(gappy)))
-    for bit, axis in enumerate(gappy):
+    patterns = np.zeros(len(incomplete[0].key.codes), np.min_scalar_type(2 ** len(incomplete)))
+    for bit, axis in enumerate(incomplete):
         patterns[axis.key.codes == len(axis.key.levels)] |= 1 << bit
     for pattern in np.unique(patterns).tolist():
-        empty = [axis for bit, axis in enumerate(gappy) if pattern >> bit & 1]
+        empty = [axis for bit, axis in enumerate(incomplete) if pattern >> bit & 1]
         yield [axis for axis in axes if axis not in empty], np.flatnonzero(patterns == pattern)
 
 

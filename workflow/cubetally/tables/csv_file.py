@@ -16,6 +16,7 @@ COMMA, NEWLINE, NOTHING, EMPTY_QUOTES = text_array([",", "\n", "", '""'])
 
 
 def write(table: Table, path: Path) -> None:
+    """Write the table to `path`, in UTF-8."""
     columns = arrow_columns(table, _fields)
     missing = EMPTY_QUOTES if len(columns) == 1 else NOTHING  # readers skip a blank line
     with path.open("wb") as file:

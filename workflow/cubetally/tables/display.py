@@ -10,9 +10,15 @@ from cubetally.tables.table import Column, Key
 
 TABLE_FORMAT = 1  # of the files that users read; recorded in their metadata
 
+FORMULA = re.compile(r"[\t\r\n]| *[=+\-@]")
+NEGATIVE_NUMBER = re.compile(r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+# Spreadsheets also split at semicolons and tabs, which would start a new cell within the text.
+NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')
+NEEDS_CARE = f"^(?:{FORMULA.pattern})|{NEEDS_QUOTES.pattern}"  # any other text is its own field
+
 
 def printable(text: str) -> str:
-    """Valid Unicode: a byte of a file name that is not UTF-8 reads `\\xe9`."""
+    """The text as valid Unicode: a byte of a file name that is not UTF-8 reads `\\xe9`."""
     return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -22,7 +28,7 @@ def is_float32(key: Key) -> bool:
 
 
 def shown_levels(key: Key) -> np.ndarray:
-    """Times as ASCII bytes, integers as `narrowed` gives them, and a float32 10.1 as the float64 10.1."""
+    """The key's levels as they are written: times as ASCII bytes, and a float32 10.1 as the float64 10.1."""
     if key.meta.kind == "time":
         return stamps.formatted(key.levels).astype("S")
     if key.levels.dtype.kind in "biuO":
@@ -39,7 +45,7 @@ def shown_levels(key: Key) -> np.ndarray:
 
 
 def narrowed(values: Values) -> Values:
-    """Integers as int64 where they fit, so that a file's types follow from its values alone."""
+    """The values with integers as int64 where they fit, so that a file's types follow from its values alone."""
     data = values.data
     if data.dtype.kind == "f" or data.dtype == np.int64:
         return values
@@ -50,6 +56,7 @@ def narrowed(values: Values) -> Values:
 
 
 def key_units(key: Key) -> str | None:
+    """The units to show for a key. Times and text have none."""
     return None if key.meta.kind in ("time", "text") else key.meta.units
 
 
@@ -61,27 +68,23 @@ def key_notes(key: Key) -> dict[str, str]:
 
 
 def column_notes(column: Column) -> dict[str, str]:
+    """What every format records about a column."""
     return metadata(expression=column.expression, units=column.units)
 
 
 def metadata(**notes: str | None) -> dict[str, str]:
+    """The notes that are not empty, as valid Unicode."""
     return {name: printable(text) for name, text in notes.items() if text}
 
 
-FORMULA = re.compile(r"[\t\r\n]| *[=+\-@]")
-NEGATIVE_NUMBER = re.compile(r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-# Spreadsheets also split at semicolons and tabs, which would start a new cell within the text.
-NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')
-NEEDS_CARE = f"^(?:{FORMULA.pattern})|{NEEDS_QUOTES.pattern}"  # any other text is its own field
-
-
 def csv_field(text: str) -> str:
+    """The text as a CSV field, quoted if need be, and with an apostrophe if a spreadsheet would run it."""
     text = printable(text)
     if FORMULA.match(text) and not NEGATIVE_NUMBER.fullmatch(text):
         text = "'" + text
     return '"' + text.replace('"', '""') + '"' if NEEDS_QUOTES.search(text) else text
 
 
-def field_text(variable: str) -> str:
+def field_text(field: str) -> str:
     """A field as a CSV reader gives it, without the apostrophe that `csv_field` may have added."""
-    return variable[1:] if variable.startswith("'") and FORMULA.match(variable, 1) else variable
+    return field[1:] if field.startswith("'") and FORMULA.match(field, 1) else field

@@ -1,4 +1,4 @@
-"""A table for pandas."""
+"""A table as a pandas DataFrame."""
 
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +8,6 @@ from cubetally.tables.table import Table
 
 
 def to_frame(table: Table) -> pd.DataFrame:
-    """What reading the table's Parquet file gives."""
+    """The DataFrame that reading the table's Parquet file would give."""
     schema, rows = record_batches(table)
     return pa.Table.from_batches(rows, schema).to_pandas()

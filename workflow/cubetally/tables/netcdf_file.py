@@ -11,6 +11,7 @@ from cubetally.tables.table import Table
 
 
 def write(table: Table, path: Path) -> None:
+    """Write the table to `path`."""
     # Nobody else knows the file's name yet, and some network disks have no locks. HDF5 reads this as it loads.
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"
     import netCDF4
@@ -45,7 +46,7 @@ def write(table: Table, path: Path) -> None:
 
 
 def _as_characters(text: OutputVariable) -> OutputVariable:
-    """CDO refuses a file with a coordinate of netCDF-4 strings."""
+    """A text coordinate as a character array, since CDO refuses a coordinate of netCDF-4 strings."""
     ((box, data),) = text.pieces
     encoded = np.char.encode(data, "utf-8") if data.size else data.astype("S1")
     letters = encoded.view("S1").reshape(len(data), encoded.itemsize)

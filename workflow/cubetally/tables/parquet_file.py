@@ -16,6 +16,7 @@ NULLABLE_IN_PANDAS = {"int64": "Int64", "uint64": "UInt64"}
 
 
 def write(table: Table, path: Path) -> None:
+    """Write the table to `path`."""
     schema, rows = record_batches(table)
     keys = [key.name for key in table.keys]
     # An open file, because Arrow would read some paths as addresses.
@@ -25,6 +26,7 @@ def write(table: Table, path: Path) -> None:
 
 
 def record_batches(table: Table) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """The table's Arrow schema, and its rows in batches of one row group."""
     columns = arrow_columns(table)
     fields = [pa.field(column.name, column.read(slice(0, 0)).type, metadata=column.notes) for column in columns]
     metadata = {"cubetally_format": str(TABLE_FORMAT), "pandas": _pandas_hints(columns, fields)}
@@ -34,10 +36,10 @@ def record_batches(table: Table) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
 
 
 def _pandas_hints(columns: Sequence[ArrowColumn], fields: Sequence[pa.Field]) -> str:
-    """Without these, pandas reads integers with gaps as floats, and rounds the large ones."""
+    """Metadata without which pandas reads integers with missing values as floats, and rounds the large ones."""
     hints = [
         {"name": field.name, "field_name": field.name, "pandas_type": kind, "numpy_type": NULLABLE_IN_PANDAS[kind]}
         for column, field in zip(columns, fields, strict=True)
-        if column.has_gaps and (kind := str(field.type)) in NULLABLE_IN_PANDAS
+        if column.has_missing and (kind := str(field.type)) in NULLABLE_IN_PANDAS
     ]
     return json.dumps({"index_columns": [], "column_indexes": [], "columns": [h | {"metadata": None} for h in hints]})

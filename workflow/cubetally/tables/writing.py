@@ -11,7 +11,7 @@ SUFFIXES = {"csv": ".csv", "parquet": ".parquet", "netcdf": ".nc", "zarr": ".zar
 
 
 def write_table(table: Table, folder: Path, formats: Collection[str]) -> None:
-    """The table's files in other formats are removed, for they would be out of date."""
+    """Write the table into `folder` in these formats, and remove its files in others, which would be out of date."""
     for name, suffix in SUFFIXES.items():
         path = folder / f"{table.name}{suffix}"
         if name not in formats:

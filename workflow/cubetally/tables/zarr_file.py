@@ -10,6 +10,7 @@ from cubetally.tables.table import Table
 
 
 def write(table: Table, path: Path) -> None:
+    """Write the table as a new store at `path`."""
     group = zarr.create_group(path, zarr_format=2, attributes=dict(global_attributes(table)))
     for variable in variables(table):
         stored = group.create_array(
