@@ -1,6 +1,7 @@
 """What callers rely on in every grouper, whatever its kind."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -53,6 +54,7 @@ def test_a_grouper_gives_each_cell_its_groups_within_the_bounds_that_it_states(k
     assert grouper.groups_per_cell == max(map(len, expected))
     assert grouper.level_count == (None if grouping is None else 2)
     assert grouper.files == ((str(folder / "bands.geojson"),) if kind == "shapes" else ())
+    assert pickle.loads(pickle.dumps(grouper)).level_count == grouper.level_count  # as for a loader's workers
 
 
 def test_subsets_keep_the_order_of_the_config_in_the_table():

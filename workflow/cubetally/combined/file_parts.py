@@ -10,7 +10,7 @@ from cubetally.config.specs import Selection
 from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
 from cubetally.dataset.masks import Cells, Mask, along, merged
 from cubetally.errors import UserError
-from cubetally.query.selection import matches
+from cubetally.query.selection import applies, matches
 from cubetally.query.tasks import FileTask, TablePlan
 
 
@@ -77,11 +77,7 @@ class _PartBuilder:
     def _find_selectors(self, schema: SchemaGroup, dims: tuple[str, ...]) -> list[tuple[str, ResolvedName]]:
         """The selection's names that apply to variables with these dimensions, and what each refers to."""
         resolved_names = [(name, found) for name in self._selection if (found := schema.resolve(name, dims))]
-        return [
-            (name, found)
-            for name, found in resolved_names
-            if not found.variable.dims or set(found.variable.dims) & set(dims)
-        ]
+        return [(name, found) for name, found in resolved_names if applies(found.variable, dims)]
 
     def _mask(self, at: int, name: str, resolved: ResolvedName, dims: tuple[str, ...]) -> Mask:
         if (coordinate := self._archive.coordinate(at, resolved.source)) is None:

@@ -14,7 +14,7 @@ from cubetally.dataset.sheets import NO_VALUE, Sheet, numbers_of, read_rows
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.values import Values
 from cubetally.query.attachments.paths import file_version
-from cubetally.query.selection import period
+from cubetally.query.comparison import period
 
 IndexedColumn = tuple[Variable, list[tuple[np.ndarray, VariableMeta]], RowIndex]  # with its keys' levels and rows
 

@@ -14,8 +14,8 @@ from cubetally.config.naming import grouping_inputs
 from cubetally.config.specs import Bins, Scalar
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
+from cubetally.query.comparison import TURN, comparable, number, period, rounded, turned, turns
 from cubetally.query.groupers.base import EncodedGroups, Grouper
-from cubetally.query.selection import TURN, comparable, number, period, rounded, turned, turns
 from cubetally.tables.table import Key, Table
 
 _BLOCK = 1 << 16  # values at a time, so that the passes over them stay in the CPU's cache

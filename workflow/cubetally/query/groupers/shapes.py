@@ -15,9 +15,9 @@ from cubetally.config.naming import grouping_inputs
 from cubetally.config.specs import Shapes
 from cubetally.errors import listing
 from cubetally.expressions.values import Values
+from cubetally.query.comparison import turned, turns
 from cubetally.query.groupers.base import EncodedGroups, Grouper
 from cubetally.query.groupers.geojson import Polygon, read_polygons
-from cubetally.query.selection import turned, turns
 from cubetally.tables.table import Table
 
 _MOST_KEPT_BYTES = 64 * 2**20
@@ -31,6 +31,10 @@ class ShapeGrouper(Grouper):
     def __init__(self, name: str, spec: Shapes) -> None:
         super().__init__(name, grouping_inputs(spec))
         self._spec = spec
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A loader's worker process reads the file itself, for the regions hold a lock."""
+        return ShapeGrouper, (self.name, self._spec)
 
     def factorize(self, values: Sequence[Values], metas: Sequence[VariableMeta]) -> EncodedGroups:
         lat, lon = values

@@ -14,7 +14,8 @@ from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.masks import Cells, Mask, merged
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
-from cubetally.query.selection import applies, extent, matches, number, period
+from cubetally.query.comparison import number, period
+from cubetally.query.selection import applies, extent, matches
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.names import is_attached
 from cubetally.query.validation.needs import FileGroup
