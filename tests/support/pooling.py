@@ -43,7 +43,7 @@ class Archive:
 
     def __init__(self, workspace):
         self.folder, self.write = workspace.folder, workspace.netcdf
-        self.assignment = None
+        self.plan = None
 
     def ask(self, table, tables=None, groupings=None, **dataset):
         """The table's columns, as lists with None in the gaps."""
@@ -64,11 +64,11 @@ class Archive:
 
     @property
     def warnings(self):
-        return "\n".join(self.assignment.warnings)
+        return "\n".join(self.plan.warnings)
 
     @property
     def notes(self):
-        return {self._files[at].path.removeprefix("data/"): note for at, note in self.assignment.notes.items()}
+        return {self._files[at].path.removeprefix("data/"): note for at, note in self.plan.notes.items()}
 
     def _surveyed(self, entry, settings):
         with open_source(entry.path) as source:
@@ -78,13 +78,13 @@ class Archive:
     def _table(self, settings, spec, finished):
         if spec.source in finished:
             cube = as_dataset(finished[spec.source])
-            self.assignment = plan_over_table(spec, cube)
-            sweeps = [sweep for work in self.assignment.tasks for sweep in bind(cube, spec, work, over_table=True)]
+            self.plan = plan_over_table(spec, cube)
+            sweeps = [sweep for work in self.plan.tasks for sweep in bind(cube, spec, work, over_table=True)]
             pieces = reduce_queries([sweeps], 2000)[0].pieces
         else:
-            self.assignment = plan_table(spec, settings.datasets["d"], self._files, settings.grouping_names)
-            pieces = [piece for work in self.assignment.tasks for piece in self._pieces(settings, spec, work, finished)]
-        return finalize_table(spec, pieces, 2000, 10, self.assignment.units, finished.get(spec.source))
+            self.plan = plan_table(spec, settings.datasets["d"], self._files, settings.grouping_names)
+            pieces = [piece for work in self.plan.tasks for piece in self._pieces(settings, spec, work, finished)]
+        return finalize_table(spec, pieces, 2000, 10, self.plan.units, finished.get(spec.source))
 
     def _pieces(self, settings, spec, work, finished):
         dataset, lead = settings.datasets["d"], self._files[work.members[0]]

@@ -59,15 +59,15 @@ def test_files_outside_the_selection_get_no_task(months):
     months.write("other.nc", w=("x", [1.0]))
     assert months.ask({"select": {"time.month": 2, "level": 850}, **SUM}) == {"s": [42 + 43 + 46 + 47]}
     assert months.notes == {"a.nc": "none of its cells is selected", "other.nc": "it lacks the variables"}
-    (task,) = months.assignment.tasks
-    assert (months.assignment.cells, task.decoded_bytes, months.assignment.units) == (4, 32, {"v": "K"})
+    (task,) = months.plan.tasks
+    assert (months.plan.cells, task.decoded_bytes, months.plan.units) == (4, 32, {"v": "K"})
 
 
 def test_what_matches_nothing_in_a_list_or_a_subset_is_a_warning(months):
     groupings = {"g": {"subsets": {"low": {"level": 850}, "high": {"level": 10}, "cut": {"time.month": 2}}}}
     table = {"select": {"site": ["x", "zz"], "time.month": 1}, "by": ["g"], **SUM}
     assert months.ask(table, groupings=groupings) == {"g": ["low"], "s": [8]}
-    assert [warning.split()[0] for warning in months.assignment.warnings] == [
+    assert [warning.split()[0] for warning in months.plan.warnings] == [
         "tables.t.select.site:",
         "groupings.g.subsets.high",
         "groupings.g.subsets.cut",
@@ -115,7 +115,7 @@ def test_units_matter_where_files_are_pooled(archive):
     assert "'K' in data/a_1.nc" in message and "'degC' in data/b_1.nc" in message
     assert archive.ask({"select": {"model": "a"}, **SUM}, labels=labels) == {"s": [2]}
     assert archive.ask({"by": ["model"], **SUM}, labels=labels)["s"] == [2, 1]
-    assert "degC" in archive.warnings and archive.assignment.units == {"v": None}
+    assert "degC" in archive.warnings and archive.plan.units == {"v": None}
 
 
 def test_empty_granules(archive):
@@ -131,7 +131,7 @@ def test_swaths_are_selected_by_their_extent_and_read_again_only_to_be_sure(arch
         north = 10.0 * k + np.linspace(0, 5, 300) // 1
         archive.write(f"{k}.nc", lat=("x", north, LATITUDE), v=("x", np.ones(300), {"coordinates": "lat"}))
     assert archive.ask({"select": {"lat": {"min": 21.5, "max": 22.5}}, **SUM}) == {"s": [60]}
-    assert [task.members for task in archive.assignment.tasks] == [(2,)]
+    assert [task.members for task in archive.plan.tasks] == [(2,)]
     assert "0 to 55" in archive.refusal({"select": {"lat": 21.5}, **SUM})
 
 
@@ -149,7 +149,7 @@ def test_swaths_are_selected_by_their_extent_and_read_again_only_to_be_sure(arch
 )
 def test_rows_are_known_in_advance(months, table):
     found = months.ask(table, groupings={"g": {"of": "level", "edges": [0, 100, 600, 900]}})
-    assert months.assignment.rows == len(next(iter(found.values())))
+    assert months.plan.rows == len(next(iter(found.values())))
 
 
 def test_rows_of_models_on_their_own_grids(archive):
@@ -158,7 +158,7 @@ def test_rows_of_models_on_their_own_grids(archive):
             grid = {"lat": lats(model, model + 0.5), "lon": lons(model, model + 0.5)}
             archive.write(f"{model}_{day}.nc", time=times(day), **grid, v=("time lat lon", np.ones((1, 2, 2))))
     archive.ask({"by": ["model", "lat", "lon"], **SUM}, labels="{model}_*.nc")
-    assert archive.assignment.rows == 12
+    assert archive.plan.rows == 12
 
 
 def test_tables_over_tables(months):
