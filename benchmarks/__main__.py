@@ -21,6 +21,7 @@ GROUPS = {
         occupancy.rollups,
         climate.climate,
         climate.conversion,
+        small_files.one_file,
         small_files.daily,
         small_files.one_added,
         loader.loader,

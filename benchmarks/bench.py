@@ -79,8 +79,21 @@ class Bench:
         command += ["--snakefile", str(CHECKOUT / "Snakefile"), "--configfile", str(config_file)]
         return measure(command, self.log, self.work)
 
+    def call(self, paths: list[Path], *words: str) -> Usage:
+        """Time the whole process of `cubetally table WORDS`."""
+        _settle(paths)
+        return measure(
+            [sys.executable, "-m", "cubetally", "table", *words, f"--cores={self.cores}"], self.log, self.work
+        )
+
     def table(self, name: str) -> pd.DataFrame:
         return pd.read_parquet(self.work / "results" / "tables" / f"{name}.parquet")
+
+
+def median(usages: Iterable[Usage]) -> Usage:
+    """The run of middling length."""
+    ranked = sorted(usages, key=lambda usage: usage.seconds)
+    return ranked[len(ranked) // 2]
 
 
 def files_in(paths: Iterable[Path]) -> list[Path]:

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
+
 from benchmarks.answers import require_equal
 from benchmarks.archives.climate import DAILY, daily_files, daily_name, known_monthly_means, repeated_days, write_file
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, median
 from benchmarks.meter import Usage
 from benchmarks.results import Result
 from benchmarks.workloads.climate import MONTHLY, check, config, scaling
 
 DRY_RUN_SECONDS = 60
+SHORT_RUNS = 7
 
 
 def daily(bench: Bench) -> Iterator[Result]:
@@ -19,6 +22,18 @@ def daily(bench: Bench) -> Iterator[Result]:
     ours = bench.cold_run(config(paths, MONTHLY), paths)
     check(bench, peer, MONTHLY)
     yield Result(f"{len(paths):,} daily files, converted and reduced", ours, "xarray, table only", peer.usage, 2)
+
+
+def one_file(bench: Bench) -> Iterator[Result]:
+    paths = daily_files(bench.archives / "daily", bench.scale.daily_files)[:1]
+    peers, usages = [], []
+    for _ in range(SHORT_RUNS):
+        peers.append(bench.peer("with_xarray_alone.area_mean", paths))
+        bench.start_afresh()
+        usages.append(bench.call(paths, str(paths[0]), "mean=mean(t2m)", "--weights=area"))
+    require_equal(pd.read_csv(bench.log), pd.read_csv(peers[0].folder / "mean.csv"), "cubetally against xarray")
+    theirs = median(peer.usage for peer in peers)
+    yield Result("One small file's area mean, by `cubetally table`", median(usages), "an xarray script", theirs, 2)
 
 
 def one_added(bench: Bench) -> Iterator[Result]:

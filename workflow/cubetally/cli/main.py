@@ -10,6 +10,7 @@ from cubetally.system.explanations import explanation
 
 COMMANDS = {
     "init": "print a starter config for your files",
+    "table": "compute one table and print it, with no config",
     "run": "make the tables, figures and report of a config",
     "verify": "check the stores against their sources, and the tables against their checksums",
     "clean": "remove stores and partial results that no table uses now",
@@ -17,6 +18,7 @@ COMMANDS = {
 }
 FIRST_STEPS = """\
 first steps:
+  cubetally table 'data/*.nc' 'mean(tas)' --by time.year
   cubetally init 'data/*.nc' > my.yaml
   cubetally run my.yaml
 
@@ -34,8 +36,9 @@ def main(words: list[str] | None = None) -> int:
     command = import_module(f"cubetally.cli.{words[0]}")
     parser = _parser(f"cubetally {words[0]}", command.__doc__)
     command.add_arguments(parser)
+    parse = parser.parse_intermixed_args if getattr(command, "INTERMIXED", False) else parser.parse_args
     try:
-        return command.run(parser.parse_args(getattr(command, "in_order", list)(words[1:])))
+        return command.run(parse(getattr(command, "in_order", list)(words[1:])))
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

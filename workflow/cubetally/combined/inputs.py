@@ -3,10 +3,16 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cubetally.combined.open_files import OpenFiles, locate
+from cubetally.config.keywords import DATASET, TABLE, config_of, reworded, rewording_errors
+from cubetally.config.loading import load_settings
 from cubetally.config.specs import DatasetSpec
 from cubetally.dataset.archive import Archive, ArchiveFile
+from cubetally.dataset.scanning import scan_files, skip_or_stop
+from cubetally.errors import UserError, warn
+from cubetally.system.threads import core_count
 
 
 @dataclass(frozen=True)
@@ -37,3 +43,16 @@ def dataset_inputs(
     numbers = {file.path: at for at, file in enumerate(listed)}
     archive = Archive(listed, spec.reading, lambda path, variable: opened.read(numbers[path], variable))
     return DatasetInputs(spec, archive, opened, tuple(spec.attach) if attached is None else attached)
+
+
+def inputs_of_files(cores: int | None = None, **keywords: Any) -> DatasetInputs:
+    """The files that a dataset's keys name, with their headers."""
+    with rewording_errors():
+        config = config_of(keywords)
+        if config["tables"][TABLE]:
+            raise UserError(f"`{next(iter(config['tables'][TABLE]))}` is for tables. Use cubetally.table or .grid.")
+        dataset = load_settings(config).datasets[DATASET]
+        files, bad = scan_files(dataset, core_count(cores))
+        for warning in skip_or_stop(dataset, files, bad):
+            warn(reworded(warning))
+        return dataset_inputs(dataset, files)

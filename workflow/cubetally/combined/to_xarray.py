@@ -16,9 +16,10 @@ from cubetally.combined.dataset import CombinedDataset, FileVariable
 from cubetally.combined.inputs import DatasetInputs
 from cubetally.combined.numpy_types import time_type, to_numpy
 from cubetally.combined.open_files import OpenFiles
-from cubetally.combined.request import Names, Select, warn
+from cubetally.combined.request import Names, Select
 from cubetally.combined.virtual_array import VirtualArray, merged_cuts
 from cubetally.config.naming import FILE_KEY
+from cubetally.errors import warn
 from cubetally.expressions.values import Values
 from cubetally.io.source import lengths
 from cubetally.tables.table import calendar_holding

@@ -74,20 +74,24 @@ def _rejoined(pairs: list[tuple[yaml.Node, yaml.Node]]) -> list[tuple[yaml.Node,
 
 def read_config(path: Path) -> dict[str, Any]:
     """The content of a YAML or JSON file, for `load_settings`."""
-    text = read_text(os.fspath(path))
-    try:
-        content = _parsed(text)
-    except UserError as error:
-        raise UserError(f"{path}, {error}") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{path}{_syntax_problem(error)}") from None
-    except RecursionError:
-        raise UserError(f"{path}: the config is nested too deeply.") from None
+    content = parse_value(read_text(os.fspath(path)), os.fspath(path))
     if not isinstance(content, dict):
         raise UserError(
             f"{path}: this is not a config, which has keys such as `datasets:`. `cubetally init` writes one."
         )
     return content
+
+
+def parse_value(text: str, origin: str) -> Any:
+    """What YAML or JSON text says. `origin` names the text in errors."""
+    try:
+        return _parsed(text)
+    except UserError as error:
+        raise UserError(f"{origin}, {error}") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin}{_syntax_problem(error)}") from None
+    except RecursionError:
+        raise UserError(f"{origin}: the config is nested too deeply.") from None
 
 
 def _parsed(text: str) -> Any:

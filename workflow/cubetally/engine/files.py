@@ -9,6 +9,7 @@ from cubetally.cf.opening import decode_source
 from cubetally.config.specs import DatasetSpec, Grouping, Label, Reading, TableSpec
 from cubetally.dataset.joining import joined
 from cubetally.engine.matching import require_matches
+from cubetally.errors import UserError
 from cubetally.io.opening import open_source
 from cubetally.query.attachments.attaching import attach
 from cubetally.query.binding import BoundQuery, bind
@@ -30,6 +31,10 @@ def open_joined(
         yield with_path(joined(datasets), paths[0], labels, reading.time)
 
 
+def _no_table(name: str) -> Table:
+    raise UserError(f"the table '{name}' exists only in a workflow. Compute it first, and attach it as a DataArray.")
+
+
 def bind_task(
     ds: Dataset,
     labels: dict[str, Label],
@@ -38,7 +43,7 @@ def bind_task(
     task: FileTask,
     memory_mb: int,
     slab: tuple[int, int] = (0, 1),
-    load_table: Callable[[str], Table] = {}.__getitem__,
+    load_table: Callable[[str], Table] = _no_table,
     groupings: Mapping[str, Grouping] | None = None,
 ) -> list[BoundQuery]:
     """The queries that give `task` its partials, with the attachments that the table uses.

@@ -85,11 +85,11 @@ class XarrayArray(Array):
     def _as_numbers_or_text(self, variable: "xr.Variable") -> "xr.Variable":
         """Dates of other calendars become numbers, and durations go back to the units of their file."""
         if not isinstance(variable.dtype, np.dtype):
-            variable = type(variable.to_base_variable())(variable.dims, np.asarray(variable.values))
+            variable = variable.to_base_variable().copy(data=np.asarray(variable.values))
         units = variable.encoding.get("units")
         if variable.dtype.kind == "m" and units in DURATIONS:
             self.attrs["units"] = units
-            durations = variable.values / np.timedelta64(1, DURATIONS[units])
+            durations = variable.values / np.ones((), f"m8[{DURATIONS[units]}]")
             is_whole = np.dtype(variable.encoding.get("dtype", float)).kind in "iu" and not (durations % 1).any()
             return variable.to_base_variable().copy(data=durations.astype(np.int64) if is_whole else durations)
         if variable.dtype.kind != "O" or not variable.size:

@@ -8,9 +8,8 @@ import numpy as np
 
 from cubetally.combined.axes import Axis
 from cubetally.combined.dataset import CombinedDataset
-from cubetally.combined.request import warn
 from cubetally.combined.virtual_array import Fragment, VirtualArray
-from cubetally.errors import UserError
+from cubetally.errors import UserError, warn
 
 
 @dataclass(frozen=True, eq=False)

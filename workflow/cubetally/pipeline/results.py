@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from cubetally.combined.inputs import DatasetInputs, dataset_inputs
 from cubetally.combined.open_files import Location, OpenFiles, locate
-from cubetally.combined.request import Names, Select
 from cubetally.config.loading import load_settings
 from cubetally.config.specs import Grouping, Shapes
 from cubetally.dataset.archive import ArchiveFile
@@ -34,21 +33,24 @@ Folder = str | os.PathLike[str]
 READING_KEYS = ("labels", "group", "rename", "time", "units", "missing_values", "valid_range", "overlap")
 
 
-def open_dataset(output: Folder, name: str, select: Select = None, variables: Names = None) -> "xr.Dataset":
-    """The dataset `name` of a finished run as one lazy, dask-backed Dataset, decoded as the tables read it.
+def read_grid(paths: OutputPaths, name: str) -> "xr.Dataset":
+    """A finished table with a dimension for each key. The workflow's copy gives it in any `formats`."""
+    import xarray as xr
 
-    `select` is as in a table. `variables` are by default all numeric data variables.
-    """
-    from cubetally.combined.to_xarray import to_xarray
+    from cubetally.tables.xarray_dataset import to_dataset
 
-    return to_xarray(inputs_of_run(output_paths(output), name), select, variables)
+    _require_table(paths, name)
+    for kind, engine in (("zarr", "zarr"), ("netcdf", "netcdf4")):
+        path = paths.tables / f"{name}{SUFFIXES[kind]}"
+        if path.exists() and not paths.stored_table(name).exists():
+            return xr.open_dataset(path, engine=engine, decode_timedelta=False)
+    return to_dataset(stored_table(paths, name))
 
 
-def open_table(output: Folder, name: str) -> "pd.DataFrame":
-    """The table `name` of the run whose `output` folder is given, whichever `formats` it was written in."""
+def read_frame(paths: OutputPaths, name: str) -> "pd.DataFrame":
+    """A finished table as a DataFrame. Parquet comes first, because every release can read it."""
     from cubetally.tables.frames import to_frame
 
-    paths = output_paths(output)
     _require_table(paths, name)
     parquet, csv = (paths.tables / f"{name}{SUFFIXES[each]}" for each in ("parquet", "csv"))
     if parquet.exists():  # first, because every release can read it

@@ -1,12 +1,25 @@
 """Work on threads, with results in a fixed order."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from numbers import Integral
 from typing import TypeVar
+
+from cubetally.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def core_count(given: int | None = None) -> int:
+    """`given`, or else the cores that this process may use, which a scheduler may have narrowed."""
+    if given is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not isinstance(given, Integral) or int(given) < 1:
+        raise UserError(f"cores: expected a whole number from 1 up, not {given!r}. Leave it out to use all.")
+    return int(given)
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

@@ -1,6 +1,7 @@
 """A table as CSV that is safe to open in a spreadsheet. Arrow's own writer would quote every text."""
 
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import orjson
@@ -17,16 +18,21 @@ COMMA, NEWLINE, NOTHING, EMPTY_QUOTES = text_array([",", "\n", "", '""'])
 
 def write(table: Table, path: Path) -> None:
     """Write the table to `path`, in UTF-8."""
+    with path.open("wb") as file:
+        write_to(table, file)
+
+
+def write_to(table: Table, file: BinaryIO) -> None:
+    """Write the table to an open file."""
     columns = arrow_columns(table, _fields)
     missing = EMPTY_QUOTES if len(columns) == 1 else NOTHING  # readers skip a blank line
-    with path.open("wb") as file:
-        file.write(",".join(csv_field(column.name) for column in columns).encode() + b"\n")
-        for batch in batches(columns, len(table), LINES_AT_ONCE):
-            fields = [pc.coalesce(array, missing) for array in batch]
-            fields[-1] = pc.binary_join_element_wise(fields[-1], NOTHING, NEWLINE)
-            lines = pc.binary_join_element_wise(*fields, COMMA)
-            _, offsets, text = lines.buffers()
-            file.write(text[: np.frombuffer(offsets, np.int32)[len(lines)]])
+    file.write(",".join(csv_field(column.name) for column in columns).encode() + b"\n")
+    for batch in batches(columns, len(table), LINES_AT_ONCE):
+        fields = [pc.coalesce(array, missing) for array in batch]
+        fields[-1] = pc.binary_join_element_wise(fields[-1], NOTHING, NEWLINE)
+        lines = pc.binary_join_element_wise(*fields, COMMA)
+        _, offsets, text = lines.buffers()
+        file.write(text[: np.frombuffer(offsets, np.int32)[len(lines)]])
 
 
 def _fields(array: pa.Array) -> pa.Array:

@@ -14,9 +14,14 @@ def write_table(table: Table, folder: Path, formats: Collection[str]) -> None:
     """Write the table into `folder` in these formats, and remove its files in others, which would be out of date."""
     for name, suffix in SUFFIXES.items():
         path = folder / f"{table.name}{suffix}"
-        if name not in formats:
+        if name in formats:
+            write_file(table, path, name)
+        else:
             remove(path)
-            continue
-        writer = import_module(f"cubetally.tables.{name}_file")  # each loads a heavy library
-        with published(path) as draft:
-            writer.write(table, draft)
+
+
+def write_file(table: Table, path: Path, format_name: str) -> None:
+    """Write the table in one format. The file appears whole or not at all."""
+    writer = import_module(f"cubetally.tables.{format_name}_file")  # each loads a heavy library
+    with published(path) as draft:
+        writer.write(table, draft)

@@ -7,6 +7,7 @@ from cubetally.config.naming import FILE_KEY, attachable_names, split_part
 from cubetally.config.specs import Attachment, Label, TableAttachment, TableSpec
 from cubetally.dataset.labels import fill
 from cubetally.errors import UserError
+from cubetally.io.xarray_source import is_lent
 
 CELL_AREAS = ("areacella", "areacello", "areacellr", "cell_area")
 
@@ -38,6 +39,8 @@ def attachment_paths(spec: Attachment, labels: dict[str, Label]) -> list[str]:
 
 def file_version(path: str) -> tuple[int, ...]:
     """A value that changes with the file, as a key for caches in memory."""
+    if is_lent(path):  # such a path is never used twice
+        return ()
     try:
         status = os.stat(path)
     except OSError as error:

@@ -1,0 +1,163 @@
+"""`table` and `grid`: a table from one call, with no config file and no Snakemake."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar
+
+from cubetally.config.keywords import DATASET, TABLE, config_of, reworded, rewording_errors
+from cubetally.config.loading import load_settings
+from cubetally.engine.compute import compute
+from cubetally.errors import UserError, warn
+from cubetally.io.xarray_source import UNNAMED, lend
+from cubetally.system.threads import core_count
+from cubetally.tables.table import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+Files: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Names: TypeAlias = str | Sequence[str]
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def table(
+    source: "Files | xr.Dataset | xr.DataArray | None" = None,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    by: Names | None = None,
+    select: Mapping[str, Any] | None = None,
+    where: str | None = None,
+    weights: Names | None = None,
+    variables: Names | None = None,
+    statistics: Names | None = None,
+    groupings: Mapping[str, Mapping[str, Any]] | None = None,
+    sheet: str | os.PathLike[str] | None = None,
+    labels: str | None = None,
+    group: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    time: str | None = None,
+    attach: Mapping[str, Any] | None = None,
+    units: Mapping[str, str] | None = None,
+    missing_values: Mapping[str, float | Sequence[float]] | None = None,
+    valid_range: Literal["apply", "ignore"] | None = None,
+    overlap: Literal["stop", "first", "last", "keep"] | None = None,
+    on_bad_file: Literal["stop", "skip"] | None = None,
+    memory_mb: int | None = None,
+    cores: int | None = None,
+    **workflow_keys: Any,
+) -> "pd.DataFrame":
+    """Compute a table of statistics, and return it as a pandas DataFrame.
+
+    The files are read in place, and nothing is written. The keywords are the config's keys for a dataset and a table,
+    and the values are those that the workflow gives.
+
+        cubetally.table("data/*.nc", by="time.year", weights="area", columns={"t": "mean(tas)"})
+
+    Args:
+        source: A path, folder or pattern, or a list of them; or an xarray Dataset or DataArray, which may be backed
+            by dask. A DataArray without a name is called `data`.
+        columns: An expression for each column, such as `{"p": "sum(master) / sum(counter)"}`.
+        by: The keys of the rows: coordinates, labels, groupings, `file`, or parts of a time such as `time.month`.
+        select: For each coordinate or label, a value, a slice, `{"min": ..., "max": ...}`, or a list of these.
+        where: A condition on values. Cells where it is false or missing are left out.
+        weights: `area`, `time` or variables, multiplied.
+        variables: In place of `columns`: the variables that get a row each. By default, all numeric ones.
+        statistics: The columns of those rows. By default count, missing, min, max, mean and std.
+        groupings: Further keys for `by`, by name.
+        sheet: In place of `source`: a CSV file of files and their labels.
+        labels: A pattern that reads labels from each path, such as `tas_{model}_*.nc`.
+        group: The group that holds the variables.
+        rename: For each name in the files, the name to use here.
+        time: The variable or label that holds time.
+        attach: Further variables by name: each a DataArray, or a mapping as in the config.
+        units: For each variable, the units to convert it to.
+        missing_values: For each variable, further stored values that mean missing.
+        valid_range: `ignore` keeps values outside a variable's valid range.
+        overlap: What to do where two files hold the same cells. By default, stop.
+        on_bad_file: `skip` leaves out files that cannot be read, with a warning. By default, stop.
+        memory_mb: The memory that the call may use, 2,000 MB by default.
+        cores: The cores to use; by default all.
+        **workflow_keys: Keys such as `formats` and `convert` are accepted, and change nothing here.
+
+    Raises:
+        UserError: For a mistake in the call or a bad file. The message names the remedy.
+
+    Warns:
+        DataWarning: For each doubt about the numbers.
+    """
+    keywords = dict(locals())
+    keywords |= keywords.pop("workflow_keys")
+    made = computed(**keywords)
+    from cubetally.tables.frames import to_frame
+
+    return to_frame(made)
+
+
+def _with_parameters_of(
+    model: Callable[Parameters, Any],
+) -> Callable[[Callable[..., Result]], Callable[Parameters, Result]]:
+    """Gives a function the parameters of `model`, for editors and for `help`."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[Parameters, Result]:
+        returned = inspect.signature(function).return_annotation
+        function.__signature__ = inspect.signature(model).replace(return_annotation=returned)  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
+@_with_parameters_of(table)
+def grid(source: Any = None, **keywords: Any) -> "xr.Dataset":
+    """Compute a table of statistics, and return it as an xarray Dataset with a dimension for each key.
+
+        cubetally.grid("data/*.nc", by=["time.month", "lat", "lon"], columns={"t": "mean(tas)"})
+
+    The arguments are those of `cubetally.table`. The result is what opening the table's netCDF file would give.
+    """
+    made = computed(source, **keywords)
+    from cubetally.tables.xarray_dataset import to_dataset
+
+    with rewording_errors():
+        return to_dataset(made)
+
+
+def computed(source: Any = None, cores: int | None = None, **keywords: Any) -> Table:
+    """The table that `table` and `grid` return, with its warnings issued."""
+    with ExitStack() as lent, rewording_errors():
+        if source is not None:
+            keywords["files"] = lent.enter_context(lend(_as_dataset(source))) if _is_xarray(source) else source
+        if isinstance(attach := keywords.get("attach"), Mapping):
+            keywords["attach"] = {name: _attachment(name, given, lent) for name, given in attach.items()}
+        settings = load_settings(config_of(keywords))
+        made, warnings = compute(
+            settings.tables[TABLE], settings.datasets[DATASET], settings.memory_mb, core_count(cores)
+        )
+    for warning in warnings:
+        warn(reworded(warning))
+    return made
+
+
+def _is_xarray(value: Any) -> bool:
+    xarray = sys.modules.get("xarray")  # whoever holds such an object has imported it
+    return xarray is not None and isinstance(value, xarray.Dataset | xarray.DataArray)
+
+
+def _as_dataset(source: Any) -> "xr.Dataset":
+    if hasattr(source, "data_vars"):
+        return source
+    if source.name is not None and source.name in source.coords:  # a coordinate, such as `ds.lat`
+        return source.coords.to_dataset()
+    return source.to_dataset(name=UNNAMED if source.name is None else source.name)
+
+
+def _attachment(name: str, given: Any, lent: ExitStack) -> Any:
+    if not _is_xarray(given):
+        return given
+    if hasattr(given, "data_vars"):
+        raise UserError(f"attach.{name}: this is a Dataset. Give one of its variables, as a DataArray.")
+    return {"file": lent.enter_context(lend(_as_dataset(given.rename(name))))}
