@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _provenance(paths: OutputPaths) -> tuple[dict[str, Any], list[str]]:
-    """Empty, with the reason, if it cannot be trusted. The `zarr` target alone leaves none."""
+    """The run's provenance, or an empty one and the problem with it. The `zarr` target alone writes none."""
     from cubetally.pipeline.cache.markers import checksum, read_marker
 
     recorded = read_marker(paths.record).get("files", {}).get(paths.relative(paths.provenance))
@@ -81,7 +81,7 @@ def _table_problems(paths: OutputPaths, catalog: "Catalog", provenance: dict[str
 
 
 def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:
-    """Of what has no copy to be compared with."""
+    """The changes to inputs that have no converted store, found by their fingerprints."""
     from cubetally.io.fingerprints import fingerprint
 
     inputs = [
@@ -99,7 +99,7 @@ def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[
 
 
 def _store_problems(files: list["CataloguedFile"], cores: int) -> list[str]:
-    """In child processes, since a damaged source may crash the library that reads it."""
+    """How stores differ from their sources. Child processes compare them, as a damaged source may crash a library."""
     from cubetally.system import serialization
     from cubetally.system.isolation import Crash, isolated_in_parallel
 
@@ -114,7 +114,7 @@ def _store_problems(files: list["CataloguedFile"], cores: int) -> list[str]:
 
 
 def start(threads: int) -> Callable[[list[str]], list[str]]:
-    """The isolated side of `_store_problems`."""
+    """The child's side of `_store_problems`."""
     from cubetally.io.store_manifest import read_manifest
     from cubetally.io.verification import verify_store
 

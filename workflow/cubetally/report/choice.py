@@ -1,4 +1,4 @@
-"""Choose a table's figure from its keys, and from the overrides in its `plot` key."""
+"""Chooses a table's figure from its keys, and from the overrides in its `plot` key."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ MOST_BARS = 40
 
 @dataclass(frozen=True)
 class Chart:
+    """What a figure shows: its kind, the part that each key plays, and the columns."""
+
     kind: str  # one of `plot.kind`, or "summary" for a table with nothing to lay along an axis
     x: Dimension | None
     y: Dimension | None  # the second axis of a mesh; otherwise a line or bar for each of its levels
@@ -30,7 +32,7 @@ class Chart:
 
 
 def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
-    """The config's checks have passed `plot`, as far as they can without the files."""
+    """The chart of a table. `plot` has passed the config's checks, and is now checked against the table's keys."""
     place = f"tables.{table.name}.plot"
     named = {option: [plot[option]] if option in plot else [] for option in "xy"} | {"facet": plot.get("facet", [])}
     names = [name for names in named.values() for name in names]
@@ -42,7 +44,7 @@ def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
     x, y = (next(iter(given[option]), None) for option in ("x", "y"))
 
     varying = [d for d in free if d.varies and not d.is_variable]
-    kind = plot.get("kind") or _kind(x, y, varying)
+    kind = plot.get("kind") or _default_kind(x, y, varying)
     if kind == "summary" and given["facet"]:
         raise UserError(f"{place}.facet: that leaves no key for the x axis. Remove `facet`, or add a key to `by`.")
     if kind != "summary":
@@ -56,24 +58,26 @@ def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
 
 
 def _named(name: str, dimensions: Sequence[Dimension], place: str) -> Dimension:
-    """`time`, `lat` and `lon` also find the keys that play those parts under other names."""
+    """The dimension that a name in `plot` refers to. `time`, `lat` and `lon` also find keys of other names."""
     exact = [d for d in dimensions if name in (d.key.name, d.key.origin)]
-    playing = [d for d in dimensions if d.key.meta.axis == name or (name == "time" and d.is_time)]
+    by_role = [d for d in dimensions if d.key.meta.axis == name or (name == "time" and d.is_time)]
     parts = [d for d in dimensions if d.key.origin.rpartition(".")[0] == name]
-    if found := exact or playing or parts:
+    if found := exact or by_role or parts:
         return found[0]
     raise UserError(f"{place}: {unknown('key', name, (key.name for d in dimensions for key in d.keys))}")
 
 
 def _find(role: str, among: Sequence[Dimension]) -> Dimension | None:
-    def plays(key: Key) -> bool:
+    """The numeric dimension that is `lat`, `lon`, `azimuth` or `elevation`."""
+
+    def has_role(key: Key) -> bool:
         return key.meta.axis == role or key.name.lower() in SKY_NAMES.get(role, ())
 
-    return next((d for d in among if d.positions is not None and not d.is_time and plays(d.key)), None)
+    return next((d for d in among if d.positions is not None and not d.is_time and has_role(d.key)), None)
 
 
-def _by_merit(among: Sequence[Dimension]) -> list[Dimension]:
-    """The best x axis first: bins, then time, then numbers, then text; among equals the longest."""
+def _best_x_first(among: Sequence[Dimension]) -> list[Dimension]:
+    """Sorted by how well each suits the x axis: bins, then time, then numbers, then text; among equals the longest."""
 
     def rank(d: Dimension) -> tuple[bool, bool, bool, bool, int]:
         stands_upright = d.points_down or d.name.lower() in GRID_ROWS
@@ -82,13 +86,13 @@ def _by_merit(among: Sequence[Dimension]) -> list[Dimension]:
     return sorted(among, key=rank)
 
 
-def _wants_an_axis(dimension: Dimension) -> bool:
-    """Whether a colour for each level would serve it badly."""
+def _needs_an_axis(dimension: Dimension) -> bool:
+    """Whether it has too many levels for a colour each, or is a vertical coordinate."""
     return dimension.size > MOST_SERIES or (dimension.points_down and dimension.size >= FEWEST_SECTION_LEVELS)
 
 
-def _kind(x: Dimension | None, y: Dimension | None, free: Sequence[Dimension]) -> str:
-    pool = [d for d in (x, y) if d] + ([] if x and y else _by_merit(free))
+def _default_kind(x: Dimension | None, y: Dimension | None, free: Sequence[Dimension]) -> str:
+    pool = [d for d in (x, y) if d] + ([] if x and y else _best_x_first(free))
     if not pool:
         return "summary"
     for kind, across, up in (("map", "lon", "lat"), ("sky", "azimuth", "elevation")):
@@ -97,7 +101,7 @@ def _kind(x: Dimension | None, y: Dimension | None, free: Sequence[Dimension]) -
             return kind
     first, *others = pool
     both_bins = first.edges is not None and any(d.edges is not None for d in others)
-    if both_bins or any(map(_wants_an_axis, others)) or (y and not x and others):
+    if both_bins or any(map(_needs_an_axis, others)) or (y and not x and others):
         return "heatmap"
     if first.edges is not None:
         return "histogram"
@@ -107,7 +111,8 @@ def _kind(x: Dimension | None, y: Dimension | None, free: Sequence[Dimension]) -
 def _axes(
     kind: str, x: Dimension | None, y: Dimension | None, varying: list[Dimension], spare: list[Dimension], place: str
 ) -> tuple[Dimension, Dimension | None]:
-    pool = _by_merit(varying) + _by_merit(spare)
+    """The chart's `x` and `y`. Those not given come from `varying`, and then from `spare`."""
+    pool = _best_x_first(varying) + _best_x_first(spare)
     keys = listing(d.name for d in (x, y, *pool) if d) or "none"
     if kind in ("map", "sky"):
         across, up = ("lon", "lat") if kind == "map" else ("azimuth", "elevation")
@@ -120,7 +125,7 @@ def _axes(
         return x, y
     x = x or (pool.pop(0) if pool else None)
     if kind == "heatmap":
-        y = y or next(iter([d for d in pool if _wants_an_axis(d) or d.edges is not None] + pool), None)
+        y = y or next(iter([d for d in pool if _needs_an_axis(d) or d.edges is not None] + pool), None)
     else:
         fitting = [d for d in pool if d in varying and d.size <= MOST_SERIES]
         y = y or next(iter(fitting), None)

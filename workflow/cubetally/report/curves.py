@@ -20,7 +20,8 @@ MARKED_POINTS = 40
 
 
 def lines(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
-    for look, rows in _series(panel):
+    """Draws a line for each series, with its bands. Lines break where values are missing or absent."""
+    for style, rows in _series(panel):
         rows = rows[np.argsort(x.codes[panel.rows[rows]], kind="stable")]
         places = x.places[x.codes[panel.rows[rows]]]
         breaks = dimensions.holes(x, places)
@@ -31,35 +32,36 @@ def lines(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
 
         for depth, band in enumerate(panel.measure.bands):
             at, low, high = _envelope(places, along(band[0]), along(band[1]))
-            shade = {"color": look["color"], "alpha": 0.16 + 0.06 * depth}
-            label = _band_label(panel, depth, look)
+            shade = {"color": style["color"], "alpha": 0.16 + 0.06 * depth}
+            label = _band_label(panel, depth, style)
             axes.fill_between(at, low, high, linewidth=0, label=label, **shade)
-            alone = _alone(low + high)
-            axes.vlines(at[alone], low[alone], high[alone], linewidth=3, **shade)
+            isolated = _isolated(low + high)
+            axes.vlines(at[isolated], low[isolated], high[isolated], linewidth=3, **shade)
         if panel.measure.column:
-            _line(axes, places, along(panel.measure.column), x.positions is not None, look)
+            _line(axes, places, along(panel.measure.column), x.positions is not None, style)
     axes.update_datalim([(x.places[0], 0), (x.places[-1], 0)], updatey=False)
     axes.margins(x=0.015)
     _finish(axes, panel, x, ticks)
 
 
 def histogram(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
+    """Draws each series as filled steps. With bands or very many bins, draws lines instead."""
     if panel.measure.bands or not panel.measure.column or x.size > MOST_POINTS:
         return lines(axes, panel, x, ticks)
     edges, cells = dimensions.cells_around(x, x.places) if x.edges is None else (x.edges, np.arange(x.size))
     values = panel.values(panel.measure.column)
-    for look, rows in _series(panel):
+    for style, rows in _series(panel):
         heights = np.full(len(edges) - 1, np.nan)
         heights[cells[x.codes[panel.rows[rows]]]] = values[rows]
         if np.isnan(heights).all():
             continue
-        axes.stairs(heights, edges, fill=True, color=look["color"], alpha=0.12 if panel.chart.y else 0.35)
-        axes.stairs(heights, edges, linewidth=1.3, **look)
+        axes.stairs(heights, edges, fill=True, color=style["color"], alpha=0.12 if panel.chart.y else 0.35)
+        axes.stairs(heights, edges, linewidth=1.3, **style)
     _finish(axes, panel, x, ticks)
 
 
 def bars(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
-    """Lying down, so that long names fit. With bands, a dot on whiskers takes the place of each bar."""
+    """Draws horizontal bars, so that long names fit. With bands, a dot on whiskers replaces each bar."""
     shown = min(x.size, MOST_BARS)
     if shown < x.size:
         panel.note(f"Showing the first {shown} of {x.size:,} values of {x.name}.")
@@ -69,21 +71,21 @@ def bars(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
         else 1
     )
     thickness = 0.76 / slots
-    for look, rows in _series(panel):
+    for style, rows in _series(panel):
         rows = rows[x.codes[panel.rows[rows]] < shown]
         slot = panel.chart.y.codes[panel.rows[rows]] if panel.chart.y else 0
         at = x.codes[panel.rows[rows]] + (slot - (slots - 1) / 2) * thickness
         for depth, band in enumerate(panel.measure.bands):
             low, high = (panel.values(column)[rows] for column in band)
-            label = _band_label(panel, depth, look)
-            axes.hlines(at, low, high, look["color"], linewidth=3 + 4 * depth, alpha=0.35, label=label)
+            label = _band_label(panel, depth, style)
+            axes.hlines(at, low, high, style["color"], linewidth=3 + 4 * depth, alpha=0.35, label=label)
         if not panel.measure.column:
             continue
         values = panel.values(panel.measure.column)[rows]
         if panel.measure.bands:
-            axes.plot(values, at, "o", markersize=5, **look)
+            axes.plot(values, at, "o", markersize=5, **style)
         else:
-            drawn = axes.barh(at, values, thickness, **look)
+            drawn = axes.barh(at, values, thickness, **style)
             if shown * slots <= MOST_BARS:
                 labels = ["" if np.isnan(value) else number(value) for value in values]
                 axes.bar_label(drawn, labels, padding=3, fontsize=8.5)
@@ -118,33 +120,34 @@ def _legend_text(text: str) -> str:
     return " " + shortened(text, 44)  # Matplotlib leaves out a label that starts with an underscore
 
 
-def _band_label(panel: Panel, depth: int, look: dict[str, Any]) -> str:
-    """With several series the legend names those, and a note names the bands."""
+def _band_label(panel: Panel, depth: int, style: dict[str, Any]) -> str:
+    """A band's legend entry. With several series the legend names those, and a note names the bands."""
     if not panel.chart.y:
         return _legend_text(band_name(panel.measure.bands[depth]))
     panel.note(f"Shaded: {', '.join(band_name(band) for band in panel.measure.bands)}.")
-    return "" if panel.measure.column else look["label"]
+    return "" if panel.measure.column else style["label"]
 
 
-def _line(axes: Axes, places: np.ndarray, values: np.ndarray, joined: bool, look: dict[str, Any]) -> None:
+def _line(axes: Axes, places: np.ndarray, values: np.ndarray, joined: bool, style: dict[str, Any]) -> None:
     at, low, high = _envelope(places, values, values)
     if len(at) < len(places):
         places, values = np.repeat(at, 2), np.stack([low, high], axis=1).ravel()
-        alone = np.repeat(_alone(low), 2)
+        isolated = np.repeat(_isolated(low), 2)
     else:
-        alone = _alone(values)
-    marked = alone if joined and len(places) > MARKED_POINTS else None
+        isolated = _isolated(values)
+    marked = isolated if joined and len(places) > MARKED_POINTS else None
     width = 1.5 if len(places) < 300 else 0.8
-    axes.plot(places, values, "o-" if joined else "o", markevery=marked, markersize=3, linewidth=width, **look)
+    axes.plot(places, values, "o-" if joined else "o", markevery=marked, markersize=3, linewidth=width, **style)
 
 
-def _alone(values: np.ndarray) -> np.ndarray:
-    """Points between gaps, which no line would show."""
+def _isolated(values: np.ndarray) -> np.ndarray:
+    """Which points have no valid neighbour, and so need a marker to be seen."""
     gaps = np.concatenate([[True], np.isnan(values), [True]])
     return gaps[:-2] & ~gaps[1:-1] & gaps[2:]
 
 
 def _envelope(places: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At most about `MOST_POINTS` points, which keep the extremes of those that they replace."""
     if len(places) <= MOST_POINTS:
         return places, low, high
     starts = np.searchsorted(places, np.linspace(places[0], places[-1], MOST_POINTS // 2, endpoint=False))

@@ -1,4 +1,4 @@
-"""What a figure can lay along an axis: a key, or the parts of a time in any calendar, with its holes and thinning."""
+"""What a figure lays along an axis: a key, or the parts of a time in any calendar, and how its levels are spaced."""
 
 import calendar
 from collections.abc import Callable, Collection, Sequence
@@ -8,68 +8,14 @@ from itertools import takewhile
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.calendars import DAY, MINUTE, MONTH, SECOND, YEAR
+from cubetally.cf.calendars import DAY
 from cubetally.report.wording import number, shortened, told_apart, with_units
 from cubetally.tables.display import key_units, shown_levels
-from cubetally.tables.table import Key, calendar_holding, date_stamps, exists, part_of, stamp
-
-# Between ticks.
-STEPS = (
-    *(n * SECOND for n in (1, 2, 5, 15, 30)),
-    *(n * MINUTE for n in (1, 2, 5, 15, 30, 60, 180, 360, 720)),
-    *(n * DAY for n in (1, 2, 7, 14)),
-    *(n * MONTH for n in (1, 2, 3, 6)),
-    *(n * 10**power * YEAR for power in range(6) for n in (1, 2, 5)),
-)
-
-
-def days(times: np.ndarray, kind: str | None) -> np.ndarray:
-    """Without a calendar, every month has 31 days."""
-    return (stamps.elapsed(times, kind) if kind else times) / DAY
-
-
-def ticks(marks: np.ndarray, kind: str | None, most: int) -> tuple[np.ndarray, list[str]]:
-    """The positions and labels of round times among the stamps, no finer than those are."""
-    first, last = int(marks[0]), int(marks[-1])
-    finest = next((step for step in (YEAR, MONTH, DAY) if not (marks % step).any()), 0)
-    span = float(np.diff(days(np.array([first, last]), kind))[0]) * DAY
-    step = next((step for step in STEPS if span <= step * most and step >= finest), STEPS[-1])
-    if DAY < step < MONTH:  # these start again with each month
-        starts = np.arange(first // MONTH, last // MONTH + 1) * MONTH
-        times = (starts[:, None] + np.arange(0, 28 * DAY, step)).ravel()
-        times = times[(first <= times) & (times <= last)]
-    else:
-        times = np.arange(-(-first // step), last // step + 1) * step
-    if kind:
-        times = times[exists(times, kind)]
-    if not len(times):
-        times, step = np.array([first]), SECOND
-    return days(times, kind), _labels(times, step)
-
-
-def _labels(times: np.ndarray, step: int) -> list[str]:
-    """The fine part of each time, above the coarse part where that changes."""
-    labels, previous = [], None
-    for text in stamps.formatted(times).tolist():
-        date, clock = text.split("T")
-        year, month, day = date.rsplit("-", 2)
-        year, month = str(int(year)), calendar.month_abbr[int(month)]
-        if step >= YEAR:
-            fine, coarse = year, None
-        elif step >= MONTH:
-            fine, coarse = month, year
-        elif step >= DAY:
-            fine, coarse = f"{int(day)} {month}", year
-        else:
-            fine, coarse = clock[: 5 if step >= MINUTE else 8], date
-        labels.append(fine if coarse == previous else f"{fine}\n{coarse}")
-        previous = coarse
-    return labels
-
+from cubetally.tables.table import Key, calendar_holding, date_stamps, part_of, stamp
 
 PRESSURE_UNITS = ("Pa", "hPa", "mb", "mbar", "millibar", "millibars", "dbar")
 DEGREES = {"lat": "°N", "lon": "°E"}
-# Parts of a time that join, longest first. The others follow the first, which has the year.
+# The parts of a time that make one axis together, the longest run first.
 JOINING_PARTS = (
     ("year", "month", "day", "hour"),
     ("year", "month", "day"),
@@ -82,6 +28,8 @@ JOINING_PARTS = (
 
 @dataclass(frozen=True, eq=False)
 class Dimension:
+    """One key of a table, or several parts of one time, with a position and a name for each level."""
+
     keys: tuple[Key, ...]
     label: str
     codes: np.ndarray  # each row's level; `size` where it is empty
@@ -102,10 +50,12 @@ class Dimension:
 
     @property
     def places(self) -> np.ndarray:
+        """Where each level is drawn: at its position, or for text at 0, 1, 2 and so on."""
         return np.arange(self.size, dtype=np.float64) if self.positions is None else self.positions
 
     @property
     def is_variable(self) -> bool:
+        """Whether this is the key that names each row's variable."""
         return self.key.name == "variable" and self.positions is None
 
     @property
@@ -114,16 +64,17 @@ class Dimension:
 
     @property
     def points_down(self) -> bool:
-        """Pressure and depth, which a section shows growing downward."""
+        """Whether it is a pressure or a depth, which a section shows growing downward."""
         is_vertical = self.key.meta.units in PRESSURE_UNITS or "depth" in self.name.lower()
         return is_vertical and self.positions is not None and self.edges is None
 
     @property
     def varies(self) -> bool:
+        """Whether the rows differ in it."""
         return self.size > 1 or (self.size == 1 and bool(self.codes.any()))
 
     def describe(self, level: int) -> str:
-        """The level in words that stand alone: "gsm", "level 850 hPa"."""
+        """A level's name that needs no axis label: "gsm", "level 850 hPa"."""
         if level == self.size:
             return f"no {self.name}"
         if self.positions is None or self.is_time or part_of(self.key) in ("year", "month"):
@@ -131,28 +82,34 @@ class Dimension:
         return f"{self.name} {self.level_name(level)} {_units(self.key) or ''}".rstrip()
 
 
+def days(times: np.ndarray, calendar_name: str | None) -> np.ndarray:
+    """Time stamps as positions on an axis, in days. Without a calendar, every month has 31 days."""
+    return (stamps.elapsed(times, calendar_name) if calendar_name else times) / DAY
+
+
 def dimensions_of(keys: Sequence[Key], apart: Collection[Key]) -> list[Dimension]:
-    """In the order of the keys. Those in `apart` join no others."""
+    """The dimensions of a table's keys, in their order. Parts of one time are joined, except those in `apart`."""
     found, left = [], list(keys)
     while left:
-        run = _joining_run(left[0], [key for key in left if not any(key is other for other in apart)])
+        run = _keys_to_join(left[0], [key for key in left if not any(key is other for other in apart)])
         found.append(_joined(run) if run else _single(left[0]))
         left = [key for key in left[1:] if not any(key is other for other in run)]
     return found
 
 
-def _joining_run(member: Key, keys: Sequence[Key]) -> list[Key]:
-    time = member.origin.rpartition(".")[0]
+def _keys_to_join(first: Key, keys: Sequence[Key]) -> list[Key]:
+    """The parts of a time, `first` among them, that make one axis. Empty if there are none."""
+    time = first.origin.rpartition(".")[0]
     parts = {part_of(key): key for key in keys if key.origin.rpartition(".")[0] == time and len(key.levels)}
     for run in JOINING_PARTS:
-        if part_of(member) in run and all(part in parts for part in (*run, part_of(member))):
+        if part_of(first) in run and all(part in parts for part in (*run, part_of(first))):
             return [parts[part] for part in run]
     return []
 
 
 def _joined(keys: Sequence[Key]) -> Dimension:
     known = np.logical_and.reduce([key.codes < len(key.levels) for key in keys])
-    levels, inverse = np.unique(sum(_stamp_share(key)[key.codes[known]] for key in keys), return_inverse=True)
+    levels, inverse = np.unique(sum(_stamp_offsets(key)[key.codes[known]] for key in keys), return_inverse=True)
     codes = np.full(len(known), len(levels))
     codes[known] = inverse
     first_rows = np.zeros(len(levels), np.intp)
@@ -161,13 +118,15 @@ def _joined(keys: Sequence[Key]) -> Dimension:
     def level_name(level: int) -> str:
         return " ".join(_single(key).level_name(int(key.codes[first_rows[level]])) for key in keys)
 
-    kind = calendar_holding(levels, keys[0].meta.calendar)
+    calendar_name = calendar_holding(levels, keys[0].meta.calendar)
     label = shortened(keys[0].origin.rpartition(".")[0], 40)
-    return Dimension(tuple(keys), label, codes, len(levels), level_name, days(levels, kind), None, kind, levels)
+    return Dimension(
+        tuple(keys), label, codes, len(levels), level_name, days(levels, calendar_name), None, calendar_name, levels
+    )
 
 
-def _stamp_share(key: Key) -> np.ndarray:
-    """What each level adds to a stamp."""
+def _stamp_offsets(key: Key) -> np.ndarray:
+    """What each level of a part of a time adds to the time stamp."""
     match part := part_of(key):
         case "date":
             return date_stamps(key.levels)
@@ -186,10 +145,10 @@ def _single(key: Key) -> Dimension:
         names = told_apart([text[len(folder) :] for text in key.levels.tolist()])
         return Dimension((key,), label, key.codes, len(names), names.__getitem__, None)
     marks = key.levels if key.edges is None else key.edges
-    kind, times = None, None
+    calendar_name, times = None, None
     if key.meta.kind == "time":
-        kind, times = calendar_holding(marks, key.meta.calendar), marks
-        places = days(marks, kind)
+        calendar_name, times = calendar_holding(marks, key.meta.calendar), marks
+        places = days(marks, calendar_name)
     else:
         places = (shown_levels(key) if key.edges is None else marks).astype(np.float64)
 
@@ -201,17 +160,27 @@ def _single(key: Key) -> Dimension:
         return number(places[index], 7) if marks.dtype.kind == "f" else str(marks[index])
 
     if key.edges is None:
-        return Dimension((key,), label, key.codes, len(marks), mark_name, _finite(places), None, kind, times)
-    edges, size = _finite(places), len(marks) - 1
+        return Dimension(
+            (key,), label, key.codes, len(marks), mark_name, _made_finite(places), None, calendar_name, times
+        )
+    edges, size = _made_finite(places), len(marks) - 1
     codes = np.append(np.searchsorted(marks, key.levels), size)[key.codes]
     centres = edges[:-1] + np.diff(edges) / 2
     return Dimension(
-        (key,), label, codes, size, lambda i: f"{mark_name(i)} to {mark_name(i + 1)}", centres, edges, kind, times
+        (key,),
+        label,
+        codes,
+        size,
+        lambda i: f"{mark_name(i)} to {mark_name(i + 1)}",
+        centres,
+        edges,
+        calendar_name,
+        times,
     )
 
 
 def _shared_folder(key: Key) -> str:
-    """What all the files' paths start with, which would crowd out what tells them apart."""
+    """The folder that all the files' paths start with. It is left out, to show what tells them apart."""
     if key.origin != "file" or len(key.levels) < 2:
         return ""
     first, last = (str(path).split("/")[:-1] for path in key.levels[[0, -1]])  # the others sort between them
@@ -219,8 +188,8 @@ def _shared_folder(key: Key) -> str:
     return "".join(f"{name}/" for name, _ in shared)
 
 
-def _finite(places: np.ndarray) -> np.ndarray:
-    """An infinite end, as of an open bin, is drawn one step out."""
+def _made_finite(places: np.ndarray) -> np.ndarray:
+    """The places with an infinite end, as of an open bin, moved to one step beyond its neighbour."""
     inner = places[np.isfinite(places)]
     if len(inner) < 2:
         inner = np.array([inner.sum(), inner.sum() + 1]) if len(inner) < len(places) else np.zeros(2)
@@ -232,7 +201,7 @@ def _units(key: Key) -> str | None:
 
 
 def regular_step(dimension: Dimension, places: np.ndarray) -> float | None:
-    """The step of places that are evenly spaced, but for some that are absent."""
+    """The step of places that are evenly spaced but for absent ones. None if they are uneven."""
     steps = np.diff(places)
     if len(steps) < 3 or dimension.points_down:  # vertical levels are uneven by design
         return None

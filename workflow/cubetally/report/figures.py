@@ -1,4 +1,4 @@
-"""Draw a table's figure, as PNG and PDF."""
+"""Draws a table's figure, as PNG and PDF."""
 
 import logging
 import warnings
@@ -14,7 +14,10 @@ METADATA: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}
 
 
 def draw(table: Table, plot: Mapping[str, Any] | None, folder: Path) -> list[Path]:
-    """`plot` holds the config's overrides. None turns the figure off, and removes an earlier one."""
+    """Writes a table's figure into `folder`, and returns the paths.
+
+    `plot` holds the config's overrides. None turns the figure off, and removes an earlier one.
+    """
     paths = {suffix: folder / f"{table.name}.{suffix}" for suffix in METADATA}
     if plot is None:
         for path in paths.values():

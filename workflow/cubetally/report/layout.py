@@ -1,4 +1,4 @@
-"""Put a chart's panels, scales, legend, title and notes on a figure."""
+"""Puts a chart's panels, scales, legend, title and notes on a figure."""
 
 import math
 import textwrap
@@ -26,6 +26,7 @@ CURVES = {"line": curves.lines, "histogram": curves.histogram, "bars": curves.ba
 
 
 def compose(table: Table, chart: Chart) -> Figure:
+    """The Matplotlib figure of a table's chart."""
     figure = Figure()
     FigureCanvasAgg(figure)
     notes: dict[str, None] = {}
@@ -44,7 +45,7 @@ def compose(table: Table, chart: Chart) -> Figure:
 
 
 def _draw_panels(figure: Figure, panels: list[Panel], across: int, width: float, x: Dimension) -> float:
-    """Returns the height that they need, in inches."""
+    """Draws the panels, `across` to a row, and returns the height that they need, in inches."""
     chart = panels[0].chart
     down = math.ceil(len(panels) / across)
     cells = figure.add_gridspec(down, across)
@@ -89,8 +90,9 @@ def _panel_height(chart: Chart, x: Dimension, width: float, down: int) -> float:
 
 
 def _draw_meshes(figure: Figure, sharing: dict[Panel, Axes], x: Dimension, y: Dimension, ticks: int) -> None:
+    """Draws the panels that share a colour scale, and its colour bar."""
     first = next(iter(sharing))
-    colours, passed_ends = meshes.colouring(list(sharing)) or ({}, "")
+    colours, passed_ends = meshes.colour_scale(list(sharing)) or ({}, "")
     for panel, axes in sharing.items():
         paint = meshes.sky if panel.chart.kind == "sky" else meshes.plane
         paint(axes, panel, x, y, colours or {"vmin": 0, "vmax": 1}, ticks)
@@ -110,6 +112,7 @@ def _draw_meshes(figure: Figure, sharing: dict[Panel, Axes], x: Dimension, y: Di
 
 
 def _draw_curves(sharing: dict[Panel, Axes], x: Dimension, ticks: int) -> None:
+    """Draws the panels that share a value axis."""
     chart = next(iter(sharing)).chart
     name = "x" if chart.kind == "bars" else "y"
     first, *others = sharing.values()
@@ -140,15 +143,15 @@ def _say_empty(axes: Axes, text: str = "no values") -> Axes:
 
 
 def _frame(figure: Figure, chart: Chart, notes: list[str], width: float, height: float) -> None:
-    """Size the figure, with the title and legend above the panels and the notes below. Lengths are in inches."""
+    """Sizes the figure, with the title and legend above the panels and the notes below. Lengths are in inches."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
             entries.setdefault(label, handle)
     columns = max(1, int(width / (0.7 + 0.075 * max(map(len, entries), default=0))))
-    said = [chart.measures[0].definition] if chart.x and len(chart.measures) == 1 else []
-    said += [constant.describe(0) for constant in chart.constants]
-    subtitle = shortened(", ".join(filter(None, said)), int(width * 13))
+    subtitles = [chart.measures[0].definition] if chart.x and len(chart.measures) == 1 else []
+    subtitles += [constant.describe(0) for constant in chart.constants]
+    subtitle = shortened(", ".join(filter(None, subtitles)), int(width * 13))
     footer = textwrap.wrap(shortened(" ".join(notes), 1000), int(width * 15.5))
     heading = MARGIN + 0.3 + (0.2 if subtitle else 0)
     above = heading + 0.23 * math.ceil(len(entries) / columns)

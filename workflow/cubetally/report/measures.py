@@ -15,11 +15,14 @@ RANKS = {"min": 0.0, "median": 0.5, "max": 1.0}
 
 @dataclass(frozen=True, eq=False)
 class Measure:
+    """A column and the bands around it, such as a median between two quantiles."""
+
     column: Column | None  # None: a band alone
     bands: tuple[tuple[Column, Column], ...] = ()  # low and high, the widest first
 
     @property
     def columns(self) -> list[Column]:
+        """The central column, if any, and then those of the bands."""
         return [*([self.column] if self.column else []), *(column for band in self.bands for column in band)]
 
     @property
@@ -28,7 +31,7 @@ class Measure:
 
     @property
     def quantity(self) -> str:
-        """What the axis measures. A band is no one column, so it goes by what its columns are statistics of."""
+        """The name on the value axis. With bands, it is the expression that the columns are statistics of."""
         if not self.bands:
             return self.name
         aggregate, family = _parts(self.columns[0])
@@ -37,6 +40,7 @@ class Measure:
 
     @property
     def definition(self) -> str:
+        """The column's expression, for a title. Empty if that would say nothing."""
         if not self.column or f"({EACH_VARIABLE})" in self.column.expression:
             return ""
         statistic = statistic_of(self.column)
@@ -45,21 +49,24 @@ class Measure:
 
 
 def band_name(band: tuple[Column, Column]) -> str:
+    """A band as the legend names it: "p05 to p95"."""
     return f"{band[0].name} to {band[1].name}"
 
 
 def statistic_of(column: Column) -> str | None:
+    """The function of a column's only aggregate, or None if it has none or several."""
     aggregate, _ = _parts(column)
     return aggregate.function if aggregate else None
 
 
 def keeps_units(column: Column) -> bool:
+    """Whether a column is a statistic in the units of its variable."""
     name = statistic_of(column)
     return name is not None and STATISTICS[name].keeps_units
 
 
 def banded(columns: Sequence[Column]) -> list[Measure]:
-    """Quantiles, minima and maxima of one quantity pair up into bands around its median or mean."""
+    """The columns as measures: one quantity's quantiles, minimum and maximum become bands around its centre."""
     families: dict[str, list[Column]] = {}
     for column in columns:
         if _rank(column) is not None or statistic_of(column) == "mean":
@@ -79,6 +86,7 @@ def banded(columns: Sequence[Column]) -> list[Measure]:
 
 
 def _rank(column: Column) -> float | None:
+    """The quantile that a column is: 0 for a minimum, 1 for a maximum. None for other statistics."""
     aggregate, _ = _parts(column)
     if aggregate is None:
         return None

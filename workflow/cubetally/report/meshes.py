@@ -23,8 +23,8 @@ OUTLYING = 0.005  # the share of values at each end that may lie off the colour 
 STRETCH = 5  # they do, if they would make it this many times as long
 
 
-def colouring(panels: Sequence[Panel]) -> tuple[dict[str, Any], str] | None:
-    """The colour scale that the panels share and the ends that values pass, or None if they have no values."""
+def colour_scale(panels: Sequence[Panel]) -> tuple[dict[str, Any], str] | None:
+    """The panels' common `norm` and `cmap`, and the colour bar's `extend`. None if they have no values."""
     stride = 1 + sum(len(panel.rows) for panel in panels) // MOST_SAMPLED
     values = np.concatenate([_ordered_sample(panel, stride) for panel in panels])
     if not len(values):
@@ -47,13 +47,14 @@ def colouring(panels: Sequence[Panel]) -> tuple[dict[str, Any], str] | None:
 
 
 def _ordered_sample(panel: Panel, stride: int) -> np.ndarray:
-    """Every so many of the panel's values by rank, the least and the greatest among them."""
+    """Every `stride`th of the panel's sorted values, including the least and the greatest."""
     values = panel.values(panel.measure.columns[0])
     values = np.sort(values[~np.isnan(values)])
     return np.concatenate([values[:-1:stride], values[-1:]])
 
 
 def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, Any], ticks: int) -> None:
+    """Draws a map or a heat map."""
     is_map = panel.chart.kind == "map"
     across = _unwrapped(x) if x.key.meta.axis == "lon" and x.edges is None else x.places
     _paint(axes, panel, (x, across), (y, y.places), colours)
@@ -70,7 +71,7 @@ def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[st
 
 
 def map_shape(x: Dimension, y: Dimension) -> float:
-    """Height over width, true to scale at the middle latitude unless that would leave a sliver."""
+    """A map's height over its width: true to scale at the middle latitude, unless that would leave a sliver."""
     width = np.ptp(_unwrapped(x) if x.key.meta.axis == "lon" else x.places) * x.size / max(1, x.size - 1)
     height = np.ptp(y.places) * y.size / max(1, y.size - 1)
     if y.key.meta.axis == "lat":
@@ -79,7 +80,7 @@ def map_shape(x: Dimension, y: Dimension) -> float:
 
 
 def sky(axes: Any, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, Any], ticks: int) -> None:
-    """North is up, east to the right and the zenith in the middle."""
+    """Draws a polar plot of the sky, with north up, east to the right and the zenith in the middle."""
     _paint(axes, panel, (x, x.places), (y, y.places), colours)
     lowest = math.floor(min(0.0, float(y.places[0]) * _degrees(y)) / 30) * 30
     axes.set(theta_zero_location="N", theta_direction=-1, xlim=(0, 2 * math.pi), ylim=(0, 90 - lowest))
@@ -98,7 +99,7 @@ def sky(axes: Any, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, 
 def _paint(
     axes: Any, panel: Panel, x: tuple[Dimension, np.ndarray], y: tuple[Dimension, np.ndarray], colours: dict[str, Any]
 ) -> None:
-    """`x` and `y` come with the places of their levels."""
+    """Draws the values as cells, or as dots if they lie on no grid. `x` and `y` come with their levels' places."""
     is_sky = panel.chart.kind == "sky"
     values = panel.values(panel.measure.columns[0])
     rows = len(x[0].codes)
@@ -153,7 +154,7 @@ def _cells(dimension: Dimension, places: np.ndarray, panel: Panel, most: int) ->
 
 
 def _unwrapped(longitude: Dimension) -> np.ndarray:
-    """A region across the seam of its longitudes, in one piece."""
+    """Longitudes shifted so that a region across 0° or 180° is in one piece."""
     places = longitude.places
     steps = np.diff(places)
     if not len(steps) or steps.max() <= max(30, 3 * np.median(steps), 2 * (places[0] + 360 - places[-1])):
@@ -163,4 +164,5 @@ def _unwrapped(longitude: Dimension) -> np.ndarray:
 
 
 def _degrees(angle: Dimension) -> float:
+    """The degrees in one unit of an angle."""
     return math.degrees(1) if (angle.key.meta.units or "").lower() in ("rad", "radian", "radians") else 1.0

@@ -1,4 +1,4 @@
-"""Share a chart's rows and columns out among its panels."""
+"""Divides a chart's rows and columns among its panels."""
 
 import math
 from dataclasses import dataclass, field
@@ -18,6 +18,8 @@ DRAWABLE = 1e150  # Matplotlib overflows on much more
 
 @dataclass(frozen=True, eq=False)
 class Panel:
+    """One pair of axes: a measure, and the table's rows for one combination of the facets."""
+
     chart: Chart
     measure: Measure
     rows: np.ndarray
@@ -31,7 +33,7 @@ class Panel:
         return with_units(self.measure.quantity, self.units)
 
     def values(self, column: Column) -> np.ndarray:
-        """The panel's rows, with NaN for those that its scale cannot show."""
+        """A column's values in the panel's rows, with NaN for those that its scale cannot show."""
         values = column.values.rearranged(lambda array: array[self.rows]).floats()
         if (unbounded := np.abs(values) > DRAWABLE).any():
             self.note("Infinite and huge values are drawn as missing.")
@@ -42,6 +44,7 @@ class Panel:
         return values
 
     def note(self, text: str) -> None:
+        """Adds a line below the figure, once."""
         self.notes[text] = None
 
 

@@ -1,5 +1,6 @@
-"""The look that all figures share, and their axes."""
+"""The look that all figures share, and the ticks and labels of their axes."""
 
+import calendar
 import math
 from typing import Any
 
@@ -8,16 +9,24 @@ from matplotlib import colormaps
 from matplotlib.axis import Axis, YAxis
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from cubetally.report import dimensions
-from cubetally.report.dimensions import Dimension
+from cubetally.cf import stamps
+from cubetally.cf.calendars import DAY, MINUTE, MONTH, SECOND, YEAR
+from cubetally.report.dimensions import Dimension, days
 from cubetally.report.wording import shortened, with_units
-from cubetally.tables.table import part_of
+from cubetally.tables.table import exists, part_of
 
 INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
 # Okabe and Ito's colours, which people with colour blindness can tell apart, and three more.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#882255", "#999933", "#8c6bb1")
 SLANT: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+TICK_STEPS = (
+    *(n * SECOND for n in (1, 2, 5, 15, 30)),
+    *(n * MINUTE for n in (1, 2, 5, 15, 30, 60, 180, 360, 720)),
+    *(n * DAY for n in (1, 2, 7, 14)),
+    *(n * MONTH for n in (1, 2, 3, 6)),
+    *(n * 10**power * YEAR for power in range(6) for n in (1, 2, 5)),
+)
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 9.5,
@@ -47,7 +56,7 @@ SETTINGS: dict[Any, Any] = {
 
 
 def colour_of(series: Dimension | None, level: int) -> Any:
-    """Numbers are ordered, so several of them take their colours from a ramp."""
+    """The colour of one level's line or bar. Several numeric levels take theirs from a ramp, as they are ordered."""
     if series and level == series.size:
         return MUTED
     if series and series.positions is not None and 3 < series.size <= len(COLOURS):
@@ -56,11 +65,11 @@ def colour_of(series: Dimension | None, level: int) -> Any:
 
 
 def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
-    """Label an axis, with about `most` ticks."""
+    """Labels an axis, with about `most` ticks."""
     axis.set_label_text(dimension.label)
     upright = isinstance(axis, YAxis)
     if dimension.times is not None:
-        places, labels = dimensions.ticks(dimension.times, dimension.calendar, most)
+        places, labels = _time_ticks(dimension.times, dimension.calendar, most)
         axis.set_ticks(places, labels)
     elif dimension.positions is None:
         levels = range(0, dimension.size, math.ceil(dimension.size / ((3 if upright else 2) * most)))
@@ -79,8 +88,47 @@ def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
             _mark_in_thousands(axis, dimension, int(math.log10(largest / 10) // 3))
 
 
+def _time_ticks(marks: np.ndarray, calendar_name: str | None, most: int) -> tuple[np.ndarray, list[str]]:
+    """The positions and labels of round times within the range of `marks`, no finer than those are."""
+    first, last = int(marks[0]), int(marks[-1])
+    finest = next((step for step in (YEAR, MONTH, DAY) if not (marks % step).any()), 0)
+    span = float(np.diff(days(np.array([first, last]), calendar_name))[0]) * DAY
+    step = next((step for step in TICK_STEPS if span <= step * most and step >= finest), TICK_STEPS[-1])
+    if DAY < step < MONTH:  # these start again with each month
+        starts = np.arange(first // MONTH, last // MONTH + 1) * MONTH
+        times = (starts[:, None] + np.arange(0, 28 * DAY, step)).ravel()
+        times = times[(first <= times) & (times <= last)]
+    else:
+        times = np.arange(-(-first // step), last // step + 1) * step
+    if calendar_name:
+        times = times[exists(times, calendar_name)]
+    if not len(times):
+        times, step = np.array([first]), SECOND
+    return days(times, calendar_name), _time_labels(times, step)
+
+
+def _time_labels(times: np.ndarray, step: int) -> list[str]:
+    """Tick labels: the fine part of each time, above the coarse part where that changes."""
+    labels, previous = [], None
+    for text in stamps.formatted(times).tolist():
+        date, clock = text.split("T")
+        year, month, day = date.rsplit("-", 2)
+        year, month = str(int(year)), calendar.month_abbr[int(month)]
+        if step >= YEAR:
+            fine, coarse = year, None
+        elif step >= MONTH:
+            fine, coarse = month, year
+        elif step >= DAY:
+            fine, coarse = f"{int(day)} {month}", year
+        else:
+            fine, coarse = clock[: 5 if step >= MINUTE else 8], date
+        labels.append(fine if coarse == previous else f"{fine}\n{coarse}")
+        previous = coarse
+    return labels
+
+
 def _mark_in_thousands(axis: Axis, dimension: Dimension, power: int) -> None:
-    """So that 950,000,000 Hz reads 950 MHz."""
+    """Labels an axis in a power of 1,000, so that 950,000,000 Hz reads 950 MHz."""
     units = dimension.key.meta.units
     factor = f"\N{MULTIPLICATION SIGN}10{str(3 * power).translate(SUPERSCRIPTS)} {units or ''}".rstrip()
     axis.set_label_text(with_units(dimension.name, f"{'kMGT'[power - 1]}Hz" if units == "Hz" and power < 5 else factor))
@@ -88,7 +136,7 @@ def _mark_in_thousands(axis: Axis, dimension: Dimension, power: int) -> None:
 
 
 def mark_logarithms(axis: Axis, low: float, high: float) -> None:
-    """Matplotlib's own labels are mathtext, which is turned off so that users' text stays text."""
+    """Labels a logarithmic axis. Matplotlib's own labels need mathtext, which is off so that users' text stays text."""
     plain = FuncFormatter(lambda value, _: f"{value:g}")
     few = FuncFormatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" or high < 4 * low else "")
     axis.set_major_formatter(plain)

@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 
 
 def draw_summary(figure: Figure, chart: Chart, notes: dict[str, None]) -> float:
-    """Returns the height that it needs, in inches."""
+    """Draws the summary, and returns the height that it needs, in inches."""
     axes = figure.subplots()
     axes.set_axis_off()
     columns = [column for measure in chart.measures for column in measure.columns]
@@ -55,7 +55,7 @@ def draw_summary(figure: Figure, chart: Chart, notes: dict[str, None]) -> float:
 
 
 def _changing(rows: list[int], band: tuple[Column, Column], notes: dict[str, None]) -> list[int]:
-    """Among many variables, constant ones such as quality flags would crowd out the others."""
+    """The rows without those of constant variables, such as quality flags, if there are many."""
     changing = [row for row in rows if value_at(band[0], row) != value_at(band[1], row)]
     if len(rows) <= FEW_VARIABLES or len(changing) in (0, len(rows)):
         return rows
@@ -64,6 +64,7 @@ def _changing(rows: list[int], band: tuple[Column, Column], notes: dict[str, Non
 
 
 def _cards(axes: Axes, columns: list[Column]) -> float:
+    """Draws each column of a one-row table as a large number, and returns the height in inches."""
     lines = math.ceil(len(columns) / CARDS_ACROSS)
     axes.set(xlim=(0, min(len(columns), CARDS_ACROSS)), ylim=(lines, 0))
     for index, column in enumerate(columns):
@@ -77,6 +78,7 @@ def _cards(axes: Axes, columns: list[Column]) -> float:
 
 
 def _ranges(axes: Axes, rows: list[int], centre: Column, band: tuple[Column, Column], spread: Column | None) -> None:
+    """Draws each variable's range as a line, its centre as a dot and its spread as a box."""
     left, right = 0.45, 0.88
     for line, row in enumerate(rows):
         low, middle, high = (float(value_at(column, row)) for column in (band[0], centre, band[1]))

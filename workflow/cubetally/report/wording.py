@@ -13,7 +13,7 @@ LONG_NAME = 28
 
 
 def number(value: float, digits: int = 4) -> str:
-    """Integers in full, floats to `digits` significant digits but with their whole part intact."""
+    """A number as text: integers in full, floats to `digits` significant digits but with their whole part intact."""
     if isinstance(value, int):
         return f"{value:,}"
     if math.isnan(value):
@@ -22,7 +22,7 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """One line. The middle goes, since paths and labels tend to differ at their ends."""
+    """Text on one line of at most `most` characters. The middle is cut, as paths and labels differ at their ends."""
     text = CONTROL.sub(" ", printable(text))
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
 
@@ -38,15 +38,18 @@ def told_apart(names: list[str]) -> list[str]:
 
 
 def with_units(name: str, units: str | None) -> str:
+    """An axis label: "tas (K)"."""
     return shortened(name, 40) + (f" ({shortened(units, 24)})" if units and units != "1" else "")
 
 
 def byte_size(count: int) -> str:
+    """A size as text: "1.25 GB"."""
     power = min(5, int(math.log10(max(count, 1) / 0.9995) // 3))
     return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
 
 
 def duration(seconds: float) -> str:
+    """A time span as text: "3 min 20 s"."""
     if seconds < 59.95:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
@@ -54,13 +57,13 @@ def duration(seconds: float) -> str:
 
 
 def value_at(column: Column, row: int) -> float:
-    """NaN where it is missing. An integer stays one, so that it prints exactly."""
+    """One value of a column, or NaN if it is missing. An integer stays one, so that it prints exactly."""
     one = column.values.rearranged(lambda array: array[row : row + 1])
     return math.nan if one.missing()[0] else one.data.tolist()[0]
 
 
 def as_yaml(config: dict[str, Any]) -> str:
-    """As people write a config: lists and ranges on one line, and a line for each column."""
+    """YAML as people write a config: lists and ranges on one line, and a line for each column."""
     import yaml
 
     class Dumper(yaml.SafeDumper):

@@ -1,4 +1,4 @@
-"""The keys that a lot of files needs to be read as one dataset."""
+"""Chooses the keys with which a family of files can be read as one dataset."""
 
 import posixpath
 import re
@@ -11,7 +11,7 @@ from typing import Any
 from cubetally.cf.dataset import Variable
 from cubetally.cf.units import conversion, same_units
 from cubetally.cli.starter.draft import DraftSection
-from cubetally.cli.starter.headers import arrays_of, kinds_of, read_headers, time_span
+from cubetally.cli.starter.headers import arrays_of, read_headers, schema_examples, time_span
 from cubetally.cli.starter.labels import labelling_for
 from cubetally.cli.starter.probing import probe
 from cubetally.config.loading import load_settings
@@ -27,18 +27,25 @@ SOUNDS_LIKE_TIME = re.compile("time|date", re.IGNORECASE)
 
 
 class DatasetDraft:
-    """`facts` are of the good files that were looked at, read with no key set."""
+    """A dataset's entry in the starter config, and what is known of its files.
 
-    def __init__(self, name: str, patterns: list[str], paths: Sequence[str], header: dict[str, Header]) -> None:
-        self.name, self.paths, self.header = name, paths, header
+    Attributes:
+        headers: Those of the readable files among the sample, by path. They are passed in as read with no key set,
+            and are read again whenever a key changes their meaning.
+        examples: One file of each schema, without its data.
+        keys: The entry, with its comments.
+    """
+
+    def __init__(self, name: str, patterns: list[str], paths: Sequence[str], headers: dict[str, Header]) -> None:
+        self.name, self.paths, self.headers = name, paths, headers
         self.keys = DraftSection({"files": patterns[0] if len(patterns) == 1 else patterns})
         self.cautions: list[str] = []  # choices that change the numbers
         self.unpooled: set[str] = set()  # variables whose units differ beyond conversion
         self._reading, self._bad = Reading(), dict[str, str]()
-        self.kinds = list(kinds_of(header).values())
+        self.examples = list(schema_examples(headers).values())
         self._choose_group()
         self._choose_time()
-        self.probes = probe([ds.path for ds in self.kinds], self._reading)
+        self.probes = probe([ds.path for ds in self.examples], self._reading)
         self._choose_valid_range()
         self._choose_units()
         self._choose_labels()
@@ -46,10 +53,11 @@ class DatasetDraft:
     @cached_property
     def variables(self) -> dict[str, Variable]:
         """The numeric data variables, in the files' own order."""
-        found = {name: ds.variables[name] for ds in reversed(self.kinds) for name in ds.data_variables()}
+        found = {name: ds.variables[name] for ds in reversed(self.examples) for name in ds.data_variables()}
         return {name: found[name] for name in (*self.probes, *found) if name in found}
 
     def skip(self, causes: dict[str, str]) -> None:
+        """Sets `on_bad_file: skip` if any file is bad. `causes` are by path."""
         if bad := causes | self._bad:
             shown = listing((f"{path} ({cause})" for path, cause in sorted(bad.items())), SHOWN)
             self._caution(
@@ -57,6 +65,7 @@ class DatasetDraft:
             )
 
     def settle_overlap(self, table: dict[str, Any]) -> None:
+        """Sets `overlap: first` if a run would refuse the table because files overlap."""
         try:
             self.rows(table)
         except UserError as error:
@@ -69,10 +78,10 @@ class DatasetDraft:
                 )
 
     def rows(self, table: dict[str, Any]) -> int:
-        """Raises the UserError with which a run would refuse the table."""
+        """The estimated rows of a table. Raises the UserError with which a run would refuse it."""
         settings = load_settings({"datasets": {self.name: self.keys.plain()}, "tables": {"starter": table}})
         labels = self.labelling.labels if self.labelling else {}
-        files = [ArchiveFile(path, labels.get(path, {}), header) for path, header in self.header.items()]
+        files = [ArchiveFile(path, labels.get(path, {}), header) for path, header in self.headers.items()]
         rows = plan_table(settings.tables["starter"], settings.datasets[self.name], files, ()).rows
         require_fit(settings.tables["starter"], rows, settings.memory_mb)
         return rows
@@ -83,16 +92,16 @@ class DatasetDraft:
 
     def _read(self, reading: Reading) -> None:
         self._reading = reading
-        self.header, bad = read_headers(list(self.header), reading)
+        self.headers, bad = read_headers(list(self.headers), reading)
         self._bad |= bad
-        self.kinds = list(kinds_of(self.header).values())
+        self.examples = list(schema_examples(self.headers).values())
 
     def _choose_group(self) -> None:
-        """The deepest group that holds every variable, or the fullest if the groups have times of their own."""
-        groups = [Counter(posixpath.dirname(name) for name in arrays_of(ds)) for ds in self.kinds]
+        """Sets `group`: the deepest that holds every variable, or the fullest if groups have times of their own."""
+        groups = [Counter(posixpath.dirname(name) for name in arrays_of(ds)) for ds in self.examples]
         every = sum(groups, Counter[str]())
         group = posixpath.commonpath(every) if every else ""
-        if not group and "" not in every and any("time" in ds.unusable for ds in self.kinds):
+        if not group and "" not in every and any("time" in ds.unusable for ds in self.examples):
             group = Counter(name.split("/")[0] for name in every.elements()).most_common(1)[0][0] if every else ""
         if not group or not all(any(_is_within(name, group) for name in own) for own in groups):
             return
@@ -102,7 +111,7 @@ class DatasetDraft:
         self._read(replace(self._reading, group=group))
 
     def _choose_time(self) -> None:
-        ds = self.kinds[0]
+        ds = self.examples[0]
         if "time" not in ds.unusable:
             return
         dims = {dim for name in arrays_of(ds)[:1] for dim in ds.variables[name].dims}
@@ -118,16 +127,13 @@ class DatasetDraft:
             reading = replace(self._reading, time=variable.name)
             if any(map(time_span, read_headers([ds.path], reading)[0].values())):
                 others = listing(other.name for other in variables if other is not variable)
-                self.keys.add(
-                    "time",
-                    variable.name,
-                    f"The variable that holds time.{f' Others that could: {others}.' * bool(others)}",
-                )
+                more = f" Others that could: {others}." if others else ""
+                self.keys.add("time", variable.name, f"The variable that holds time.{more}")
                 self._read(reading)
                 return
 
     def _choose_valid_range(self) -> None:
-        """A range that takes every value away is wrong, unless the values are one undeclared marker."""
+        """Ignores valid ranges if they exclude every value, unless those values are one undeclared marker."""
         cut = {name: found for name, found in self.probes.items() if found.out_of_range}
         if not (wiped := [name for name, found in cut.items() if found.out_of_range == 1 and found.varies]):
             return
@@ -139,7 +145,7 @@ class DatasetDraft:
 
     def _choose_units(self) -> None:
         spellings: dict[str, Counter[str]] = {}
-        for schema, files in Counter(header.schema for header in self.header.values()).items():
+        for schema, files in Counter(header.schema for header in self.headers.values()).items():
             for variable in (variable for variable in schema.variables if variable.role == "data"):
                 spellings.setdefault(variable.name, Counter())[variable.meta.units or ""] += files
         targets = {}
@@ -155,15 +161,16 @@ class DatasetDraft:
             self._read(replace(self._reading, units=targets))
 
     def _choose_labels(self) -> None:
-        taken = {name for ds in self.kinds for name in (*ds.variables, *ds.sizes, *ds.aliases)}
-        self.labelling = found = labelling_for(self.paths, self.header, taken)
+        taken = {name for ds in self.examples for name in (*ds.variables, *ds.sizes, *ds.aliases)}
+        self.labelling = found = labelling_for(self.paths, self.headers, taken)
         if found is None:
             return
         told = [
             f"{name} is {listing(sorted({str(labels[name]) for labels in found.labels.values()}), SHOWN)}"
             for name in found.names
         ]
-        told += [f"{found.time} is the only time that tells them apart"] * bool(found.time)
+        if found.time:
+            told.append(f"{found.time} is the only time that tells them apart")
         self.keys.add("labels", found.pattern, f"Parts of the files' names become keys: {'; '.join(told)}.")
         if found.time and "time" not in taken and "time" not in self.keys.values:
             self.keys.add("time", found.time)

@@ -1,4 +1,4 @@
-"""A config with its comments, and its text."""
+"""A mapping with comments, and its text as YAML."""
 
 import re
 import textwrap
@@ -14,7 +14,7 @@ _PLAIN = re.compile(r"(?!(?i:yes|no|on|off|true|false|null)\Z)[A-Za-z_/][\w./+()
 
 @dataclass
 class DraftSection:
-    """A mapping that is written a key to a line. Values that are no Block stay on their key's line."""
+    """A mapping that is written one key to a line. Values other than sections stay on their key's line."""
 
     values: dict[str, Any] = field(default_factory=dict)
     comments: dict[str, Sequence[str]] = field(default_factory=dict)  # paragraphs above a key
@@ -22,14 +22,18 @@ class DraftSection:
     is_spaced: bool = False
 
     def add(self, key: str, value: Any, *comment: str) -> None:
+        """Sets a key, with paragraphs of comment above it."""
         self.values[key], self.comments[key] = value, comment
 
     def plain(self) -> dict[str, Any]:
+        """The values as nested dicts, without the comments."""
         return {key: value.plain() if isinstance(value, DraftSection) else value for key, value in self.values.items()}
 
     def lines(self, indent: str = "") -> Iterator[str]:
+        """The section as lines of YAML."""
         for at, (key, value) in enumerate(self.values.items()):
-            yield from [""] * (self.is_spaced and at > 0)
+            if self.is_spaced and at > 0:
+                yield ""
             yield from _commented(self.comments.get(key, ()), indent)
             if isinstance(value, DraftSection):
                 yield f"{indent}{inline(key)}:"
@@ -39,11 +43,13 @@ class DraftSection:
                 yield from (f"{indent}  - {inline(item)}" for item in value)
             else:
                 yield f"{indent}{inline(key)}: {inline(value)}"
-        yield from [""] * (self.is_spaced and bool(self.ending))
+        if self.is_spaced and self.ending:
+            yield ""
         yield from _commented(self.ending, indent)
 
 
 def inline(value: Any) -> str:
+    """A value as YAML on one line, quoted only where it must be."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
@@ -54,7 +60,7 @@ def inline(value: Any) -> str:
 
 
 def _commented(paragraphs: Sequence[str], indent: str) -> Iterator[str]:
-    """A leading space marks a line to keep as it is. Words from a file must not be able to end the comment."""
+    """Paragraphs as comment lines. One that starts with a space is not wrapped. No text can end the comment."""
     for paragraph in paragraphs:
         text = "".join(symbol if symbol.isprintable() else " " for symbol in paragraph)
         room = WIDTH - len(indent)

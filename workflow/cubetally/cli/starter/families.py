@@ -1,4 +1,4 @@
-"""Sorts files into those that belong in one dataset, and finds a pattern and a name for each lot."""
+"""Sorts files into families, each of which can be one dataset, and finds a pattern and a name for each."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from glob import escape
 from itertools import takewhile
 
 from cubetally.cf.dataset import Dataset
-from cubetally.cli.starter.headers import arrays_of, kinds_of, series_of
+from cubetally.cli.starter.headers import arrays_of, schema_examples, series_of
 from cubetally.dataset.header import Header
 from cubetally.dataset.search import Search
 from cubetally.errors import UserError
@@ -16,28 +16,28 @@ FEW_VARIABLES = 2  # as in archives that have a file for each variable
 LONGEST_NAME = 24
 
 
-def families_of(paths: Sequence[str], header: dict[str, Header]) -> list[list[str]]:
-    """A file whose header is not known goes with its series, or else is left out."""
-    kinds = kinds_of(header)
-    leaders: dict[Hashable, Hashable] = {}
+def families_of(paths: Sequence[str], headers: dict[str, Header]) -> list[list[str]]:
+    """The paths, grouped into families. A file without a header goes with its series, or else is left out."""
+    examples = schema_examples(headers)
+    parents: dict[Hashable, Hashable] = {}
 
-    def leader(key: Hashable) -> Hashable:
-        while (above := leaders.setdefault(key, key)) != key:
+    def root(key: Hashable) -> Hashable:
+        while (above := parents.setdefault(key, key)) != key:
             key = above
         return key
 
-    for path, found in header.items():
-        for trait in _meta(path, kinds[found.schema.digest], found.layout.sizes):
-            leaders[leader(series_of(path))] = leader(trait)
+    for path, found in headers.items():
+        for signature in _signatures(path, examples[found.schema.digest], found.layout.sizes):
+            parents[root(series_of(path))] = root(signature)
     families: dict[Hashable, list[str]] = {}
     for path in paths:
-        if series_of(path) in leaders:
-            families.setdefault(leader(series_of(path)), []).append(path)
+        if series_of(path) in parents:
+            families.setdefault(root(series_of(path)), []).append(path)
     return list(families.values())
 
 
-def _meta(path: str, ds: Dataset, sizes: dict[str, int]) -> Iterator[Hashable]:
-    """Files that share any one of these belong together."""
+def _signatures(path: str, ds: Dataset, sizes: dict[str, int]) -> Iterator[Hashable]:
+    """Descriptions of a file, such that two files with any one in common belong to one family."""
     if not (arrays := arrays_of(ds)):
         return
     dims, time = frozenset(ds.variables[arrays[0]].dims), ds.find("time")
@@ -50,7 +50,10 @@ def _meta(path: str, ds: Dataset, sizes: dict[str, int]) -> Iterator[Hashable]:
 
 
 def patterns_for(paths: Sequence[str], output: str, allowed: Collection[str] = ()) -> tuple[list[str], list[str]]:
-    """One glob if any matches these files and none but the `allowed` beside, else the files; and what that matches."""
+    """Patterns for these files, and the paths that they match.
+
+    That is one glob, if one matches these files and no others but the `allowed`. Otherwise it is the paths themselves.
+    """
     for pattern in _globs(paths) if len(paths) > 1 else ():
         try:
             matched = {found.path for found in Search(output).inputs(pattern)}
@@ -74,7 +77,7 @@ def _globs(paths: Sequence[str]) -> Iterator[str]:
 
 
 def name_for(paths: Sequence[str], taken: Collection[str], is_alone: bool) -> str:
-    """After the folder, unless other datasets share it; then after the start of the file names."""
+    """A dataset's name: that of its folder if it `is_alone` there, and otherwise the start of its files' names."""
     absolute = [os.path.abspath(path) for path in paths]
     folder = os.path.basename(os.path.commonpath([os.path.dirname(path) for path in absolute]))
     start = _common_start([os.path.splitext(os.path.basename(path))[0] for path in absolute])

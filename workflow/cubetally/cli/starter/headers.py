@@ -1,4 +1,4 @@
-"""The headers of the files, or of a sample of very many."""
+"""Reads the headers of the files, or of a sample of very many, and answers questions about them."""
 
 import os
 import re
@@ -15,12 +15,12 @@ NEIGHBOURS = 10  # are read together, since it is they that overlap in time
 
 
 def series_of(path: str) -> str:
-    """Equal for files whose names differ only in their numbers."""
+    """A key that is equal for files whose names differ only in their numbers."""
     return re.sub("[0-9]+", "0", os.path.basename(path.rstrip("/")))
 
 
 def sampled(paths: Sequence[str]) -> list[str]:
-    """The first and the last of each series, and runs of neighbours in between."""
+    """About `MOST_HEADERS` of the paths: the first and last of each series, and runs of neighbours in between."""
     step = ceil(len(paths) / MOST_HEADERS)
     series: dict[str, list[str]] = {}
     for path in paths:
@@ -34,33 +34,33 @@ def sampled(paths: Sequence[str]) -> list[str]:
 
 
 def read_headers(paths: Sequence[str], reading: Reading) -> tuple[dict[str, Header], dict[str, str]]:
-    """The facts of the good files, and the causes of the bad ones."""
-    header, causes = {}, {}
+    """By path, the headers of the good files, and what is wrong with the others."""
+    headers, causes = {}, {}
     for path, result in zip(paths, header_reading.read_headers(paths, reading, os.cpu_count() or 1), strict=True):
         if isinstance(result, str):
             causes[path] = result
         else:
-            header[path] = result
-    return header, causes
+            headers[path] = result
+    return headers, causes
 
 
-def kinds_of(header: dict[str, Header]) -> dict[bytes, Dataset]:
-    """A cube for each distinct header: that of its first file with cells."""
+def schema_examples(headers: dict[str, Header]) -> dict[bytes, Dataset]:
+    """For each schema's digest, its first file that has cells, as a Dataset without data."""
     firsts: dict[bytes, str] = {}
-    for path in sorted(header, key=lambda path: 0 in header[path].layout.sizes.values()):
-        firsts.setdefault(header[path].schema.digest, path)
-    return {digest: header[path].skeleton(path) for digest, path in firsts.items()}
+    for path in sorted(headers, key=lambda path: 0 in headers[path].layout.sizes.values()):
+        firsts.setdefault(headers[path].schema.digest, path)
+    return {digest: headers[path].skeleton(path) for digest, path in firsts.items()}
 
 
 def arrays_of(ds: Dataset) -> list[str]:
-    """The data variables that are more than a scalar, if there are any, the largest first."""
+    """The names of the data variables, the largest first. Scalars count only if there is nothing else."""
     names = ds.data_variables()
     arrays = [name for name in names if ds.variables[name].dims] or names
     return sorted(arrays, key=lambda name: -prod(ds.variables[name].shape))
 
 
 def time_span(header: Header) -> tuple[int, int, int] | None:
-    """The first and last stamp, and the number of steps."""
+    """A file's first and last time stamp and its number of steps, or None if it has no time."""
     name = dict(header.schema.aliases).get("time", "")
     found = header.coordinates.get(name)
     is_time = any(variable.name == name and variable.meta.kind == "time" for variable in header.schema.variables)

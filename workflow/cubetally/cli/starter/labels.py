@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, pairwise
 
-from cubetally.cli.starter.headers import arrays_of, kinds_of, time_span
+from cubetally.cli.starter.headers import arrays_of, schema_examples, time_span
 from cubetally.config.specs import Label
 from cubetally.dataset.header import Header
 from cubetally.dataset.labels import Labeller
@@ -36,14 +36,19 @@ _WHOLE_DATE = f"(?<![0-9]){_YEAR}(?:-{_MONTH}(?:-{_DAY})?|_{_MONTH}_{_DAY})(?![0
 
 @dataclass(frozen=True)
 class Labelling:
+    """A `labels` pattern, and the labels that it gives each file."""
+
     pattern: str
     names: tuple[str, ...]  # of the text labels
     time: str | None  # the label that is a time
     labels: dict[str, dict[str, Label]]  # by path
 
 
-def labelling_for(paths: Sequence[str], header: dict[str, Header], taken: Collection[str]) -> Labelling | None:
-    """`facts` may be of some of the `paths` only. No label gets a name that is `taken`."""
+def labelling_for(paths: Sequence[str], headers: dict[str, Header], taken: Collection[str]) -> Labelling | None:
+    """A pattern that tells the files apart, or None if none is needed or found.
+
+    `headers` may cover only some of the `paths`. No label gets a name that is `taken`.
+    """
     absolute = {path: os.path.abspath(path) for path in paths}
     top = os.path.commonpath([os.path.dirname(path) for path in absolute.values()])
     below = [os.path.relpath(path, top) for path in absolute.values()]
@@ -51,7 +56,7 @@ def labelling_for(paths: Sequence[str], header: dict[str, Header], taken: Collec
         below = list(map(os.path.basename, below))
     if (columns := _columns(below)) is None:
         return None
-    rivalry = _Rivalry(paths, header)
+    overlaps = _Overlaps(paths, headers)
     varying = [at for at, column in enumerate(columns) if len(set(column)) > 1]
     # The file's own name first: its folders often say the same again.
     start = max((at for at, column in enumerate(columns) if column[0] == "/"), default=0)
@@ -64,11 +69,11 @@ def labelling_for(paths: Sequence[str], header: dict[str, Header], taken: Collec
     chosen: list[Sequence[str]] = []
     time = None
     for at in varying:
-        if rivalry.lacks_time and not time and (date := _date_in(columns[at])):
+        if overlaps.lacks_time and not time and (date := _date_in(columns[at])):
             time = _free("start" if "time" in taken else "date", taken)
             pieces[at] = f"{date[0]}{{{time}:{date[1]}}}*"
-        elif _is_telling(columns, at, chosen, rivalry):
-            names[at] = _free(_kind(columns, at) or "label", [*taken, *names.values()])
+        elif _tells_files_apart(columns, at, chosen, overlaps):
+            names[at] = _free(_known_name(columns, at) or "label", [*taken, *names.values()])
             pieces[at] = f"{{{names[at]}}}"
         else:
             continue
@@ -89,22 +94,27 @@ def _columns(paths: Sequence[str]) -> list[tuple[str, ...]] | None:
     return None
 
 
-def _kind(columns: Sequence[Sequence[str]], at: int) -> str | None:
+def _known_name(columns: Sequence[Sequence[str]], at: int) -> str | None:
+    """ "member", "scenario" or "model", if a column's words look like those in CMIP's file names."""
+
     def known(column: Sequence[str]) -> str | None:
-        return next((kind for kind, form in KNOWN.items() if all(map(form.fullmatch, column))), None)
+        return next((name for name, form in KNOWN.items() if all(map(form.fullmatch, column))), None)
 
     is_before_scenario = at + 2 < len(columns) and known(columns[at + 2]) == "scenario"
     return known(columns[at]) or ("model" if is_before_scenario else None)
 
 
-def _is_telling(columns: Sequence[Sequence[str]], at: int, chosen: list[Sequence[str]], rivalry: "_Rivalry") -> bool:
-    if _kind(columns, at):
-        return rivalry.compares(columns[at]) and columns[at] not in chosen
-    return rivalry.clashes([*chosen, columns[at]]) < rivalry.clashes(chosen)
+def _tells_files_apart(
+    columns: Sequence[Sequence[str]], at: int, chosen: list[Sequence[str]], overlaps: "_Overlaps"
+) -> bool:
+    """Whether a column is worth a label, beside those already `chosen`."""
+    if _known_name(columns, at):
+        return overlaps.varies_within_variable(columns[at]) and columns[at] not in chosen
+    return overlaps.count([*chosen, columns[at]]) < overlaps.count(chosen)
 
 
 def _date_in(column: Sequence[str]) -> tuple[str, str] | None:
-    """What stands before the date, and its format."""
+    """If every word of a column holds a date: the text before it, and its format."""
     for date_format, form in DATES.items():
         found = [re.match(f"([A-Za-z-]*){form}(?![0-9])", word) for word in set(column)]
         if all(found) and len(starts := {match[1] for match in found if match}) == 1:
@@ -125,22 +135,25 @@ def _applied(pattern: str, absolute: dict[str, str]) -> dict[str, dict[str, Labe
     return found if len(found) == len(absolute) else None
 
 
-class _Rivalry:
-    """Which files hold the same variable for much the same time."""
+class _Overlaps:
+    """Finds the files that hold the same variable for much the same period."""
 
-    def __init__(self, paths: Sequence[str], header: dict[str, Header]) -> None:
-        main = {digest: arrays_of(ds)[:1] for digest, ds in kinds_of(header).items()}
-        known = [(at, header[path]) for at, path in enumerate(paths) if path in header]
-        self._holding = [(at, name) for at, found in known for name in main[found.schema.digest]]
+    def __init__(self, paths: Sequence[str], headers: dict[str, Header]) -> None:
+        main = {digest: arrays_of(ds)[:1] for digest, ds in schema_examples(headers).items()}
+        known = [(at, headers[path]) for at, path in enumerate(paths) if path in headers]
+        self._main_variables = [(at, name) for at, found in known for name in main[found.schema.digest]]
         self._spans = {at: span[:2] for at, found in known if (span := time_span(found))}
-        moments = set(self._spans.values())
-        self.lacks_time = len(moments) <= 1 and all(first == last for first, last in moments)
+        times = set(self._spans.values())
+        self.lacks_time = len(times) <= 1 and all(first == last for first, last in times)
 
-    def compares(self, column: Sequence[str]) -> bool:
-        """Whether any variable comes under two of its words. If none does, it stands for the variable."""
-        return len({(name, column[at]) for at, name in self._holding}) > len({name for _, name in self._holding})
+    def varies_within_variable(self, column: Sequence[str]) -> bool:
+        """Whether some variable's files differ in this column. If none do, the column just names the variable."""
+        return len({(name, column[at]) for at, name in self._main_variables}) > len(
+            {name for _, name in self._main_variables}
+        )
 
-    def clashes(self, columns: Sequence[Sequence[str]]) -> int:
+    def count(self, columns: Sequence[Sequence[str]]) -> int:
+        """The number of overlapping pairs among files that agree in these columns."""
         return sum(
             2 * (min(earlier[1], later[1]) - later[0]) >= min(earlier[1] - earlier[0], later[1] - later[0])
             for spans in self._alike(columns)
@@ -149,7 +162,7 @@ class _Rivalry:
 
     def _alike(self, columns: Sequence[Sequence[str]]) -> Iterator[list[tuple[int, int]]]:
         groups: dict[tuple[str, ...], list[tuple[int, int]]] = {}
-        for at, name in self._holding:
+        for at, name in self._main_variables:
             if at in self._spans:
                 groups.setdefault((name, *(column[at] for column in columns)), []).append(self._spans[at])
         return iter(groups.values())

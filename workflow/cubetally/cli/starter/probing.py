@@ -1,4 +1,4 @@
-"""A look at some values and attributes of a file's variables, in a process of its own."""
+"""Samples the values and attributes of a file's variables, in a child process."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,15 +22,17 @@ MOST_CHUNK_CELLS = 50_000_000  # a larger chunk takes too long for a look
 
 @dataclass(frozen=True)
 class Probe:
+    """What its attributes and a sample of its values say about a variable."""
+
     title: str = ""
     standard_name: str = ""
     is_flag: bool = False
     varies: bool = True
-    out_of_range: float = 0.0  # the share of its other values that its valid range takes away
+    out_of_range: float = 0.0  # the fraction of its present values that its valid range excludes
 
 
 def probe(paths: Sequence[str], reading: Reading) -> dict[str, Probe]:
-    """By variable, in the files' own order."""
+    """A Probe for each variable, in the files' own order."""
     found: dict[str, Probe] = {}
     for result in isolated(__name__, serialization.dumps(reading), list(map(serialization.dumps, paths[:MOST_FILES]))):
         for name, plain in result if isinstance(result, list) else ():
@@ -39,6 +41,8 @@ def probe(paths: Sequence[str], reading: Reading) -> dict[str, Probe]:
 
 
 def start(reading: Reading) -> Callable[[str], list[tuple[str, tuple]]]:
+    """The child's side of `probe`."""
+
     def look(path: str) -> list[tuple[str, tuple]]:
         try:
             with open_source(path) as source:
@@ -57,6 +61,7 @@ def start(reading: Reading) -> Callable[[str], list[tuple[str, tuple]]]:
 
 
 def _probed(variable: Variable, lax: Variable) -> tuple[str, str, bool, bool, float]:
+    """The fields of a variable's Probe. `lax` is the same variable, read without its valid range."""
     attrs = variable.stored.array.attrs if variable.stored else {}
     standard_name = text(attrs, "standard_name")
     title = text(attrs, "long_name") or text(attrs, "description") or standard_name

@@ -25,13 +25,16 @@ OBSERVED = re.compile(r"(?!.*(?:correction|bias|due_to|tid[ea]))(?:air_|sea_|sur
 STEPS = {("date", "hour"): stamps.HOUR, ("date",): stamps.DAY, ("year", "month"): stamps.MONTH, ("year",): stamps.YEAR}
 
 
-class Idea(NamedTuple):
+class TableDraft(NamedTuple):
+    """A table for the starter config, with the comment above it."""
+
     name: str
     comment: str
     table: dict[str, Any]
 
 
-def tables_for(dataset: DatasetDraft) -> Iterator[Idea]:
+def tables_for(dataset: DatasetDraft) -> Iterator[TableDraft]:
+    """A summary table, and those others that suit the dataset's dimensions."""
     summary = _summary(dataset)
     dataset.settle_overlap(summary.table)
     try:
@@ -39,10 +42,10 @@ def tables_for(dataset: DatasetDraft) -> Iterator[Idea]:
     except UserError as error:
         dataset.cautions.append(f"A run will stop until this is mended: {error}".replace("tables.starter", "a table"))
     yield summary
-    if variables := _headline(dataset):
-        for idea in _Ideas(dataset, variables).all():
-            if _fits(dataset, idea.table):
-                yield idea
+    if variables := _main_variables(dataset):
+        for draft in _TableDrafts(dataset, variables).all():
+            if _fits(dataset, draft.table):
+                yield draft
 
 
 def _fits(dataset: DatasetDraft, table: dict[str, Any]) -> bool:
@@ -52,9 +55,10 @@ def _fits(dataset: DatasetDraft, table: dict[str, Any]) -> bool:
         return False
 
 
-def _summary(dataset: DatasetDraft) -> Idea:
+def _summary(dataset: DatasetDraft) -> TableDraft:
     comment = "Without `columns`, a table has a row for each variable, with its count, missing, min, max, mean and std."
-    comment += " Every cell counts the same, whatever its area." * ("lat" in dataset.kinds[0].aliases)
+    if "lat" in dataset.examples[0].aliases:
+        comment += " Every cell counts the same, whatever its area."
     table: dict[str, Any] = {"from": dataset.name}
     if dataset.labelling and dataset.labelling.names:
         table["by"] = list(dataset.labelling.names)
@@ -64,15 +68,15 @@ def _summary(dataset: DatasetDraft) -> Idea:
             table["variables"] = pooled
         else:
             table["by"] = ["file"]
-    return Idea("summary", comment, table)
+    return TableDraft("summary", comment, table)
 
 
-def _headline(dataset: DatasetDraft) -> list[Variable]:
+def _main_variables(dataset: DatasetDraft) -> list[Variable]:
     """The variables most likely to be of interest, all along the same dimensions."""
-    ds = dataset.kinds[0]
+    ds = dataset.examples[0]
     placing = {dim for alias in ds.aliases for dim in ds.variables[ds.aliases[alias]].dims}
 
-    def is_dull(variable: Variable) -> bool:
+    def is_ancillary(variable: Variable) -> bool:
         probe = dataset.probes.get(variable.name, Probe())
         is_wiped = probe.out_of_range == 1 and "valid_range" not in dataset.keys.values
         return probe.is_flag or not probe.varies or is_wiped or bool(ANCILLARY.search(variable.name))
@@ -81,22 +85,24 @@ def _headline(dataset: DatasetDraft) -> list[Variable]:
         # A field at the surface makes more sense as a map or a series than the mean of all levels does.
         is_flat = set(variable.dims) == placing and "lat" in ds.aliases
         is_observed = OBSERVED.fullmatch(dataset.probes.get(variable.name, Probe()).standard_name)
-        return is_dull(variable), not is_flat, -prod(variable.shape), not is_observed
+        return is_ancillary(variable), not is_flat, -prod(variable.shape), not is_observed
 
     variables = sorted((each for each in dataset.variables.values() if each.name not in dataset.unpooled), key=rank)
     alike = [
         each
         for each in variables
-        if set(each.dims) == set(variables[0].dims) and is_dull(each) == is_dull(variables[0])
+        if set(each.dims) == set(variables[0].dims) and is_ancillary(each) == is_ancillary(variables[0])
     ]
     return alike[:MOST_VARIABLES]
 
 
-class _Ideas:
+class _TableDrafts:
+    """Proposes time series, maps and profiles of some variables."""
+
     def __init__(self, dataset: DatasetDraft, variables: Sequence[Variable]) -> None:
         self._dataset, self._variables = dataset, variables
         main = variables[0]
-        self._ds = ds = next(ds for ds in dataset.kinds if main.name in ds.variables)
+        self._ds = ds = next(ds for ds in dataset.examples if main.name in ds.variables)
         self._sizes = {dim: size for dim, size in zip(main.dims, main.shape, strict=True) if size > 1}
         time = ds.find("time")
         self._along_time = set(time.dims) if time and time.meta.kind == "time" else set()
@@ -109,7 +115,7 @@ class _Ideas:
         )
         self._labels = self._all_labels if len(values) <= MOST_SERIES else []
 
-    def all(self) -> Iterator[Idea]:
+    def all(self) -> Iterator[TableDraft]:
         free = [dim for dim in self._sizes if dim not in self._along_time]
         stations = [dim for dim in free if self._is_few_stations(dim)]
         yield from (in_time := list(self._in_time(stations[:1])))
@@ -117,28 +123,28 @@ class _Ideas:
             self._sizes = {"time": len(self._dataset.paths), **self._sizes}
         if {"azimuth", "elevation"} <= set(free):
             flat = ["azimuth", "elevation"]
-            yield self._idea("sky", "A value for each direction, drawn as a sky plot.", flat)
+            yield self._draft("sky", "A value for each direction, drawn as a sky plot.", flat)
         elif self._grid and not self._grid <= set(stations):
             flat = list(self._grid)
-            yield self._idea("map", "A value for each place, drawn as a map.", ["lat", "lon"], flat)
+            yield self._draft("map", "A value for each place, drawn as a map.", ["lat", "lon"], flat)
         elif flat := (free[-2:] if len(free) > 1 and not stations else []):
-            yield self._idea("image", f"A value for each {flat[0]} and {flat[1]}, drawn as a heat map.", flat)
+            yield self._draft("image", f"A value for each {flat[0]} and {flat[1]}, drawn as a heat map.", flat)
         profiles = sorted((dim for dim in free if dim not in flat), key=lambda dim: -self._sizes[dim])
         for dim in profiles[:MOST_PROFILES]:
-            yield self._idea(f"by_{re.sub(r'[^A-Za-z0-9]+', '_', dim)[:40]}", f"A value for each {dim}.", [dim])
+            yield self._draft(f"by_{re.sub(r'[^A-Za-z0-9]+', '_', dim)[:40]}", f"A value for each {dim}.", [dim])
 
     def _is_few_stations(self, dim: str) -> bool:
         named = self._ds.variables.get(dim)
         is_place = self._grid == {dim} or (named is not None and named.meta.kind == "text")
         return is_place and self._sizes[dim] <= MOST_SERIES
 
-    def _in_time(self, stations: list[str]) -> Iterator[Idea]:
+    def _in_time(self, stations: list[str]) -> Iterator[TableDraft]:
         dataset, name = self._dataset, "time"
-        spans = {span for header in dataset.header.values() if (span := time_span(header))}
+        spans = {span for header in dataset.headers.values() if (span := time_span(header))}
         if dataset.labelling and (label := dataset.labelling.time):
             name = "time" if dataset.keys.values.get("time") == label else label
-            moments = (stamps.from_datetime(own[label]) for own in dataset.labelling.labels.values())  # type: ignore[arg-type]
-            spans = {(moment, moment, 1) for moment in moments}
+            times = (stamps.from_datetime(own[label]) for own in dataset.labelling.labels.values())  # type: ignore[arg-type]
+            spans = {(time, time, 1) for time in times}
         if not spans:
             return
         start = min(spans)[0]
@@ -147,20 +153,21 @@ class _Ideas:
             steps, reach = steps + count * (first > reach or last - reach > reach - first), max(reach, last)
         if steps < 2:
             return
-        steps *= round(len(dataset.paths) / len(dataset.header)) if name == "time" else 1
+        steps *= round(len(dataset.paths) / len(dataset.headers)) if name == "time" else 1
         parts, length = _parts_of_time(start, reach, steps), reach - start
         keys = [f"{name}.{part}" for part in parts] or [name]
         covered = [*self._along_time, *stations] if name == "time" else stations
         comment = f"A time series, with a row for each {parts[-1].replace('date', 'day') if parts else 'step'}."
-        comment += " The first and the last may be incomplete." * (steps > MOST_STEPS and bool(parts))
-        yield self._idea("series", comment, [*stations, *keys], covered)
+        if steps > MOST_STEPS and parts:
+            comment += " The first and the last may be incomplete."
+        yield self._draft("series", comment, [*stations, *keys], covered)
         if length > 2 * stamps.YEAR and length / steps < 1.5 * stamps.MONTH:
-            yield self._idea(
+            yield self._draft(
                 "annual_cycle", "The mean of each month over all years.", [*stations, f"{name}.month"], covered
             )
 
-    def _idea(self, name: str, comment: str, by: list[str], covered: Sequence[str] = ()) -> Idea:
-        """`covered` are the dimensions that `by` leaves no need to mention."""
+    def _draft(self, name: str, comment: str, by: list[str], covered: Sequence[str] = ()) -> TableDraft:
+        """A table of means. Its comment names the dimensions that it pools, except the `covered` ones."""
         table: dict[str, Any] = {"from": self._dataset.name, "by": [*self._labels, *by]}
         columns = {variable.name: f"mean({show(Name(variable.name))})" for variable in self._variables}
         if {"master", "counter"} <= self._dataset.variables.keys():  # the flagged and all samples of an occupancy store
@@ -172,7 +179,7 @@ class _Ideas:
         is_spatial = self._grid.intersection(pooled) - self._along_time
         if is_spatial and _fits(self._dataset, {**table, "weights": "area", "columns": columns}):
             table["weights"], comment = "area", f"{comment} Cells count by their area."
-        return Idea(name, comment, {**table, "columns": columns})
+        return TableDraft(name, comment, {**table, "columns": columns})
 
 
 def _parts_of_time(start: int, end: int, steps: int) -> tuple[str, ...]:
@@ -184,5 +191,6 @@ def _parts_of_time(start: int, end: int, steps: int) -> tuple[str, ...]:
     return next((parts for parts in rows if 2 < rows[parts] <= MOST_STEPS), ("year",) if rows["year",] > 2 else ())
 
 
-def as_block(table: dict[str, Any]) -> DraftSection:
+def as_section(table: dict[str, Any]) -> DraftSection:
+    """A table's keys as a section, with a line for each column."""
     return DraftSection({key: DraftSection(value) if key == "columns" else value for key, value in table.items()})
