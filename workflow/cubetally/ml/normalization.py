@@ -12,13 +12,13 @@ from cubetally.combined.dataset import MOST_PRELOADED_CELLS, CombinedDataset
 from cubetally.combined.numpy_types import to_numpy
 from cubetally.combined.virtual_array import VirtualArray, shape_of
 from cubetally.config.naming import TIME_PARTS, split_part
-from cubetally.config.specs import EACH_VARIABLE, Grouping
+from cubetally.config.specs import EACH_VARIABLE
 from cubetally.dataset.indexing import spread
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
 from cubetally.ml.coordinates import Coordinates, Indexers, region_of
 from cubetally.query.attachments.from_table import table_column
-from cubetally.query.groupers.registry import grouper_for
+from cubetally.query.groupers.base import Grouper
 from cubetally.tables.table import Key, Table
 
 
@@ -34,11 +34,11 @@ class Normalization:
     """Subtracts a table's `mean` from one variable, and divides by its `std`."""
 
     def __init__(
-        self, combined: CombinedDataset, variable: VirtualArray, table: Table, groupings: dict[str, Grouping]
+        self, combined: CombinedDataset, variable: VirtualArray, table: Table, groupers: dict[str, Grouper]
     ) -> None:
         self._name, self._dims, self._shape = variable.name, variable.dims, variable.shape
         self._title, self._table = f"normalize: the table '{table.name}'", _rows_of(table, variable)
-        self._groupers = {name: grouper_for(name, grouping) for name, grouping in groupings.items()}
+        self._groupers = groupers
         wanted = {key.name: self._inputs(key) for key in self._table.keys}
         self._coordinates = Coordinates(combined, variable, [name for names in wanted.values() for name in names])
         self._names: list[str] = []

@@ -13,14 +13,14 @@ from cubetally.combined.inputs import DatasetInputs
 from cubetally.combined.numpy_types import to_numpy
 from cubetally.combined.request import Names, Select
 from cubetally.combined.virtual_array import VirtualArray
-from cubetally.config.specs import Grouping
 from cubetally.errors import UserError
 from cubetally.ml.blocks import Arrays, BlockCache, Blocks
 from cubetally.ml.coordinates import Coordinates
 from cubetally.ml.normalization import Normalization
 from cubetally.ml.series import Series, series_of
 from cubetally.ml.windows import Windows
-from cubetally.pipeline.results import Folder, groupings_of, inputs_of_run, output_paths, stored_table
+from cubetally.pipeline.results import Folder, inputs_of_run, output_paths, stored_groupers, stored_table
+from cubetally.query.groupers.base import Grouper
 from cubetally.tables.table import Table
 
 if TYPE_CHECKING:
@@ -73,8 +73,8 @@ class Samples:
         with forking.reading():
             inputs = inputs_of_run(paths, name)
             try:
-                groupings = {} if table is None else groupings_of(paths, table)
-                blocks = self._plan(inputs, variables, dim, select, table, groupings, cache_bytes)
+                groupers = {} if table is None else stored_groupers(paths, table)
+                blocks = self._plan(inputs, variables, dim, select, table, groupers, cache_bytes)
                 self._cache = BlockCache(blocks, cache_bytes)
             finally:
                 inputs.files.close()
@@ -168,7 +168,7 @@ class Samples:
         dim: str,
         select: Select,
         table: Table | None,
-        groupings: dict[str, Grouping],
+        groupers: dict[str, Grouper],
         cache_bytes: int,
     ) -> Blocks:
         combined = CombinedDataset(inputs, names, select, str(dim))
@@ -184,7 +184,7 @@ class Samples:
                 "spans a gap in the selection or in time, or a change of label."
             )
         normalizations = {
-            each: None if table is None else Normalization(combined, each, table, groupings) for each in variables
+            each: None if table is None else Normalization(combined, each, table, groupers) for each in variables
         }
         blocks = Blocks(inputs.files, normalizations, along.name, usable, self.window or 1, cache_bytes)
         _require_rows(blocks, normalizations, [each for each, _ in usable])

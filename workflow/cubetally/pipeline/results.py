@@ -1,14 +1,12 @@
 """Reads what a finished run left in its output folder: its tables, and its datasets' files."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cubetally.combined.inputs import DatasetInputs, dataset_inputs
 from cubetally.combined.open_files import Location, OpenFiles, locate
 from cubetally.config.loading import load_settings
-from cubetally.config.specs import Grouping, Shapes
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.header import header_of
 from cubetally.errors import UserError, unknown
@@ -18,6 +16,8 @@ from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.catalog import CataloguedFile, read_catalog
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.headers import cached_headers
+from cubetally.query.groupers.base import Grouper
+from cubetally.query.groupers.registry import groupers_of
 from cubetally.tables.display import TABLE_FORMAT, field_text
 from cubetally.tables.stored import load_table
 from cubetally.tables.table import Table
@@ -76,17 +76,15 @@ def stored_table(paths: OutputPaths, name: str) -> Table:
     return load_table(paths.stored_table(name))
 
 
-def groupings_of(paths: OutputPaths, table: Table) -> dict[str, Grouping]:
-    """The groupings that a finished table is keyed on, as its run defined them."""
+def stored_groupers(paths: OutputPaths, table: Table) -> dict[str, Grouper]:
+    """The groupers of the groupings that a finished table is keyed on, as its run defined them."""
     catalog = read_catalog(paths.output)
     defined = catalog.config.get("groupings", {})
     if not (used := {key.origin: defined[key.origin] for key in table.keys if key.origin in defined}):
         return {}
     settings = load_settings({"datasets": {"d": {"files": "."}}, "groupings": used, "tables": {"t": {"by": [*used]}}})
-    return {
-        name: replace(each, path=str(catalog.working_directory / each.path)) if isinstance(each, Shapes) else each
-        for name, each in settings.tables["t"].groupings.items()
-    }
+    groupers = groupers_of(settings.tables["t"])
+    return {name: grouper.relative_to(catalog.working_directory) for name, grouper in groupers.items()}
 
 
 def inputs_of_run(paths: OutputPaths, name: str) -> DatasetInputs:
