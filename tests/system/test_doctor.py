@@ -15,7 +15,7 @@ def doctor(workspace, monkeypatch, capsys):
     """Takes top-level keys of a config, and gives the status and the words."""
     monkeypatch.chdir(workspace.folder)
     installed = SimpleNamespace(which=lambda command: command == os.environ.get("INSTALLED"))
-    monkeypatch.setattr("cubetally.cli.checkup.shutil", installed)
+    monkeypatch.setattr("cubetally.cli.doctor.shutil", installed)
 
     def consult(**top):
         workspace.command(PLAIN | top)

@@ -1,4 +1,4 @@
-"""How files fit together into one cube, and what is said where they do not."""
+"""How files fit together into one dataset, and what is said where they do not."""
 
 import tempfile
 from itertools import pairwise, product
@@ -24,7 +24,7 @@ def corner(array):
 
 @settings(max_examples=30)
 @given(st.data())
-def test_any_split_of_a_cube_gives_the_cube(data):
+def test_any_split_of_a_dataset_is_put_together_again(data):
     draw, dims = data.draw, ("time", "lat", "lon")
     axes = {"time": np.arange(6.0), "lat": np.array([-0.3, 0.1, 0.7, 1.1]), "lon": np.array([10.0, 20, 30])}
     attrs = {"time": days_since(), "lat": LATITUDE, "lon": LONGITUDE}
