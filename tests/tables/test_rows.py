@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.tables import arrow, csv_file, parquet_file
+from cubetally.tables import csv_file, parquet_file
 from cubetally.tables.frames import to_frame
 from cubetally.tables.stored import save_table
 from cubetally.tables.writing import write_table
@@ -134,7 +134,7 @@ def test_float32_keys_read_as_typed(tmp_path):
 
 def test_batches_do_not_change_the_content(tmp_path, monkeypatch):
     whole = written(MIXED, tmp_path / "whole")
-    monkeypatch.setattr(arrow, "FEW_LEVELS", 1)
+    monkeypatch.setattr(parquet_file, "FEW_LEVELS", 1)
     monkeypatch.setattr(csv_file, "LINES_AT_ONCE", 1)
     monkeypatch.setattr(parquet_file, "GROUP_ROWS", 1)
     parts = written(MIXED, tmp_path / "parts")

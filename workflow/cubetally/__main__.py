@@ -1,7 +1,5 @@
 """`python -m cubetally` is the `cubetally` command."""
 
-import sys
+from cubetally.cli.main import program
 
-from cubetally.cli.main import main
-
-sys.exit(main())
+program()

@@ -1,12 +1,15 @@
 """Statistics tables from archives of netCDF and Zarr files."""
 
 import argparse
+import gc
 import io
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 from cubetally.errors import unknown
 from cubetally.system.explanations import explanation
+from cubetally.system.launch import tune_process
 
 COMMANDS = {
     "init": "print a starter config for your files",
@@ -48,6 +51,15 @@ def main(words: list[str] | None = None) -> int:
             raise
         print(f"Error: {message}", file=sys.stderr)
         return 1
+
+
+def program() -> NoReturn:
+    """`main`, as a process of its own."""
+    if sys.argv[1:2] == ["table"]:  # the other commands start their work in further processes
+        tune_process()
+    status = main()
+    gc.freeze()  # or the exit searches all the libraries for garbage
+    sys.exit(status)
 
 
 def _parser(name: str, description: str | None) -> argparse.ArgumentParser:

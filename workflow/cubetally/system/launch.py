@@ -17,6 +17,14 @@ def command(module: str, python: str = sys.executable) -> list[str]:
     return [python, "-P", os.path.abspath(__file__), module]
 
 
+def tune_process() -> None:
+    """Shorten the start of a process that is ours alone. Call it before NumPy is imported."""
+    # Our own threads do the work; a pool for BLAS would only cost time to start.
+    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+    sys.dont_write_bytecode = False  # every job is a new process, and imports take three times as long without
+    gc.set_threshold(COLLECT_AFTER)
+
+
 def _import_package() -> None:
     folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     spec = spec_from_file_location("cubetally", os.path.join(folder, "__init__.py"))
@@ -26,10 +34,7 @@ def _import_package() -> None:
 
 
 if __name__ == "__main__":
-    # The job's own threads do the work; a pool for BLAS would only cost time to start.
-    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
-    sys.dont_write_bytecode = False  # every job is a new process, and imports take three times as long without
-    gc.set_threshold(COLLECT_AFTER)
+    tune_process()
     _import_package()
     try:
         status = import_module(sys.argv[1]).main(sys.argv[2:])

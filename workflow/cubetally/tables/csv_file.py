@@ -1,19 +1,20 @@
-"""A table as CSV that is safe to open in a spreadsheet. Arrow's own writer would quote every text."""
+"""A table as CSV that is safe to open in a spreadsheet."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import orjson
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from cubetally.tables.arrow import arrow_columns, batches, text_array
-from cubetally.tables.display import NEEDS_CARE, csv_field
-from cubetally.tables.table import Table
+from cubetally.expressions.values import Values
+from cubetally.tables.display import FEW_LEVELS, csv_field, narrowed, shown_levels
+from cubetally.tables.table import Column, Key, Table
 
-LINES_AT_ONCE = 2**14  # few enough to stay in the processor's cache
-COMMA, NEWLINE, NOTHING, EMPTY_QUOTES = text_array([",", "\n", "", '""'])
+LINES_AT_ONCE = 2**12  # few enough to stay in the processor's cache
+
+
+Fields = Callable[[slice], list[bytes]]  # one column's, for some rows
 
 
 def write(table: Table, path: Path) -> None:
@@ -24,37 +25,38 @@ def write(table: Table, path: Path) -> None:
 
 def write_to(table: Table, file: BinaryIO) -> None:
     """Write the table to an open file."""
-    columns = arrow_columns(table, _fields)
-    missing = EMPTY_QUOTES if len(columns) == 1 else NOTHING  # readers skip a blank line
-    file.write(",".join(csv_field(column.name) for column in columns).encode() + b"\n")
-    for batch in batches(columns, len(table), LINES_AT_ONCE):
-        fields = [pc.coalesce(array, missing) for array in batch]
-        fields[-1] = pc.binary_join_element_wise(fields[-1], NOTHING, NEWLINE)
-        lines = pc.binary_join_element_wise(*fields, COMMA)
-        _, offsets, text = lines.buffers()
-        file.write(text[: np.frombuffer(offsets, np.int32)[len(lines)]])
+    names = [each.name for each in (*table.keys, *table.columns)]
+    columns = [*map(_key_fields, table.keys), *map(_column_fields, table.columns)]
+    file.write(",".join(map(csv_field, names)).encode() + b"\n")
+    for start in range(0, len(table), LINES_AT_ONCE):
+        fields = [read(slice(start, start + LINES_AT_ONCE)) for read in columns]
+        if len(fields) == 1:  # readers skip a blank line
+            fields = [[field or b'""' for field in fields[0]]]
+        file.write(b"\n".join(map(b",".join, zip(*fields, strict=True))) + b"\n")
 
 
-def _fields(array: pa.Array) -> pa.Array:
-    if array.type == pa.float64() and len(array):
-        return _float_fields(array)
-    if array.type != pa.string():
-        return array.cast(pa.string())
-    if not pc.any(pc.match_substring_regex(array, NEEDS_CARE)).as_py():
-        return array
-    texts = array.to_pylist()
-    return text_array([csv_field(text or "") for text in texts], np.array([text is None for text in texts]))
+def _key_fields(key: Key) -> Fields:
+    levels = shown_levels(key)
+    if len(levels) > FEW_LEVELS:
+        return lambda rows: _fields(Values(levels.take(key.codes[rows], mode="clip"), key.codes[rows] == len(levels)))
+    formatted = np.array([*_fields(Values(levels)), b""], object)
+    return lambda rows: formatted[key.codes[rows]].tolist()
 
 
-def _float_fields(array: pa.Array) -> pa.Array:
-    """The fewest digits that read back as the same value. orjson finds them six times as fast as Arrow."""
-    validity, data = array.buffers()
-    numbers = np.frombuffer(data, np.float64, len(array))
-    listed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
-    marks = np.concatenate([[0], np.flatnonzero(np.frombuffer(listed, np.uint8) == ord(",")), [len(listed) - 1]])
-    offsets = (marks - np.arange(len(marks))).astype(np.int32)
-    buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(listed[1:-1].replace(b",", b""))]
-    fields = pa.Array.from_buffers(pa.string(), len(array), buffers)
-    if np.isinf(numbers).any():  # which JSON lacks
-        return pc.if_else(pc.is_inf(array), array.cast(pa.string()), fields)
+def _column_fields(column: Column) -> Fields:
+    values = narrowed(column.values)
+    return lambda rows: _fields(values.rearranged(lambda array: array[rows]))
+
+
+def _fields(values: Values) -> list[bytes]:
+    data = values.data
+    if data.dtype.kind in "fiu" and len(data):
+        # The fewest digits that read back as the same value, ten times as fast as `repr`.
+        fields = orjson.dumps(np.ascontiguousarray(data), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+        for row in np.flatnonzero(np.isinf(data)).tolist():  # which JSON lacks
+            fields[row] = str(data[row]).encode()
+    else:
+        fields = [csv_field(item.decode() if isinstance(item, bytes) else str(item)).encode() for item in data.tolist()]
+    for row in np.flatnonzero(values.missing()).tolist():
+        fields[row] = b""
     return fields

@@ -14,7 +14,7 @@ FORMULA = re.compile(r"[\t\r\n]| *[=+\-@]")
 NEGATIVE_NUMBER = re.compile(r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 # Spreadsheets also split at semicolons and tabs, which would start a new cell within the text.
 NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^$')
-NEEDS_CARE = f"^(?:{FORMULA.pattern})|{NEEDS_QUOTES.pattern}"  # any other text is its own field
+FEW_LEVELS = 2**17  # up to here, a writer converts each value of a key once
 
 
 def printable(text: str) -> str:
