@@ -25,7 +25,7 @@ def write(table: Table, path: Path) -> None:
 
 def write_to(table: Table, file: BinaryIO) -> None:
     """Write the table to an open file."""
-    names = [each.name for each in (*table.keys, *table.columns)]
+    names = [key.name for key in table.keys] + [column.name for column in table.columns]
     columns = [*map(_key_fields, table.keys), *map(_column_fields, table.columns)]
     file.write(",".join(map(csv_field, names)).encode() + b"\n")
     for start in range(0, len(table), LINES_AT_ONCE):
