@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from cubetally.cf import stamps
+from cubetally.cf.steps import usual_distance
 from cubetally.combined.axes import Axis
 from cubetally.combined.dataset import CombinedDataset
 from cubetally.ml.coordinates import Coordinates
 from cubetally.ml.series import Series
 
 GAP = 1.5  # times the usual step, which lets months of 28 and of 31 days pass
-USUAL_QUANTILE = 0.1  # of the steps between neighbours
 
 
 class Windows:
@@ -58,7 +58,7 @@ class Windows:
             values, available = (stamps.elapsed(each, calendar) for each in (values, available))
         elif along.key != "time" or not is_sorted:
             return breaks | apart
-        return breaks | (np.abs(np.diff(values.astype(available.dtype))) > GAP * _usual_step(np.diff(available)))
+        return breaks | (np.abs(np.diff(values.astype(available.dtype))) > GAP * usual_distance(np.diff(available)))
 
     def _record_breaks(self, series: Series) -> np.ndarray:
         """The breaks along an axis without coordinate values. A file continues another only if their times say so."""
@@ -73,7 +73,7 @@ class Windows:
         times = found.read().rearranged(np.ravel)
         steps, mask = np.diff(stamps.elapsed(times.data, found.meta.calendar)), times.missing()
         unknown = mask[:-1] | mask[1:]
-        return unknown | (steps < 0) | (joints & (steps == 0)) | (steps > GAP * _usual_step(steps[~unknown]))
+        return unknown | (steps < 0) | (joints & (steps == 0)) | (steps > GAP * usual_distance(steps[~unknown]))
 
     @cached_property
     def _label_groups(self) -> np.ndarray:
@@ -131,9 +131,3 @@ class Windows:
 
     def _label_values(self, at: int) -> Hashable:
         return tuple(self._archive.files[at].labels.get(name) for name in self._labels)
-
-
-def _usual_step(steps: np.ndarray) -> float:
-    """The typical forward step. It is a low quantile, so that neither gaps nor a few short steps decide it."""
-    forward = steps[steps > 0]
-    return float(np.quantile(forward, USUAL_QUANTILE, method="lower")) if len(forward) else 0.0
