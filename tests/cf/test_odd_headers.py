@@ -79,7 +79,7 @@ def check(variable, ds):
 @given(st.randoms(use_true_random=True))
 def test_odd_headers(random):
     ds = cube_of({"time": random.choice([None, None, "b"])}, **random_variables(random))
-    assert all(isinstance(warning, str) for warning in ds.warnings())
+    assert all(doubt.assumption and doubt.remedy for doubt in ds.doubts())
     for name in known_names(ds):
         with suppress(UserError):
             check(lookup(ds, name), ds)

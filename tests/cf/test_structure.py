@@ -175,7 +175,7 @@ def test_two_latitudes_on_one_grid_are_never_guessed():
         "T": ("x", [1, 2], {"coordinates": "TLAT"}),
         "U": ("x", [1, 2], {"coordinates": "ULAT"}),
     }
-    with pytest.raises(UserError, match=r"TLAT, ULAT.*rename"):
+    with pytest.raises(UserError, match=r"TLAT, ULAT.*`lat: TLAT`"):
         lookup(cube_of(**variables), "lat", ("x",))
     assert values_of(cube_of({"rename": {"ULAT": "lat"}}, **variables), "lat") == [1.5, 2.5]
 
@@ -231,4 +231,4 @@ def test_stations_with_two_lists_of_observations_give_a_warning():
         t=("t_obs", [1, 2]),
         s=("s_obs", [1, 2, 3]),
     )
-    assert len(ds.warnings()) == 2 and values_of(ds, "s") == [1, 2, 3]
+    assert len(ds.doubts()) == 2 and values_of(ds, "s") == [1, 2, 3]

@@ -131,7 +131,7 @@ def test_time_is_the_middle_of_its_bounds(bounds):
     ds = cube_of(time=("time", [365.0, 396], days_since(bounds="b", calendar="noleap")), b=bounds, v=("time", [1, 2]))
     assert values_of(ds, "time") == ["2001-12-16T12:00:00", "2002-01-16T12:00:00"]
     assert listed(ds.measures["time"]("v"), (slice(1, 2),)) == [31]
-    assert ds.data_variables() == ["v"] and ds.warnings() == []
+    assert ds.data_variables() == ["v"] and ds.doubts() == []
 
 
 def test_bounds_of_months_and_bounds_that_lost_their_attribute():
@@ -157,7 +157,7 @@ def test_unfilled_bounds_give_way_to_the_time():
 
 def test_bounds_far_from_the_time_give_a_warning():
     ds = cube_of(time=("time", [15.0], days_since(bounds="b")), b=("time nv", [[9000.0, 9031]]))
-    assert ["outside its bounds, 'b'" in warning for warning in ds.warnings()] == [True]
+    assert ["outside its bounds, 'b'" in doubt.assumption for doubt in ds.doubts()] == [True]
 
 
 def test_the_years_of_a_climatology_are_not_bounds():

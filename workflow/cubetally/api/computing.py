@@ -41,6 +41,10 @@ def table(
     group: str | None = None,
     rename: Mapping[str, str] | None = None,
     time: str | None = None,
+    lat: str | None = None,
+    lon: str | None = None,
+    dims: Names | None = None,
+    attributes: Mapping[str, Mapping[str, Any]] | None = None,
     attach: Mapping[str, Any] | None = None,
     units: Mapping[str, str] | None = None,
     missing_values: Mapping[str, float | Sequence[float]] | None = None,
@@ -74,11 +78,15 @@ def table(
         group: The group that holds the variables.
         rename: For each name in the files, the name to use here.
         time: The variable or label that holds time.
+        lat: The variable that holds latitude.
+        lon: The variable that holds longitude.
+        dims: The names of the axes of the arrays of this rank that have none.
+        attributes: For each variable, attributes that replace the files'. False removes one.
         attach: Further variables by name: each a DataArray, or a mapping as in the config.
         units: For each variable, the units to convert it to.
         missing_values: For each variable, further stored values that mean missing.
         valid_range: `ignore` keeps values outside a variable's valid range.
-        overlap: What to do where two files hold the same cells. By default, stop.
+        overlap: What to do where two files hold the same cells, or one holds them twice. By default, stop.
         on_bad_file: `skip` leaves out files that cannot be read, with a warning. By default, stop.
         memory_mb: The memory that the call may use, 2,000 MB by default.
         cores: The cores to use; by default all.

@@ -1,11 +1,12 @@
 """Variable and Dataset: lazily decoded values with named dimensions, of one file, of joined files or of a table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from cubetally.cf.doubts import Doubt
 from cubetally.expressions.values import Values
 from cubetally.io.source import Array, Box
 
@@ -48,6 +49,7 @@ class Variable:
     role: Role
     reader: Reader  # safe from several threads; callers never write to its result
     stored: ChunkAccess | None = None  # only for numbers, with the dimensions of the variable
+    doubts: Callable[[], Iterable[Doubt]] = tuple  # those that the values read so far gave rise to, with their paths
 
     def read(self, box: Box | None = None) -> Values:
         """The decoded values in `box`; by default all of them."""
@@ -85,7 +87,7 @@ def read_vertices(reader: Reader, dims: tuple[str, ...], count: int, spans: dict
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Variables that share dimensions by name, as in xarray, with the weights and warnings that go with them."""
+    """Variables that share dimensions by name, as in xarray, with the weights and doubts that go with them."""
 
     path: str  # for messages
     variables: Mapping[str, Variable]  # by the name that the config uses
@@ -94,8 +96,8 @@ class Dataset:
     unusable: dict[str, str] = field(default_factory=dict)  # names that exist but cannot be read or told apart, and why
     # "area" and "time" weights, for a variable's name. They raise UserError where there is no such measure.
     measures: Mapping[str, Callable[[str], Variable]] = field(default_factory=dict)
-    # Reasons to doubt the numbers, as sentences without the file's path. Finding them reads coordinates.
-    warnings: Callable[[], list[str]] = list
+    # Those of the header, without the file's path. Finding them reads coordinates.
+    doubts: Callable[[], list[Doubt]] = list
 
     def find(self, name: str) -> Variable | None:
         """The variable with this name or alias, or None. `cf.lookup.lookup` also finds parts of times."""

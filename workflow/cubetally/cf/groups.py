@@ -1,9 +1,11 @@
-"""Names a file's variables and dimensions as the config does, given the dataset's `group` and `rename`."""
+"""Names a file's variables and dimensions as the config does, given the dataset's `group`, `rename` and `dims`."""
 
 import posixpath
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 from cubetally.cf.attributes import TEXT_KINDS, text, words
+from cubetally.cf.unnamed_axes import name_axes
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError, unknown
 from cubetally.io.source import Array, Source
@@ -53,22 +55,42 @@ class GroupView:
         self._reading = reading
         self._names = self._named([*source.arrays, *source.unreadable])
         self.unreadable = {self._names[path][0]: why for path, why in source.unreadable.items()}
+        arrays = {path: self._mended(array) for path, array in source.arrays.items()}
+        arrays, ambiguous = name_axes(
+            source.path, arrays, {path: self._names[path][0] for path in arrays}, reading.dims
+        )
         self.sizes: dict[str, int] = {}
         self._dimensions: dict[tuple[str, int, str | None], str] = {}
         self._axes: dict[tuple[str, int], list[str]] = {}
-        for path, array in source.arrays.items():
+        for path, array in arrays.items():
             if array.dims[:1] == (path.rpartition("/")[2],):
                 self._axes.setdefault((array.dims[0], array.shape[0]), []).append(path)
-        numeric_dims = {dim for array in source.arrays.values() if array.dtype != "S1" for dim in array.dims}
+        numeric_dims = {dim for array in arrays.values() if array.dtype != "S1" for dim in array.dims}
         self._by_path: dict[str, RawVariable] = {}
         # Nearer variables come first, and so their dimensions get the plain names. The file's order must not matter.
-        for path in sorted(source.arrays, key=lambda path: (self._names[path][1], path)):
-            array, (name, place) = source.arrays[path], self._names[path]
+        for path in sorted(arrays, key=lambda path: (self._names[path][1], path)):
+            array, (name, place) = arrays[path], self._names[path]
             rank = len(array.dims) - bool(array.dtype == "S1" and array.dims and array.dims[-1] not in numeric_dims)
             units, standard_name = text(array.attrs, "units"), text(array.attrs, "standard_name")
             dims = self._dims(array, rank)
             self._by_path[path] = RawVariable(name, array, place, dims, tuple(array.shape[:rank]), units, standard_name)
         self.variables = {variable.name: variable for variable in self._by_path.values()}
+        self.doubts = [replace(doubt, along=tuple(map(self.dimension_name, doubt.along))) for doubt in ambiguous]
+
+    def is_told(self, variable: RawVariable, attribute: str) -> bool:
+        """Whether the dataset's `attributes` set or remove this one."""
+        return attribute in self._reading.attributes.get(variable.name, ())
+
+    def _mended(self, array: Array) -> Array:
+        """The array with the attributes that the dataset's `attributes` give it."""
+        told = self._reading.attributes.get(self._names[array.path][0])
+        if not told:
+            return array
+        mended = copy(array)
+        mended.attrs = {name: value for name, value in (array.attrs | told).items() if told.get(name) is not False}
+        if "_FillValue" in told:
+            mended.fill_marker = None
+        return mended
 
     def resolve(self, variable: RawVariable | None, reference: str) -> RawVariable | None:
         """The variable that a name or path means in an attribute of `variable`, or of the group if that is None."""

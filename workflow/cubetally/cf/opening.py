@@ -15,6 +15,7 @@ from cubetally.cf.attributes import read_text
 from cubetally.cf.calendars import DAY, ISO, to_stamps
 from cubetally.cf.dataset import ChunkAccess, Dataset, Reader, ValueKind, Variable, VariableMeta, part_of, read_vertices
 from cubetally.cf.decoding import Decoder, decoder_of
+from cubetally.cf.doubts import Doubt
 from cubetally.cf.groups import GroupView, RawVariable
 from cubetally.cf.lookup import own_axis
 from cubetally.cf.reshaping import with_ragged_arrays_linked, without_unused_dimensions
@@ -44,6 +45,7 @@ class VariableDecoder:
 
     def __init__(self, path: str, roles: Roles, reading: Reading) -> None:
         self._path, self._roles, self._reading = path, roles, reading
+        self.doubts: list[Doubt] = []  # about the variables decoded so far
 
     def decode(self, raw: RawVariable, as_time: bool) -> Variable:
         """The Variable for a stored one, without reading it. With `as_time`, its text is parsed as dates."""
@@ -82,8 +84,8 @@ class VariableDecoder:
             "time", time.dims, time.shape, VariableMeta("float", "days"), "other", self._naming_errors(time, read)
         )
 
-    def bounds_warnings(self, time: RawVariable) -> list[str]:
-        """A warning if times lie far outside their bounds, as when a tool changed the units of only the former."""
+    def bounds_doubts(self, time: RawVariable) -> list[Doubt]:
+        """A doubt if times lie far outside their bounds, as when a tool changed the units of only the former."""
         ends = self._bounds_reader(time)
         if ends is None:
             return []
@@ -98,7 +100,14 @@ class VariableDecoder:
         if not (far & (start != end) & ~mask & ~times.missing()).any():
             return []
         bounds = self._roles.bounds[time].name
-        return [f"'{time.name}' lies far outside its bounds, '{bounds}'. The middle of the bounds is used as the time."]
+        return [
+            Doubt(
+                "time outside its bounds",
+                time.name,
+                f"'{time.name}' lies far outside its bounds, '{bounds}'. The middle of the bounds is used as the time.",
+                f"To use '{time.name}' itself, set `attributes: {{{time.name}: {{bounds: false}}}}`.",
+            )
+        ]
 
     def _decoder(self, raw: RawVariable, change: Conversion | None = None) -> Decoder:
         # Limits of -180 to 180 outlive a change to 0 to 360, and an axis has no missing values.
@@ -210,7 +219,7 @@ def decode_source(source: Source, reading: Reading) -> Dataset:
     A variable that cannot be decoded is listed in `unusable`, and blocks no other.
     """
     view = GroupView(source, reading)
-    roles = Roles(view)
+    roles = Roles(view, reading)
     unusable = dict(view.unreadable)
     found = _find_aliases(view, roles, reading, unusable)
     decoder = VariableDecoder(source.path, roles, reading)
@@ -231,8 +240,12 @@ def decode_source(source: Source, reading: Reading) -> Dataset:
     ds = Dataset(source.path, variables, view.sizes, aliases, dict(sorted(unusable.items())))
     time = found["time"] if "time" in aliases else None
     ds = replace(ds, measures={"area": Areas(ds, view, roles), "time": _time_measure(ds, view, decoder)})
-    ds, warnings = with_ragged_arrays_linked(ds, view)
-    ds = replace(ds, warnings=lambda: warnings + (decoder.bounds_warnings(time) if time else []))
+    ds, unlinked = with_ragged_arrays_linked(ds, view)
+
+    def doubts() -> list[Doubt]:
+        return [*view.doubts, *roles.doubts, *decoder.doubts, *unlinked, *(decoder.bounds_doubts(time) if time else [])]
+
+    ds = replace(ds, doubts=doubts)
     return without_unused_dimensions(ds)
 
 
@@ -240,8 +253,8 @@ def _find_aliases(view: GroupView, roles: Roles, reading: Reading, unusable: dic
     """The variables that `time`, `lat` and `lon` mean, which become coordinates. Unclear ones go into `unusable`."""
     finders = {
         "time": partial(find_time, view, roles, reading.time),
-        "lat": partial(find_horizontal, view, roles, "lat"),
-        "lon": partial(find_horizontal, view, roles, "lon"),
+        "lat": partial(find_horizontal, view, roles, "lat", reading.lat),
+        "lon": partial(find_horizontal, view, roles, "lon", reading.lon),
     }
     found = {}
     for alias, find in finders.items():

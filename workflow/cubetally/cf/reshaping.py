@@ -13,6 +13,7 @@ import numpy as np
 
 from cubetally.cf.attributes import text, words
 from cubetally.cf.dataset import Dataset, Variable, index_variable
+from cubetally.cf.doubts import AREA_WEIGHTS, Doubt
 from cubetally.cf.groups import GroupView
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
@@ -56,12 +57,12 @@ def _squeezed(dropped: set[str], variable: Variable) -> Variable:
     return replace(variable, dims=tuple(kept), shape=tuple(kept.values()), reader=read, stored=None)
 
 
-def with_ragged_arrays_linked(ds: Dataset, view: GroupView) -> tuple[Dataset, list[str]]:
+def with_ragged_arrays_linked(ds: Dataset, view: GroupView) -> tuple[Dataset, list[Doubt]]:
     """Decode CF's ragged arrays and compression by gathering: what describes a station is repeated for its samples.
 
-    Returns the new dataset, and a warning for each link that cannot be followed.
+    Returns the new dataset, and a doubt for each link that cannot be followed.
     """
-    links, warnings = list(_links(ds, view)), []
+    links, doubts = list(_links(ds, view)), []
     for link in links:
         rivals = [other.samples for other in links if set(other.owners) & set(link.owners)]
         beyond = (
@@ -70,16 +71,25 @@ def with_ragged_arrays_linked(ds: Dataset, view: GroupView) -> tuple[Dataset, li
             if variable.role == "data" and set(variable.dims) > {*link.owners}
         )
         if len(rivals) > 1 or (len(link.owners) > 1 and any(beyond)):
-            warnings.append(
-                f"the values along '{link.samples}' are not matched with the coordinates along "
-                f"{' and '.join(map(repr, link.owners))}, which other variables use too. "
-                "Do not select, group or weight them by those coordinates."
-            )
+            doubts.append(_unlinked(ds, link))
             continue
         bare = {dim: index_variable(dim, ds.sizes[dim]) for dim in link.owners if ds.find(dim) is None}
         repeated = cache(partial(_on_samples, link, ds.sizes))
         ds = _map_variables(replace(ds, variables={**ds.variables, **bare}), repeated)
-    return ds, warnings
+    return ds, doubts
+
+
+def _unlinked(ds: Dataset, link: _Link) -> Doubt:
+    owned = [name for name, variable in ds.variables.items() if set(variable.dims) & set(link.owners)]
+    return Doubt(
+        "samples without their stations",
+        link.samples,
+        f"the values along '{link.samples}' are not matched with the coordinates along "
+        f"{' and '.join(map(repr, link.owners))}, which other variables use too.",
+        "Do not name those coordinates in `select`, `by` or `weights`.",
+        names=(*owned, *link.owners, AREA_WEIGHTS),
+        along=(link.samples,),
+    )
 
 
 def _links(ds: Dataset, view: GroupView) -> Iterator[_Link]:

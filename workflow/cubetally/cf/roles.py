@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 from cubetally.cf.attributes import read_text, text
 from cubetally.cf.dataset import HorizontalAxis, Role
+from cubetally.cf.doubts import Doubt
 from cubetally.cf.groups import ABOVE, BELOW, OWN, GroupView, RawVariable
 from cubetally.cf.stamps import parse_date
 from cubetally.cf.times import has_time_units
+from cubetally.config.specs import Reading
 from cubetally.errors import UserError, listing, unknown
 
 _DEGREES_TOWARDS = re.compile(r"(?:decimal[ _])?deg(?:ree)?s?[ _.]*(n|north|e|east)", re.IGNORECASE)
@@ -32,10 +34,12 @@ class Roles:
     - `mentions`: how often a variable is listed as a coordinate.
     - `times`: the variables that hold times.
     - `axes`: the variables that hold latitudes or longitudes, and which of the two.
+    - `doubts`: what among all this is assumed.
     """
 
-    def __init__(self, view: GroupView) -> None:
+    def __init__(self, view: GroupView, reading: Reading) -> None:
         self._view = view
+        self.doubts: list[Doubt] = []
         variables = view.variables.values()
         self.bounds = {variable: found for variable in variables if (found := self._bounds_of(variable))}
         # Bounds that two times share are in the units of the axis.
@@ -59,6 +63,8 @@ class Roles:
         plain = [variable for variable in variables if variable not in self._describing]
         self.times = [variable for variable in plain if is_time(variable)]
         self.axes = {variable: axis for variable in plain if (axis := self._axis_of(variable))}
+        told: dict[HorizontalAxis, str | None] = {"lat": reading.lat, "lon": reading.lon}
+        self.axes |= {view.variables[name]: axis for axis, name in told.items() if name in view.variables}
         self.of = {variable: self._role_of(variable) for variable in variables}
 
     def data(self) -> list[RawVariable]:
@@ -68,6 +74,8 @@ class Roles:
     def _bounds_of(self, variable: RawVariable) -> RawVariable | None:
         candidates = self._view.listed(variable, "bounds")
         if not candidates and variable.is_axis and "climatology" not in variable.array.attrs:
+            if self._view.is_told(variable, "bounds"):
+                return None
             # Tools that copy variables often drop the attribute and keep the bounds.
             names = (variable.stored_name + suffix for suffix in ("_bnds", "_bounds"))
             candidates = list(filter(None, (self._view.resolve(variable, name) for name in names)))
@@ -163,8 +171,16 @@ def _holds_dates(variable: RawVariable) -> bool:
     return all(parse_date(spelt) for spelt in first.data[~first.missing()].tolist())
 
 
-def find_horizontal(view: GroupView, roles: Roles, axis: HorizontalAxis) -> RawVariable | None:
-    """The variable that "lat" or "lon" means, or None. Raises UserError if several fit equally well."""
+def find_horizontal(view: GroupView, roles: Roles, axis: HorizontalAxis, chosen: str | None) -> RawVariable | None:
+    """The variable that "lat" or "lon" means, or None. Raises UserError if several fit equally well.
+
+    `chosen` is the name that the dataset's key of that name gives, if any.
+    """
+    if chosen is not None:
+        candidates = [variable.name for variable, own in roles.axes.items() if own == axis]
+        if chosen not in view.variables and (candidates or axis in view.variables):
+            raise UserError(f"the dataset's `{axis}` names an {unknown('variable', chosen, candidates)}")
+        return view.variables.get(chosen)
     if axis in view.variables:
         return view.variables[axis]
     found = [variable for variable, own in roles.axes.items() if own == axis]
@@ -182,7 +198,7 @@ def find_horizontal(view: GroupView, roles: Roles, axis: HorizontalAxis) -> RawV
     if len(found) > 1:
         raise UserError(
             f"it could mean any of {listing(each.name for each in found)}. Use one of those names, or choose with "
-            f"the dataset's `rename: {{{found[0].name}: {axis}}}`."
+            f"the dataset's `{axis}: {found[0].name}`."
         )
     return found[0] if found else None
 

@@ -23,8 +23,8 @@ def plan_request(inputs: DatasetInputs, variables: Names, select: Select) -> tup
         config = config_of({"files": ".", "variables": variables, "select": select, "statistics": ["count"]})
         table = load_settings(config).tables[TABLE]
         _refuse_attachments(inputs, table)
-        reading = replace(inputs.spec.reading, units={}, missing_values={})  # these may name attachments
-        plan = TablePlanner(table, replace(inputs.spec, reading=reading), inputs.archive).plan(())
+        reading = replace(inputs.spec.reading, units={}, missing_values={}, attributes={})  # these may name attachments
+        plan = TablePlanner(table, replace(inputs.spec, reading=reading), inputs.archive).plan((), all_coordinates=True)
     for warning in plan.warnings:
         warn(reworded(warning).replace("the table's variables", "the variables"))
     return table, plan

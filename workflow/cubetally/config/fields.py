@@ -58,6 +58,15 @@ def _number(value: Any) -> int | float:
     raise ValueError(f"expected a number without a unit, not {described(value)}.")
 
 
+def _attribute(value: Any) -> Any:
+    """Text, a number, a list of numbers, or False."""
+    if value is False or (isinstance(value, float) and math.isnan(value)):
+        return value
+    if isinstance(value, list):
+        return [_number(item) for item in value]
+    return _scalar(value, "text, numbers, or false to remove the attribute")
+
+
 def _whole(value: Any) -> int:
     number = _number(value)
     if not 1 <= number < 2**63 or number % 1:
@@ -111,4 +120,5 @@ FileName = Annotated[Text, AfterValidator(_file_name)]
 Names = Annotated[OneOrMore[Text], AfterValidator(distinct)]
 Value = Annotated[Any, PlainValidator(lambda value: _scalar(value), json_schema_input_type=str | float)]
 Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=str | float)]
+Attribute = Annotated[Any, PlainValidator(_attribute, json_schema_input_type=str | float | bool | list[str | float])]
 Whole = Annotated[int, BeforeValidator(_whole, json_schema_input_type=str | int)]

@@ -106,6 +106,10 @@ def _dataset(name: str, dataset: models.DatasetSection, tables: dict[str, specs.
         units=dataset.units,
         missing_values={variable: tuple(values) for variable, values in dataset.missing_values.items()},
         apply_valid_range=dataset.valid_range == "apply",
+        dims=tuple(dataset.dims),
+        lat=dataset.lat,
+        lon=dataset.lon,
+        attributes=dataset.attributes,
     )
     used = [split_part(each)[0] for table in tables.values() if table.source == name for each in table_names(table)]
     used += [dataset.time or "", *(key for source in dataset.attach.values() for key in source.match or ())]

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from cubetally.config.fields import (
+    Attribute,
     FileName,
     Names,
     Number,
@@ -176,6 +177,14 @@ class DatasetSection(Section):
     """For each name in the files, the name to use in this config."""
     time: Text | None = None
     """The variable or label that holds time. By default, it is found from the metadata."""
+    lat: Text | None = None
+    """The variable that holds latitude. By default, it is found from the metadata."""
+    lon: Text | None = None
+    """The variable that holds longitude. By default, it is found from the metadata."""
+    dims: Names = []
+    """The names of the axes of the arrays of this rank that have none. A 1-D array of such a name is its coordinate."""
+    attributes: dict[Text, dict[Text, Attribute]] = {}
+    """For each variable, attributes that replace the files'. `false` removes one."""
     attach: dict[Text, AttachmentSection] = {}
     """Further variables, by name."""
     units: dict[Text, Text] = {}
@@ -185,7 +194,7 @@ class DatasetSection(Section):
     valid_range: Annotated[Literal["apply", "ignore"], AnyCase] = "apply"
     """Whether values outside `valid_range`, `valid_min` and `valid_max` are missing."""
     overlap: Annotated[Literal["stop", "first", "last", "keep"], AnyCase] = "stop"
-    """What to do where two files hold the same cells."""
+    """What to do where two files hold the same cells, or one file holds them twice."""
     on_bad_file: Annotated[Literal["stop", "skip"], AnyCase] = "stop"
     """What to do about files that cannot be read."""
     convert: bool = True

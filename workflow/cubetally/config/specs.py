@@ -73,6 +73,10 @@ class Reading:
     units: dict[str, str] = field(default_factory=dict)
     missing_values: dict[str, tuple[int | float, ...]] = field(default_factory=dict)
     apply_valid_range: bool = True
+    dims: tuple[str, ...] = ()
+    lat: str | None = None
+    lon: str | None = None
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)  # False removes one
 
 
 @dataclass(frozen=True)

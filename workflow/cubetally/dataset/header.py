@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubetally.cf.dataset import Dataset, Role, Variable, VariableMeta, in_memory, part_of
+from cubetally.cf.doubts import Doubt
 from cubetally.cf.levels import NOISE
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
@@ -43,7 +44,7 @@ class Schema:
     variables: tuple[VariableHeader, ...]
     aliases: tuple[tuple[str, str], ...]  # such as ("lat", "latitude")
     unusable: tuple[tuple[str, str], ...]  # variables that cannot be decoded, and why
-    warnings: tuple[str, ...]
+    doubts: tuple[Doubt, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +165,7 @@ def _schema_of(ds: Dataset) -> Schema:
         for name, found in ds.variables.items()
     )
     unusable = tuple((name, _without_path(why, ds.path)) for name, why in ds.unusable.items())
-    return _shared_schema(variables, tuple(ds.aliases.items()), unusable, tuple(ds.warnings()))
+    return _shared_schema(variables, tuple(ds.aliases.items()), unusable, tuple(ds.doubts()))
 
 
 def _layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Extents:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from cubetally.cf.doubts import warn_or_stop
 from cubetally.config.specs import TableSpec
 from cubetally.engine.finalize import finalize_table
 from cubetally.engine.reduction import Reduction
@@ -20,9 +21,10 @@ def aggregate(
 ) -> tuple[Table, list[str]]:
     """The table and its warnings. `reductions` are in the order of the files; `source` is the table that it is over."""
     _require_cells(spec, reductions)
+    doubts = warn_or_stop(doubt for reduction in reductions for doubt in reduction.doubts)
     partials = [partial for reduction in reductions for partial in reduction.pieces]
     table = finalize_table(spec, partials, memory_mb, cells_per_row, units, source)
-    return table, _warnings(spec, table, reductions)
+    return table, [*doubts, *_warnings(spec, table, reductions)]
 
 
 def _require_cells(spec: TableSpec, reductions: Sequence[Reduction]) -> None:

@@ -107,8 +107,8 @@ def _reduce_slabs(
             elif isinstance(result, dict):
                 yield BadFile(**result)
             else:
-                partials, seen, valid = result
-                yield Reduction([keep(Partial.from_plain(plain)) for plain in partials], set(seen), set(valid))
+                partials, *findings = result
+                yield Reduction([keep(Partial.from_plain(plain)) for plain in partials], *map(set, findings))
 
 
 def _reduce_slab(
@@ -136,6 +136,6 @@ def start(context: tuple[TableSpec, DatasetSpec, int]) -> Callable[[Slab], Any]:
         outcome = _reduce_slab(*context, 1, PartialInMemory, slab)
         if isinstance(outcome, BadFile):
             return {"path": outcome.path, "cause": outcome.cause}
-        return [ref.load().to_plain() for ref in outcome.pieces], outcome.seen, outcome.valid
+        return [ref.load().to_plain() for ref in outcome.pieces], outcome.seen, outcome.valid, list(outcome.doubts)
 
     return reduce

@@ -18,6 +18,7 @@ from math import prod
 import numpy as np
 
 from cubetally.cf.dataset import Variable
+from cubetally.cf.doubts import Doubt
 from cubetally.engine.block_grid import BlockGrid
 from cubetally.engine.budget import BYTES_PER_CELL, COMBINE_COPIES, MEGABYTE, Budget, spare_bytes
 from cubetally.engine.collector import Collector
@@ -41,6 +42,7 @@ class Reduction:
     pieces: list[PartialRef] = field(default_factory=list)  # to combine in this order
     seen: set[str] = field(default_factory=set)  # variables with a selected cell
     valid: set[str] = field(default_factory=set)  # those with one that is not missing
+    doubts: set[Doubt] = field(default_factory=set)  # that the values gave rise to
 
 
 def reduce_queries(
@@ -75,7 +77,8 @@ def reduce_queries(
         if held:
             pieces.append(keep(combine(held)))
         seen, valid = set().union(*(each.seen for each in table)), set().union(*(each.valid for each in table))
-        reductions.append(Reduction(pieces, seen, valid))
+        doubts = {doubt for each in table for variable in each.query.variables() for doubt in variable.doubts()}
+        reductions.append(Reduction(pieces, seen, valid, doubts))
     return reductions
 
 

@@ -44,7 +44,8 @@ def regroup(
         queries = bind(label(_as_dataset(rolled, variables)), table, task, over_table=True)
         answered = [found for query in queries if (found := _from_states(query, rolled))]
         pieces += reduce_queries([answered], memory_mb, keep=keep)[0].pieces
-    return Reduction(pieces, rollup.seen.intersection(variables), rollup.valid.intersection(variables))
+    doubts = {doubt for doubt in rollup.doubts if doubt.variable in variables or doubt.variable not in rollup.seen}
+    return Reduction(pieces, rollup.seen.intersection(variables), rollup.valid.intersection(variables), doubts)
 
 
 def _as_dataset(rolled: Partial, variables: Sequence[str]) -> Dataset:

@@ -26,6 +26,7 @@ class Array(ABC):
     attrs: dict[str, Any]  # numbers keep their type, as NumPy scalars and arrays, wherever the format records it
     chunks: tuple[int, ...]  # the cheapest piece to read; each length is at least 1
     from_netcdf: bool  # netCDF's default fills apply: it is netCDF, or a store that we converted from it
+    unnamed: bool = False  # the store names none of its axes, so `dims` are made up
     fill_marker: Any = None  # a Zarr fill_value that also marks missing values
 
     @abstractmethod

@@ -117,7 +117,9 @@ class _StoreWalker:
                 self.source.unreadable[path] = str(reason)
                 return
             fill, attrs = library_array.fill, library_array.implied_attrs | attrs
-        array.dims = self._dimensions(node, attrs, shape)
+        names = _dimension_names(node, attrs, shape)
+        array.dims = tuple(str(names[axis] or self._default_dimension(axis, size)) for axis, size in enumerate(shape))
+        array.unnamed = not any(names)
         array.attrs = self._attributes(path, attrs, array)
         array.from_netcdf = self._manifest is not None and path in self._manifest.checksums
         is_marker = self._version == 2 and not array.from_netcdf and node.get("fill_value") not in (None, 0, "")
@@ -125,22 +127,21 @@ class _StoreWalker:
             array.fill_marker = fill[()]
         self.source.arrays[path] = array
 
-    def _dimensions(self, node: Document, attrs: dict[str, Any], shape: Shape) -> tuple[str, ...]:
-        names = node.get("dimension_names") or attrs.get(DIMENSIONS)
-        attrs.pop(DIMENSIONS, None)
-        if names is None:
-            nczarr = attrs.get("_nczarr_array") or node.get("_nczarr_array") or node.get("_NCZARR_ARRAY") or {}
-            names = [name.rpartition("/")[2] for name in nczarr.get("dimension_references", nczarr.get("dimrefs", []))]
-        if names and len(names) != len(shape):
-            raise Damaged(f"it names {len(names)} dimensions for {len(shape)} axes")
-        return tuple(
-            str(names[axis]) if names and names[axis] else self._default_dimension(axis, n)
-            for axis, n in enumerate(shape)
-        )
-
     def _default_dimension(self, axis: int, size: int) -> str:
         """The name of an unnamed axis. Such axes are one dimension if they have the same position and length."""
         return f"dim_{axis}" if self._unnamed.setdefault(axis, size) == size else f"dim_{axis}_{size}"
+
+
+def _dimension_names(node: Document, attrs: dict[str, Any], shape: Shape) -> list[str | None]:
+    """The name of each axis, or None where it has none. Takes them out of `attrs`."""
+    names = node.get("dimension_names") or attrs.get(DIMENSIONS)
+    attrs.pop(DIMENSIONS, None)
+    if names is None:
+        nczarr = attrs.get("_nczarr_array") or node.get("_nczarr_array") or node.get("_NCZARR_ARRAY") or {}
+        names = [name.rpartition("/")[2] for name in nczarr.get("dimension_references", nczarr.get("dimrefs", []))]
+    if names and len(names) != len(shape):
+        raise Damaged(f"it names {len(names)} dimensions for {len(shape)} axes")
+    return list(names or [None] * len(shape))
 
 
 def _is_nested(folder: str) -> bool:

@@ -30,7 +30,20 @@ if TYPE_CHECKING:
 Folder = str | os.PathLike[str]
 
 # The dataset keys that say how files are read. The others name files and environment variables, which may be gone.
-READING_KEYS = ("labels", "group", "rename", "time", "units", "missing_values", "valid_range", "overlap")
+READING_KEYS = (
+    "dims",
+    "lat",
+    "lon",
+    "attributes",
+    "labels",
+    "group",
+    "rename",
+    "time",
+    "units",
+    "missing_values",
+    "valid_range",
+    "overlap",
+)
 
 
 def read_grid(paths: OutputPaths, name: str) -> "xr.Dataset":

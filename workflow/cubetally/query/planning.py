@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cache, partial
 
 from cubetally.cf.dataset import Dataset
+from cubetally.cf.doubts import warn_or_stop
 from cubetally.config.specs import DatasetSpec, Reading, Selection, TableSpec
 from cubetally.dataset.archive import Archive, ArchiveFile, SchemaGroup, concatenated
 from cubetally.dataset.header import header_of
@@ -20,6 +21,7 @@ from cubetally.query.attachments.paths import used_attachments
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for
 from cubetally.query.validation.agreement import AgreementChecker
+from cubetally.query.validation.doubts import header_doubts
 from cubetally.query.validation.names import check_names, check_reading, unusable_variables
 from cubetally.query.validation.needs import FILES_SHOWN, FileGroup, Need, NeedFinder
 from cubetally.query.validation.overlap import OverlapFinder, Overlaps, repeated_totals
@@ -68,8 +70,11 @@ class TablePlanner:
         self._warnings = list(unusable_variables(table, archive))
         self._notes: dict[int, str] = {}  # why a file may give the table nothing
 
-    def plan(self, grouping_names: Collection[str]) -> TablePlan:
-        """Runs every check, and raises UserError at the first that fails."""
+    def plan(self, grouping_names: Collection[str], all_coordinates: bool = False) -> TablePlan:
+        """Runs every check, and raises UserError at the first that fails.
+
+        `all_coordinates` is for callers that hand out the cells with their coordinates, and so use them all.
+        """
         table, archive = self._table, self._archive
         agreement = AgreementChecker(table, self._dataset, archive, self._attached)
         check_names(table, archive, self._attached, grouping_names)
@@ -77,6 +82,7 @@ class TablePlanner:
         agreement.check_selection(needs)
 
         self._select(needs)
+        doubts = warn_or_stop(header_doubts(table, archive, needs, self._attached, all_coordinates))
         self._check_subsets(needs)
         for need in needs:
             self._note_incomplete(need)
@@ -95,7 +101,7 @@ class TablePlanner:
         return TablePlan(
             tasks=tasks,
             notes=self._unused_files(tasks, needs),
-            warnings=tuple(dict.fromkeys([*self._warnings, *agreement.warnings, *self._file_warnings(tasks)])),
+            warnings=tuple(dict.fromkeys([*self._warnings, *agreement.warnings, *doubts])),
             units=units,
             rows=rows,
             cells=cells,
@@ -259,12 +265,3 @@ class TablePlanner:
             for at in range(len(self._archive.files))
             if at not in used
         }
-
-    def _file_warnings(self, tasks: Sequence[FileTask]) -> Iterator[str]:
-        """The warnings in the headers of the files that are read, each once, with the first file that has it."""
-        files = self._archive.files
-        first_path: dict[str, str] = {}
-        for at in sorted({at for task in tasks for at in task.members if files[at].header.schema.warnings}):
-            for warning in files[at].header.schema.warnings:
-                first_path.setdefault(warning, files[at].path)
-        return (f"{path}: {warning}" for warning, path in first_path.items())

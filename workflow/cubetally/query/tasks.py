@@ -46,4 +46,4 @@ def no_rows_for(grouping: str, subset: str, table: str) -> str:
 
 def unforeseen(warnings: Iterable[str], foreseen: Collection[str]) -> list[str]:
     """The warnings that planning has not already given. A `foreseen` one may go on with more detail."""
-    return [text for text in warnings if not any(known.startswith(text) for known in foreseen)]
+    return [text for text in dict.fromkeys(warnings) if not any(known.startswith(text) for known in foreseen)]

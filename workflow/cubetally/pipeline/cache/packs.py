@@ -21,10 +21,11 @@ from cubetally.system import serialization
 from cubetally.system.atomic import remove
 
 if TYPE_CHECKING:  # a reduce job's parent process writes the index without loading the engine
+    from cubetally.cf.doubts import Doubt
     from cubetally.engine.partial import Partial
     from cubetally.engine.reduction import Reduction
 
-MARK = b"cubetally pack 2"
+MARK = b"cubetally pack 3"
 TRAILER = struct.Struct("<3Q")  # the index's Extent
 MAPPED_FROM = 2**20  # bytes
 
@@ -43,6 +44,7 @@ class PackEntry(NamedTuple):
     extents: list[Extent]
     seen: list[str]  # variables with a selected cell
     valid: list[str]  # those with one that is not missing
+    doubts: list["Doubt"]  # that the values gave rise to
 
 
 def start_pack(path: Path) -> None:
@@ -88,8 +90,8 @@ def read_index(path: Path) -> dict[str, Any]:
 
 def entry_of(plain: Any) -> PackEntry:
     """An entry of `read_index` with named fields."""
-    extents, seen, valid = plain
-    return PackEntry([Extent(*extent) for extent in extents], seen, valid)
+    extents, *findings = plain
+    return PackEntry([Extent(*extent) for extent in extents], *findings)
 
 
 def packs_by_key(paths: OutputPaths) -> dict[str, str]:
@@ -146,7 +148,7 @@ def plain_entry(reduction: "Reduction") -> list[Any]:
     """The index entry of a reduction whose pieces are all stored."""
     extents = [list(piece.extent) for piece in reduction.pieces if isinstance(piece, PartialOnDisk)]
     assert len(extents) == len(reduction.pieces)
-    return [extents, sorted(reduction.seen), sorted(reduction.valid)]
+    return [extents, sorted(reduction.seen), sorted(reduction.valid), sorted(reduction.doubts, key=repr)]
 
 
 def load_reduction(path: Path, key: str) -> "Reduction":
@@ -158,7 +160,8 @@ def load_reduction(path: Path, key: str) -> "Reduction":
     entry = entry_of(plain)
     for extent in entry.extents:
         require_whole(path, extent)
-    return Reduction([PartialOnDisk(path, extent) for extent in entry.extents], set(entry.seen), set(entry.valid))
+    pieces = (PartialOnDisk(path, extent) for extent in entry.extents)
+    return Reduction(list(pieces), set(entry.seen), set(entry.valid), set(entry.doubts))
 
 
 _index = lru_cache(maxsize=None)(read_index)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from cubetally.cf.dataset import Dataset, Variable, in_memory
 from cubetally.cf.lookup import lookup
@@ -22,16 +23,18 @@ def open_variable(path: str, variable: str, name: str, reading: Reading) -> tupl
     `reading` applies as far as it fits this file. It may call the variable by its attached name.
     """
     variable = reading.rename.get(variable, variable)
-    units, markers = dict(reading.units), dict(reading.missing_values)
-    if name in units:
-        units[variable] = units[name]
-    if name in markers:
-        markers[variable] = markers[name]
-    version = file_version(path)
+
+    def by_either_name(given: dict[str, Any]) -> dict[str, Any]:
+        return {**given, variable: given[name]} if name in given else given
+
+    reading = replace(
+        reading,
+        units=by_either_name(reading.units),
+        missing_values=by_either_name(reading.missing_values),
+        attributes=by_either_name(reading.attributes),
+    )
     try:
-        return _opened(
-            path, variable, serialization.dumps(replace(reading, units=units, missing_values=markers)), version
-        )
+        return _opened(path, variable, serialization.dumps(reading), file_version(path))
     except BadFile as error:
         raise UserError(str(error)) from None
 
@@ -45,8 +48,9 @@ def _opened(path: str, variable: str, packed_reading: bytes, version: tuple[int,
     source = open_source(path)
     stored = {array.rpartition("/")[2] for array in source.arrays}
     group = reading.group if reading.group in source.group_attrs else ""
-    time = reading.time if reading.time in {reading.rename.get(name, name) for name in stored} else None
-    ds = decode_source(source, replace(reading, group=group, time=time))
+    held = {reading.rename.get(name, name) for name in stored}
+    time, lat, lon = (name if name in held else None for name in (reading.time, reading.lat, reading.lon))
+    ds = decode_source(source, replace(reading, group=group, time=time, lat=lat, lon=lon))
     var = lookup(ds, variable)
     if var is None:
         raise UserError(f"in {path}, {unknown('variable', variable, ds.variables)} Name it with `variable`.")

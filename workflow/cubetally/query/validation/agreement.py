@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from cubetally.cf import stamps
 from cubetally.cf.dataset import VariableMeta
+from cubetally.cf.doubts import warn_or_stop
 from cubetally.cf.levels import KIND_WORDS, comparable_units
 from cubetally.cf.lookup import lookup
 from cubetally.cf.units import Conversion, conversion
@@ -101,11 +102,14 @@ class AgreementChecker:
         return found
 
     def _attached_meta(self, path: str, name: str, spec: FileAttachment | CsvAttachment, at: int) -> VariableMeta:
-        """Also warns if the attached file is for one time, and file `at` for others."""
+        """Also reports the doubts about it, and warns if it is for one time, and file `at` for others."""
         if isinstance(spec, CsvAttachment):
             read_rows(path, [spec.column])
             return VariableMeta("float")
         source, variable = open_variable(path, spec.variable, name, self._dataset.reading)
+        used = [variable.name, *(each.name for each in source.variables.values() if each.role == "coordinate")]
+        doubts = (doubt.in_file(path) for doubt in source.doubts() if doubt.concerns(used, variable.dims))
+        self.warnings += warn_or_stop(doubts)
         theirs, ours = source.find("time"), self._archive.group_of[at].ds.find("time")
         if theirs and ours and not theirs.dims and theirs.meta.kind == "time" and name not in self._dated:
             span, stamp = self._archive.coordinate(at, ours.name), theirs.read().data

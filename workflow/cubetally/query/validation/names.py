@@ -1,6 +1,6 @@
 """Checks that the names in a table exist in the files, are unambiguous, and stand for values of the right type."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -60,12 +60,20 @@ def check_names(table: TableSpec, archive: Archive, attached: Collection[str], g
 
 
 def check_reading(dataset: DatasetSpec, archive: Archive) -> None:
-    """Raises UserError for a misspelt name under `units` or `missing_values`, which would silently do nothing."""
+    """Raises UserError for a misspelt name among the keys that say how to read, which would silently do nothing."""
     known = {name for schema in archive.schema_groups for name in (*schema.ds.variables, *schema.ds.unusable)}
     for name, spec in dataset.attach.items():
         if isinstance(spec, FileAttachment):
             known |= {name, dataset.reading.rename.get(spec.variable, spec.variable)}
-    for key, given in (("units", dataset.reading.units), ("missing_values", dataset.reading.missing_values)):
+    reading = dataset.reading
+    named: dict[str, Iterable[str]] = {
+        "units": reading.units,
+        "missing_values": reading.missing_values,
+        "attributes": reading.attributes,
+        "lat": filter(None, [reading.lat]),
+        "lon": filter(None, [reading.lon]),
+    }
+    for key, given in named.items():
         for name in given:
             if name not in known:
                 raise UserError(f"datasets.{dataset.name}.{key}: {unknown('variable', name, known - {FILE_KEY})}")
