@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cubetally.statistics.quantiles import METHODS
 from cubetally.statistics.registry import STATES, STATISTICS
 from cubetally.system.serialization import dumps, loads
 from support.blocks import assert_same, cases, expected, finalized
@@ -47,9 +48,8 @@ def test_any_split_and_combining_tree_gives_numpys_answer(name, data, seed):
     statistic, random = STATISTICS[name], np.random.default_rng(seed)
     case = data.draw(cases(statistic.signature.operands, statistic.weighted))
     choices = {"q": [0, 0.1, 0.25, 0.5, 0.95, 1], "ddof": [0, 1] if case.cells.weights is None else [0]}
-    options = {option: float(random.choice(choices[option])) for option, _ in statistic.signature.options}
-    if "ddof" in options:
-        options["ddof"] = int(options["ddof"])
+    choices["method"] = METHODS
+    options = {option: random.choice(choices[option]).item() for option, _ in statistic.signature.options}
     states = [part.chunked(statistic.state) for part in split(case, random)] + [statistic.state.empty(case.size)]
     state = combined_at_random(statistic.state, states, case.size, random)
     assert len(state) == case.size

@@ -23,6 +23,8 @@ VARIANTS = [
     ("extremes", "f4", ""),
     ("extremes", "u8", "mask"),
     ("extremes", "i1", "keep rows"),
+    ("argmax", "f4", "keep"),
+    ("argmin", "i2", "mask rows"),
     ("sums", "u2", ""),
     ("sums", "i4", "rows"),
     ("sums", "u4", "mask keep"),

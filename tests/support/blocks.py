@@ -128,19 +128,21 @@ def expected(name, case, **options):
     return results
 
 
-def _of_valid_cells(name, data, weights, ddof=0, q=0.5):
+def _of_valid_cells(name, data, weights, ddof=0, q=0.5, method="linear"):
     x, y = data[0].astype(float), data[-1].astype(float)
     if not len(x):
         return None
     if name in ("min", "max", "sum") and weights is None:
         return {"min": min, "max": max, "sum": sum}[name](number + 0 for number in data[0].tolist())
+    if name in ("argmin", "argmax"):
+        return min(data[1][data[0] == (min if name == "argmin" else max)(data[0])].tolist()) + 0
     if name == "sum":
         return float(weights @ x)
     counted = slice(None) if weights is None else weights > 0
     if len(x[counted]) <= ddof:
         return None
     if name in ("median", "quantile"):
-        return float(np.quantile(x, q, weights=weights, method="linear" if weights is None else "inverted_cdf"))
+        return float(np.quantile(x, q, weights=weights, method=method if weights is None else "inverted_cdf"))
     if name == "mean":
         return float(np.average(x, weights=weights))
     # Shifted by one of the cells, constant data has exactly no variance in NumPy too.

@@ -6,18 +6,18 @@ import numpy as np
 
 from cubetally.errors import UserError
 from cubetally.expressions.operators import Operand, apply
-from cubetally.expressions.tree import Aggregate, Name, Node, Number, Operation, Text, show
+from cubetally.expressions.tree import Aggregate, Along, Name, Node, Number, Operation, Text, show
 from cubetally.expressions.values import Values
 
-Lookup = Callable[[Name | Aggregate], Values]
+Lookup = Callable[[Name | Along | Aggregate], Values]
 
 
 def evaluate(node: Node, lookup: Lookup) -> Values:
-    """The value of an expression, where `lookup` gives that of each name or aggregate in it.
+    """The value of an expression, where `lookup` gives that of each name, function along time or aggregate in it.
 
     Operands broadcast as in NumPy, and are never written to. The result may share memory with them.
     """
-    if isinstance(node, Name | Aggregate):
+    if isinstance(node, Name | Along | Aggregate):
         return lookup(node)
     with np.errstate(all="ignore"):
         return _operand(node, lookup).values()
@@ -36,7 +36,7 @@ def holds(values: Values) -> np.ndarray:
 def _operand(node: Node, lookup: Lookup) -> Operand:
     if isinstance(node, Number | Text):
         return Operand.literal(node.value)
-    if isinstance(node, Name | Aggregate):
+    if isinstance(node, Name | Along | Aggregate):
         return Operand.of(lookup(node))
     operands = [_operand(child, lookup) for child in node.operands]
     if any(operand.is_text for operand in operands):

@@ -109,6 +109,11 @@ def apply(operator: str, operands: list[Operand]) -> Operand:
     spans = [operand.span for operand in operands if operand.span]
     if operator in _TESTS:
         result = _test(operator, operands)
+    elif operator == "if":
+        result = _chosen(_truth(operands[0]), operands[0].missing(), operands[1:])
+    elif operator == "fill":
+        missing = operands[0].missing()
+        result = _chosen(np.ones((), bool) if missing is None else ~missing, None, operands)
     elif len(spans) == len(operands) and (span := _result_span(operator, spans, operands[-1])):
         result = _on_integers(operator, operands, span)
     else:
@@ -129,6 +134,33 @@ def _test(operator: str, operands: list[Operand]) -> Operand:
         arrays[side] = _in_precision_of(arrays[side].item(), arrays[1 - side].dtype)
     outcome = np.asarray(_TESTS[operator](*arrays), bool)
     return Operand(outcome.view(np.uint8), _any_of(*(operand.missing() for operand in operands)), (0, 1))
+
+
+def _chosen(holds: np.ndarray, undefined: np.ndarray | None, choices: list[Operand]) -> Operand:
+    """The first choice where `holds`, and elsewhere the second, or missing if there is none."""
+    first, last = choices[0], choices[-1]
+    if len(choices) == 1:
+        undefined = _any_of(undefined, ~holds)
+    if any(choice.mask is not None for choice in choices):
+        masks = (False if choice.mask is None else choice.mask for choice in (first, last))
+        undefined = _any_of(undefined, np.where(holds, *masks))
+    if first.span and last.span:
+        span = min(first.span[0], last.span[0]), max(first.span[1], last.span[1])
+        dtype = np.dtype(np.uint8 if span[0] >= 0 and span[1] < 256 else np.int64 if _fit_int64(span) else object)
+    else:
+        # Keeping float32 lets `fill(x, 0) >= 0.1` compare as `x >= 0.1` does.
+        stays_float32 = not all(choice.is_constant for choice in choices) and all(map(_fits_float32, choices))
+        span, dtype = None, np.dtype(np.float32 if stays_float32 else np.float64)
+    data = np.where(holds, first.data.astype(dtype, copy=False), last.data.astype(dtype, copy=False))
+    if span is None and undefined is not None:
+        return Operand(np.where(undefined, dtype.type(np.nan), data), is_scratch=True)
+    return Operand(data, undefined, span, is_scratch=True)
+
+
+def _fits_float32(operand: Operand) -> bool:
+    if operand.is_constant:
+        return bool(float(operand.data.astype(np.float32)) == operand.data.item())
+    return operand.data.dtype == np.float32
 
 
 def _truth(operand: Operand) -> np.ndarray:

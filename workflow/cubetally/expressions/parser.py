@@ -2,18 +2,23 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from cubetally.errors import UserError, unknown
+from cubetally.expressions.durations import parse_duration
 from cubetally.expressions.tree import (
+    ALONG,
     COMPARISONS,
     FUNCTIONS,
     KEYWORDS,
     PLAIN_NAME,
     PRECEDENCE,
+    ROLLING,
     Aggregate,
+    Along,
+    Branch,
     Name,
     Node,
     Number,
@@ -24,7 +29,7 @@ from cubetally.expressions.tree import (
     names,
     show,
 )
-from cubetally.limits import EXPRESSION_CHARACTERS, EXPRESSION_DEPTH
+from cubetally.limits import EXPRESSION_CHARACTERS, EXPRESSION_DEPTH, WINDOW_STEPS
 
 CONTEXT = 60  # characters shown on either side of a mistake
 
@@ -204,13 +209,73 @@ class _Parser:
     def call(self, token: Token) -> Node:
         if token.text in self.signatures:
             return self.aggregate(token)
+        if token.text in ALONG:
+            return self.along(token)
         if token.text not in FUNCTIONS:
-            known = [*FUNCTIONS, *(self.signatures if self.is_column else ())]
+            known = [*FUNCTIONS, *ALONG, *(self.signatures if self.is_column else ())]
             raise self.mistake(token, unknown("function", token.text, known))
         operands, named = self.arguments()
-        if named or len(operands) != FUNCTIONS[token.text]:
+        if token.text == "if":
+            if named or len(operands) not in (2, 3):
+                raise self.mistake(token, "write it as if(condition, a) or if(condition, a, b).")
+        elif named or len(operands) != FUNCTIONS[token.text]:
             raise self.mistake(token, f"write it as {_usage(token.text, Signature(FUNCTIONS[token.text]))}.")
         return self.operation(token, token.text, *operands)
+
+    def along(self, token: Token) -> Node:
+        function = token.text
+        if self.is_column and not self.in_aggregate:
+            raise self.mistake(
+                token,
+                f"{function}() works on cells, so it stands inside an aggregate, as in max({function}(x, 5)). "
+                "To apply it to a table's rows, make a table `from` that one.",
+            )
+        positional, named = self.arguments()
+        options = ("n", "center", "along") if function in ROLLING else ("n", "along")
+        usage = f"write it as {function}(x, n), where n is a number of steps or a quoted duration such as '5d'."
+        if not 1 <= len(positional) <= 2:
+            raise self.mistake(token, usage)
+        if not names(positional[0]):
+            raise self.mistake(token, f"{function}() needs a variable.")
+        given = self.options(token, options, positional[1:], named)
+        length = given.get("n", Number(1) if function == "diff" else None)
+        if not isinstance(length, Number | Text):
+            raise self.mistake(token, usage)
+        center = (_word(given.get("center", Name("false"))) or "").lower()
+        if center not in ("true", "false"):
+            raise self.mistake(token, "center must be true or false.")
+        if not (dim := _word(given.get("along", Name("time")))):
+            raise self.mistake(token, "along must be the name of a dimension.")
+        node = Along(function, (positional[0],), self.length(token, length), center == "true", dim)
+        return self.within_limits(token, node)
+
+    def length(self, token: Token, given: Number | Text) -> int | str:
+        """The n of a function along time."""
+        if isinstance(given, Text):
+            try:
+                duration = parse_duration(given.value)
+            except UserError as error:
+                raise self.mistake(token, str(error)) from None
+            if token.text in ROLLING and duration.microseconds + duration.months <= 0:
+                raise self.mistake(token, f"a window must be longer than '{given.value}'.")
+            return given.value
+        least = 1 if token.text in ROLLING else -WINDOW_STEPS
+        if given.value % 1 or not least <= given.value <= WINDOW_STEPS:
+            raise self.mistake(token, f"n must be a whole number from {least:,} to {WINDOW_STEPS:,}.")
+        return int(given.value)
+
+    def options(
+        self, token: Token, known: Collection[str], positional: list[Node], named: list[tuple[Token, Node]]
+    ) -> dict[str, Node]:
+        """The options of a call by name, from the arguments that follow its operands."""
+        given = dict(zip(known, positional, strict=False))
+        for option, value in named:
+            if option.text not in known:
+                raise self.mistake(option, unknown(f"option of {token.text}()", option.text, known))
+            if option.text in given:
+                raise self.mistake(option, f"{option.text} is given twice.")
+            given[option.text] = value
+        return given
 
     def aggregate(self, token: Token) -> Node:
         function, signature = token.text, self.signatures[token.text]
@@ -233,15 +298,15 @@ class _Parser:
         if not names(*operands):
             raise self.mistake(token, f"{function}() needs a variable, to know which cells to cover.")
         options = dict(signature.options)
-        given = dict(zip(options, rest, strict=False))
-        for option, value in named:
-            if option.text not in options:
-                raise self.mistake(option, unknown(f"option of {function}()", option.text, options))
-            if option.text in given:
-                raise self.mistake(option, f"{option.text} is given twice.")
-            given[option.text] = value
-        settled = []
+        given = self.options(token, options, rest, named)
+        settled: list[tuple[str, float | str]] = []
         for name, default in options.items():
+            if isinstance(default, str):
+                if name in given:
+                    if not (word := _word(given[name])):
+                        raise self.mistake(token, f"{name} must be a word in quotes, as in {name}='{default}'.")
+                    settled.append((name, word))
+                continue
             setting = given.get(name, None if default is None else Number(default))
             if not isinstance(setting, Number):
                 raise self.mistake(token, f"{name} must be given as a plain number: {usage}")
@@ -269,7 +334,7 @@ class _Parser:
             raise self.mistake(token, _TEXT_RULE)
         return self.within_limits(token, Operation(operator, operands))
 
-    def within_limits(self, token: Token, node: Operation | Aggregate) -> Node:
+    def within_limits(self, token: Token, node: Branch) -> Node:
         """The node, unless it is too deep or too large. Size counts too: a chained comparison repeats its middle."""
         heights, sizes = zip(*(self.extents.get(id(operand), (1, 1)) for operand in node.operands), strict=True)
         height, size = 1 + max(heights), 1 + sum(sizes)
@@ -280,6 +345,12 @@ class _Parser:
         return node
 
 
+def _word(node: Node) -> str | None:
+    """The text of an option that is a word, quoted or not."""
+    return node.value if isinstance(node, Text) else node.name if isinstance(node, Name) else None
+
+
 def _usage(function: str, signature: Signature) -> str:
-    options = [name if default is None else f"{name}={default:g}" for name, default in signature.options]
+    numeric = [(name, default) for name, default in signature.options if not isinstance(default, str)]
+    options = [name if default is None else f"{name}={default:g}" for name, default in numeric]
     return f"{function}({', '.join([*'ab'[: signature.operands], *options])})"

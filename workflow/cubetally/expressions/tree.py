@@ -3,10 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 KEYWORDS = ("and", "or", "not")
 FUNCTIONS = dict.fromkeys(("abs", "sqrt", "exp", "log", "log10", "sin", "cos"), 1) | {"minimum": 2, "maximum": 2}
+FUNCTIONS |= {"fill": 2, "if": 3}  # the last operand of `if` may be left out
+ROLLING = ("rolling_sum", "rolling_mean", "rolling_min", "rolling_max")
+ALONG = ("lag", "diff", *ROLLING)
 # How tightly each operator binds, as in Python. "neg" is the minus sign.
 PRECEDENCE = {"or": 1, "and": 2, "not": 3, "+": 5, "-": 5, "*": 6, "/": 6, "neg": 7, "**": 8}
 PRECEDENCE |= dict.fromkeys(COMPARISONS, 4)
@@ -51,31 +55,65 @@ class Operation:
 
 
 @dataclass(frozen=True)
+class Along:
+    """A function along time, such as `lag(x, 1)`. It reads other cells, so the evaluator takes it for a variable."""
+
+    function: str
+    operands: tuple["Node", ...]  # one
+    length: int | str  # a number of steps, or a duration
+    center: bool = False
+    dim: str = "time"
+
+    @cached_property
+    def name(self) -> str:
+        """The name of the variable that holds its values."""
+        return show(self)
+
+
+@dataclass(frozen=True)
 class Aggregate:
     """A call of a statistic, such as `mean(x)`, which reduces many cells to one value."""
 
     function: str
     operands: tuple["Node", ...]
-    options: tuple[tuple[str, float], ...] = ()  # every option of the signature, defaults filled in
+    options: tuple[tuple[str, float | str], ...] = ()  # with the defaults of the numeric ones filled in
 
 
-Node = Number | Text | Name | Operation | Aggregate
+Node = Number | Text | Name | Operation | Along | Aggregate
+Branch = Operation | Along | Aggregate
 
 
 @dataclass(frozen=True)
 class Signature:
-    """How an aggregate is called: its operands, then numeric options by position or by name."""
+    """How an aggregate is called: its operands, then options by position or by name."""
 
     operands: int = 1
-    options: tuple[tuple[str, float | None], ...] = ()  # (name, default); None makes it required
+    # (name, default). None makes a number required. An option whose default is text takes a word, quoted or not.
+    options: tuple[tuple[str, float | str | None], ...] = ()
 
 
 def walk(node: Node) -> Iterator[Node]:
     """The node and all nodes below it, parents first."""
     yield node
-    if isinstance(node, Operation | Aggregate):
+    if isinstance(node, Branch):
         for operand in node.operands:
             yield from walk(operand)
+
+
+def leaves(*nodes: Node) -> tuple[Name | Along, ...]:
+    """What the evaluator looks up for single cells: the names and the outermost functions along time."""
+    found: list[Name | Along] = []
+    for node in nodes:
+        if isinstance(node, Name | Along):
+            found.append(node)
+        elif isinstance(node, Operation | Aggregate):
+            found += leaves(*node.operands)
+    return tuple(dict.fromkeys(found))
+
+
+def leaf_names(*nodes: Node) -> tuple[str, ...]:
+    """The names of the variables that hold the `leaves`."""
+    return tuple(leaf.name for leaf in leaves(*nodes))
 
 
 def names(*nodes: Node) -> tuple[str, ...]:
@@ -95,11 +133,12 @@ def conjuncts(condition: Node) -> list[Node]:
     return [condition]
 
 
-def substitute(node: Node, renamed: Mapping[str, str]) -> Node:
-    """The expression with its names replaced as in `renamed`."""
+def substitute(node: Node, renamed: Mapping[str, str | Node]) -> Node:
+    """The expression with its names replaced by other names, or by expressions."""
     if isinstance(node, Name):
-        return Name(renamed.get(node.name, node.name))
-    if isinstance(node, Operation | Aggregate):
+        found = renamed.get(node.name, node)
+        return Name(found) if isinstance(found, str) else found
+    if isinstance(node, Branch):
         return replace(node, operands=tuple(substitute(operand, renamed) for operand in node.operands))
     return node
 
@@ -115,6 +154,13 @@ def show(node: Node) -> str:
         return node.name if is_plain else _quoted(node.name, "`")
     if isinstance(node, Aggregate):
         options = [f"{name}={value!r}" for name, value in node.options]
+        return f"{node.function}({', '.join([*map(show, node.operands), *options])})"
+    if isinstance(node, Along):
+        options = [repr(node.length)]
+        if node.center:
+            options.append("center=true")
+        if node.dim != "time":
+            options.append(f"along={show(Name(node.dim))}")
         return f"{node.function}({', '.join([*map(show, node.operands), *options])})"
     if node.operator in FUNCTIONS:
         return f"{node.operator}({', '.join(map(show, node.operands))})"

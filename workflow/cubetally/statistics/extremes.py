@@ -35,24 +35,24 @@ class Extremes(FixedSizeState):
     @classmethod
     def chunk_compiled(cls, kernel: Kernel) -> Self:
         data = kernel.cells.operands[0].data
-        bottom, top = map(data.dtype.type, _bounds(data, data))
+        bottom, top = map(data.dtype.type, bounds(data, data))
         return cls(*kernel.run(_widen, top, bottom))
 
     def combine_by(self, groups: Groups) -> Self:
         low, high = self.low, self.high
-        bottom, top = _bounds(low, high)
+        bottom, top = bounds(low, high)
         if low is not high and not (seen := low <= high).all():
             low, high = np.where(seen, low, top), np.where(seen, high, bottom)
         least, greatest = (np.fmin, np.fmax) if low.dtype.kind == "f" else (np.minimum, np.maximum)
         return type(self)(groups.reduce(least, low, top), groups.reduce(greatest, high, bottom))
 
 
-def _bounds(low: np.ndarray, high: np.ndarray) -> tuple[Any, Any]:
+def bounds(low: np.ndarray, high: np.ndarray) -> tuple[Any, Any]:
     """Two different numbers that enclose all the values."""
     if low.dtype.kind == "f":
         return -np.inf, np.inf
     if low.dtype.kind == "O":
-        reach = max(integers.magnitude(low), integers.magnitude(high), 1)
+        reach = max(integers.magnitude(low), integers.magnitude(high)) + 1
         return np.array(-reach, object), np.array(reach, object)
     return np.iinfo(low.dtype).min, np.iinfo(low.dtype).max
 

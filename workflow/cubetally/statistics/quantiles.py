@@ -14,6 +14,16 @@ from cubetally.statistics.groups import ByRow, Stacked
 from cubetally.statistics.state import State, aligned, destinations
 
 POINT_ARRAYS = ("values", "floors", "ceilings")
+# Hyndman and Fan's alpha and beta, for NumPy's methods that interpolate.
+PLOTTING_POSITIONS = {
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (1 / 2, 1 / 2),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+METHODS: tuple[str, ...] = ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf", "averaged_inverted_cdf")
+METHODS += ("closest_observation", *PLOTTING_POSITIONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,13 +138,13 @@ class Quantiles(State):
     def __len__(self) -> int:
         return len(self.cells)
 
-    def quantile(self, q: float) -> Values:
-        """Each row's quantile: NumPy's `linear` without weights, and its `inverted_cdf` with them."""
+    def quantile(self, q: float, method: str = "linear") -> Values:
+        """Each row's quantile: by NumPy's `method` without weights, and by its `inverted_cdf` with them."""
         results = np.full(len(self), np.nan)
         for rows, index in ragged.equal_length_batches(self.offsets):
             values, *masses = (array[index].reshape(len(rows), -1) for array in self.points)
             if not masses:
-                results[rows] = _interpolated(np.sort(values), None, self.cells[rows], q)
+                results[rows] = _interpolated(np.sort(values), None, _positions(self.cells[rows], q, method))
                 continue
             order = values.argsort()
             values = np.take_along_axis(values, order, 1)
@@ -142,7 +152,7 @@ class Quantiles(State):
             if self.weighted:
                 results[rows] = _inverted_cdf(values, ranks, q)
             else:
-                results[rows] = _interpolated(values, ranks, self.cells[rows], q)
+                results[rows] = _interpolated(values, ranks, _positions(self.cells[rows], q, method))
         return Values(results + 0.0)  # -0.0 and 0.0 sort in any order
 
     def _point_array(self, index: int) -> np.ndarray:
@@ -176,14 +186,36 @@ def _inverted_cdf(values: np.ndarray, ranks: np.ndarray, q: float) -> np.ndarray
     return values[np.arange(len(values)), (ranks / ranks[:, -1:] < q).sum(axis=1)]
 
 
-def _interpolated(values: np.ndarray, ranks: np.ndarray | None, cells: np.ndarray, q: float) -> np.ndarray:
-    """NumPy's default: linear between the two cells on either side of position q (n - 1)."""
+def _positions(cells: np.ndarray, q: float, method: str) -> np.ndarray:
+    """Where the quantile lies among each row's sorted cells, counted from 0."""
+    linear = (cells - 1) * q
+    match method:
+        case "linear":
+            return linear
+        case "lower" | "higher" | "nearest":
+            return {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}[method](linear)
+        case "midpoint":
+            return (np.floor(linear) + np.ceil(linear)) / 2
+        case "inverted_cdf":
+            found = np.ceil(cells * q - 1)
+        case "averaged_inverted_cdf":
+            found = (np.ceil(cells * q - 1) + np.floor(cells * q)) / 2
+        case "closest_observation":
+            found = np.rint(cells * q) - 1
+        case _:
+            alpha, beta = PLOTTING_POSITIONS[method]
+            found = cells * q + (alpha + q * (1 - alpha - beta)) - 1
+    return np.clip(found, 0, cells - 1)
+
+
+def _interpolated(values: np.ndarray, ranks: np.ndarray | None, positions: np.ndarray) -> np.ndarray:
+    """Linear between the two cells on either side of each row's position."""
 
     def cell(position: np.ndarray) -> np.ndarray:
         point = position.astype(np.intp) if ranks is None else (ranks <= position[:, None]).sum(axis=1)
         return values[np.arange(len(values)), np.minimum(point, values.shape[1] - 1)].astype(np.float64)
 
-    fraction, position = np.modf((cells - 1) * q)
+    fraction, position = np.modf(positions)
     low, high = cell(position), cell(position + 1)
     step = high - low
     between = np.where(fraction < 0.5, low + step * fraction, high - step * (1 - fraction))

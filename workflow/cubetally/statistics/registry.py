@@ -2,26 +2,29 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from cubetally.errors import unknown
 from cubetally.expressions.tree import Aggregate, Signature
 from cubetally.expressions.values import Values
 from cubetally.statistics import integers
+from cubetally.statistics.arg_extremes import ArgMax, ArgMin
 from cubetally.statistics.extremes import Extremes
 from cubetally.statistics.moments import Comoments, Moments
-from cubetally.statistics.quantiles import Quantiles
+from cubetally.statistics.quantiles import METHODS, Quantiles
 from cubetally.statistics.state import State
 from cubetally.statistics.sums import Counts, Sums
 
 
 @dataclass(frozen=True)
 class Option:
-    """A numeric argument of a statistic, such as the `q` of a quantile."""
+    """A number or word that is given to a statistic, such as the `q` of a quantile."""
 
     name: str
-    default: float | None  # None makes it required
-    problem: Callable[[float, bool], str | None]  # given the value, and whether the table has weights
+    default: float | str | None  # None makes it required
+    problem: Callable[[Any, bool], str | None]  # given the value, and whether the table has weights
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Statistic:
         """How the statistic is called in an expression."""
         return Signature(self.state.operands, tuple((option.name, option.default) for option in self.options))
 
-    def problem(self, options: Mapping[str, float], weighted: bool) -> str | None:
+    def problem(self, options: Mapping[str, float | str], weighted: bool) -> str | None:
         """Why these options cannot be used, if so."""
         problems = (each.problem(options[each.name], weighted) for each in self.options if each.name in options)
         return next(filter(None, problems), None)
@@ -60,8 +63,17 @@ def _q_problem(q: float, weighted: bool) -> str | None:
     return f"q must lie between 0 and 1, not {q:g}.{hint}"
 
 
+def _method_problem(method: str, weighted: bool) -> str | None:
+    if method not in METHODS:
+        return unknown("method", method, METHODS)
+    if weighted and method != "inverted_cdf":
+        return f"with weights, a quantile's method is 'inverted_cdf', as in NumPy. Remove '{method}' or the weights."
+    return None
+
+
 DDOF = Option("ddof", 0, _ddof_problem)
 Q = Option("q", None, _q_problem)
+METHOD = Option("method", "linear", _method_problem)
 
 
 def defined_where(values: np.ndarray, defined: np.ndarray) -> Values:
@@ -87,6 +99,10 @@ def _min(state: Extremes) -> Values:
 
 def _max(state: Extremes) -> Values:
     return defined_where(state.high, state.low <= state.high)
+
+
+def _place(state: ArgMax) -> Values:
+    return defined_where(state.place, state.seen > 0)
 
 
 def _sum(state: Sums) -> Values:
@@ -128,12 +144,14 @@ STATISTICS: dict[str, Statistic] = {
     "missing": Statistic(Counts, finalize=_missing, weighted=False),
     "min": Statistic(Extremes, finalize=_min, weighted=False, keeps_units=True),
     "max": Statistic(Extremes, finalize=_max, weighted=False, keeps_units=True),
+    "argmin": Statistic(ArgMin, finalize=_place, weighted=False),
+    "argmax": Statistic(ArgMax, finalize=_place, weighted=False),
     "sum": Statistic(Sums, finalize=_sum),
     "mean": Statistic(Sums, finalize=_mean, keeps_units=True),
     "var": Statistic(Moments, finalize=_var, options=(DDOF,)),
     "std": Statistic(Moments, finalize=_std, keeps_units=True, options=(DDOF,)),
     "median": Statistic(Quantiles, finalize=_median, keeps_units=True),
-    "quantile": Statistic(Quantiles, finalize=Quantiles.quantile, keeps_units=True, options=(Q,)),
+    "quantile": Statistic(Quantiles, finalize=Quantiles.quantile, keeps_units=True, options=(Q, METHOD)),
     "cov": Statistic(Comoments, finalize=_cov),
     "corr": Statistic(Comoments, finalize=_corr),
     "slope": Statistic(Comoments, finalize=_slope),
