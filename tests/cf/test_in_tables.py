@@ -1,4 +1,4 @@
-"""Unusual layouts give the right tables. One run covers them all, for starting it is the slow part."""
+"""Unusual layouts give the right tables."""
 
 import netCDF4
 import numpy as np
@@ -84,7 +84,7 @@ def finished(tmp_path_factory):
         file.createVariable("sky", file.createEnumType("u1", "cloud", {"clear": 0, "grey": 1}), ["x"])[0] = 1
         file.createVariable("never_written", "f4", ["x"])
     tables = {name: {"from": name, **table} for name, (_, table, _) in CASES.items()} | {"types": {"from": "types"}}
-    workspace.run({"datasets": {name: {"files": f"data/{name}"} for name in tables}, "tables": tables})
+    workspace.tally({"datasets": {name: {"files": f"data/{name}"} for name in tables}, "tables": tables})
     return workspace
 
 
@@ -93,6 +93,7 @@ def test_layout(finished, name):
     assert finished.table(name).to_dict("list") == CASES[name][2]
 
 
-def test_doubts_reach_the_console(finished):
+def test_doubts_are_recorded(finished):
     assert finished.table("types").variable.tolist() == ["never_written", "sky", "v"]
-    assert [word for word in ("'lists'", "never_written", "outside its bounds") if word not in finished.console] == []
+    said = "\n".join(finished.warnings())
+    assert [word for word in ("'lists'", "never_written", "outside its bounds") if word not in said] == []
