@@ -27,6 +27,8 @@ class VariableMeta:
     calendar: str | None = None  # of a time
     axis: HorizontalAxis | None = None
     is_float32: bool = False  # known to float32 precision only
+    year_start: int = 1  # of a time or its `year`: the month in which years begin
+    period: str | None = None  # of a time that is the start of a period: "daily" or another of PERIODS
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,9 @@ def _common_meta(distinct: set[VariableMeta], name: str) -> VariableMeta:
     axis = max((meta.axis for meta in ordered if meta.axis), default=None)
     from_float32 = all(meta.is_float32 for meta in ordered)
     partly = not from_float32 and any(_may_be_float32(meta) for meta in ordered)
-    return (MixedPrecisionMeta if partly else VariableMeta)(kind, first.units, calendar, axis, from_float32)
+    return (MixedPrecisionMeta if partly else VariableMeta)(
+        kind, first.units, calendar, axis, from_float32, year_start=first.year_start, period=first.period
+    )
 
 
 def _identical(one: np.ndarray, other: np.ndarray) -> bool:

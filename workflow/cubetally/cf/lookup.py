@@ -1,13 +1,14 @@
 """Finds the variable that a name in the config means, and checks that variables lie on one grid."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, index_variable
-from cubetally.config.naming import AXES
+from cubetally.config.naming import AXES, PERIODS
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
@@ -39,7 +40,7 @@ def lookup(ds: Dataset, name: str, dims: Collection[str] = ()) -> Variable | Non
         )
     if part not in stamps.PARTS:
         raise UserError(f"'{name}': {unknown('part of a time', part, stamps.PARTS)}")
-    return _time_part(name, time, part)
+    return time_part(name, time, part) if time.name in ds.variables else None  # a period has no parts
 
 
 def as_operand(variable: Variable, values: Values) -> Values:
@@ -119,11 +120,17 @@ def horizontal(ds: Dataset, axis: str, dims: Collection[str]) -> Variable | None
     return fitting[0] if len(fitting) == 1 else main
 
 
-def _time_part(name: str, time: Variable, part: str) -> Variable:
+def time_part(name: str, time: Variable, part: str) -> Variable:
+    """The variable `name` that holds a part of a time, which is one of `stamps.PARTS`."""
+
     def reader(box: Box) -> Values:
         times = time.read(box)
-        return Values(stamps.part(times.data, part, time.meta.calendar), times.mask)
+        return Values(stamps.part(times.data, part, time.meta.calendar, time.meta.year_start), times.mask)
 
     calendar = time.meta.calendar if part == "date" else None
     meta = VariableMeta("text" if part in stamps.TEXT_PARTS else "integer", calendar=calendar)
+    if part in PERIODS:
+        meta = replace(time.meta, period=part)
+    elif part in ("year", "date"):
+        meta = replace(meta, year_start=time.meta.year_start)
     return Variable(name, time.dims, time.shape, meta, "coordinate", reader)

@@ -23,10 +23,12 @@ from cubetally.cf.calendars import (
     to_elapsed,
     to_stamps,
 )
+from cubetally.config.naming import PERIODS, TIME_PARTS
 from cubetally.errors import UserError
 
-PARTS = ("year", "season_year", "season", "month", "day", "dayofyear", "date", "hour")
+PARTS = (*TIME_PARTS, *PERIODS)
 TEXT_PARTS = ("season", "date")
+_PERIOD_LENGTHS = dict(zip(PERIODS, (HOUR, DAY, MONTH, 3 * MONTH, YEAR), strict=True))
 SEASONS = ("DJF", "MAM", "JJA", "SON")
 
 # What follows the year: each component's separator, length as a stamp, count, first value and digits.
@@ -63,11 +65,14 @@ def elapsed(stamps: np.ndarray, calendar: str | None) -> np.ndarray:
     return to_elapsed(np.asarray(stamps), CALENDARS[calendar or ISO])
 
 
-def part(stamps: np.ndarray, name: str, calendar: str | None) -> np.ndarray:
-    """The part `name` of each stamp, which is one of PARTS: as int64, or as text for those in TEXT_PARTS."""
+def part(stamps: np.ndarray, name: str, calendar: str | None, year_start: int = 1) -> np.ndarray:
+    """The part `name` of each stamp, which is one of PARTS: as int64, or as text for those in TEXT_PARTS.
+
+    Years begin in the month `year_start`, and have the number of the calendar year in which they end.
+    """
     match name:
         case "year":
-            found = stamps // YEAR
+            found = (stamps + year_lead(year_start)) // YEAR
         case "season_year":
             found = (stamps + MONTH) // YEAR
         case "season":
@@ -82,9 +87,25 @@ def part(stamps: np.ndarray, name: str, calendar: str | None) -> np.ndarray:
             found = _as_text(stamps, _DATE)
         case "hour":
             found = stamps // HOUR % 24
+        case _ if name in PERIODS:
+            lead = {"seasonal": MONTH, "yearly": year_lead(year_start)}.get(name, 0)
+            found = stamps - (stamps + lead) % _PERIOD_LENGTHS[name]
         case _:
             raise ValueError(f"'{name}' is not a part of a time")
     return np.asarray(found)
+
+
+def year_lead(year_start: int) -> int:
+    """How long before January, as a stamp, the years begin that start in this month."""
+    return (13 - year_start) % 12 * MONTH
+
+
+def periods_later(starts: np.ndarray, name: str, calendar: str | None, count: int = 1) -> np.ndarray:
+    """The starts of the periods that lie `count` after those at `starts`. `name` is one of PERIODS."""
+    length = _PERIOD_LENGTHS[name]
+    if length >= MONTH:
+        return np.asarray(starts + count * length)
+    return to_stamps(np.asarray(elapsed(starts, calendar) + count * length), CALENDARS[calendar or ISO])
 
 
 def decimal_year(stamps: np.ndarray, calendar: str | None) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from cubetally.config.naming import AXES, FILE_KEY, mentions, needed_tables, output_columns, split_part
+from cubetally.config.naming import AXES, FILE_KEY, PERIODS, mentions, needed_tables, output_columns, split_part
 from cubetally.config.paths import label_names, path_problem, placeholders
 from cubetally.config.specs import DatasetSpec, Settings, Shapes, TableAttachment, TableSpec
 from cubetally.errors import UserError, unknown
@@ -140,7 +140,7 @@ def _grouping_misuses(settings: Settings, table: TableSpec) -> Iterator[str]:
 def _unknown_columns(table: TableSpec, source: TableSpec) -> Iterator[str]:
     known = output_columns(source)
     # An axis can only be one of the source's plain keys.
-    has_plain_key = any(split_part(key)[1] in (None, "date") for key in source.by)
+    has_plain_key = any(split_part(key)[1] in (None, "date", *PERIODS) for key in source.by)
     times = (key.removesuffix(".date") for key in source.by)
     findable = {*known, *source.by, *times, *(AXES if has_plain_key else ())}
     for key, name in dict.fromkeys(mentions(table)):

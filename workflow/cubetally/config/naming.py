@@ -9,19 +9,24 @@ FILE_KEY = "file"
 AXES = ("time", "lat", "lon")  # these also find coordinates that have other names
 MEASURES = ("area", "time")  # weights that are not variables
 TIME_PARTS = ("year", "season_year", "season", "month", "day", "dayofyear", "date", "hour")
+PERIODS = ("hourly", "daily", "monthly", "seasonal", "yearly")  # parts that are times: the start of the period
 
 
 def split_part(name: str) -> tuple[str, str | None]:
     """ "start.month" is ("start", "month"). A name that ends in no part of a time is (name, None)."""
     base, _, part = name.rpartition(".")
-    return (base, part) if base and part in TIME_PARTS else (name, None)
+    return (base, part) if base and part in (*TIME_PARTS, *PERIODS) else (name, None)
 
 
 def key_columns(table: TableSpec) -> tuple[str, ...]:
     """The column name for each of `by`."""
     parts = [(key, None) if key in table.groupings else split_part(key) for key in table.by]
-    uses = Counter(part or base for base, part in parts)
-    return tuple(base if part is None else part if uses[part] == 1 else f"{base}_{part}" for base, part in parts)
+    wanted = [base if part is None or part in PERIODS else part for base, part in parts]
+    uses = Counter(wanted)
+    return tuple(
+        name if part is None or uses[name] == 1 else f"{base}_{part}"
+        for name, (base, part) in zip(wanted, parts, strict=True)
+    )
 
 
 def output_columns(table: TableSpec) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ class ResolvedName(NamedTuple):
         """The name's values, from those of its source."""
         if self.part is None:
             return values
-        return Values(stamps.part(values.data, self.part, self.meta.calendar), values.mask)
+        return Values(stamps.part(values.data, self.part, self.meta.calendar, self.meta.year_start), values.mask)
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from itertools import takewhile
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.calendars import DAY
+from cubetally.cf.calendars import DAY, YEAR
 from cubetally.report.wording import number, shortened, told_apart, with_units
 from cubetally.tables.display import key_units, shown_levels
 from cubetally.tables.table import Key, calendar_holding, date_stamps, part_of, stamp
@@ -109,7 +109,10 @@ def _keys_to_join(first: Key, keys: Sequence[Key]) -> list[Key]:
 
 def _joined(keys: Sequence[Key]) -> Dimension:
     known = np.logical_and.reduce([key.codes < len(key.levels) for key in keys])
-    levels, inverse = np.unique(sum(_stamp_offsets(key)[key.codes[known]] for key in keys), return_inverse=True)
+    times = np.sum([_stamp_offsets(key)[key.codes[known]] for key in keys], axis=0)
+    if part_of(keys[0]) == "year":  # a year that starts in October has that of the calendar year before
+        times -= (times % YEAR + stamps.year_lead(keys[0].meta.year_start)) // YEAR * YEAR
+    levels, inverse = np.unique(times, return_inverse=True)
     codes = np.full(len(known), len(levels))
     codes[known] = inverse
     first_rows = np.zeros(len(levels), np.intp)

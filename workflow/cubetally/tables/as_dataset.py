@@ -6,12 +6,14 @@ from functools import partial
 import numpy as np
 
 from cubetally.cf.areas import band_heights
+from cubetally.cf.calendars import DAY
 from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
+from cubetally.cf.stamps import elapsed
 from cubetally.config.naming import AXES
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
-from cubetally.tables.table import Key, Table, date_stamps, part_of
+from cubetally.tables.table import Key, Table, calendar_holding, date_stamps, part_of, period_bounds
 
 
 def as_dataset(table: Table) -> Dataset:
@@ -45,7 +47,9 @@ def _coordinate(key: Key) -> Variable:
 
 def _as_time(dates: Key, name: str) -> Key:
     """The start of each date, so that daily rows can be selected by period and grouped by month."""
-    return replace(dates, name=name, levels=date_stamps(dates.levels), meta=replace(dates.meta, kind="time"))
+    return replace(
+        dates, name=name, levels=date_stamps(dates.levels), meta=replace(dates.meta, kind="time", period="daily")
+    )
 
 
 def _aliases(table: Table) -> dict[str, str]:
@@ -83,7 +87,16 @@ def _area_of_bins(table: Table) -> np.ndarray | None:
 
 
 def _duration(table: Table, variable: str) -> Variable:
+    """The days in each row's period. Of several periods, the shortest counts."""
+    keys = (_as_time(key, "time") if part_of(key) == "date" else key for key in table.keys)
+    days = [
+        np.append(np.diff(elapsed(bounds, calendar_holding(key.levels, key.meta.calendar))) / DAY, np.nan)[key.codes]
+        for key in keys
+        if (bounds := period_bounds(key)) is not None
+    ]
+    if days:
+        return in_memory("time", (ROW,), Values(np.min(days, axis=0)), VariableMeta("float", "days"), "other")
     raise UserError(
         f"the rows of table '{table.name}' have no time bounds to weigh '{variable}' by. "
-        "Give that table a column of weights, such as a count, and name that column in `weights`."
+        "Key that table on a period such as time.monthly, or give it a column of weights and name that in `weights`."
     )

@@ -21,7 +21,7 @@ from cubetally.tables.display import (
     printable,
     shown_levels,
 )
-from cubetally.tables.table import Column, Key, Table, calendar_holding, date_stamps, part_of
+from cubetally.tables.table import Column, Key, Table, calendar_holding, date_stamps, part_of, period_bounds
 
 AXIS_ATTRIBUTES = {
     "lat": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
@@ -76,8 +76,11 @@ def _axis(key: Key, is_main_time: bool, table_name: str) -> OutputAxis:
                 f"tables.{table_name}.formats: '{key.name}' has dates from several calendars, and no one calendar "
                 "holds them all. Use the formats csv and parquet, or group by time.year and time.month."
             )
-        values, units = stamps.to_numbers(times, calendar)
+        periods = period_bounds(key)
+        values, units = stamps.to_numbers(times if periods is None else periods, calendar)
         attributes |= {"units": units, "calendar": calendar}
+        if periods is not None:
+            return OutputAxis(key, values[:, 0], np.arange(len(values)), values, attributes)
     elif key.edges is None:
         values = _plain_values(key)
     if key.edges is None:

@@ -52,6 +52,8 @@ def _plain_key(key: Key) -> Plain:
         "calendar": key.meta.calendar,
         "axis": key.meta.axis,
         "is_float32": key.meta.is_float32,
+        "year_start": key.meta.year_start,
+        "period": key.meta.period,
     }
 
 
@@ -62,6 +64,8 @@ def _key(plain: Plain) -> Key:
         calendar=plain["calendar"],
         axis=plain["axis"],
         is_float32=plain["is_float32"],
+        year_start=plain.get("year_start", 1),
+        period=plain.get("period"),
     )
     return Key(
         name=plain["name"],

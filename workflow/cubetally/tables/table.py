@@ -48,6 +48,14 @@ def part_of(key: Key) -> str | None:
     return part if dot and part in stamps.PARTS else None
 
 
+def period_bounds(key: Key) -> np.ndarray | None:
+    """The stamps at which each level of a key such as `time.daily` starts and ends. None for other keys."""
+    if key.meta.period is None or key.edges is not None:
+        return None
+    calendar = calendar_holding(key.levels, key.meta.calendar)
+    return np.column_stack([key.levels, stamps.periods_later(key.levels, key.meta.period, calendar)])
+
+
 def stamp(year: Any, month: Any = 1, day: Any = 1, hour: Any = 0) -> np.ndarray:
     """The stamps of these parts of a date, which may be numbers or arrays."""
     return year * calendars.YEAR + (month - 1) * calendars.MONTH + (day - 1) * calendars.DAY + hour * calendars.HOUR

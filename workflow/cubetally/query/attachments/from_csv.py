@@ -6,7 +6,7 @@ import numpy as np
 
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.lookup import known_names, lookup
-from cubetally.config.naming import split_part
+from cubetally.config.naming import PERIODS, split_part
 from cubetally.config.specs import CsvAttachment
 from cubetally.dataset.indexing import RowIndex, dimension_order, factorised
 from cubetally.dataset.reindexing import Aligned, Indexer, key_by_value, reindexed
@@ -55,7 +55,8 @@ def _indexed_column(path: str, version: tuple[int, ...], spec: CsvAttachment, ki
 
 
 def _with_parts(names: tuple[str, ...]) -> list[tuple[str, str | None]]:
-    return [(name, split_part(name)[1]) for name in names]
+    parts = zip(names, map(split_part, names), strict=True)
+    return [(name, whole if part in PERIODS else part) for name, (whole, part) in parts]
 
 
 def _key(sheet: Sheet, header: str, kind: str) -> tuple[Values, VariableMeta]:

@@ -1,6 +1,7 @@
 """A column of another table, matched on that table's keys."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,11 +52,24 @@ def _tells_rows_apart(key: Key, source: str) -> bool:
 def _lookup_key(key: Key, ds: Dataset, grouper: Grouper | None, source: str) -> LookupKey:
     if grouper is None:
         # A table over a table says `month` for what the files know as `time.month`.
-        meanings = (key.origin, key.meta.axis, "time" if key.meta.kind == "time" else None)
+        time = f"time.{key.meta.period}" if key.meta.period else "time"
+        meanings = (key.origin, key.meta.axis, time if key.meta.kind == "time" else None)
         names = [*filter(None, meanings), *([f"time.{key.origin}"] if key.origin in TIME_PARTS else [])]
-        return key_by_value(_required(ds, names, source), key.levels, key.meta, source, ds.path)
+        own = _required(_with_year_start(ds, key.meta.year_start), names, source)
+        return key_by_value(own, key.levels, key.meta, source, ds.path)
+    ds = _with_year_start(ds, key.meta.year_start) if key.edges is not None else ds
     resolved = ResolvedGrouper(grouper, tuple(_required(ds, [name], source) for name in grouper.inputs))
     return LookupKey(resolved.variables, lambda *values: _key_codes(key, resolved.factorize(*values), source))
+
+
+def _with_year_start(ds: Dataset, month: int) -> Dataset:
+    """The dataset with years that begin as the table's do, which may be those of another dataset."""
+    changed = {
+        name: replace(found, meta=replace(found.meta, year_start=month))
+        for name, found in ds.variables.items()
+        if found.meta.kind == "time" and found.meta.year_start != month
+    }
+    return replace(ds, variables={**ds.variables, **changed}) if changed else ds
 
 
 def _key_codes(key: Key, groups: EncodedGroups, source: str) -> np.ndarray:

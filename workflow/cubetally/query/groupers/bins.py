@@ -51,7 +51,7 @@ class BinGrouper(Grouper):
         """Kept, because partials that share one array of levels merge without comparing them."""
         if binned not in self._levels:
             levels = bin_levels(self._edges, binned, self._place)[:-1]
-            meta = replace(binned, is_float32=False)
+            meta = replace(binned, is_float32=False, period=None)
             if meta.kind != "time":
                 meta = replace(meta, kind="float" if levels.dtype.kind == "f" else "integer")
             self._levels[binned] = levels, meta
