@@ -82,7 +82,7 @@ def _table_problems(paths: OutputPaths, catalog: "Catalog", provenance: dict[str
 
 def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:
     """The changes to inputs that have no converted store, found by their fingerprints."""
-    from cubetally.io.fingerprints import fingerprint
+    from cubetally.pipeline.cache.links import is_current
 
     inputs = [
         (file.path, file.fingerprint, catalog.config["datasets"][dataset]["fingerprint"])
@@ -94,8 +94,8 @@ def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[
     for path, recorded, mode in inputs:
         if not (catalog.working_directory / path).exists():
             yield f"{path}: missing: this input is gone"
-        elif fingerprint(catalog.working_directory / path, mode).digest != recorded:
-            yield f"{path}: stale: its sizes or times have changed since it was read"
+        elif not is_current(recorded, path, mode, catalog.working_directory):
+            yield f"{path}: stale: its sizes, times or link have changed since it was read"
 
 
 def _store_problems(files: list["CataloguedFile"], cores: int) -> list[str]:

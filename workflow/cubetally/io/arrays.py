@@ -10,7 +10,8 @@ import numpy as np
 from cubetally import limits
 from cubetally.errors import BadFile
 from cubetally.io.faults import Damaged, blame, blaming
-from cubetally.io.source import Array, Box, Shape, chunk_box, flat_chunks, lengths, overlaps, whole
+from cubetally.io.source import Array, Box, Shape, chunk_box, counts, flat_chunks, lengths, overlaps, whole
+from cubetally.io.store_manifest import CHECKSUM_DIGITS, NOT_AS_CONVERTED, stored_checksum
 
 CONSTANT_RATIO = 16  # a chunk that shrank less is not worth testing for a single value
 MOST_CONSTANTS = 8
@@ -25,6 +26,8 @@ class ChunkedArray(Array):
     A chunk whose stored bytes equal those of an earlier one that held a single value is not decoded again, which makes
     empty chunks nearly free.
     """
+
+    checksums = ""  # of the stored chunks, if the array is in a converted store
 
     def __init__(self, file: str, path: str, shape: Shape, chunks: Shape, fill: np.ndarray) -> None:
         """`fill` is what an absent chunk holds, as a 0-d array."""
@@ -67,6 +70,18 @@ class ChunkedArray(Array):
         clipped = lengths(chunk_box(index, self.chunks, self.shape))
         return chunk if clipped == self.chunks else chunk[whole(clipped)]
 
+    def stored_checksums(self) -> str:
+        """What `checksums` should be for the chunks as they are now."""
+        grid = np.ndindex(counts(self.shape, self.chunks))
+        return "".join(stored_checksum(self._fetch(index) or b"") for index in grid)
+
+    def _check(self, index: Shape, payload: bytes | None) -> None:
+        at = 0
+        for position, count in zip(index, counts(self.shape, self.chunks), strict=True):
+            at = at * count + position
+        if not self.checksums.startswith(stored_checksum(payload or b""), at * CHECKSUM_DIGITS):
+            raise Damaged(NOT_AS_CONVERTED)
+
     def _flat_range(self, inner: Box) -> slice | None:
         """The range of the flattened chunk that covers the box `inner`, or None if that is the whole chunk."""
         first = last = 0
@@ -80,6 +95,8 @@ class ChunkedArray(Array):
         """The chunk decoded into `buffer`, or a 0-d array if it holds one value. Earlier reads do not change which."""
         try:
             payload = self._fetch(index)
+            if self.checksums:
+                self._check(index, payload)
             if payload is None:
                 return self._fill
             for known, value in self._constants:

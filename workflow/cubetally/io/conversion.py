@@ -35,7 +35,7 @@ from cubetally.io.store_layout import (
     metadata_files,
     plan_array,
 )
-from cubetally.io.store_manifest import MANIFEST, Manifest, write_manifest
+from cubetally.io.store_manifest import MANIFEST, Manifest, stored_checksum, write_manifest
 from cubetally.io.zarr_arrays import ABSENT
 from cubetally.system.atomic import published
 from cubetally.system.threads import Result, map_ahead
@@ -81,7 +81,7 @@ def _check_unchanged(path: StrPath, digest: str) -> None:
 
 def _write_store(source: Source, folder: str, options: StoreOptions, origin: str, threads: int, memory_mb: int) -> None:
     manifest = Manifest(STORE_FORMAT, origin, {}, {}, {}, {}, source.unreadable)
-    nodes = {}
+    nodes, manifest.chunks = {}, {}
     for path, attrs in source.group_attrs.items():
         _make_folder(source, folder, path)
         nodes[path] = group_documents(attrs, options.format)
@@ -91,11 +91,12 @@ def _write_store(source: Source, folder: str, options: StoreOptions, origin: str
         plan = plan_array(array, options)
         files = _ChunkWriter(folder, path, plan, options.format, manifest.sizes)
         blosc, manifest.checksums[path] = _write_values(array, plan, files, threads, memory_mb)
+        manifest.chunks[path] = "".join(files.checksums[index] for index in sorted(files.checksums))
         nodes[path] = array_documents(array, plan, blosc, options.format)
         manifest.typed[path] = json_attributes.typed(array.attrs)
     for name, content in metadata_files(nodes, options.format).items():
         _append(folder, name, content, manifest.sizes)
-        manifest.documents[name] = document_checksum(content)
+        manifest.documents[name] = stored_checksum(content)
     write_manifest(folder, manifest)
 
 
@@ -127,8 +128,10 @@ class _ChunkWriter:
         self._folder, self._path, self._per_shard, self._sizes = folder, path, plan.per_shard, sizes
         self._prefix = ["c"] if version == 3 else []
         self._indexes: dict[str, np.ndarray] = {}
+        self.checksums: dict[Shape, str] = {}
 
     def add(self, index: Shape, payload: bytes) -> None:
+        self.checksums[index] = stored_checksum(payload)
         if self._per_shard:
             outer, inner = zip(*map(divmod, index, self._per_shard), strict=True)
             if (name := self._name(outer)) not in self._indexes:
@@ -174,11 +177,6 @@ def _write_values(
 def chunk_checksum(index: Shape, values: np.ndarray) -> int:
     """The checksum of a chunk's values and index. An array's is the sum of these, so their order does not matter."""
     return xxhash.xxh3_128_intdigest(as_bytes(values).data, seed=xxhash.xxh3_64_intdigest(repr(index).encode()))
-
-
-def document_checksum(content: bytes) -> str:
-    """The checksum of a metadata file, as the manifest records it."""
-    return xxhash.xxh3_64_hexdigest(content)
 
 
 def checksum_text(total: int) -> str:

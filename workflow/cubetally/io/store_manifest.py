@@ -1,13 +1,17 @@
 """The manifest of a converted store: a file in it that records its origin, its files and their checksums."""
 
-import json
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from cubetally.io.source import StrPath
+from xxhash import xxh3_64_hexdigest
+
+from cubetally.system import checksummed
 
 MANIFEST = ".cubetally.json"
+CHECKSUM_DIGITS = 16
+NOT_AS_CONVERTED = f"it is not as it was converted. If you changed it on purpose, delete the store's {MANIFEST}"
 
 
 @dataclass
@@ -21,35 +25,41 @@ class Manifest:
     checksums: dict[str, str]  # of each array's values
     typed: dict[str, dict[str, Any]]  # by group or array, the attributes that JSON cannot hold exactly
     unreadable: dict[str, str]  # the source's variables that were left out, and why
+    chunks: dict[str, str] | None = None  # by array, the checksums of its stored chunks in C order; not in release 1
 
 
-def read_manifest(store: StrPath) -> Manifest | None:
+def stored_checksum(content: bytes) -> str:
+    """The checksum of a metadata file or of a stored chunk, as the manifest records it."""
+    return xxh3_64_hexdigest(content)
+
+
+def read_manifest(store: str | os.PathLike[str]) -> Manifest | None:
     """The store's manifest, or None if cubetally did not write the store.
 
     Raises ValueError or TypeError if the manifest is damaged.
     """
     try:
         with open(os.path.join(store, MANIFEST), "rb") as file:
-            return Manifest(**json.loads(file.read()))
+            return Manifest(**checksummed.from_json(file.read()))
     except FileNotFoundError:
         return None
 
 
-def write_manifest(store: StrPath, manifest: Manifest) -> None:
+def write_manifest(store: str | os.PathLike[str], manifest: Manifest) -> None:
     """Write the manifest as the store's newest file, so that a later change to any other shows by its time."""
     path = os.path.join(store, MANIFEST)
     with open(path, "wb") as file:
-        file.write(json.dumps(vars(manifest), allow_nan=False).encode())
+        file.write(checksummed.to_json(vars(manifest)))
     # On a parallel file system, files get their times from different clocks.
     newest = max(os.stat(f"{store}/{name}").st_mtime_ns for name in manifest.sizes)
     if os.stat(path).st_mtime_ns < newest:
         os.utime(path, ns=(newest, newest))
 
 
-def is_intact(store: StrPath, origin: str) -> bool:
-    """Whether the store was converted with this `origin`, and each of its files is there and untouched since."""
+def is_intact(store: str | os.PathLike[str], origin: str) -> bool:
+    """Whether the store has this `origin` and its chunks' checksums, and each of its files is there and untouched."""
     try:
-        if not (manifest := read_manifest(store)) or manifest.origin != origin:
+        if not (manifest := read_manifest(store)) or manifest.origin != origin or manifest.chunks is None:
             return False
         finished = os.stat(os.path.join(store, MANIFEST)).st_mtime_ns
         for name, size in manifest.sizes.items():
@@ -59,3 +69,24 @@ def is_intact(store: StrPath, origin: str) -> bool:
     except (OSError, ValueError, TypeError, AttributeError):
         return False
     return True
+
+
+def edited_files(store: Path) -> list[str]:
+    """The files that were written to after the conversion. Of a store that has no manifest, that may be all."""
+    try:
+        manifest = read_manifest(store)
+    except (ValueError, TypeError):
+        return []
+    if manifest is None:
+        return [str(file.relative_to(store)) for file in store.rglob("*") if file.is_file()]
+    finished = (store / MANIFEST).stat().st_mtime_ns
+    edited = []
+    for name, size in manifest.sizes.items():
+        if not (file := store / name).is_file() or file.stat().st_mtime_ns <= finished:
+            continue
+        # Copying a store gives its files new times, so the content decides where the manifest knows it.
+        known = manifest.documents.get(name) or (manifest.chunks or {}).get(name.rpartition("/")[0], "")
+        is_whole_file = len(known) == CHECKSUM_DIGITS
+        if file.stat().st_size != size or (is_whole_file and stored_checksum(file.read_bytes()) != known):
+            edited.append(name)
+    return edited

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from cubetally.errors import BadFile
 from cubetally.io import json_attributes
-from cubetally.io.conversion import checksum_text, chunk_checksum, document_checksum, map_chunks
+from cubetally.io.arrays import ChunkedArray
+from cubetally.io.conversion import checksum_text, chunk_checksum, map_chunks
 from cubetally.io.opening import open_source
 from cubetally.io.source import Array, Shape, Source, StrPath
-from cubetally.io.store_manifest import MANIFEST, Manifest, read_manifest
+from cubetally.io.store_manifest import MANIFEST, Manifest, read_manifest, stored_checksum, write_manifest
 
 MEMORY_MB = 1000
 
@@ -42,12 +43,34 @@ def verify_store(store: StrPath, source_path: StrPath, threads: int = 1) -> list
     return problems
 
 
+def add_chunk_checksums(store: StrPath, source_path: StrPath, origins: tuple[str, ...], threads: int) -> bool:
+    """Complete the manifest of a store that release 1 converted, which spares converting it again.
+
+    Returns False unless the store is such a one, has one of the `origins`, and verifies. It is given the first.
+    """
+    try:
+        manifest = read_manifest(store)
+    except (OSError, ValueError, TypeError):
+        return False
+    if not manifest or manifest.chunks is not None or manifest.origin not in origins:
+        return False
+    if verify_store(store, source_path, threads):
+        return False
+    arrays = open_source(store).arrays
+    manifest.chunks = {
+        path: array.stored_checksums() for path, array in arrays.items() if isinstance(array, ChunkedArray)
+    }
+    manifest.origin = origins[0]
+    write_manifest(store, manifest)
+    return True
+
+
 def _file_problems(store: Path, manifest: Manifest) -> Iterator[str]:
     for name, size in manifest.sizes.items():
         try:
             if (found := (store / name).stat().st_size) != size:
                 yield f"altered: {name} has {found:,} bytes, and was written with {size:,}"
-            elif (digest := manifest.documents.get(name)) and digest != document_checksum((store / name).read_bytes()):
+            elif (digest := manifest.documents.get(name)) and digest != stored_checksum((store / name).read_bytes()):
                 yield f"altered: {name}"
         except OSError as error:
             yield f"missing: {name} ({error.strerror})"
@@ -67,7 +90,7 @@ def _value_problems(source: Source, converted: Source, manifest: Manifest, state
             if _checksum(array, stored.chunks, threads) != recorded:
                 yield f"{state}: the values of {path} in {source.path} are not those that were converted"
         except BadFile as error:
-            yield f"{state}: {error}"
+            yield f"{state}: the values of {path} cannot be read: {error}"
 
 
 def _headers(source: Source) -> dict[str, object]:

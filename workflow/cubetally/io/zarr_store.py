@@ -8,7 +8,7 @@ from cubetally.errors import BadFile
 from cubetally.io import json_attributes
 from cubetally.io.faults import Damaged, blaming, check_link
 from cubetally.io.source import Array, Shape, Source
-from cubetally.io.store_manifest import MANIFEST, read_manifest
+from cubetally.io.store_manifest import MANIFEST, NOT_AS_CONVERTED, read_manifest, stored_checksum
 from cubetally.io.zarr_arrays import DirectArray, Document, Unsupported, ZarrLibraryArray, checked_lengths, layout_of
 
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
@@ -37,6 +37,8 @@ class _StoreWalker:
         with blaming(path, MANIFEST):
             self._manifest = read_manifest(path)
         self._written = self._manifest.sizes if self._manifest else {}
+        self._checksums = self._manifest.documents if self._manifest else {}
+        self._edited: set[str] = set()  # arrays and groups
         self.source = Source(path, f"zarr{version}", {}, {}, dict(self._manifest.unreadable) if self._manifest else {})
         if version == 2:
             self._consolidated = (self._document(".zmetadata") or {}).get("metadata", {})
@@ -53,13 +55,21 @@ class _StoreWalker:
         with blaming(self._path, name):
             try:
                 with open(f"{self._folder}/{name}", "rb", buffering=0) as file:
-                    document = json.loads(file.read())
+                    content = file.read()
             except FileNotFoundError:
                 check_link(f"{self._folder}/{name}")
                 return self._consolidated.get(name)
-            if not isinstance(document, dict):
+            if name in self._checksums and stored_checksum(content) != self._checksums[name]:
+                self._require_edited(name)
+            if not isinstance(document := json.loads(content), dict):
                 raise Damaged("it is not a JSON object")
             return document
+
+    def _require_edited(self, name: str) -> None:
+        """Users may change a converted store's metadata. A change that left the file's time alone is damage."""
+        if os.stat(f"{self._folder}/{name}").st_mtime_ns <= os.stat(f"{self._folder}/{MANIFEST}").st_mtime_ns:
+            raise Damaged(NOT_AS_CONVERTED)
+        self._edited.add(name.rpartition("/")[0])
 
     def _visit(self, prefix: str) -> Document | None:
         """Add the array or group at `prefix`, and all below it. Returns its metadata, if it has any."""
@@ -121,6 +131,8 @@ class _StoreWalker:
         array.dims = tuple(str(names[axis] or self._default_dimension(axis, size)) for axis, size in enumerate(shape))
         array.unnamed = not any(names)
         array.attrs = self._attributes(path, attrs, array)
+        if isinstance(array, DirectArray) and self._manifest and self._manifest.chunks and path not in self._edited:
+            array.checksums = self._manifest.chunks.get(path, "")
         array.from_netcdf = self._manifest is not None and path in self._manifest.checksums
         is_marker = self._version == 2 and not array.from_netcdf and node.get("fill_value") not in (None, 0, "")
         if is_marker and node["dtype"] != "|b1":

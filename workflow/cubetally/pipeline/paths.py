@@ -15,6 +15,7 @@ class OutputPaths:
         self.file_list = self.output / "files.csv"
         self.provenance = self.output / "provenance.json"
         self.report = self.output / "report.html"
+        self.edited = self.output / "edited"  # copies of our files that had been changed when a run replaced them
 
         self.hidden = self.output / ".cubetally"
         self.catalog = self.hidden / "catalog.json"
@@ -30,6 +31,7 @@ class OutputPaths:
         self.locks = self.hidden / "claims"  # as in release 1, so that its runs and ours keep each other out
         self.results = self.hidden / "results"
         self.record = self.hidden / "record.json"
+        self.written = self.hidden / "written"  # a record of each file outside this folder, but for stores and logs
 
     def job(self, name: str) -> Path:
         """A job's manifest."""

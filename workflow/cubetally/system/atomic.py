@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from cubetally.errors import UserError
 from cubetally.system.disks import UNFINISHED, is_full
 
 PERMIT_VARIABLE = "CUBETALLY_PERMIT"  # names a file that must exist for this process to publish anything
+
+_checks: list[Callable[[Path, Path], None]] = []
 
 
 def unfinished_name(path: Path) -> Path:
@@ -44,6 +46,16 @@ def require_permit(permit: str | None = None) -> None:
 
 
 @contextmanager
+def before_publishing(check: Callable[[Path, Path], None]) -> Iterator[None]:
+    """Within the block, `published` calls `check` with each finished draft and its path. It may raise to stop that."""
+    _checks.append(check)
+    try:
+        yield
+    finally:
+        _checks.remove(check)
+
+
+@contextmanager
 def published(path: Path) -> Iterator[Path]:
     """Yield a name to write a file or folder under. It replaces `path` when the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,6 +63,8 @@ def published(path: Path) -> Iterator[Path]:
     try:
         yield draft
         require_permit()
+        for check in _checks:
+            check(draft, path)
         if path.is_dir():  # a folder cannot be renamed over
             old = path.rename(unfinished_name(path))
         draft.replace(path)

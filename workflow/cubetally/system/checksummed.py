@@ -1,9 +1,10 @@
 """Files of serialized data that carry a checksum, which is checked whenever they are read.
 
 Layout: a mark that names the kind of file and its format (32 bytes), the serialized content, and the XXH3 checksum
-of both (8 bytes).
+of both (8 bytes). A JSON object carries its checksum as its last entry.
 """
 
+import json
 import mmap
 import os
 from pathlib import Path
@@ -18,6 +19,7 @@ from cubetally.system.atomic import published
 MARK_BYTES = 2 * serialization.ALIGNMENT
 CHECKSUM_BYTES = 8
 READ_BYTES = 2**20
+JSON_ENTRY = b', "checksum": "'
 
 
 class DamagedFile(UserError):
@@ -28,7 +30,7 @@ class DamagedFile(UserError):
         self.path = path
 
     def __str__(self) -> str:
-        return f"{self.path} is damaged. Delete it and run again."
+        return f"{self.path} is damaged. Run the workflow again to make it anew."
 
 
 class OtherFormat(UserError):
@@ -59,6 +61,31 @@ def load(path: Path, mark: str) -> Any:
             raise OtherFormat(f"{path} is from another version of cubetally. Use that one, or delete it and run again.")
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return serialization.loads(memoryview(mapped)[MARK_BYTES:end])
+
+
+def is_whole(path: Path, mark: str) -> bool:
+    """Whether `load` would succeed."""
+    try:
+        load(path, mark)
+    except (FileNotFoundError, DamagedFile, OtherFormat):
+        return False
+    return True
+
+
+def to_json(content: dict[str, Any]) -> bytes:
+    """A JSON object with its checksum. It must have an entry."""
+    start = json.dumps(content, allow_nan=False).encode()[:-1]
+    return start + JSON_ENTRY + xxh3_64(start).hexdigest().encode() + b'"}'
+
+
+def from_json(text: bytes) -> dict[str, Any]:
+    """The object of `to_json`, or one of release 1, which has no checksum. Raises ValueError if it is damaged."""
+    content = json.loads(text)
+    if not isinstance(content, dict):
+        raise ValueError("it is not a JSON object")
+    if content.pop("checksum", None) not in (None, xxh3_64(text.rpartition(JSON_ENTRY)[0]).hexdigest()):
+        raise ValueError("its checksum is wrong")
+    return content
 
 
 def padded_mark(mark: str) -> bytes:

@@ -11,13 +11,12 @@ from cubetally.config.specs import DatasetSpec, Grouping, Label, TableSpec
 from cubetally.errors import UserError
 from cubetally.expressions.tree import Aggregate
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.system import serialization
-from cubetally.system.atomic import write_bytes
+from cubetally.system import checksummed
 
 if TYPE_CHECKING:
     from cubetally.query.tasks import FileTask
 
-MARK = b"cubetally job 2\n"
+MARK = "cubetally job 3"
 
 
 @dataclass(frozen=True)
@@ -37,18 +36,15 @@ class Job:
 
 def save_job(paths: OutputPaths, name: str, job: Job) -> None:
     """Writes a job's manifest."""
-    write_bytes(paths.job(name), MARK + serialization.dumps(job))
+    checksummed.save(paths.job(name), MARK, job)
 
 
 def load_job(paths: OutputPaths, name: str) -> Job:
     """Reads a job's manifest, or raises a UserError if it cannot be used."""
     try:
-        content = paths.job(name).read_bytes()
-        if content.startswith(MARK):
-            return serialization.loads(memoryview(content)[len(MARK) :])
-    except (FileNotFoundError, ValueError, TypeError):
-        pass
-    raise UserError(f"{paths.job(name)} is gone or damaged. Run again, and it is planned anew.")
+        return checksummed.load(paths.job(name), MARK)
+    except (FileNotFoundError, checksummed.DamagedFile, checksummed.OtherFormat, ValueError, TypeError):
+        raise UserError(f"{paths.job(name)} is gone or damaged. Run again, and it is planned anew.") from None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Small JSON files in which jobs record what they made, and which input files they found bad."""
 
 import hashlib
-import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,35 +9,38 @@ from typing import Any
 from cubetally.errors import UserError
 from cubetally.pipeline.cache.manifests import FailureScope
 from cubetally.pipeline.paths import OutputPaths, names_in
+from cubetally.system import checksummed
 from cubetally.system.atomic import remove, write_bytes
 
 MARKER_FORMAT = 1
+TIMESTAMP = ".snakemake_timestamp"  # which Snakemake puts into a folder that is an output
 CHANGED = "it changed while it was being read"
 
 
 def write_marker(path: Path, **content: Any) -> None:
     """Writes a marker atomically."""
-    write_bytes(path, json.dumps({"format": MARKER_FORMAT, **content}).encode())
+    write_bytes(path, checksummed.to_json({"format": MARKER_FORMAT, **content}))
 
 
 def read_marker(path: Path) -> dict[str, Any]:
     """A marker's content. It is empty if the marker is gone or damaged, so that the work counts as not done."""
     try:
-        content = json.loads(path.read_bytes())
+        content = checksummed.from_json(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return {}
-    return content if isinstance(content, dict) and content.get("format") == MARKER_FORMAT else {}
+    return content if content.get("format") == MARKER_FORMAT else {}
 
 
 def checksum(path: Path) -> str | None:
     """A file's SHA-256; for a folder, that of its files' names and checksums."""
     if path.is_dir():
-        lines = [f"{checksum(file)}  {file.relative_to(path)}\n" for file in sorted(path.rglob("*")) if file.is_file()]
+        files = [file for file in sorted(path.rglob("*")) if file.is_file() and file.name != TIMESTAMP]
+        lines = [f"{checksum(file)}  {file.relative_to(path)}\n" for file in files]
         return hashlib.sha256("".join(lines).encode()).hexdigest()
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cubetally.config.specs import Settings, TableSpec
 from cubetally.engine.budget import AMPLE_MB
-from cubetally.io.fingerprints import fingerprint
+from cubetally.pipeline.cache.links import attachment_digest
 from cubetally.pipeline.planning.schedule import RunOptions
 from cubetally.pipeline.versions import arithmetic_version
 from cubetally.query.attachments.paths import used_attachments
@@ -15,7 +15,7 @@ from cubetally.system import serialization
 def shape_files(table: TableSpec) -> dict[str, str]:
     """The fingerprints of a table's files of regions, by path."""
     paths = [path for grouper in groupers_of(table).values() for path in grouper.files]
-    return {path: fingerprint(path, "chunks").digest for path in paths}
+    return {path: attachment_digest(path) for path in paths}
 
 
 def partial_definition(settings: Settings, table: TableSpec, options: RunOptions) -> str:

@@ -12,6 +12,7 @@ from cubetally.errors import UserError, bad_files, unknown
 from cubetally.io.conversion import STORE_FORMAT
 from cubetally.io.fingerprints import fingerprint
 from cubetally.pipeline.cache.keys import key_of
+from cubetally.pipeline.cache.links import target_suffix
 from cubetally.pipeline.cache.manifests import FailureScope, InputFile
 from cubetally.pipeline.cache.markers import CHANGED, forget_failures, load_failures
 from cubetally.pipeline.paths import OutputPaths
@@ -35,9 +36,10 @@ def _input(entry: LabelledPath, dataset: DatasetSpec, conversion: str) -> InputF
     found = fingerprint(entry.path, dataset.fingerprint)
     is_converted = dataset.convert and not found.is_store
     store = f"zarr/{dataset.name}/{_store_name(entry.path)}" if is_converted else None
-    origin = key_of(found.digest, conversion if is_converted else "")
+    target = target_suffix(entry.path)
+    origin = key_of(found.digest, conversion if is_converted else "") + target
     key = key_of(entry.path, origin, repr(entry.labels))
-    return InputFile(entry.path, entry.labels, found.digest, found.size, found.is_store, store, origin, key)
+    return InputFile(entry.path, entry.labels, found.digest + target, found.size, found.is_store, store, origin, key)
 
 
 def _store_name(path: str) -> str:

@@ -9,8 +9,8 @@ from cubetally.dataset.archive import ArchiveFile
 from cubetally.engine.budget import decoded_bytes, require_fit, slab_count
 from cubetally.engine.rollups import rollup_aggregates
 from cubetally.errors import UserError, bad_files
-from cubetally.io.fingerprints import fingerprint
 from cubetally.pipeline.cache.keys import key_of
+from cubetally.pipeline.cache.links import attachment_digest
 from cubetally.pipeline.cache.manifests import PlannedPartial
 from cubetally.pipeline.planning import rollups
 from cubetally.pipeline.planning.definitions import shape_files
@@ -80,7 +80,7 @@ class PartialPlanner:
 
     def _fingerprint(self, path: str) -> str:
         if path not in self.attachments:
-            self.attachments[path] = fingerprint(path, "chunks").digest
+            self.attachments[path] = attachment_digest(path)
         return self.attachments[path]
 
     def _slabs(

@@ -1,8 +1,8 @@
 """The stage `audit`, between reading files and making tables: names every bad file at once."""
 
 from cubetally.errors import UserError, bad_files, listing
-from cubetally.io.fingerprints import fingerprint
 from cubetally.pipeline.cache.keys import aggregate_name
+from cubetally.pipeline.cache.links import attachment_digest
 from cubetally.pipeline.cache.manifests import AuditParams, DatasetAudit
 from cubetally.pipeline.cache.markers import CHANGED, load_failures
 from cubetally.pipeline.stages.main import RunningJob
@@ -17,7 +17,7 @@ def run(running: RunningJob) -> str:
         for dataset in params.datasets
         for problem in _problems(dataset, load_failures(running.paths, dataset.scope))
     ]
-    if changed := [path for path, found in params.attachments.items() if fingerprint(path, "chunks").digest != found]:
+    if changed := [path for path, found in params.attachments.items() if attachment_digest(path) != found]:
         problems.append(_changed(changed))
     if problems:
         raise UserError("\n".join(problems))

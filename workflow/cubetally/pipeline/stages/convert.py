@@ -1,13 +1,13 @@
 """The stage `convert`: writes a Zarr store for each netCDF file of a batch."""
 
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from cubetally.config.specs import DatasetSpec
 from cubetally.errors import BadFile
 from cubetally.io.fingerprints import fingerprint
+from cubetally.pipeline.cache.links import without_target
 from cubetally.pipeline.cache.manifests import InputFile
 from cubetally.pipeline.cache.markers import CHANGED, Failure, save_failures
 from cubetally.pipeline.stages.main import RunningJob
@@ -33,16 +33,20 @@ def run(running: RunningJob) -> str:
 
 def start(context: dict[str, Any]) -> Callable[[InputFile], str | None]:
     """In the child process: a function that converts one file, and returns why it is bad, if it is."""
+    # This loads the libraries now, so that a crash on loading one is not blamed on a file.
     from cubetally.io.store_manifest import MANIFEST, is_intact
+    from cubetally.io.verification import add_chunk_checksums
 
-    import_module("cubetally.io.conversion")  # now, so that a crash on loading it is not blamed on a file
     dataset, output = serialization.loads(context["params"]), Path(context["output"])
 
     def convert_once(file: InputFile) -> str | None:
-        """A job that is tried again keeps the stores of its earlier attempt."""
+        """A job that is tried again keeps the stores of its earlier attempt. Those of release 1 are kept too."""
         store = output / str(file.store)
         if is_intact(store, file.origin) and (store / MANIFEST).stat().st_mtime_ns > context["planned_ns"]:
             return None
+        with patience(file.path, PATIENCE_SECONDS, BYTES_PER_SECOND):
+            if add_chunk_checksums(store, file.path, (file.origin, without_target(file.origin)), context["threads"]):
+                return None
         return convert_file(output, dataset, context["threads"], context["memory_mb"], file)
 
     return convert_once
@@ -65,4 +69,4 @@ def convert_file(output: Path, dataset: DatasetSpec, threads: int, memory_mb: in
 
 def has_changed(file: InputFile, dataset: DatasetSpec) -> bool:
     """Whether a file has changed since the run was planned."""
-    return fingerprint(file.path, dataset.fingerprint).digest != file.fingerprint
+    return fingerprint(file.path, dataset.fingerprint).digest != without_target(file.fingerprint)

@@ -1,0 +1,35 @@
+"""Adds to a fingerprint where the links in an input's path lead, since two targets may be equal in size and times.
+
+Only the machine that plans a run follows the links: a cluster's nodes may mount the same disk elsewhere.
+"""
+
+import os
+from pathlib import Path
+
+from cubetally.io.fingerprints import fingerprint
+from cubetally.pipeline.cache.keys import key_of
+
+
+def target_suffix(path: str, start: str | Path = "") -> str:
+    """What is appended to the digest of the input at `path`, which is relative to `start`. Empty without a link."""
+    start = os.path.realpath(start) if start else os.getcwd()
+    whole = os.path.join(start, path)
+    if (real := os.path.realpath(whole)) == os.path.normpath(whole):
+        return ""
+    return f"-{key_of(real.removeprefix(start + os.sep))[:8]}"  # the project may be moved as a whole
+
+
+def without_target(digest: str) -> str:
+    """The part of a digest that any machine can check."""
+    return digest.partition("-")[0]
+
+
+def attachment_digest(path: str) -> str:
+    """The digest of an attached file or store, or of a file of regions."""
+    return fingerprint(path, "chunks").digest + target_suffix(path)
+
+
+def is_current(recorded: str, path: str, mode: str = "chunks", start: str | Path = "") -> bool:
+    """Whether an input still has a digest. Those of release 1 name no target."""
+    digest = fingerprint(path if "://" in path else os.path.join(start, path), mode).digest
+    return recorded in (digest, digest + target_suffix(path, start))
