@@ -1,0 +1,75 @@
+"""The files of a mounted disk."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+
+from cubetally.errors import BadFile
+from cubetally.io.bytestores.base import ByteFile, ByteStore, Entry, Info
+from cubetally.io.faults import Damaged
+
+
+class LocalFile(ByteFile):
+    """An open file of a disk, which it takes over. `path` is where a library can open it too, if anywhere."""
+
+    def __init__(self, name: str, file: io.FileIO, path: str | None = None) -> None:
+        self.name, self.file, self.path = name, file, path
+        self.size = os.fstat(file.fileno()).st_size
+
+    def get_range(self, offset: int, size: int) -> bytes:
+        return _read(self.file.fileno(), offset, size)
+
+    def close(self) -> None:
+        self.file.close()
+
+
+class LocalStore(ByteStore):
+    """The mounted disks."""
+
+    def open(self, path: str) -> LocalFile:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
+            raise BadFile(path, "not a regular file")
+        return LocalFile(path, io.FileIO(path), path)
+
+    def get(self, path: str) -> bytes:
+        descriptor = os.open(path, os.O_RDONLY)  # with no file object, as this is done for each chunk of a Zarr store
+        try:
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+            if len(content := _read(descriptor, 0, size)) < size:
+                raise Damaged(f"truncated: it has {len(content):,} of {size:,} bytes")
+            return content
+        finally:
+            os.close(descriptor)
+
+    def info(self, path: str) -> Info | None:
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return None if stat.S_ISDIR(status.st_mode) else info_of(status)
+
+    def list(self, folder: str, prefix: str = "") -> Iterator[Entry]:
+        with os.scandir(folder) as entries:
+            yield from (Entry(entry.name, entry.is_dir()) for entry in entries if entry.name.startswith(prefix))
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+
+def info_of(status: os.stat_result) -> Info:
+    """The change time gives away a replacement that kept the size and the modification time."""
+    return Info(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
+
+
+def _read(descriptor: int, offset: int, size: int) -> bytes:
+    content = os.pread(descriptor, size, offset)
+    while len(content) < size and (more := os.pread(descriptor, size - len(content), offset + len(content))):
+        content += more
+    return content
+
+
+LOCAL = LocalStore()
