@@ -14,7 +14,7 @@ from cubetally.cf.doubts import Doubt
 from cubetally.cf.levels import NOISE
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
-from cubetally.io.source import Box
+from cubetally.io.source import Box, Source
 
 # Cells up to which a coordinate's values are kept. Files share their axes, but each has its own times and swath.
 AXIS_CELLS = 10_000
@@ -49,11 +49,13 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Extents:
-    """The lengths of a file's dimensions, and the chunk shape of each variable."""
+    """The lengths of a file's dimensions, the chunk shape of each variable, and what is unusual in its storage."""
 
     digest: bytes
     sizes: dict[str, int]
     chunks: dict[str, tuple[int, ...]]
+    linked: tuple[str, ...] = ()  # these two as in `io.source.Source`
+    irregular: bool = False
 
 
 class CoordinateSummary(NamedTuple):
@@ -166,6 +168,16 @@ def _schema_of(ds: Dataset) -> Schema:
     )
     unusable = tuple((name, _without_path(why, ds.path)) for name, why in ds.unusable.items())
     return _shared_schema(variables, tuple(ds.aliases.items()), unusable, tuple(ds.doubts()))
+
+
+def with_storage(header: Header, source: Source) -> Header:
+    """The header, with what is unusual in how its file stores values."""
+    if not (source.linked or source.irregular):
+        return header
+    digest = _digest(header.layout.digest, ascii((source.linked, source.irregular)).encode())
+    return header._replace(
+        layout=replace(header.layout, digest=digest, linked=source.linked, irregular=source.irregular)
+    )
 
 
 def _layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Extents:

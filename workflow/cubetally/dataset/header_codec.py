@@ -36,7 +36,14 @@ def dump_headers(headers: Sequence[Header]) -> bytes:
     shared = [
         {digest: _dump_schema(*vars(schema).values()) for digest, schema in schemas.items()},
         [
-            [each.digest, each.sizes, list(each.chunks), list(map(list, each.chunks.values()))]
+            [
+                each.digest,
+                each.sizes,
+                list(each.chunks),
+                list(map(list, each.chunks.values())),
+                each.linked,
+                each.irregular,
+            ]
             for each in extents.values()
         ],
         list(map(list, names)),
@@ -52,8 +59,8 @@ def load_headers(serialized: bytes) -> list[Header]:
     dumped_schemas, plain_extents, names, shapes, summary_fields, own, summary_codes = serialization.loads(serialized)
     schemas = {digest: _load_schema(dumped) for digest, dumped in dumped_schemas.items()}
     extents = {
-        digest: Extents(digest, sizes, dict(zip(variables, map(tuple, chunks), strict=True)))
-        for digest, sizes, variables, chunks in plain_extents
+        digest: Extents(digest, sizes, dict(zip(variables, map(tuple, chunks), strict=True)), tuple(linked), irregular)
+        for digest, sizes, variables, chunks, linked, irregular in plain_extents
     }
     shapes = list(map(tuple, shapes))
     summary_fields[SHAPE] = [shapes[code] for code in summary_fields[SHAPE]]

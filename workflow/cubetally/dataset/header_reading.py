@@ -6,7 +6,7 @@ from math import ceil
 
 from cubetally.cf.opening import decode_source
 from cubetally.config.specs import Reading
-from cubetally.dataset.header import Header, header_of
+from cubetally.dataset.header import Header, header_of, with_storage
 from cubetally.dataset.header_codec import dump_headers, load_headers
 from cubetally.errors import BadFile
 from cubetally.io.opening import open_source
@@ -23,7 +23,7 @@ def read_header(path: str, reading: Reading) -> Header | str:
     """The file's header, or why the file is bad. Reads it in this process."""
     try:
         with open_source(path) as source:
-            return header_of(decode_source(source, reading))
+            return with_storage(header_of(decode_source(source, reading)), source)
     except BadFile as error:
         return error.cause
 

@@ -1,9 +1,12 @@
 """Reads a netCDF-4 variable's bytes from where h5py says that they lie, so that threads need not wait for HDF5's lock.
 
-It also asks h5py what netCDF4-python cannot tell. Throughout, `hdf5` is the file as an open `h5py.File`.
+Only layouts that are known and tested are read so, and the libraries read the rest. It also asks h5py what
+netCDF4-python cannot tell. Throughout, `hdf5` is the file as an open `h5py.File`.
 """
 
+import ctypes
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -11,6 +14,7 @@ import numpy as np
 
 from cubetally.io.arrays import ChunkedArray, StridedArray, read_exactly
 from cubetally.io.codecs import Pipeline
+from cubetally.io.hdf5_links import with_external_storage
 from cubetally.io.source import Array, Box, Shape, chunk_box, lengths, whole
 
 DEFLATE, SHUFFLE, ZSTD = 1, 2, 32015
@@ -20,7 +24,10 @@ PIPELINES = {
     for filters, compressor in (((), None), ((DEFLATE,), "zlib"), ((ZSTD,), "zstd"))
 }
 NOT_COORDINATE = "_nc4_non_coord_"  # marks a variable that has a dimension's name without being its coordinate
+# The kinds of chunk index. For an extensible array along an inner axis, HDF5 reports the chunks' places wrongly.
+BTREE, SINGLE_CHUNK, IMPLICIT, FIXED_ARRAY, EXTENSIBLE_ARRAY, BTREE_2 = KNOWN_INDEXES = range(6)
 Reader = Callable[[Box], np.ndarray]
+Lock = Callable[[], AbstractContextManager[None]]
 
 
 class Hdf5Chunks(ChunkedArray):
@@ -30,8 +37,7 @@ class Hdf5Chunks(ChunkedArray):
         chunks = dataset.chunks or variable.chunks
         super().__init__(file.name, variable.path, dataset.shape, chunks, fill)
         self._file, self._library_read = file, library_read
-        properties = dataset.id.get_create_plist()
-        pipeline = PIPELINES.get(tuple(properties.get_filter(at)[0] for at in range(properties.get_nfilters())))
+        pipeline = PIPELINES.get(_filters(dataset))
         self._pipeline = pipeline and replace(pipeline, swapped=not dataset.dtype.isnative)
         self._locations: dict[Shape, tuple[int, int]] = {}  # size and offset; size 0 leaves a chunk to the library
 
@@ -54,6 +60,16 @@ class Hdf5Chunks(ChunkedArray):
             out[whole(lengths(box))] = self._library_read(box)
 
 
+class LibraryDataset(Array):
+    """An HDF5 dataset that a library reads, within the dataset's own extent."""
+
+    def __init__(self, variable: Array, dataset: Any, read: Reader) -> None:
+        self.shape, self.chunks, self._read = dataset.shape, variable.chunks, read
+
+    def read(self, box: Box | None = None) -> np.ndarray:
+        return self._read(whole(self.shape) if box is None else box)
+
+
 class PaddedArray(Array):
     """A variable that ends before its unlimited dimension does. The rest reads as the fill value."""
 
@@ -70,26 +86,92 @@ class PaddedArray(Array):
 
 
 def direct_array(file: BinaryIO, hdf5: Any, variable: Array, library_read: Reader, fill: np.ndarray) -> Array | None:
-    """An array that reads the variable's bytes from `file`, or None for a layout that is left to the library.
+    """An array that reads the variable's bytes from `file`, or None for a layout that is left to the libraries.
 
     `library_read` reads a box through netCDF4-python. `fill` is the value of cells that were never written.
     """
-    import h5py
-
     dataset = _dataset(hdf5, variable.path)
-    if dataset is None or hdf5.userblock_size or not _is_plain(dataset, variable):
-        return None
-    properties, layouts = dataset.id.get_create_plist(), h5py.h5d
-    if properties.get_layout() not in (layouts.CHUNKED, layouts.CONTIGUOUS) or properties.get_external_count():
+    if dataset is None or hdf5.userblock_size or not _is_plain(dataset, variable) or not _has_known_layout(dataset):
         return None
     written: Array
     if not dataset.chunks and (offset := dataset.id.get_offset()) is not None:
         written = StridedArray(file, variable.path, dataset.shape, dataset.dtype, offset)
     else:
-        is_filled = properties.get_fill_time() != layouts.FILL_TIME_NEVER and properties.fill_value_defined()
-        absent = np.array(dataset.fillvalue, variable.dtype) if is_filled else fill
+        absent = np.array(dataset.fillvalue, variable.dtype) if _is_filled(dataset) else fill
         written = Hdf5Chunks(file, variable, dataset, library_read, absent)
-    return written if dataset.shape == variable.shape else PaddedArray(written, variable.shape, fill)
+    return _padded(written, variable, fill)
+
+
+def library_array(hdf5: Any, variable: Array, library_read: Reader, fill: np.ndarray, lock: Lock) -> Array | None:
+    """An array that reads the variable through the libraries, without netCDF4-python's faults. None if that must do.
+
+    h5py reads, under `lock`, what lies in other files and what may have cells that nothing filled.
+    """
+    import h5py
+
+    dataset = _dataset(hdf5, variable.path)
+    if dataset is None or not _is_plain(dataset, variable):
+        return None
+    if dataset.external:
+        dataset = with_external_storage(dataset, dataset.file.filename)
+
+    def read(box: Box) -> np.ndarray:
+        out = np.full(lengths(box), fill)  # HDF5 leaves alone what was never written
+        if out.size:
+            with lock():
+                dataset.read_direct(out, box or None)
+        return out
+
+    needs_h5py = dataset.external or dataset.is_virtual or not _is_filled(dataset)
+    uses_h5py = needs_h5py and all(map(h5py.h5z.filter_avail, _filters(dataset)))
+    return _padded(LibraryDataset(variable, dataset, read if uses_h5py else library_read), variable, fill)
+
+
+def has_irregular_chunks(hdf5: Any, path: str) -> bool:
+    """Whether a variable's chunks are not all where HDF5 reports them, or are not all filtered as it reports."""
+    dataset = _dataset(hdf5, path)
+    return dataset is not None and bool(dataset.chunks) and not _has_known_layout(dataset)
+
+
+def _has_known_layout(dataset: Any) -> bool:
+    import h5py
+
+    properties = dataset.id.get_create_plist()
+    if properties.get_layout() != h5py.h5d.CHUNKED:
+        return bool(properties.get_layout() == h5py.h5d.CONTIGUOUS and not properties.get_external_count())
+    index = _ask_hdf5("H5Dget_chunk_index_type", dataset.id.id)
+    if index not in KNOWN_INDEXES or (index == EXTENSIBLE_ARRAY and dataset.maxshape[0] is not None):
+        return False
+    return _ask_hdf5("H5Pget_chunk_opts", properties.id) == 0  # the one option leaves edge chunks unfiltered
+
+
+def _ask_hdf5(function: str, identifier: int) -> int | None:
+    """The number that a C function which h5py does not wrap gives for an HDF5 object, or None if it gives none."""
+    import h5py
+
+    answer = ctypes.c_int()
+    try:
+        status = getattr(ctypes.PyDLL(h5py.h5d.__file__), function)(ctypes.c_int64(identifier), ctypes.byref(answer))
+    except (OSError, AttributeError):
+        return None
+    return answer.value if status >= 0 else None
+
+
+def _filters(dataset: Any) -> tuple[int, ...]:
+    properties = dataset.id.get_create_plist()
+    return tuple(properties.get_filter(at)[0] for at in range(properties.get_nfilters()))
+
+
+def _is_filled(dataset: Any) -> bool:
+    """Whether HDF5 gives a fill value for cells that were never written."""
+    import h5py
+
+    properties = dataset.id.get_create_plist()
+    return bool(properties.get_fill_time() != h5py.h5d.FILL_TIME_NEVER and properties.fill_value_defined())
+
+
+def _padded(written: Array, variable: Array, fill: np.ndarray) -> Array:
+    return written if written.shape == variable.shape else PaddedArray(written, variable.shape, fill)
 
 
 def legacy_strings(hdf5: Any, path: str, box: Box) -> np.ndarray:

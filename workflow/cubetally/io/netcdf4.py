@@ -11,15 +11,24 @@ import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from cubetally.errors import BadFile
 from cubetally.io.arrays import check_chunk_size
 from cubetally.io.faults import blaming
-from cubetally.io.hdf5 import dataset_kinds, direct_array, has_dimensions, legacy_strings
+from cubetally.io.hdf5 import (
+    dataset_kinds,
+    direct_array,
+    has_dimensions,
+    has_irregular_chunks,
+    legacy_strings,
+    library_array,
+)
+from cubetally.io.hdf5_links import linked_files
 from cubetally.io.source import Array, Box, Shape, Source, flat_chunks, lengths, whole
 
 LOCK = threading.RLock()  # netCDF-C is not safe from several threads, even for different files
@@ -48,11 +57,13 @@ _OPEN: dict[tuple[int, ...], _SharedDataset] = {}
 class Handle:
     """One user's access to an open netCDF-4 file, in the ways that the native libraries survive.
 
-    It takes over `file`. It closes under the lock, also when it is merely garbage collected.
+    It takes over `file`. It closes under the lock, also when it is merely garbage collected. Unless `direct`, the
+    libraries read all values.
     """
 
-    def __init__(self, path: str, file: BinaryIO) -> None:
-        self.path, self.file = path, file
+    def __init__(self, path: str, file: BinaryIO, direct: bool) -> None:
+        self.path, self.file, self.direct = path, file, direct
+        self.linked: tuple[str, ...] = ()
         self._hdf5: Any = None
         status = os.fstat(file.fileno())
         identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
@@ -82,6 +93,14 @@ class Handle:
             self._hdf5 = self._closing.enter_context(h5py.File(self.file, "r"))
         return self._hdf5
 
+    def follow_links(self) -> None:
+        """Find the other files that hold values of this one. Raises BadFile if one is lost."""
+        import h5py
+
+        self.linked = linked_files(self.path, self.hdf5())
+        if self.linked:  # given a file object, h5py would look for every other file in that same object
+            self._hdf5, self.direct = self._closing.enter_context(h5py.File(self.path, "r")), False
+
 
 def _open_dataset(path: str, file: BinaryIO) -> _SharedDataset:
     os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")  # NFS may have no locks. HDF5 reads this as it loads
@@ -94,11 +113,27 @@ def _open_dataset(path: str, file: BinaryIO) -> _SharedDataset:
         netCDF4.set_chunk_cache(CHUNK_CACHE)
         try:
             dataset = netCDF4.Dataset(name if PLAIN_NAME.fullmatch(name) else f"/dev/fd/{file.fileno()}")
+        except OSError:
+            _name_lost_link(path, file)
+            raise
         finally:
             netCDF4.set_chunk_cache(*usual)
     dataset.set_auto_maskandscale(False)
     dataset.set_auto_chartostring(False)
     return _SharedDataset(dataset, [found[1] for warning in caught if (found := SKIPPED.search(str(warning.message)))])
+
+
+def _name_lost_link(path: str, file: BinaryIO) -> None:
+    """Raise BadFile if a linked file is lost, of which the library says only "HDF error"."""
+    import h5py
+
+    try:
+        with h5py.File(file, "r") as hdf5:
+            linked_files(path, hdf5)
+    except BadFile:
+        raise
+    except Exception:  # it is damaged, as the library said
+        return
 
 
 def _release_dataset(identity: tuple[int, ...]) -> None:
@@ -130,6 +165,7 @@ class NetcdfLibraryArray(Array):
         self.dims, self.shape = (*variable.dimensions, *own_dims), (*variable.shape, *inner)
         chunking = variable.chunking()
         self.chunks = (*chunking, *inner) if isinstance(chunking, list) else flat_chunks(self.shape)
+        self.is_contiguous = not isinstance(chunking, list)
         check_chunk_size(handle.path, path, self.chunks, self.dtype)
 
     def read(self, box: Box | None = None) -> np.ndarray:
@@ -153,26 +189,35 @@ class NetcdfLibraryArray(Array):
 class NumericArray(NetcdfLibraryArray):
     """A variable of numbers or chars, read around the library where that is faster or the library is wrong."""
 
+    def has_fill(self) -> bool:
+        """Whether the variable was written with filling on."""
+        return self._variable.get_fill_value() is not None
+
     @cached_property
     def _direct(self) -> Array | None:
-        """The array that reads around the library, or None where the library is used."""
+        """The array that reads around the library, or around its faults. None where it is used as it is."""
         from netCDF4 import default_fillvals
 
         with self._handle.reading(self.path):
             variable = self._variable
-            if not (
-                prod(self.shape) * self.dtype.itemsize >= DIRECT_BYTES
-                # With filling off, the library returns uninitialised memory for what was never written.
-                or variable.get_fill_value() is None
-                # It misplaces the rows of a variable that ends early along an inner unlimited dimension.
-                or any(dim.isunlimited() for dim in variable.get_dims()[1:])
+            if (
+                not self._handle.dataset.data_model.startswith("NETCDF4")
+                or not (
+                    (self._handle.direct and prod(self.shape) * self.dtype.itemsize >= DIRECT_BYTES)
+                    or self._handle.linked
+                    # With filling off, the library returns uninitialised memory for what was never written.
+                    or not self.has_fill()
+                    # It misplaces the rows of a variable that ends early along an inner unlimited dimension.
+                    or any(dim.isunlimited() for dim in variable.get_dims()[1:])
+                )
             ):
                 return None
             fill = np.ravel(self.attrs.get("_FillValue", ()))
             if fill.size != 1 or fill.dtype.kind != self.dtype.kind:
                 fill = np.ravel(default_fillvals[self.dtype.str[1:]])
-            file, hdf5 = self._handle.file, self._handle.hdf5()
-            return direct_array(file, hdf5, self, super().read, fill.astype(self.dtype).reshape(()))
+            handle, fill = self._handle, fill.astype(self.dtype).reshape(())
+            direct = direct_array(handle.file, handle.hdf5(), self, super().read, fill) if handle.direct else None
+            return direct or library_array(handle.hdf5(), self, super().read, fill, partial(handle.reading, self.path))
 
     def _read_stored(self, box: Box) -> Any:
         """Read through netCDF4-python's private `_get`, or by indexing if that has gone or changed.
@@ -194,21 +239,44 @@ class NumericArray(NetcdfLibraryArray):
         return super().read_chunk(index, buffer)
 
 
-def open_netcdf4(path: str, file: BinaryIO) -> Source:
-    """Read the header of a netCDF-4 or HDF5 file. The Source takes over `file`, and closes it."""
-    handle = Handle(path, file)
+def open_netcdf4(path: str, file: BinaryIO, direct: bool = True) -> Source:
+    """Read the header of a netCDF-4 or HDF5 file. The Source takes over `file`, and closes it.
+
+    Unless `direct`, the libraries read all values, and the file may be netCDF-3 too.
+    """
+    handle = Handle(path, file, direct)
     source = Source(path, "netcdf4", {}, {}, release=handle.close)
     try:
         with LOCK:
             _add_group(source, handle, handle.dataset, "", [])
             source.unreadable |= dict.fromkeys(handle.skipped, "its type is opaque or nests other user-defined types")
             dims = [dim for array in source.arrays.values() for dim in array.dims]
-            if not source.arrays or any(dim.startswith("phony_dim_") for dim in dims):  # plain HDF5, perhaps
+            if not handle.dataset.data_model.startswith("NETCDF4"):
+                return source
+            is_plain_hdf5 = not source.arrays or any(dim.startswith("phony_dim_") for dim in dims)
+            if is_plain_hdf5:
                 _note_foreign_types(source, handle)
+            if is_plain_hdf5 or _may_have_foreign_storage(source, handle):
+                handle.follow_links()
+                source.linked = handle.linked
+                source.irregular = any(has_irregular_chunks(handle.hdf5(), name) for name in source.arrays)
     except BaseException:
         source.close()
         raise
     return source
+
+
+def _may_have_foreign_storage(source: Source, handle: Handle) -> bool:
+    """Whether there is a sign that values are stored as netCDF-C never stores them. Asking h5py takes much longer."""
+    try:
+        if "netcdf=" not in handle.dataset.getncattr("_NCProperties").replace("h5netcdf=", ""):
+            return True
+    except AttributeError:
+        return True
+    # The library calls virtual and external datasets contiguous. Their bytes are not in the file.
+    arrays = [array for array in source.arrays.values() if isinstance(array, NumericArray) and array.is_contiguous]
+    size = sum(prod(array.shape) * array.dtype.itemsize for array in arrays)
+    return size > os.fstat(handle.file.fileno()).st_size or not all(array.has_fill() for array in arrays)
 
 
 def _note_foreign_types(source: Source, handle: Handle) -> None:

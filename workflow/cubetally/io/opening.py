@@ -59,6 +59,18 @@ def open_source(path: StrPath) -> Source:
             raise
 
 
+def open_by_library(path: StrPath) -> Source:
+    """A netCDF file whose values netCDF4-python and h5py read, for checking what `open_source` reads."""
+    path = os.fspath(path)
+    with blaming(path):
+        file = _open_regular(path)
+        try:
+            return open_netcdf4(path, file, direct=False)
+        except BaseException:
+            file.close()
+            raise
+
+
 def is_zarr_store(path: StrPath) -> bool:
     """Whether the path is a folder with Zarr metadata at its top."""
     return any(os.path.lexists(os.path.join(path, marker)) for marker in ZARR_MARKERS)

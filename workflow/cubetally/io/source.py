@@ -28,6 +28,8 @@ class Array(ABC):
     from_netcdf: bool  # netCDF's default fills apply: it is netCDF, or a store that we converted from it
     unnamed: bool = False  # the store names none of its axes, so `dims` are made up
     fill_marker: Any = None  # a Zarr fill_value that also marks missing values
+    doubtful_fill: Any = None  # a Zarr fill_value that does not, though its writer may have meant it to
+    unpacked_with: tuple[Any, Any] | None = None  # the scale and offset that xarray has already applied
 
     @abstractmethod
     def read(self, box: Box | None = None) -> np.ndarray:
@@ -52,6 +54,8 @@ class Source:
     group_attrs: dict[str, dict[str, Any]]  # of every group, by path; "" is the root
     unreadable: dict[str, str] = field(default_factory=dict)  # variables that are not in `arrays`, and why
     release: Callable[[], None] | None = None
+    linked: tuple[str, ...] = ()  # the paths of other files that hold some of its values
+    irregular: bool = False  # it has chunks that only the libraries read rightly, and that release 1 misread
 
     def close(self) -> None:
         """Release the file, if one is held."""

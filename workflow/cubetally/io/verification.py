@@ -1,4 +1,7 @@
-"""Rereads a converted store and its source, and says where they differ."""
+"""Rereads a converted store and its source, and says where they differ.
+
+The libraries read the source's values, so that a fault of the reader that converted them shows too.
+"""
 
 import os
 from collections.abc import Iterator
@@ -8,7 +11,7 @@ from cubetally.errors import BadFile
 from cubetally.io import json_attributes
 from cubetally.io.arrays import ChunkedArray
 from cubetally.io.conversion import checksum_text, chunk_checksum, map_chunks
-from cubetally.io.opening import open_source
+from cubetally.io.opening import open_by_library, open_source
 from cubetally.io.source import Array, Shape, Source, StrPath
 from cubetally.io.store_manifest import MANIFEST, Manifest, read_manifest, stored_checksum, write_manifest
 
@@ -37,6 +40,7 @@ def verify_store(store: StrPath, source_path: StrPath, threads: int = 1) -> list
     try:
         with open_source(source_path) as source:
             problems += _header_problems(source, converted, "altered" if problems else "stale")
+        with open_by_library(source_path) as source:
             problems += _value_problems(source, converted, manifest, "stale", threads)
     except BadFile as error:
         problems.append(f"{'stale' if os.path.exists(source_path) else 'missing'}: the source {error}")

@@ -67,6 +67,9 @@ class XarrayArray(Array):
     def __init__(self, name: str, variable: "xr.Variable", coordinates: list[str]) -> None:
         encoding = variable.encoding
         self.attrs = {key: encoding[key] for key in LINKS if key in encoding} | _unpacked_limits(variable)
+        if "scale_factor" in encoding or "add_offset" in encoding:
+            scale, offset = (np.ravel(encoding.get(*part))[0] for part in (("scale_factor", 1), ("add_offset", 0)))
+            self.unpacked_with = scale, offset
         if coordinates:
             self.attrs["coordinates"] = " ".join(coordinates)
         self._variable = variable = self._as_numbers_or_text(variable)

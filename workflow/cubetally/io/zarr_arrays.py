@@ -24,7 +24,7 @@ ARRAY_KEYS |= {"codecs", "attributes", "dimension_names"}
 
 ABSENT = 2**64 - 1  # a chunk's offset and size in a shard's index
 MOST_INDEXES = 64
-TIME_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
+TIME_UNITS = {"Y": "years", "M": "months", "W": "weeks", "D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
@@ -254,6 +254,8 @@ class ZarrLibraryArray(Array):
             return self._converted(np.asarray(self._array[box])).reshape(lengths(box))
 
     def _converted(self, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind in "mM":  # to steps of one unit
+            values = values.astype(f"{values.dtype.kind}8[{np.datetime_data(values.dtype)[0]}]")
         if self.dtype.kind != "O":
             return values.astype(self.dtype, order="C")
         texts = [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in values.flat]
@@ -272,8 +274,8 @@ def _nearest_type(stored: np.dtype) -> np.dtype:
 
 def _time_attributes(stored: np.dtype) -> dict[str, Any]:
     """The CF attributes under which the integers of a datetime64 or timedelta64 array mean the same."""
-    unit, step = np.datetime_data(stored)
-    if unit not in TIME_UNITS or step != 1:
+    unit, _ = np.datetime_data(stored)
+    if unit not in TIME_UNITS:
         raise Unsupported(f"its type, {stored}, has no equivalent in CF units")
     attrs = {"units": TIME_UNITS[unit], "_FillValue": np.int64(np.iinfo(np.int64).min)}
     if stored.kind == "M":

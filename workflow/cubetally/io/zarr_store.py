@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from cubetally.errors import BadFile
-from cubetally.io import json_attributes
+from cubetally.io import json_attributes, nczarr
 from cubetally.io.faults import Damaged, blaming, check_link
 from cubetally.io.source import Array, Shape, Source
 from cubetally.io.store_manifest import MANIFEST, NOT_AS_CONVERTED, read_manifest, stored_checksum
@@ -13,6 +13,7 @@ from cubetally.io.zarr_arrays import DirectArray, Document, Unsupported, ZarrLib
 
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 DIMENSIONS = "_ARRAY_DIMENSIONS"
+LEAST_MARKER = 99
 DEEPEST_GROUP = 32  # links may form a loop
 
 
@@ -102,7 +103,7 @@ class _StoreWalker:
         return node
 
     def _attributes(self, path: str, written: dict[str, Any], array: Array | None) -> dict[str, Any]:
-        written = {name: value for name, value in written.items() if not name.lower().startswith("_nczarr")}
+        written = nczarr.typed_attributes(written)
         dtype = array.dtype if array else None
         if self._manifest and path in self._manifest.typed:
             return json_attributes.restored(written, self._manifest.typed[path], dtype, self._version)
@@ -116,6 +117,7 @@ class _StoreWalker:
         shape = checked_lengths(node["shape"], 0)
         if self._version == 2 and len(shape) > 1 and not node.get("dimension_separator") and _is_nested(folder):
             node = node | {"dimension_separator": "/"}
+        node = nczarr.with_usual_codecs(node)
         array: Array
         fill: Any
         if layout := layout_of(node):
@@ -137,6 +139,10 @@ class _StoreWalker:
         is_marker = self._version == 2 and not array.from_netcdf and node.get("fill_value") not in (None, 0, "")
         if is_marker and node["dtype"] != "|b1":
             array.fill_marker = fill[()]
+        elif not array.from_netcdf and array.dtype.kind in "iuf" and node.get("fill_value") is not None:
+            # In format 2, xarray takes even 0 for a marker. In format 3, small numbers are usual as mere defaults.
+            is_doubtful = not array.unnamed if self._version == 2 else bool(fill < 0 or fill >= LEAST_MARKER)
+            array.doubtful_fill = fill[()] if is_doubtful else None
         self.source.arrays[path] = array
 
     def _default_dimension(self, axis: int, size: int) -> str:
@@ -149,8 +155,7 @@ def _dimension_names(node: Document, attrs: dict[str, Any], shape: Shape) -> lis
     names = node.get("dimension_names") or attrs.get(DIMENSIONS)
     attrs.pop(DIMENSIONS, None)
     if names is None:
-        nczarr = attrs.get("_nczarr_array") or node.get("_nczarr_array") or node.get("_NCZARR_ARRAY") or {}
-        names = [name.rpartition("/")[2] for name in nczarr.get("dimension_references", nczarr.get("dimrefs", []))]
+        names = nczarr.dimension_names(node, attrs)
     if names and len(names) != len(shape):
         raise Damaged(f"it names {len(names)} dimensions for {len(shape)} axes")
     return list(names or [None] * len(shape))

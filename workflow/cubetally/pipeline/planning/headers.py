@@ -25,8 +25,11 @@ class HeaderCache:
     ) -> None:
         self._path, self._dataset, self._options = paths.headers / dataset.name, dataset, options
         self._files = {_version(file): file for file in files}
+        # A file that keeps values in others is read anew, for those may have changed or gone.
         cached = {} if options.forced else cached_headers(paths, dataset)
-        self._headers = {version: header for version, header in cached.items() if version in self._files}
+        self._headers = {
+            version: header for version, header in cached.items() if version in self._files and not header.layout.linked
+        }
         self.causes: dict[str, str] = {}  # why files are bad, by key. Never cached: permissions get mended.
 
     def unread(self) -> list[InputFile]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 
 from cubetally.config.specs import DatasetSpec, Settings, TableSpec
@@ -42,6 +43,14 @@ def _input(entry: LabelledPath, dataset: DatasetSpec, conversion: str) -> InputF
     return InputFile(entry.path, entry.labels, found.digest + target, found.size, found.is_store, store, origin, key)
 
 
+def _with_storage(file: InputFile, header: Header | None) -> InputFile:
+    """The file, with an origin that also holds its linked files, and that no store misread by release 1 has."""
+    if header is None or not (header.layout.linked or header.layout.irregular):
+        return file
+    origin = key_of(file.origin, "read by the libraries", *(fingerprint(path).digest for path in header.layout.linked))
+    return replace(file, origin=origin, key=key_of(file.key, origin))
+
+
 def _store_name(path: str) -> str:
     """A name that is recognisable, harmless in a shell, and distinct for files of one name in different folders."""
     stem = re.sub(r"[^A-Za-z0-9_.-]", "_", os.path.splitext(os.path.basename(path))[0]).lstrip(".-")
@@ -61,7 +70,8 @@ class PlannedDataset:
         self.scope = FailureScope(dataset.name, frozenset(self.definitions.values()))
         self.bad = self._known_failures(paths, options)  # causes, by key
         self.headers: dict[str, Header] | None = None  # by key; None if the headers were not read
-        if not options.stores_only or dataset.store.chunks:
+        has_stores = (paths.output / "zarr" / dataset.name).exists()  # only headers show that some are out of date
+        if not options.stores_only or dataset.store.chunks or has_stores:
             self._read_headers(paths, options)
         if not self.good:
             raise UserError(f"datasets.{dataset.name}: none of its files can be read.\n{bad_files(self.bad_paths())}")
@@ -100,7 +110,13 @@ class PlannedDataset:
             return
         cache.read(unread)
         self.bad |= cache.causes
-        self.headers = cache.by_key()
+        headers, listed = cache.by_key(), self.files
+        self.files = [_with_storage(file, headers.get(file.key)) for file in listed]
+        self.headers = {
+            new.key: headers[old.key] for old, new in zip(listed, self.files, strict=True) if old.key in headers
+        }
+        if self.files != listed:
+            self.bad |= self._known_failures(paths, options)
         self._check_chunks(self.headers.values())
 
     def _check_chunks(self, headers: Collection[Header]) -> None:
