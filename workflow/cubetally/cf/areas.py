@@ -3,6 +3,8 @@
 Computed areas are those on a sphere. Angles are in degrees.
 """
 
+import math
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -10,19 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.cf.dataset import Dataset, Variable, VariableMeta, read_vertices
+from cubetally.cf.attributes import numbers
+from cubetally.cf.corners import around_cells, corrupt_cells, from_neighbours, unit_vectors, unrotated
+from cubetally.cf.dataset import Dataset, Variable, VariableMeta, part_of, read_vertices
+from cubetally.cf.doubts import Doubt
 from cubetally.cf.groups import GroupView, RawVariable
 from cubetally.cf.lookup import horizontal
 from cubetally.cf.roles import Roles
 from cubetally.cf.units import Conversion, conversion
-from cubetally.errors import UserError
+from cubetally.errors import UserError, counted
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
 
 EARTH_RADIUS = 6_371_000.0  # metres
 _AREA = VariableMeta("float", "m2")
 _USUAL_NAMES = ("areacella", "areacello", "areacellr", "cell_area", "areaCell")
+_STRIP_CELLS = 250_000  # whose corners are held at a time
+_GAP = 4  # times the steps on either side of it, for a step along an axis that is a gap
 _Measure = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+_CornerReader = Callable[[Box], tuple[np.ndarray, np.ndarray]]
+_OWN_AREAS = "To use other areas, name a variable of them in `weights`."
 
 
 class Areas:
@@ -35,6 +44,7 @@ class Areas:
         self._ds, self._view, self._roles = ds, view, roles
         self._given = cache(in_square_metres)
         self._computed = cache(self._from_coordinates)
+        self._by_name = cache(self._of_unclear_units)
         self._stored = [
             raw
             for raw in view.variables.values()
@@ -57,12 +67,93 @@ class Areas:
         usable = [self._ds.variables[each.name] for each in stored if each.name in self._ds.variables]
         plain = self._ds.variables.get("area")  # by its name alone it could be a burnt area, which varies in time
         if not usable and plain and plain.stored and plain.dims and set(plain.dims) <= (grid or set(dims)):
-            usable = [plain]
+            return self._by_name(plain)
         if len(usable) == 1:
             return self._given(usable[0])
-        if lat and not lon and not self._is_zonal(lat, dims):
+        rotated = self._rotated_axes(dims or tuple(grid))
+        if lat and not lon and not rotated and not self._is_zonal(lat, dims):
             raise self._refusal("no longitude that is clearly the variable's")
-        return self._computed(lat, lon)
+        return self._computed(lat, lon, rotated)
+
+    def corners(self, lat: Variable, lon: Variable) -> tuple[np.ndarray, np.ndarray] | None:
+        """The latitudes and longitudes of the corners of the cells at `lat` and `lon`, along a further, last axis.
+
+        None if the file gives none, as on a grid of 1-D axes. A cell with corrupt corners has NaN for all.
+        """
+        if found := self._corner_reader(lat, lon):
+            lats, lons = found[0](tuple(slice(0, size) for size in lat.shape))
+            corrupt = corrupt_cells(lat.read().floats(), lon.read().floats(), lats, lons)[..., None]
+            return np.where(corrupt, np.nan, lats), np.where(corrupt, np.nan, lons)
+        rotated, pole = self._rotated_axes(lat.dims), self._roles.rotated_pole
+        if rotated is None or pole is None:
+            return None
+        attrs = pole.array.attrs
+        position = [*numbers(attrs, "grid_north_pole_latitude"), *numbers(attrs, "grid_north_pole_longitude")]
+        if len(position) != 2:
+            return None
+        rows, columns = (_centres_and_ends(axis, self._bounds(axis)) for axis in rotated)
+        rows_ends = _bounds_from_centres(rows[0]) if rows[1] is None else rows[1]
+        columns_ends = _bounds_from_centres(_unwrapped(columns[0])) if columns[1] is None else columns[1]
+        columns_ends = columns_ends - sum(numbers(attrs, "north_pole_grid_longitude"))
+        lats, lons = np.broadcast_arrays(rows_ends[:, None, [0, 0, 1, 1]], columns_ends[None, :, [0, 1, 1, 0]])
+        if lat.dims[0] != rotated[0].dims[0]:
+            lats, lons = lats.swapaxes(0, 1), lons.swapaxes(0, 1)
+        return unrotated(lats, lons, *map(float, position))
+
+    def _of_unclear_units(self, area: Variable) -> Variable:
+        """A variable that only its name makes one of areas, with a doubt if its units say otherwise."""
+        measured = self._given(area)
+        if measured is not area or conversion(area.meta.units or "m2", "m2") is not None:
+            return measured
+        doubt = Doubt(
+            "areas by name",
+            area.name,
+            f"'{area.name}' is taken for the cells' areas, though its units are '{area.meta.units}'.",
+            f"If it is something else, `rename` it. Otherwise set `attributes: {{{area.name}: {{units: m2}}}}`.",
+            path=self._ds.path,
+        )
+        return replace(area, doubts=lambda: [doubt])
+
+    def _rotated_axes(self, dims: tuple[str, ...]) -> tuple[Variable, Variable] | None:
+        """The rotated latitude and longitude among these dimensions, if there are both."""
+        found = {
+            axis: self._ds.variables[raw.name]
+            for raw, axis in self._roles.rotated.items()
+            if raw.dims[0] in dims and raw.name in self._ds.variables
+        }
+        return (found["lat"], found["lon"]) if len(found) == 2 and found["lat"].dims != found["lon"].dims else None
+
+    def _corner_reader(self, lat: Variable, lon: Variable) -> tuple[_CornerReader, list[str]] | None:
+        """A reader of the corners of the cells in a box, and the variables that hold them. None if there are none."""
+        lat_bounds, lon_bounds = self._bounds(lat), self._bounds(lon)
+        if lat_bounds and lon_bounds and set(lat.dims) == set(lon.dims):
+            count = _vertex_count(lat, lat_bounds)
+            if count <= 2 or count != _vertex_count(lon, lon_bounds):
+                return None
+
+            def vertices(bounds: Variable, box: Box) -> np.ndarray:
+                return read_vertices(bounds.reader, bounds.dims, count, dict(zip(lat.dims, box, strict=True))).floats()
+
+            names = [lat_bounds.name, lon_bounds.name]
+            return lambda box: (vertices(lat_bounds, box), vertices(lon_bounds, box)), names
+        lat_nodes, lon_nodes = self._nodes(lat), self._nodes(lon)
+        if lat_nodes is None or lon_nodes is None or lat.dims != lon.dims:
+            return None
+
+        def around(nodes: Variable, box: Box) -> np.ndarray:
+            wider = (*box[:-2], *(slice(span.start, span.stop + 1) for span in box[-2:]))
+            return around_cells(nodes.read(wider).floats())
+
+        return lambda box: (around(lat_nodes, box), around(lon_nodes, box)), [lat_nodes.name, lon_nodes.name]
+
+    def _nodes(self, axis: Variable) -> Variable | None:
+        """The coordinate of the nodes between the cells, which GEOS and MOM write in place of bounds."""
+        if len(axis.dims) < 2:
+            return None
+        shape = (*axis.shape[:-2], axis.shape[-2] + 1, axis.shape[-1] + 1)
+        fitting = [each for each in self._ds.variables.values() if each.shape == shape]
+        fitting = [each for each in fitting if each.meta.axis == axis.meta.axis]
+        return fitting[0] if len(fitting) == 1 else None
 
     def _is_zonal(self, lat: Variable, dims: tuple[str, ...]) -> bool:
         """Whether `dims` are those of a zonal mean: after latitude, where longitude would be, is at most time."""
@@ -76,19 +167,21 @@ class Areas:
         own = [each.name for each in listed if self._roles.axes.get(each) == axis and each.dims]
         return self._ds.variables.get(own[0]) if len(own) == 1 else horizontal(self._ds, axis, dims)
 
-    def _from_coordinates(self, lat: Variable | None, lon: Variable | None) -> Variable:
+    def _from_coordinates(
+        self, lat: Variable | None, lon: Variable | None, rotated: tuple[Variable, Variable] | None
+    ) -> Variable:
+        if lat and lon and (found := self._corner_reader(lat, lon)):
+            return _polygons(self._ds, lat, lon, *found)
+        if rotated:  # a rotation keeps areas
+            lat, lon = rotated
         if lat is None:
             raise self._refusal("no latitude that is clearly the variable's")
         lat_bounds, lon_bounds = self._bounds(lat), self._bounds(lon) if lon else None
-        if lon and lat_bounds and lon_bounds and set(lat.dims) == set(lon.dims):
-            count = _vertex_count(lat, lat_bounds)
-            if count > 2 and count == _vertex_count(lon, lon_bounds):
-                return _polygons(lat, lat_bounds, lon_bounds, count)
         if len(lat.dims) > 1 or (lon and (len(lon.dims) > 1 or set(lat.dims) & set(lon.dims))):
             raise self._refusal(f"no bounds with the corners of the cells at '{lat.name}', which is not a grid's axis")
         if lat.shape in ((), (1,)) and lat_bounds is None:
             raise self._refusal(f"one value of '{lat.name}' without bounds")
-        return _rectangles(lat, lat_bounds, lon, lon_bounds)
+        return _rectangles(self._ds.path, lat, lat_bounds, lon, lon_bounds)
 
     def _bounds(self, axis: Variable) -> Variable | None:
         bounds = self._roles.bounds.get(self._view.variables[axis.name])
@@ -107,26 +200,79 @@ def _vertex_count(axis: Variable, bounds: Variable) -> int:
     return next(size for dim, size in zip(bounds.dims, bounds.shape, strict=True) if dim not in axis.dims)
 
 
-def _polygons(lat: Variable, lat_bounds: Variable, lon_bounds: Variable, count: int) -> Variable:
-    """The areas of cells whose bounds give `count` corners, as on curvilinear grids and meshes."""
+def _polygons(ds: Dataset, lat: Variable, lon: Variable, corners: _CornerReader, names: list[str]) -> Variable:
+    """The areas of cells with corners, as on curvilinear grids and meshes. `names` are the corners' variables."""
+    lock, doubts = threading.Lock(), []
+
+    @cache
+    def whole() -> np.ndarray:
+        areas, corrupt = np.empty(lat.shape), np.empty(lat.shape, bool)
+        for box in _strips(lat.shape):
+            lats, lons = corners(box)
+            spans = dict(zip(lat.dims, box, strict=True))
+            centres = (read_vertices(each.reader, each.dims, 0, spans).floats() for each in (lat, lon))
+            areas[box], corrupt[box] = (
+                polygon_areas(lats, lons),
+                corrupt_cells(next(centres), next(centres), lats, lons),
+            )
+        if not corrupt.any():
+            return areas
+        if _is_land(ds, lat.dims, corrupt):
+            return from_neighbours(areas, corrupt)
+        first = ", ".join(f"{dim} {at}" for dim, at in zip(lat.dims, np.argwhere(corrupt)[0], strict=True))
+        doubts.append(
+            Doubt(
+                "corrupt corners",
+                names[0],
+                f"'{names[0]}' and '{names[1]}' put the corners of {counted(int(corrupt.sum()), 'cell')} far from "
+                f"the centre, first at {first}. Such cells get the area of their neighbours.",
+                _OWN_AREAS,
+                path=ds.path,
+            )
+        )
+        return from_neighbours(areas, corrupt)
 
     def read(box: Box) -> Values:
-        spans = dict(zip(lat.dims, box, strict=True))
-        lats, lons = (read_vertices(each.reader, each.dims, count, spans).floats() for each in (lat_bounds, lon_bounds))
-        return Values(polygon_areas(lats, lons))
+        with lock:
+            return part_of(Values(whole()), box)
 
-    return Variable("area", lat.dims, lat.shape, _AREA, "other", read)
+    return Variable("area", lat.dims, lat.shape, _AREA, "other", read, doubts=lambda: doubts)
+
+
+def _is_land(ds: Dataset, dims: tuple[str, ...], cells: np.ndarray) -> bool:
+    """Whether the first field of each variable has values, but none in these cells. Ocean grids tear over land."""
+    spans = {dim: slice(0, size) for dim, size in zip(dims, cells.shape, strict=True)}
+    on_grid = [each for each in ds.variables.values() if each.role == "data" and set(dims) <= set(each.dims)]
+    fields = (read_vertices(each.reader, each.dims, 1, spans) for each in on_grid if 0 not in each.shape)
+    gaps = (field.missing().reshape(cells.shape) for field in fields)
+    return bool(on_grid) and all(missing[cells].all() and not missing.all() for missing in gaps)
+
+
+def _strips(shape: tuple[int, ...]) -> list[Box]:
+    """Boxes that cut an array along its first axis, so that each one's corners fit in memory."""
+    if not shape:
+        return [()]
+    step, rest = max(1, _STRIP_CELLS // max(1, math.prod(shape[1:]))), [slice(0, size) for size in shape[1:]]
+    return [(slice(start, min(start + step, shape[0])), *rest) for start in range(0, shape[0], step)]
 
 
 def _rectangles(
-    lat: Variable, lat_bounds: Variable | None, lon: Variable | None, lon_bounds: Variable | None
+    path: str, lat: Variable, lat_bounds: Variable | None, lon: Variable | None, lon_bounds: Variable | None
 ) -> Variable:
     """The areas of the cells of a latitude-longitude grid. Without a longitude, they are bands around the globe."""
+    doubts = []
+
+    def extents(measure: _Measure, axis: Variable, bounds: Variable | None) -> np.ndarray:
+        centres, ends = _centres_and_ends(axis, bounds)
+        found, mended = _shared_extents(measure, centres.tobytes(), None if ends is None else ends.tobytes())
+        if mended:
+            doubts.append(_axis_doubt(axis, None if ends is None else bounds, mended).in_file(path))
+        return found.reshape(axis.shape)
 
     @cache
     def sides() -> tuple[np.ndarray, np.ndarray]:
-        heights = _extents(band_heights, lat, lat_bounds)
-        return heights, _extents(column_widths, lon, lon_bounds) if lon else np.array(360.0)
+        heights = extents(band_heights, lat, lat_bounds)
+        return heights, extents(column_widths, lon, lon_bounds) if lon else np.array(360.0)
 
     def read(box: Box) -> Values:
         heights, widths = sides()
@@ -135,17 +281,52 @@ def _rectangles(
         return Values(np.asarray(np.multiply.outer(heights[rows], widths[columns])))
 
     dims, shape = (lat.dims + lon.dims, lat.shape + lon.shape) if lon else (lat.dims, lat.shape)
-    return Variable("area", dims, shape, _AREA, "other", read)
+    return Variable("area", dims, shape, _AREA, "other", read, doubts=lambda: doubts)
 
 
-def _extents(measure: _Measure, axis: Variable, bounds: Variable | None) -> np.ndarray:
-    centres, ends = _centres_and_ends(axis, bounds)
-    return _shared_extents(measure, centres.tobytes(), None if ends is None else ends.tobytes()).reshape(axis.shape)
+def _axis_doubt(axis: Variable, bounds: Variable | None, cells: int) -> Doubt:
+    if bounds is None:
+        assumption = f"'{axis.name}' has a gap and no bounds. The cells beside the gap are taken not to reach into it."
+        return Doubt("gap in an axis", axis.name, assumption, _OWN_AREAS)
+    return Doubt(
+        "corrupt bounds",
+        bounds.name,
+        f"'{bounds.name}' does not fit {counted(cells, 'value')} of '{axis.name}'. Those cells end midway to their "
+        "neighbours.",
+        f"To drop the bounds, set `attributes: {{{axis.name}: {{bounds: false}}}}`.",
+    )
 
 
 @lru_cache(maxsize=4)  # file after file has the same grid
-def _shared_extents(measure: _Measure, centres: bytes, ends: bytes | None) -> np.ndarray:
-    return measure(np.frombuffer(centres), None if ends is None else np.frombuffer(ends).reshape(-1, 2))
+def _shared_extents(measure: _Measure, stored_centres: bytes, stored_ends: bytes | None) -> tuple[np.ndarray, int]:
+    """The measure of each cell along an axis, and the number of cells whose ends had to be mended."""
+    centres = np.frombuffer(stored_centres)
+    ends = None if stored_ends is None else np.frombuffer(stored_ends).reshape(-1, 2)
+    if len(centres) < 3:
+        return measure(centres, ends), 0
+    is_lon = measure is column_widths
+    line = _unwrapped(centres) if is_lon else centres
+    midway = _bounds_from_centres(line)
+    if ends is None:
+        mended = _short_of_gaps(line, midway)
+        wrong = (np.abs(mended - midway) > 0).any(axis=1)
+    else:
+        mended, widths = midway, column_widths(centres, ends) if is_lon else np.ptp(ends, axis=1)
+        offsets = (ends - centres[:, None] + 180) % 360 - 180
+        room = np.ptp(midway, axis=1)
+        wrong = (room > 0) & ((widths > _GAP * room) | (np.abs(offsets).min(axis=1) > widths + room))
+    found = measure(centres, ends)
+    return np.where(wrong, measure(line, mended), found) if wrong.any() else found, int(wrong.sum())
+
+
+def _short_of_gaps(centres: np.ndarray, midway: np.ndarray) -> np.ndarray:
+    """The bounds `midway`, where a cell beside a gap reaches as far towards it as it does the other way."""
+    order = np.argsort(centres)
+    steps, bounds = np.diff(centres[order]), midway.copy()
+    for at in np.flatnonzero(steps[1:-1] > _GAP * np.maximum(steps[:-2], steps[2:])) + 1:
+        bounds[order[at], 1] = centres[order[at]] + steps[at - 1] / 2
+        bounds[order[at + 1], 0] = centres[order[at + 1]] - steps[at + 1] / 2
+    return bounds
 
 
 def _centres_and_ends(axis: Variable, bounds: Variable | None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -225,11 +406,10 @@ def polygon_areas(lats: np.ndarray, lons: np.ndarray) -> np.ndarray:
 
     Missing vertices at the end are padding.
     """
-    lats, lons = np.radians(np.moveaxis(lats, -1, 0)), np.radians(np.moveaxis(lons, -1, 0))
+    lats, lons = np.moveaxis(lats, -1, 0), np.moveaxis(lons, -1, 0)
 
     def point(index: int) -> np.ndarray:
-        radius = np.cos(lats[index])
-        return np.stack([radius * np.cos(lons[index]), radius * np.sin(lons[index]), np.sin(lats[index])])
+        return unit_vectors(lats[index], lons[index])
 
     first, previous = point(0), point(1)
     total = np.zeros(lats.shape[1:])

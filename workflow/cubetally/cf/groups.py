@@ -1,16 +1,33 @@
 """Names a file's variables and dimensions as the config does, given the dataset's `group`, `rename` and `dims`."""
 
 import posixpath
+import re
 from copy import copy
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from cubetally.cf.attributes import TEXT_KINDS, text, words
+from cubetally.cf.doubts import Doubt
 from cubetally.cf.unnamed_axes import name_axes
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError, unknown
-from cubetally.io.source import Array, Source
+from cubetally.io.source import Array, Box, Source
 
 OWN, ABOVE, BELOW, ELSEWHERE = range(4)  # where a variable lies, seen from the dataset's group
+_LETTERS = re.compile(r"str(ing|len|_|\d|$)|char|len(gth)?($|_|\d)|letter", re.IGNORECASE)  # in a dimension's name
+
+
+class _Transposed(Array):
+    """A stored array with its axes reversed."""
+
+    def __init__(self, array: Array) -> None:
+        self._array, self.path, self.dtype, self.attrs = array, array.path, array.dtype, array.attrs
+        self.dims, self.shape, self.chunks = array.dims[::-1], array.shape[::-1], array.chunks[::-1]
+        self.from_netcdf, self.fill_marker = array.from_netcdf, array.fill_marker
+
+    def read(self, box: Box | None = None) -> np.ndarray:
+        return np.ascontiguousarray(self._array.read(box and box[::-1]).T)
 
 
 @dataclass(eq=False)
@@ -67,19 +84,35 @@ class GroupView:
                 self._axes.setdefault((array.dims[0], array.shape[0]), []).append(path)
         numeric_dims = {dim for array in arrays.values() if array.dtype != "S1" for dim in array.dims}
         self._by_path: dict[str, RawVariable] = {}
+        self.doubts: list[Doubt] = []
         # Nearer variables come first, and so their dimensions get the plain names. The file's order must not matter.
         for path in sorted(arrays, key=lambda path: (self._names[path][1], path)):
             array, (name, place) = arrays[path], self._names[path]
+            array = self._letters_last(array, name, numeric_dims)
             rank = len(array.dims) - bool(array.dtype == "S1" and array.dims and array.dims[-1] not in numeric_dims)
             units, standard_name = text(array.attrs, "units"), text(array.attrs, "standard_name")
             dims = self._dims(array, rank)
             self._by_path[path] = RawVariable(name, array, place, dims, tuple(array.shape[:rank]), units, standard_name)
         self.variables = {variable.name: variable for variable in self._by_path.values()}
-        self.doubts = [replace(doubt, along=tuple(map(self.dimension_name, doubt.along))) for doubt in ambiguous]
+        self.doubts += [replace(doubt, along=tuple(map(self.dimension_name, doubt.along))) for doubt in ambiguous]
 
     def is_told(self, variable: RawVariable, attribute: str) -> bool:
         """Whether the dataset's `attributes` set or remove this one."""
         return attribute in self._reading.attributes.get(variable.name, ())
+
+    def _letters_last(self, array: Array, name: str, numeric_dims: set[str]) -> Array:
+        """The array of characters with its letters along the last axis, as CF has them. R and MATLAB put them first."""
+        if array.dtype != "S1" or len(array.dims) != 2 or array.dims[0] in numeric_dims:
+            return array
+        first, last = (bool(_LETTERS.search(self._reading.rename.get(dim, dim))) for dim in array.dims)
+        if array.dims[1] not in numeric_dims and (last or not first):
+            return array
+        if not first:
+            letters = array.dims[0]
+            assumption = f"the letters of '{name}' are taken to lie along its first dimension, '{letters}'."
+            remedy = f"To confirm that, set `rename: {{{letters}: strlen}}`."
+            self.doubts.append(Doubt("letters first", name, assumption, remedy))
+        return _Transposed(array)
 
     def _mended(self, array: Array) -> Array:
         """The array with the attributes that the dataset's `attributes` give it."""

@@ -117,6 +117,7 @@ def horizontal(ds: Dataset, axis: str, dims: Collection[str]) -> Variable | None
         for found in ds.variables.values()
         if found.meta.axis == axis and found.role == "coordinate" and found.dims and set(found.dims) <= set(dims)
     ]
+    fitting = [found for found in fitting if not any(set(found.dims) < set(other.dims) for other in fitting)]
     return fitting[0] if len(fitting) == 1 else main
 
 

@@ -10,6 +10,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from cubetally.cf.alias_doubts import alias_doubts
 from cubetally.cf.areas import Areas
 from cubetally.cf.attributes import read_text
 from cubetally.cf.calendars import DAY, ISO, to_stamps
@@ -243,7 +244,13 @@ def decode_source(source: Source, reading: Reading) -> Dataset:
     ds, unlinked = with_ragged_arrays_linked(ds, view)
 
     def doubts() -> list[Doubt]:
-        return [*view.doubts, *roles.doubts, *decoder.doubts, *unlinked, *(decoder.bounds_doubts(time) if time else [])]
+        return [
+            *view.doubts,
+            *alias_doubts(ds, view, roles, reading),
+            *decoder.doubts,
+            *unlinked,
+            *(decoder.bounds_doubts(time) if time else []),
+        ]
 
     ds = replace(ds, doubts=doubts)
     return without_unused_dimensions(ds)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from cubetally.cf.attributes import read_text, text
 from cubetally.cf.dataset import HorizontalAxis, Role
-from cubetally.cf.doubts import Doubt
 from cubetally.cf.groups import ABOVE, BELOW, OWN, GroupView, RawVariable
 from cubetally.cf.stamps import parse_date
 from cubetally.cf.times import has_time_units
@@ -20,6 +19,8 @@ _USUAL_NAMES: dict[str, HorizontalAxis] = {
     **_AXES,
     **{"nav_lat": "lat", "nav_lon": "lon", "xlat": "lat", "xlong": "lon", "latcell": "lat", "loncell": "lon"},
 }
+_ROTATED: dict[str, HorizontalAxis] = {"grid_latitude": "lat", "grid_longitude": "lon", "rlat": "lat", "rlon": "lon"}
+_PLACEHOLDER = re.compile(r"\b(fake|nominal)\b", re.IGNORECASE)  # in the long names that GEOS and MOM give their axes
 _SCALAR_COORDINATES = ("forecast_reference_time", "forecast_period", "realization")
 _LISTS_OF_COORDINATES = ("coordinates", "node_coordinates", "face_coordinates", "edge_coordinates")
 _MARKS_OF_STRUCTURE = ("grid_mapping_name", "sample_dimension", "instance_dimension", "topology_dimension")
@@ -34,12 +35,11 @@ class Roles:
     - `mentions`: how often a variable is listed as a coordinate.
     - `times`: the variables that hold times.
     - `axes`: the variables that hold latitudes or longitudes, and which of the two.
-    - `doubts`: what among all this is assumed.
+    - `rotated`: likewise, the axes of a grid with a rotated pole. `rotated_pole` is its grid mapping.
     """
 
     def __init__(self, view: GroupView, reading: Reading) -> None:
         self._view = view
-        self.doubts: list[Doubt] = []
         variables = view.variables.values()
         self.bounds = {variable: found for variable in variables if (found := self._bounds_of(variable))}
         # Bounds that two times share are in the units of the axis.
@@ -62,6 +62,9 @@ class Roles:
         self._is_projected = any("grid_mapping" in variable.array.attrs for variable in variables)
         plain = [variable for variable in variables if variable not in self._describing]
         self.times = [variable for variable in plain if is_time(variable)]
+        poles = (each for each in variables if text(each.array.attrs, "grid_mapping_name").startswith("rotated_lat"))
+        self.rotated_pole = next(poles, None)
+        self.rotated = {variable: axis for variable in plain if (axis := _rotated_axis(variable))}
         self.axes = {variable: axis for variable in plain if (axis := self._axis_of(variable))}
         told: dict[HorizontalAxis, str | None] = {"lat": reading.lat, "lon": reading.lon}
         self.axes |= {view.variables[name]: axis for axis, name in told.items() if name in view.variables}
@@ -91,6 +94,8 @@ class Roles:
 
     def _axis_of(self, variable: RawVariable) -> HorizontalAxis | None:
         if variable.is_text or variable.standard_name.startswith(("grid_", "projection_")):
+            return None
+        if variable in self.rotated and self.rotated_pole:
             return None
         # On a projected grid, such a scalar is where the satellite or the origin is, and not where the cells are.
         is_lone_scalar = not variable.dims and variable not in self.mentions and variable.name.lower() not in _AXES
@@ -122,6 +127,16 @@ class Roles:
 def is_time(variable: RawVariable) -> bool:
     """Whether a variable's type or units say that its numbers are times."""
     return variable.array.dtype.kind == "M" or (not variable.is_text and has_time_units(variable.units))
+
+
+def _rotated_axis(variable: RawVariable) -> HorizontalAxis | None:
+    axis = _ROTATED.get(variable.standard_name or variable.stored_name)
+    return axis if axis and len(variable.dims) == 1 and not variable.units.startswith(("rad", "m", "km")) else None
+
+
+def is_placeholder(variable: RawVariable) -> bool:
+    """Whether an axis says that its degrees only stand in for those of a curvilinear grid."""
+    return len(variable.dims) == 1 and bool(_PLACEHOLDER.search(text(variable.array.attrs, "long_name")))
 
 
 def named_axis(variable: RawVariable) -> HorizontalAxis | None:
@@ -181,9 +196,10 @@ def find_horizontal(view: GroupView, roles: Roles, axis: HorizontalAxis, chosen:
         if chosen not in view.variables and (candidates or axis in view.variables):
             raise UserError(f"the dataset's `{axis}` names an {unknown('variable', chosen, candidates)}")
         return view.variables.get(chosen)
-    if axis in view.variables:
-        return view.variables[axis]
     found = [variable for variable, own in roles.axes.items() if own == axis]
+    if axis in view.variables and not _is_outranked(view.variables[axis], found, roles):
+        return view.variables[axis]
+    found = [variable for variable in found if not _is_outranked(variable, found, roles)]
     if len(found) > 1:
         grids = [set(variable.dims) for variable in roles.data()]
         found = _preferring(found, lambda each: any(set(each.dims) <= grid for grid in grids))
@@ -201,6 +217,14 @@ def find_horizontal(view: GroupView, roles: Roles, axis: HorizontalAxis, chosen:
             f"the dataset's `{axis}: {found[0].name}`."
         )
     return found[0] if found else None
+
+
+def _is_outranked(variable: RawVariable, rivals: list[RawVariable], roles: Roles) -> bool:
+    """Whether it is an axis of a grid whose true positions are in one of `rivals`, which has more dimensions."""
+    return variable.is_axis and any(
+        set(variable.dims) < set(rival.dims) and (rival in roles.mentions or is_placeholder(variable))
+        for rival in rivals
+    )
 
 
 def _preferring(variables: list[RawVariable], test: Callable[[RawVariable], bool]) -> list[RawVariable]:
