@@ -174,13 +174,20 @@ def _table(name: str, config: models.Config, problems: list[str]) -> specs.Table
         problems.append(f"tables.{name}.from: {problem}")
     strays = {each: problem for each in table.statistics if (problem := _statistic_problem(each))}
     problems += [f"tables.{name}.statistics: {problem}" for problem in strays.values()]
-    texts = table.columns or {each: f"{each}({specs.EACH_VARIABLE})" for each in table.statistics if each not in strays}
+    given = table.columns or {}
+    metadata = {key: found.model_dump() for key, found in given.items() if isinstance(found, models.ColumnSection)}
+    texts = {key: metadata[key].pop("expression") if key in metadata else str(found) for key, found in given.items()}
+    texts = texts or {each: f"{each}({specs.EACH_VARIABLE})" for each in table.statistics if each not in strays}
     trees = {column: parsed(f"columns.{column}", parse_column, text) for column, text in texts.items()}
     overrides = table.plot.model_dump(exclude_none=True) if isinstance(table.plot, models.PlotSection) else {}
     return specs.TableSpec(
         name=name,
         source=table.source or next(iter(config.datasets)),
-        columns=tuple(specs.ColumnSpec(column, texts[column], tree) for column, tree in trees.items() if tree),
+        columns=tuple(
+            specs.ColumnSpec(column, texts[column], tree, **metadata.get(column, {}))
+            for column, tree in trees.items()
+            if tree
+        ),
         per_variable=not table.columns,
         variables=tuple(table.variables) if table.variables else None,
         select=_selection(table.select),

@@ -72,6 +72,8 @@ class Section(BaseModel):
 
 
 def _stray(key: str, value: Any, known: list[str]) -> str:
+    if value is None and ")" in key:
+        return f"within {{ }}, a comma cut an expression before '{key}'. Put it in quotes."
     if value is None and ":" in key:
         return f"'{key}' needs a space after its colon."
     return unknown("key", key, known)
@@ -243,6 +245,25 @@ Format = Annotated[Literal["csv", "parquet", "netcdf", "zarr"], AnyCase]
 PlotOrSwitch = Annotated[Annotated[PlotSection, AsMapping] | Annotated[bool, AsValue], ByForm]
 
 
+Dtype = Literal["float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+
+
+class ColumnSection(Section):
+    """A column with its metadata."""
+
+    expression: Text
+    """Arithmetic on aggregates."""
+    units: Text | None = None
+    """The units to record. Nothing is converted. By default, those that follow from the expression."""
+    long_name: Text | None = None
+    """A description to record."""
+    dtype: Annotated[Dtype, AnyCase] | None = None
+    """The type in which it is written. A value that the type cannot hold stops the run."""
+
+
+ColumnOrText = Annotated[Annotated[ColumnSection, AsMapping] | Annotated[Text, AsValue], ByForm]
+
+
 class TableSection(Section):
     """Statistics of a dataset or of another table."""
 
@@ -256,8 +277,8 @@ class TableSection(Section):
     """The keys of the rows. Everything else is reduced."""
     weights: Names = []
     """`area`, `time` or variables, multiplied."""
-    columns: Annotated[dict[Text, Text], Filled] | None = None
-    """An expression for each column."""
+    columns: Annotated[dict[Text, ColumnOrText], Filled] | None = None
+    """An expression for each column, or a mapping with the expression and its metadata."""
     variables: Annotated[Names, Filled] | None = None
     """In place of `columns`: the variables that get a row each. By default, all numeric data variables."""
     statistics: Annotated[Names, Filled] = list(DEFAULT_STATISTICS)

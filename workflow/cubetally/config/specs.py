@@ -107,6 +107,9 @@ class ColumnSpec:
     name: str
     text: str
     tree: Node
+    units: str | None = None  # None: those that follow from the expression
+    long_name: str | None = None
+    dtype: str | None = None  # as NumPy names it
 
 
 # With `variables` and `statistics`, the columns are written on this name, which stands for each variable in turn.

@@ -8,19 +8,20 @@ import numpy as np
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
 from cubetally.config.naming import key_columns
-from cubetally.config.specs import EACH_VARIABLE, ColumnSpec, TableSpec
+from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.engine.budget import Budget
+from cubetally.engine.columns import finished_column
 from cubetally.engine.combine import combined_tiles, unite
 from cubetally.engine.partial import Partial, PartialRef
 from cubetally.expressions.evaluator import evaluate
-from cubetally.expressions.tree import Aggregate, Name, aggregates
+from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import CELL_AREA, accumulator_of
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.rows import number_rows
-from cubetally.statistics.registry import STATISTICS, finalize
-from cubetally.tables.table import Column, Key, Table
+from cubetally.statistics.registry import finalize
+from cubetally.tables.table import Key, Table
 
 
 def row_state_bytes(spec: TableSpec, cells_per_row: float) -> float:
@@ -63,11 +64,12 @@ def finalize_table(
     has_areas = not np.isnan(area).all() and not (np.isnan(area) & ~off_grid).any()
     variables = table_keys[-1].levels.tolist() if spec.per_variable else []
     finished = tuple(
-        Column(
-            column.name,
-            column.text,
+        finished_column(
+            spec,
+            column,
             _concatenated([tile.pop(column.name) for tile in columns]).rearranged(lambda array: array[order]),
-            _column_units(spec, column, variables, units),
+            variables,
+            units,
         )
         for column in spec.columns
     )
@@ -117,15 +119,3 @@ def _sorted_keys(
     if spec.per_variable:
         keys[-1] = replace(keys[-1], level_units=tuple(units.get(name) for name in keys[-1].levels.tolist()))
     return tuple(keys), order
-
-
-def _column_units(
-    spec: TableSpec, column: ColumnSpec, variables: Sequence[str], units: Mapping[str, str | None]
-) -> str | None:
-    tree = column.tree
-    if not isinstance(tree, Aggregate) or not isinstance(operand := tree.operands[0], Name):
-        return None
-    if not STATISTICS[tree.function].keeps_units or (tree.function == "sum" and spec.weights):
-        return None
-    found = {units.get(name) for name in (variables if spec.per_variable else [operand.name])}
-    return found.pop() if len(found) == 1 else None

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,9 +17,9 @@ from cubetally.tables.display import (
     is_float32,
     key_notes,
     metadata,
-    narrowed,
     printable,
     shown_levels,
+    written_values,
 )
 from cubetally.tables.table import Column, Key, Table, calendar_holding, date_stamps, part_of, period_bounds
 
@@ -32,6 +32,7 @@ CHUNK_CELLS = 2**18
 SPARSE_CELLS = 20_000_000
 SPARSE_CELLS_PER_ROW = 100
 NAME_BYTES = 200
+MOST_FILLS = 256  # values that are tried as a fill value
 UNFIT_IN_NAME = re.compile(r"[/\\\x00-\x1f\x7f]|^[^\w\x80-\U0010ffff]| $|^$")
 
 
@@ -217,16 +218,16 @@ def _whole(name: str, dims: tuple[str, ...], data: np.ndarray, attributes: dict[
 
 
 def _column_variable(name: str, dims: tuple[str, ...], column: Column, placement: Placement) -> OutputVariable:
-    values = narrowed(column.values)
+    values = written_values(column)
     notes = metadata(long_name=column.name) | column_notes(column)
     dtype = values.data.dtype
     fill: int | float | None = None  # xarray turns integers into floats if they have one
     if dtype.kind == "O":
         notes["comment"] = "Rounded to float64. The CSV and Parquet formats hold these integers exactly."
     if dtype.kind in "fO":
-        dtype, fill = np.dtype(np.float64), math.nan
+        dtype, fill = np.dtype(column.dtype or np.float64), math.nan
     elif values.missing().any() or len(placement.cells) < math.prod(placement.shape):
-        fill = _unused_integer(values.data)
+        fill = unused_integer(column.name, dtype, lambda number: bool((values.data == number).any()))
 
     def pieces() -> Iterator[tuple[Box, np.ndarray]]:
         for box, rows, positions in placement.chunks():
@@ -239,11 +240,15 @@ def _column_variable(name: str, dims: tuple[str, ...], column: Column, placement
     return OutputVariable(name, dims, placement.shape, dtype, notes, pieces(), fill)
 
 
-def _unused_integer(data: np.ndarray) -> int:
+def unused_integer(column: str, dtype: np.dtype, is_used: Callable[[int], bool]) -> int:
     """netCDF's default fill, or the nearest value to it that is not data."""
-    fill, step = (2**64 - 2, -1) if data.dtype.kind == "u" else (2 - 2**63, 1)
-    while (data == fill).any():
-        fill += step
+    least, greatest = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    margin = dtype.itemsize == 8
+    nearest = range(greatest - margin, -1, -1) if dtype.kind == "u" else range(least + 1 + margin, greatest + 1)
+    if (fill := next((number for number in nearest[:MOST_FILLS] if not is_used(number)), None)) is None:
+        raise UserError(
+            f"columns.{column}: {dtype} has no value left to mark the missing cells. Choose a wider `dtype`."
+        )
     return fill
 
 

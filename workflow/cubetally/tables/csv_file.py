@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from cubetally.expressions.values import Values
-from cubetally.tables.display import FEW_LEVELS, csv_field, narrowed, shown_levels
+from cubetally.tables.display import FEW_LEVELS, csv_field, shown_levels, written_values
 from cubetally.tables.table import Column, Key, Table
 
 LINES_AT_ONCE = 2**12  # few enough to stay in the processor's cache
@@ -44,7 +44,7 @@ def _key_fields(key: Key) -> Fields:
 
 
 def _column_fields(column: Column) -> Fields:
-    values = narrowed(column.values)
+    values = written_values(column)
     return lambda rows: _fields(values.rearranged(lambda array: array[rows]))
 
 

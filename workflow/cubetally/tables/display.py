@@ -55,6 +55,13 @@ def narrowed(values: Values) -> Values:
     return Values(data.astype(np.int64) if fits else data, values.mask)
 
 
+def written_values(column: Column) -> Values:
+    """The column's values in the type that its files have."""
+    if column.dtype is None:
+        return narrowed(column.values)
+    return Values(column.values.data.astype(column.dtype, copy=False), column.values.mask)
+
+
 def key_units(key: Key) -> str | None:
     """The units to show for a key. Times and text have none."""
     return None if key.meta.kind in ("time", "text") else key.meta.units
@@ -69,7 +76,7 @@ def key_notes(key: Key) -> dict[str, str]:
 
 def column_notes(column: Column) -> dict[str, str]:
     """What every format records about a column."""
-    return metadata(expression=column.expression, units=column.units)
+    return metadata(expression=column.expression, units=column.units, long_name=column.long_name)
 
 
 def metadata(**notes: str | None) -> dict[str, str]:

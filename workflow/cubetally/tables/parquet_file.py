@@ -18,9 +18,9 @@ from cubetally.tables.display import (
     TABLE_FORMAT,
     column_notes,
     key_notes,
-    narrowed,
     printable,
     shown_levels,
+    written_values,
 )
 from cubetally.tables.table import Column, Key, Table
 
@@ -70,7 +70,7 @@ def _key(key: Key) -> ArrowColumn:
 
 
 def _column(column: Column) -> ArrowColumn:
-    values = narrowed(column.values)
+    values = written_values(column)
     convert = _converter(values.data)
 
     def read(rows: slice) -> pa.Array:
@@ -110,7 +110,7 @@ def _validity(mask: np.ndarray | None) -> pa.Buffer | None:
 
 
 GROUP_ROWS = 2**17
-NULLABLE_IN_PANDAS = {"int64": "Int64", "uint64": "UInt64"}
+NULLABLE_IN_PANDAS = {f"{u}int{bits}": f"{u.upper()}Int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 
 
 def write(table: Table, path: Path) -> None:

@@ -85,12 +85,15 @@ def _plain_column(column: Column) -> Plain:
         "data": column.values.data,
         "mask": column.values.mask,
         "units": column.units,
+        "long_name": column.long_name,
+        "dtype": column.dtype,
     }
 
 
 def _column(plain: Plain) -> Column:
     values = Values(plain["data"], plain["mask"])
-    return Column(name=plain["name"], expression=plain["expression"], values=values, units=plain["units"])
+    metadata = {name: plain.get(name) for name in ("units", "long_name", "dtype")}
+    return Column(name=plain["name"], expression=plain["expression"], values=values, **metadata)
 
 
 def _read_format_1(path: Path) -> Plain:

@@ -27,6 +27,8 @@ class Column:
     expression: str
     values: Values  # float64, int64, uint64, or Python ints past 64 bits
     units: str | None = None
+    long_name: str | None = None
+    dtype: str | None = None  # in which the config has it written; it holds every value
 
 
 @dataclass(frozen=True)
