@@ -1,20 +1,25 @@
 """Base classes for arrays that are read without their format's library: in chunks, or uncompressed at fixed strides."""
 
-import os
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from math import prod
-from typing import BinaryIO
 
 import numpy as np
 
 from cubetally import limits
 from cubetally.errors import BadFile
+from cubetally.io.bytestores.base import ByteFile
+from cubetally.io.bytestores.prefetching import AHEAD_BYTES, Prefetch, Range, prefetched
 from cubetally.io.faults import Damaged, blame, blaming
 from cubetally.io.source import Array, Box, Shape, chunk_box, counts, flat_chunks, lengths, overlaps, whole
 from cubetally.io.store_manifest import CHECKSUM_DIGITS, NOT_AS_CONVERTED, stored_checksum
 
 CONSTANT_RATIO = 16  # a chunk that shrank less is not worth testing for a single value
 MOST_CONSTANTS = 8
+
+GROUP_BYTES = 2**23  # decoded, of the chunks that one read asks for together
+MOST_IN_GROUP = 1024
 
 LONGEST_READ = 2**22
 CHEAP_GAP = 2**15  # reading past this many bytes costs about as much as another call
@@ -48,11 +53,31 @@ class ChunkedArray(Array):
         """The chunk as uint8 in the memory of `out`, where that is exact and faster to decode. Otherwise None."""
         return None
 
+    def _prefetch(self, indexes: list[Shape]) -> Prefetch:
+        """Begins to fetch what `_fetch` will ask for."""
+        return Prefetch()
+
+    def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
+        with blaming(self.file, self.path):
+            return self._prefetch([index for box in boxes for index, _, _ in overlaps(box, self.chunks)])
+
+    def _prefetching(self, box: Box) -> Iterator[tuple[Shape, Box, Box]]:
+        """The `overlaps` of a box, each while its chunk is held and later ones are on their way."""
+        parts = overlaps(box, self.chunks)
+        count = min(max(GROUP_BYTES // (prod(self.chunks) * self.dtype.itemsize), 1), MOST_IN_GROUP)
+        groups = iter(lambda: list(islice(parts, count)), [])
+        with blaming(self.file, self.path):
+            for group, held in prefetched(
+                groups, lambda group: self._prefetch([at for at, _, _ in group]), AHEAD_BYTES
+            ):
+                with held:
+                    yield from group
+
     def read(self, box: Box | None = None) -> np.ndarray:
         box = whole(self.shape) if box is None else box
         out = np.empty(lengths(box), self.dtype)
         spare = None
-        for index, inner, outer in overlaps(box, self.chunks):
+        for index, inner, outer in self._prefetching(box) if self.is_remote else overlaps(box, self.chunks):
             target = out[outer or ...]
             if target.shape == self.chunks and target.flags.c_contiguous:
                 if (chunk := self._load(index, target)) is not target:
@@ -140,11 +165,11 @@ class StridedArray(Array):
     """An array that lies uncompressed in a file, from `offset` on: netCDF-3, or a contiguous HDF5 dataset."""
 
     def __init__(
-        self, file: BinaryIO, path: str, shape: Shape, stored: np.dtype, offset: int, record_bytes: int | None = None
+        self, file: ByteFile, path: str, shape: Shape, stored: np.dtype, offset: int, record_bytes: int | None = None
     ) -> None:
         """`record_bytes` is the stride of the first axis, where other variables lie between its steps."""
         self.path, self.shape, self.chunks, self.dtype = path, shape, flat_chunks(shape), stored.newbyteorder("=")
-        self._file, self._stored, self._offset = file, stored, offset
+        self._file, self._stored, self._offset, self.is_remote = file, stored, offset, file.is_remote
         self._strides = [stored.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
         if record_bytes is not None:
             self._strides[0] = record_bytes
@@ -157,34 +182,35 @@ class StridedArray(Array):
     def read(self, box: Box | None = None) -> np.ndarray:
         box = whole(self.shape) if box is None else box
         out = np.empty(lengths(box), self.dtype)
-        if out.size:
-            with blaming(self._file.name, self.path):
-                self._copy(self._offset + sum(s.start * n for s, n in zip(box, self._strides, strict=True)), out)
+        with blaming(self._file.name, self.path):
+            for span, part in self._prefetching(box) if self.is_remote else self._pieces(box):
+                target = out[part or ...]
+                target[...] = np.ndarray(target.shape, self._stored, self._file.get_exactly(*span), 0, self._strides)
         return out
+
+    def _prefetching(self, box: Box) -> Iterator[tuple[Range, Box]]:
+        for piece, held in prefetched(self._pieces(box), lambda piece: self._file.prefetch([piece[0]]), AHEAD_BYTES):
+            with held:
+                yield piece
+
+    def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
+        return self._file.prefetch(span for box in boxes for span, _ in self._pieces(box))
 
     def _span(self, shape: Shape) -> int:
         """The bytes from the first to the last cell of a box of this shape."""
         return self.dtype.itemsize + sum((size - 1) * n for size, n in zip(shape, self._strides, strict=True))
 
-    def _copy(self, offset: int, out: np.ndarray) -> None:
-        """Fill `out` with the box that begins at `offset`, in halves if one read would be long or mostly unwanted."""
-        span = self._span(out.shape)
-        axis = next((axis for axis, size in enumerate(out.shape) if size > 1), None)
-        if axis is not None and (span > LONGEST_READ or span > 2 * out.nbytes + CHEAP_GAP * out.shape[axis]):
-            half, before = out.shape[axis] // 2, (slice(None),) * axis
-            self._copy(offset, out[(*before, slice(half))])
-            self._copy(offset + half * self._strides[axis], out[(*before, slice(half, None))])
-        else:
-            out[...] = np.ndarray(
-                out.shape, self._stored, read_exactly(self._file.fileno(), span, offset), 0, self._strides
-            )
-
-
-def read_exactly(descriptor: int, size: int, offset: int) -> bytes:
-    """The `size` bytes at `offset` of an open file. Raises Damaged if the file ends before them."""
-    content = os.pread(descriptor, size, offset)
-    while len(content) < size:
-        if not (more := os.pread(descriptor, size - len(content), offset + len(content))):
-            raise Damaged(f"truncated: it has {len(content):,} of {size:,} bytes")
-        content += more
-    return content
+    def _pieces(self, box: Box) -> Iterator[tuple[Range, Box]]:
+        """The ranges that hold a box, each with its part of the box. None is long, or mostly unwanted."""
+        origin = self._offset + sum(s.start * n for s, n in zip(box, self._strides, strict=True))
+        pending = [whole(shape)] if prod(shape := lengths(box)) else []
+        while pending:
+            part = pending.pop()
+            span, wanted = self._span(shape := lengths(part)), prod(shape) * self.dtype.itemsize
+            axis = next((axis for axis, size in enumerate(shape) if size > 1), None)
+            if axis is not None and (span > LONGEST_READ or span > 2 * wanted + CHEAP_GAP * shape[axis]):
+                middle = part[axis].start + shape[axis] // 2
+                for half in (slice(middle, part[axis].stop), slice(part[axis].start, middle)):
+                    pending.append((*part[:axis], half, *part[axis + 1 :]))
+            else:
+                yield (origin + sum(s.start * n for s, n in zip(part, self._strides, strict=True)), span), part

@@ -1,15 +1,25 @@
-"""Notices that an input has changed, from sizes and times alone."""
+"""Notices that an input has changed, from sizes and times or ETags alone."""
 
+import errno
 import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
+from cubetally.config.urls import is_url
+from cubetally.errors import BadFile, UserError
+from cubetally.io.bytestores.base import ByteStore, CannotList, Entry, Info
+from cubetally.io.bytestores.local import info_of
+from cubetally.io.bytestores.registry import store_of
+from cubetally.io.faults import blaming
 from cubetally.io.source import StrPath
 
 METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+MOST_UNLISTED_CHUNKS = 100_000  # each takes a request
 
 Status = os.stat_result | int  # or the number of the error
 Seen = frozenset[tuple[int, int]]  # the folders above, since links may form a loop
@@ -24,25 +34,62 @@ class Fingerprint:
     is_store: bool
 
 
-def fingerprint(path: StrPath, mode: str = "chunks") -> Fingerprint:
+def fingerprint(path: StrPath, mode: str = "chunks", listed: Entry | None = None) -> Fingerprint:
     """The fingerprint of a file or store. With `mode` "metadata", a store's chunks are not looked at.
 
-    An error, such as that of a missing file, becomes part of the digest and is never raised.
+    `listed` is what a listing has just said of a URL, which saves a request. An error, such as that of a missing file,
+    becomes part of the digest. Only a failure of the network or a refusal by a server is raised.
     """
     path = os.fspath(path)
+    if is_url(path):
+        return _of_url(store_of(path), path, mode, listed)
     found = _status(path)
     is_store = not isinstance(found, int) and stat.S_ISDIR(found.st_mode)
     walk = _metadata_files if mode == "metadata" else _all_files
+    statuses = walk(path, "", frozenset()) if is_store else [("", found)]
+    return _of_files(((name, each if isinstance(each, int) else info_of(each)) for name, each in statuses), is_store)
+
+
+def _of_files(files: Iterable[tuple[str, Info | int]], is_store: bool) -> Fingerprint:
     lines, size = [], 0
-    for name, status in walk(path, "", frozenset()) if is_store else [("", found)]:
-        if isinstance(status, int):
-            lines.append(f"{name}\0{status}")
+    for name, info in files:
+        if isinstance(info, int):
+            lines.append(f"{name}\0{info}")
         else:
-            # The change time gives away a replacement that kept the size and the modification time.
-            lines.append(f"{name}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
-            size += status.st_size
+            lines.append(f"{name}\0{info.size} {info.version}")
+            size += info.size
     text = "\0".join(sorted(lines)).encode(errors="surrogateescape")
     return Fingerprint(hashlib.blake2b(text, digest_size=12).hexdigest(), size, is_store)
+
+
+def _of_url(files: ByteStore, url: str, mode: str, listed: Entry | None) -> Fingerprint:
+    found = listed if listed and (listed.is_folder or listed.info) else files.find(url)
+    if not found or not found.is_folder:
+        return _of_files([("", (found and found.info) or errno.ENOENT)], False)
+    if mode != "metadata":
+        with suppress(CannotList):
+            return _of_files(((entry.name, entry.info or 0) for entry in files.walk(url)), True)
+    return _of_files(_named_files(files, url, mode), True)
+
+
+def _named_files(files: ByteStore, url: str, mode: str) -> Iterator[tuple[str, Info | int]]:
+    """The files of a remote store as its metadata names them, for a store that cannot or need not be listed whole."""
+    from cubetally.io.zarr_store import store_contents
+
+    try:
+        with blaming(url):
+            documents, chunks = store_contents(url)
+    except BadFile:  # opening it will say why
+        return
+    yield from ((name, Info(len(text), hashlib.blake2b(text).hexdigest())) for name, text in documents.items())
+    names = [] if mode == "metadata" else list(islice(chunks, MOST_UNLISTED_CHUNKS + 1))
+    if len(names) > MOST_UNLISTED_CHUNKS:
+        raise UserError(
+            f"{url} has over {MOST_UNLISTED_CHUNKS:,} chunks, and this server must be asked for each to notice a "
+            "change. Set `fingerprint: metadata`."
+        )
+    for name, info in zip(names, files.map(files.info, names), strict=True):
+        yield name.removeprefix(url), info or errno.ENOENT
 
 
 def _status(path: str, folder: int | None = None) -> Status:

@@ -5,17 +5,19 @@ netCDF4-python cannot tell. Throughout, `hdf5` is the file as an open `h5py.File
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-from cubetally.io.arrays import ChunkedArray, StridedArray, read_exactly
+from cubetally.io.arrays import ChunkedArray, StridedArray
+from cubetally.io.bytestores.base import ByteFile
+from cubetally.io.bytestores.prefetching import Prefetch, Range
 from cubetally.io.codecs import Pipeline
 from cubetally.io.hdf5_links import with_external_storage
-from cubetally.io.source import Array, Box, Shape, chunk_box, lengths, whole
+from cubetally.io.source import Array, Box, Shape, chunk_box, lengths, overlaps, whole
 
 DEFLATE, SHUFFLE, ZSTD = 1, 2, 32015
 PIPELINES = {
@@ -33,24 +35,27 @@ Lock = Callable[[], AbstractContextManager[None]]
 class Hdf5Chunks(ChunkedArray):
     """A chunked HDF5 dataset. Chunks with an unusual filter, or with a filter left out, go to `library_read`."""
 
-    def __init__(self, file: BinaryIO, variable: Array, dataset: Any, library_read: Reader, fill: np.ndarray) -> None:
+    def __init__(self, file: ByteFile, variable: Array, dataset: Any, library_read: Reader, fill: np.ndarray) -> None:
         chunks = dataset.chunks or variable.chunks
         super().__init__(file.name, variable.path, dataset.shape, chunks, fill)
-        self._file, self._library_read = file, library_read
+        self._file, self._library_read, self.is_remote = file, library_read, file.is_remote
         pipeline = PIPELINES.get(_filters(dataset))
         self._pipeline = pipeline and replace(pipeline, swapped=not dataset.dtype.isnative)
-        self._locations: dict[Shape, tuple[int, int]] = {}  # size and offset; size 0 leaves a chunk to the library
+        self._locations: dict[Shape, Range] = {}  # size 0 leaves a chunk to the library
 
         def note(chunk: Any) -> None:
-            index = tuple([start // step for start, step in zip(chunk.chunk_offset, chunks, strict=True)])
-            self._locations[index] = (chunk.size if pipeline and not chunk.filter_mask else 0, chunk.byte_offset)
+            size = chunk.size if pipeline and not chunk.filter_mask else 0
+            self._locations[_index_of(chunk, chunks)] = (chunk.byte_offset, size)
 
         if dataset.chunks:
             dataset.id.chunk_iter(note)
 
     def _fetch(self, index: Shape) -> bytes | None:
         location = self._locations.get(index)
-        return None if location is None else read_exactly(self._file.fileno(), *location)
+        return None if location is None else self._file.get_exactly(*location)
+
+    def _prefetch(self, indexes: list[Shape]) -> Prefetch:
+        return self._file.prefetch(self._locations[index] for index in indexes if index in self._locations)
 
     def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
         if payload and self._pipeline:
@@ -80,12 +85,53 @@ class PaddedArray(Array):
     def read(self, box: Box | None = None) -> np.ndarray:
         box = whole(self.shape) if box is None else box
         out = np.full(lengths(box), self._fill)
-        inside = tuple(slice(min(s.start, n), min(s.stop, n)) for s, n in zip(box, self._written.shape, strict=True))
+        inside = _clipped(box, self._written.shape)
         out[whole(lengths(inside))] = self._written.read(inside)
         return out
 
+    def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
+        return self._written.prefetch(_clipped(box, self._written.shape) for box in boxes)
 
-def direct_array(file: BinaryIO, hdf5: Any, variable: Array, library_read: Reader, fill: np.ndarray) -> Array | None:
+
+class StoredRanges:
+    """Where the bytes of a variable lie, for fetching them before a library reads it."""
+
+    def __init__(self, hdf5: Any, path: str) -> None:
+        self._dataset = dataset = _dataset(hdf5, path)
+        self._chunks: list[Any] = []
+        self._by_index: dict[Shape, Range] | None = None
+        if dataset.chunks:
+            dataset.id.chunk_iter(self._chunks.append)
+        if dataset.chunks and _has_known_layout(dataset) and not hdf5.userblock_size:
+            self._by_index = {_index_of(each, dataset.chunks): (each.byte_offset, each.size) for each in self._chunks}
+
+    def of_box(self, box: Box) -> list[Range]:
+        """The ranges that hold a box. HDF5 reads ahead in a contiguous dataset, so that is needed whole."""
+        dataset = self._dataset
+        if self._by_index is not None:
+            found = (self._by_index.get(index) for index, _, _ in overlaps(box, dataset.chunks))
+            return list(filter(None, found))
+        if dataset.file.userblock_size:  # HDF5's versions differ in whether they count it
+            return [(0, dataset.file.id.get_filesize() + dataset.file.userblock_size)]
+        if dataset.chunks:
+            return [(each.byte_offset, each.size) for each in self._chunks]
+        return [] if (offset := dataset.id.get_offset()) is None else [(offset, dataset.id.get_storage_size())]
+
+    def visit_strings(self, box: Box) -> None:
+        """Has h5py read the box if it holds strings, whose text lies elsewhere in the file."""
+        if self._dataset.dtype.hasobject:
+            self._dataset[box]
+
+
+def _index_of(chunk: Any, chunks: Shape) -> Shape:
+    return tuple([start // step for start, step in zip(chunk.chunk_offset, chunks, strict=True)])
+
+
+def _clipped(box: Box, shape: Shape) -> Box:
+    return tuple(slice(min(s.start, n), min(s.stop, n)) for s, n in zip(box, shape, strict=True))
+
+
+def direct_array(file: ByteFile, hdf5: Any, variable: Array, library_read: Reader, fill: np.ndarray) -> Array | None:
     """An array that reads the variable's bytes from `file`, or None for a layout that is left to the libraries.
 
     `library_read` reads a box through netCDF4-python. `fill` is the value of cells that were never written.

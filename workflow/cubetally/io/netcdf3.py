@@ -1,15 +1,15 @@
 """Reads the classic netCDF formats (CDF-1, 2 and 5) without netCDF-C, which reads zeros past a truncated file's end."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from cubetally.errors import BadFile
 from cubetally.io.arrays import StridedArray
+from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.faults import Damaged, truncated
 from cubetally.io.source import Array, Source
 
@@ -42,9 +42,9 @@ class ClassicVariable:
 class ClassicHeader:
     """The parsed header of a file: its number of records, its global attributes and its variables."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: ByteFile) -> None:
         self._file, self._content, self._at = file, b"", 0
-        self.file_size = os.fstat(file.fileno()).st_size
+        self.file_size = file.size
         version = self._take(4)[3]
         self._width, self._offset_width = (8 if version == 5 else 4), (4 if version == 1 else 8)
         self.records: int | None = self._number()
@@ -60,7 +60,7 @@ class ClassicHeader:
         if start + size > self.file_size:
             raise BadFile(self._file.name, "truncated or damaged inside its header")
         if self._at > len(self._content):
-            self._content = os.pread(self._file.fileno(), 2 * self._at + READ_AHEAD, 0)
+            self._content = self._file.get_range(0, 2 * self._at + READ_AHEAD)
         return self._content[start : start + size]
 
     def _number(self, width: int = 0) -> int:
@@ -105,7 +105,7 @@ class ClassicHeader:
         return ClassicVariable(name, [self._dims[at] for at in ids], attrs, stored, self._number(self._offset_width))
 
 
-def open_netcdf3(path: str, file: BinaryIO) -> Source:
+def open_netcdf3(path: str, file: ByteFile) -> Source:
     """Read the header of a classic file. The Source takes over `file`, and closes it."""
     header = ClassicHeader(file)
     recorded = [variable for variable in header.variables if variable.has_records]

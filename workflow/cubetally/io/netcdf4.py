@@ -8,19 +8,24 @@ import re
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import prod
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-from cubetally.errors import BadFile
+from cubetally.errors import BadFile, UserError
 from cubetally.io.arrays import check_chunk_size
+from cubetally.io.bytestores.base import ByteFile
+from cubetally.io.bytestores.local import LocalFile
+from cubetally.io.bytestores.prefetching import Prefetch
+from cubetally.io.bytestores.registry import store_of
 from cubetally.io.faults import blaming
 from cubetally.io.hdf5 import (
+    StoredRanges,
     dataset_kinds,
     direct_array,
     has_dimensions,
@@ -29,6 +34,7 @@ from cubetally.io.hdf5 import (
     library_array,
 )
 from cubetally.io.hdf5_links import linked_files
+from cubetally.io.hdf5_mirror import Mirror, visit_metadata
 from cubetally.io.source import Array, Box, Shape, Source, flat_chunks, lengths, whole
 
 LOCK = threading.RLock()  # netCDF-C is not safe from several threads, even for different files
@@ -61,20 +67,41 @@ class Handle:
     libraries read all values.
     """
 
-    def __init__(self, path: str, file: BinaryIO, direct: bool) -> None:
+    def __init__(self, path: str, file: ByteFile, direct: bool, copies_all: bool = False) -> None:
+        """A file that has no local path gets a mirror, which holds all of it from the start if `copies_all`."""
         self.path, self.file, self.direct = path, file, direct
         self.linked: tuple[str, ...] = ()
+        self.mirror: Mirror | None = None
         self._hdf5: Any = None
-        status = os.fstat(file.fileno())
-        identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
-        with LOCK:
-            shared = _OPEN[identity] = _OPEN.get(identity) or _open_dataset(path, file)
-            shared.users += 1
-        self.dataset, self.skipped = shared.dataset, shared.skipped
+        self._ranges: dict[str, StoredRanges] = {}
         self._closing = ExitStack()
         self._closing.enter_context(file)
-        self._closing.callback(_release_dataset, identity)
         self.close = weakref.finalize(self, _close, self._closing)
+        with LOCK:
+            try:
+                local = file if isinstance(file, LocalFile) and file.path else self._mirrored(copies_all)
+                status = os.fstat(local.file.fileno())
+                identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+                shared = _OPEN[identity] = _OPEN.get(identity) or _open_dataset(path, local)
+            except BaseException:
+                self.close()
+                raise
+            shared.users += 1
+        self.dataset, self.skipped = shared.dataset, shared.skipped
+        self._closing.callback(_release_dataset, identity)
+        if self.mirror:
+            self.mirror.unlink()
+
+    def _mirrored(self, copies_all: bool) -> LocalFile:
+        """A local copy with what the library needs to open the file."""
+        self.mirror = mirror = self._closing.enter_context(Mirror(self.file))
+        is_classic = self.file.get_range(0, 3) == b"CDF"
+        if copies_all or is_classic:
+            mirror.fill([(0, mirror.size)])
+        if not is_classic:
+            with mirror.reporting():
+                visit_metadata(self.path, self.hdf5())
+        return mirror.copy
 
     @contextmanager
     def reading(self, part: str) -> Iterator[None]:
@@ -82,15 +109,36 @@ class Handle:
         with LOCK:
             if not self.close.alive:  # the library would read whichever file has its number now
                 raise ValueError(f"{self.path} is closed")
-            with blaming(self.path, part):
+            with blaming(self.path, part), self.fetching():
                 yield
+
+    def fetching(self) -> Any:
+        """A context that raises what fails in fetching the file's bytes, whatever a library makes of it."""
+        return self.mirror.reporting() if self.mirror else nullcontext()
+
+    def read_by_library(self, variable: str, box: Box, read: Callable[[Box], Any]) -> Any:
+        """What `read` gives for a box, once the library can find its bytes. For use while `reading`."""
+        if not self.mirror or self.mirror.is_complete:
+            return read(box)
+        try:
+            with self.fetching():
+                ranges = self._ranges.get(variable) or StoredRanges(self.hdf5(), variable)
+                self._ranges[variable] = ranges
+                self.mirror.fill(ranges.of_box(box))
+                ranges.visit_strings(box)
+            return read(box)
+        except (UserError, UnicodeDecodeError):
+            raise
+        except Exception:  # only a whole copy can show that the file is at fault
+            self.mirror.fill([(0, self.mirror.size)])
+            return read(box)
 
     def hdf5(self) -> Any:
         """The file in h5py, for use while `reading`: both libraries may be linked to one HDF5."""
         import h5py
 
         if self._hdf5 is None:
-            self._hdf5 = self._closing.enter_context(h5py.File(self.file, "r"))
+            self._hdf5 = self._closing.enter_context(h5py.File((self.mirror or self.file).stream(), "r"))
         return self._hdf5
 
     def follow_links(self) -> None:
@@ -102,17 +150,17 @@ class Handle:
             self._hdf5, self.direct = self._closing.enter_context(h5py.File(self.path, "r")), False
 
 
-def _open_dataset(path: str, file: BinaryIO) -> _SharedDataset:
+def _open_dataset(path: str, file: LocalFile) -> _SharedDataset:
     os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")  # NFS may have no locks. HDF5 reads this as it loads
     import netCDF4
 
-    name = os.path.join(os.getcwd(), path)  # a relative one may pass for an address
+    name = os.path.join(os.getcwd(), str(file.path))  # a relative one may pass for an address
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         usual = netCDF4.get_chunk_cache()
         netCDF4.set_chunk_cache(CHUNK_CACHE)
         try:
-            dataset = netCDF4.Dataset(name if PLAIN_NAME.fullmatch(name) else f"/dev/fd/{file.fileno()}")
+            dataset = netCDF4.Dataset(name if PLAIN_NAME.fullmatch(name) else f"/dev/fd/{file.file.fileno()}")
         except OSError:
             _name_lost_link(path, file)
             raise
@@ -123,12 +171,12 @@ def _open_dataset(path: str, file: BinaryIO) -> _SharedDataset:
     return _SharedDataset(dataset, [found[1] for warning in caught if (found := SKIPPED.search(str(warning.message)))])
 
 
-def _name_lost_link(path: str, file: BinaryIO) -> None:
+def _name_lost_link(path: str, file: ByteFile) -> None:
     """Raise BadFile if a linked file is lost, of which the library says only "HDF error"."""
     import h5py
 
     try:
-        with h5py.File(file, "r") as hdf5:
+        with h5py.File(file.stream(), "r") as hdf5:
             linked_files(path, hdf5)
     except BadFile:
         raise
@@ -156,6 +204,8 @@ class NetcdfLibraryArray(Array):
         self, handle: Handle, path: str, variable: Any, attrs: dict[str, Any], member: tuple[str, ...] = ()
     ) -> None:
         self._handle, self._variable, self._member, self._rank = handle, variable, member, variable.ndim
+        self._owner = path.removesuffix("".join(f".{name}" for name in member))
+        self.is_remote = handle.file.is_remote
         stored: Any = np.dtype(object if variable.dtype is str else variable.dtype)
         inner: Shape = ()
         for name in member:
@@ -174,7 +224,7 @@ class NetcdfLibraryArray(Array):
             return np.empty(shape, self.dtype)
         with self._handle.reading(self.path):
             try:
-                values = self._read_stored(box[: self._rank])
+                values = self._handle.read_by_library(self._owner, box[: self._rank], self._read_stored)
             except UnicodeDecodeError:
                 values = legacy_strings(self._handle.hdf5(), self.path, box)
         for name in self._member:
@@ -233,21 +283,35 @@ class NumericArray(NetcdfLibraryArray):
     def read(self, box: Box | None = None) -> np.ndarray:
         return self._direct.read(box) if self._direct else super().read(box)
 
+    def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
+        return self._direct.prefetch(boxes) if self._direct else Prefetch()
+
     def read_chunk(self, index: Shape, buffer: np.ndarray) -> np.ndarray:
         if self._direct and self._direct.chunks == self.chunks:
             return self._direct.read_chunk(index, buffer)
         return super().read_chunk(index, buffer)
 
 
-def open_netcdf4(path: str, file: BinaryIO, direct: bool = True) -> Source:
+def open_netcdf4(path: str, file: ByteFile, direct: bool = True) -> Source:
     """Read the header of a netCDF-4 or HDF5 file. The Source takes over `file`, and closes it.
 
     Unless `direct`, the libraries read all values, and the file may be netCDF-3 too.
     """
-    handle = Handle(path, file, direct)
-    source = Source(path, "netcdf4", {}, {}, release=handle.close)
     try:
-        with LOCK:
+        return _source_of(Handle(path, file, direct))
+    except UserError:
+        raise
+    except Exception:
+        if isinstance(file, LocalFile) and file.path:
+            raise
+    # The library may have looked where h5py did not. Only a whole copy can show that the file is at fault.
+    return _source_of(Handle(path, store_of(path).open(path), direct, copies_all=True))
+
+
+def _source_of(handle: Handle) -> Source:
+    source = Source(handle.path, "netcdf4", {}, {}, release=handle.close)
+    try:
+        with LOCK, handle.fetching():
             _add_group(source, handle, handle.dataset, "", [])
             source.unreadable |= dict.fromkeys(handle.skipped, "its type is opaque or nests other user-defined types")
             dims = [dim for array in source.arrays.values() for dim in array.dims]
@@ -276,7 +340,7 @@ def _may_have_foreign_storage(source: Source, handle: Handle) -> bool:
     # The library calls virtual and external datasets contiguous. Their bytes are not in the file.
     arrays = [array for array in source.arrays.values() if isinstance(array, NumericArray) and array.is_contiguous]
     size = sum(prod(array.shape) * array.dtype.itemsize for array in arrays)
-    return size > os.fstat(handle.file.fileno()).st_size or not all(array.has_fill() for array in arrays)
+    return size > handle.file.size or not all(array.has_fill() for array in arrays)
 
 
 def _note_foreign_types(source: Source, handle: Handle) -> None:

@@ -2,16 +2,16 @@
 
 import os
 import re
-import stat
-from typing import BinaryIO
 
 from cubetally.errors import BadFile
+from cubetally.io.bytestores.base import ZARR_MARKERS, ByteFile
+from cubetally.io.bytestores.registry import store_of
 from cubetally.io.faults import blaming, truncated
 from cubetally.io.netcdf3 import open_netcdf3
 from cubetally.io.netcdf4 import open_netcdf4
 from cubetally.io.source import Source, StrPath
 from cubetally.io.xarray_source import is_lent, open_lent
-from cubetally.io.zarr_store import ZARR_MARKERS, open_zarr
+from cubetally.io.zarr_store import open_zarr, zarr_markers
 
 DATA_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -49,9 +49,10 @@ def open_source(path: StrPath) -> Source:
     if is_lent(path):
         return open_lent(path)
     with blaming(path):
-        if os.path.isdir(path):
+        try:
+            file = store_of(path).open(path)
+        except IsADirectoryError:
             return open_zarr(path)
-        file = _open_regular(path)
         try:
             return READERS[_netcdf_format(path, file)](path, file)
         except BaseException:
@@ -63,7 +64,7 @@ def open_by_library(path: StrPath) -> Source:
     """A netCDF file whose values netCDF4-python and h5py read, for checking what `open_source` reads."""
     path = os.fspath(path)
     with blaming(path):
-        file = _open_regular(path)
+        file = store_of(path).open(path)
         try:
             return open_netcdf4(path, file, direct=False)
         except BaseException:
@@ -72,7 +73,10 @@ def open_by_library(path: StrPath) -> Source:
 
 
 def is_zarr_store(path: StrPath) -> bool:
-    """Whether the path is a folder with Zarr metadata at its top."""
+    """Whether a folder has Zarr metadata at its top."""
+    path = os.fspath(path)
+    if (store := store_of(path)).is_remote:
+        return bool(zarr_markers(store, path))
     return any(os.path.lexists(os.path.join(path, marker)) for marker in ZARR_MARKERS)
 
 
@@ -81,22 +85,15 @@ def is_data_file(path: StrPath) -> bool:
     if os.fspath(path).lower().endswith(DATA_SUFFIXES):
         return True
     try:
-        with _open_regular(os.fspath(path)) as file:
-            return file.read(len(HDF5)).startswith((HDF5, *NETCDF3))
+        with store_of(os.fspath(path)).open_file(os.fspath(path)) as file:
+            return file.get_range(0, len(HDF5)).startswith((HDF5, *NETCDF3))
     except (OSError, BadFile):
         return False
 
 
-def _open_regular(path: str) -> BinaryIO:
-    if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
-        raise BadFile(path, "not a regular file")
-    return open(path, "rb", buffering=0)
-
-
-def _netcdf_format(path: str, file: BinaryIO) -> str:
+def _netcdf_format(path: str, file: ByteFile) -> str:
     """The file's format, "netcdf3" or "netcdf4". Anything else raises BadFile, which says what the file is instead."""
-    size = os.fstat(file.fileno()).st_size
-    head = os.pread(file.fileno(), HEAD, 0)
+    size, head = file.size, file.get_range(0, HEAD)
     if not head:
         raise BadFile(path, "the file is empty")
     if head.startswith(NETCDF3):
@@ -110,7 +107,7 @@ def _netcdf_format(path: str, file: BinaryIO) -> str:
     # HDF5 may follow a user block. So does a tar archive's first member, which is no reason to read it.
     start = HEAD
     while start < min(size, LARGEST_USER_BLOCK + 1) and head[257:262] != b"ustar":
-        if os.pread(file.fileno(), len(HDF5), start) == HDF5:
+        if file.get_range(start, len(HDF5)) == HDF5:
             return "netcdf4"
         start *= 2
     raise BadFile(path, f"not netCDF but {cause}" if cause else f"neither netCDF nor Zarr: it begins {head[:24]!r}")

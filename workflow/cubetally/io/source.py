@@ -2,13 +2,15 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 from typing import Any, Self
 
 import numpy as np
+
+from cubetally.io.bytestores.prefetching import Prefetch
 
 Box = tuple[slice, ...]  # one slice per dimension, with explicit start and stop, inside the array
 Shape = tuple[int, ...]  # also the index of a chunk
@@ -30,6 +32,7 @@ class Array(ABC):
     fill_marker: Any = None  # a Zarr fill_value that also marks missing values
     doubtful_fill: Any = None  # a Zarr fill_value that does not, though its writer may have meant it to
     unpacked_with: tuple[Any, Any] | None = None  # the scale and offset that xarray has already applied
+    is_remote = False  # reads wait for the network, so `prefetch` pays
 
     @abstractmethod
     def read(self, box: Box | None = None) -> np.ndarray:
@@ -42,6 +45,10 @@ class Array(ABC):
         in a byte may come as uint8.
         """
         return self.read(chunk_box(index, self.chunks, self.shape))
+
+    def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
+        """Begins to fetch the bytes of boxes that will be read."""
+        return Prefetch()
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
+from cubetally.io.bytestores.registry import store_of
 from cubetally.system import checksummed
 
 MANIFEST = ".cubetally.json"
@@ -39,8 +40,8 @@ def read_manifest(store: str | os.PathLike[str]) -> Manifest | None:
     Raises ValueError or TypeError if the manifest is damaged.
     """
     try:
-        with open(os.path.join(store, MANIFEST), "rb") as file:
-            return Manifest(**checksummed.from_json(file.read()))
+        path = os.path.join(store, MANIFEST)
+        return Manifest(**checksummed.from_json(store_of(path).get(path)))
     except FileNotFoundError:
         return None
 

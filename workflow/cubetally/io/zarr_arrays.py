@@ -4,17 +4,21 @@ import base64
 import os
 import sys
 import warnings
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from cubetally.io.arrays import ChunkedArray, check_chunk_size, read_exactly
+from cubetally.io.arrays import ChunkedArray, check_chunk_size
+from cubetally.io.bytestores.base import ByteFile
+from cubetally.io.bytestores.local import LOCAL
+from cubetally.io.bytestores.prefetching import Prefetch, Range
+from cubetally.io.bytestores.registry import store_of
 from cubetally.io.codecs import COMPRESSORS, Pipeline
 from cubetally.io.faults import Damaged, blaming, check_link
-from cubetally.io.source import Array, Box, Shape, lengths, overlaps, whole
+from cubetally.io.source import Array, Box, Shape, counts, lengths, overlaps, whole
 
 Document = dict[str, Any]
 NUMBERS = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)} | {"float32", "float64"}
@@ -24,6 +28,7 @@ ARRAY_KEYS |= {"codecs", "attributes", "dimension_names"}
 
 ABSENT = 2**64 - 1  # a chunk's offset and size in a shard's index
 MOST_INDEXES = 64
+MOST_OPEN_SHARDS = 256
 TIME_UNITS = {"Y": "years", "M": "months", "W": "weeks", "D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
@@ -155,7 +160,7 @@ class Unsupported(Exception):
 
 
 class DirectArray(ChunkedArray):
-    """A Zarr array whose chunk files we read ourselves. It holds no open file or lock, so it survives a fork."""
+    """A Zarr array whose chunk files we read ourselves. It holds no descriptor or lock, so it survives a fork."""
 
     def __init__(
         self, store: str, path: str, folder: str, shape: Shape, layout: ZarrLayout, written: Container[str]
@@ -163,54 +168,82 @@ class DirectArray(ChunkedArray):
         """`written` names the files that the store's manifest lists. One of those that is absent has been lost."""
         super().__init__(store, path, shape, layout.chunks, layout.fill)
         self._folder, self._layout, self._written = folder, layout, written
+        self._files = store_of(folder)
+        self.is_remote = self._files.is_remote
         self._indexes: dict[str, np.ndarray] = {}
+        self._shards: dict[str, tuple[ByteFile, np.ndarray] | None] = {}  # remote ones stay open; None if absent
+
+    def file_names(self) -> Iterator[str]:
+        """The path of each file that may hold chunks."""
+        per_file = self._layout.sharding.chunks if self._layout.sharding else (1,) * len(self.shape)
+        return map(self._name, np.ndindex(counts(counts(self.shape, self.chunks), per_file)))
+
+    def _name(self, outer: Shape) -> str:
+        return f"{self._folder}/{self._layout.key(outer)}"
+
+    def _place(self, index: Shape, sharding: Sharding) -> tuple[str, Shape]:
+        """The shard that holds a chunk, and the chunk's index in it."""
+        outer = tuple([at // n for at, n in zip(index, sharding.chunks, strict=True)])
+        return self._name(outer), tuple([at % n for at, n in zip(index, sharding.chunks, strict=True)])
 
     def _fetch(self, index: Shape) -> bytes | None:
         sharding = self._layout.sharding
-        outer = tuple([at // n for at, n in zip(index, sharding.chunks, strict=True)]) if sharding else index
-        name = f"{self._folder}/{self._layout.key(outer)}"
+        name, inner = self._place(index, sharding) if sharding else (self._name(index), index)
         try:
-            descriptor = os.open(name, os.O_RDONLY)
+            if not sharding:
+                return self._files.get(name)
+            if self.is_remote:
+                if shard := self._remote_shard(name):
+                    return _from_shard(*shard, inner)
+            else:
+                with self._files.open_file(name) as file:
+                    return _from_shard(file, self._local_index(name, file, sharding), inner)
         except FileNotFoundError:
-            self._check_absent(name)
-            return None
-        try:
-            size, offset = os.lseek(descriptor, 0, os.SEEK_END), 0
-            if sharding:
-                inner = tuple([at % n for at, n in zip(index, sharding.chunks, strict=True)])
-                file_size, (offset, size) = size, self._shard_index(name, descriptor, size, sharding)[inner].tolist()
-                if offset == size == ABSENT:
-                    return None
-                if offset + size > file_size:
-                    raise Damaged("its shard is truncated")
-            return read_exactly(descriptor, size, offset)
-        finally:
-            os.close(descriptor)
+            pass
+        self._check_absent(name)
+        return None
+
+    def _prefetch(self, indexes: list[Shape]) -> Prefetch:
+        if not (sharding := self._layout.sharding):
+            return self._files.prefetch(map(self._name, indexes), prod(self.chunks) * self.dtype.itemsize)
+        wanted: dict[str, list[Shape]] = {}
+        for name, inner in (self._place(index, sharding) for index in indexes):
+            wanted.setdefault(name, []).append(inner)
+        is_open = wanted.keys() <= self._shards.keys()
+        shards = list((map if is_open else self._files.map)(self._remote_shard, wanted))
+        return Prefetch.of_all(
+            shard[0].prefetch(filter(None, (_range_in(*shard, inner) for inner in inners)))
+            for shard, inners in zip(shards, wanted.values(), strict=True)
+            if shard
+        )
+
+    def _remote_shard(self, name: str) -> tuple[ByteFile, np.ndarray] | None:
+        """A shard with its index. They are kept together, so that both are of one version."""
+        assert self._layout.sharding
+        if name not in (shards := self._shards):
+            if len(shards) >= MOST_OPEN_SHARDS:
+                self._shards = shards = dict(list(shards.items())[MOST_OPEN_SHARDS // 2 :])
+            try:
+                file = self._files.open_file(name)
+                shards[name] = file, _shard_index(file, self._layout.sharding)
+            except FileNotFoundError:
+                shards[name] = None
+        return shards[name]
+
+    def _local_index(self, name: str, file: ByteFile, sharding: Sharding) -> np.ndarray:
+        if (index := self._indexes.get(name)) is None:
+            if len(self._indexes) >= MOST_INDEXES:
+                self._indexes = {}
+            self._indexes[name] = index = _shard_index(file, sharding)
+        return index
 
     def _check_absent(self, name: str) -> None:
         """Raise Damaged if a chunk's file is lost or out of reach, so that it does not pass for the fill value."""
         check_link(name)
         if self.path + name.removeprefix(self._folder) in self._written:
             raise Damaged("its file is missing")
-        if not os.access(self._folder, os.F_OK):
+        if self._files is LOCAL and not os.access(self._folder, os.F_OK):
             raise Damaged("its folder was removed while it was read")
-
-    def _shard_index(self, name: str, descriptor: int, file_size: int, sharding: Sharding) -> np.ndarray:
-        if (index := self._indexes.get(name)) is None:
-            size = 16 * prod(sharding.chunks) + 4 * sharding.index.crc32c
-            if size > file_size:
-                raise Damaged("its shard is truncated")
-            index = np.empty((*sharding.chunks, 2), np.uint64)
-            try:
-                sharding.index.decode(
-                    read_exactly(descriptor, size, 0 if sharding.index_first else file_size - size), index
-                )
-            except Damaged:
-                raise Damaged("its shard is truncated or has a broken index") from None
-            if len(self._indexes) >= MOST_INDEXES:
-                self._indexes = {}
-            self._indexes[name] = index
-        return index
 
     def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
         self._layout.pipeline.decode(payload, out, wanted)
@@ -219,12 +252,41 @@ class DirectArray(ChunkedArray):
         return self._layout.pipeline.decode_as_uint8(payload, out)
 
 
+def _shard_index(file: ByteFile, sharding: Sharding) -> np.ndarray:
+    """The offset and the size of each chunk in a shard."""
+    size = 16 * prod(sharding.chunks) + 4 * sharding.index.crc32c
+    if size > file.size:
+        raise Damaged("its shard is truncated")
+    index = np.empty((*sharding.chunks, 2), np.uint64)
+    try:
+        sharding.index.decode(file.get_exactly(0 if sharding.index_first else file.size - size, size), index)
+    except Damaged:
+        raise Damaged("its shard is truncated or has a broken index") from None
+    return index
+
+
+def _range_in(shard: ByteFile, index: np.ndarray, inner: Shape) -> Range | None:
+    offset, size = index[inner].tolist()
+    if offset == size == ABSENT:
+        return None
+    if offset + size > shard.size:
+        raise Damaged("its shard is truncated")
+    return offset, size
+
+
+def _from_shard(shard: ByteFile, index: np.ndarray, inner: Shape) -> bytes | None:
+    span = _range_in(shard, index, inner)
+    return span and shard.get_exactly(*span)
+
+
 class ZarrLibraryArray(Array):
     """A Zarr array as zarr-python reads it. A type that netCDF lacks is given as the nearest one that it has."""
 
     def __init__(self, store: str, path: str, folder: str, document: Document) -> None:
         import zarr
-        from zarr.storage import LocalStore, StorePath
+        from zarr.storage import StorePath
+
+        from cubetally.io.zarr_adapter import ZarrAdapter
 
         if any(
             codec.get("id") == "pickle"
@@ -234,7 +296,9 @@ class ZarrLibraryArray(Array):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self._array: Any = zarr.Array.from_dict(StorePath(LocalStore(folder, read_only=True)), dict(document))
+                self._array: Any = zarr.Array.from_dict(
+                    StorePath(ZarrAdapter(store_of(folder), folder)), dict(document)
+                )
             self.chunks = tuple(max(length, 1) for length in self._array.chunks)
         except (ValueError, KeyError, TypeError, NotImplementedError) as error:
             raise Unsupported(f"zarr-python cannot read it: {error}") from None
@@ -246,11 +310,19 @@ class ZarrLibraryArray(Array):
         self.fill = None if fill is None else self._converted(np.asarray(fill, stored))
         check_chunk_size(store, path, self.chunks, self.dtype)
 
+    def file_names(self) -> Iterator[str]:
+        """The path of each file that may hold chunks."""
+        return self._names(whole(self.shape))
+
+    def _names(self, box: Box) -> Iterator[str]:
+        for index, _, _ in overlaps(box, self._array.shards or self.chunks):
+            yield f"{self._folder}/{self._array.metadata.encode_chunk_key(index)}"
+
     def read(self, box: Box | None = None) -> np.ndarray:
         box = whole(self.shape) if box is None else box
         with blaming(self._store, f"a chunk of {self.path}"):
-            for index, _, _ in overlaps(box, self._array.shards or self.chunks):
-                check_link(f"{self._folder}/{self._array.metadata.encode_chunk_key(index)}")
+            for name in self._names(box):
+                check_link(name)
             return self._converted(np.asarray(self._array[box])).reshape(lengths(box))
 
     def _converted(self, values: np.ndarray) -> np.ndarray:

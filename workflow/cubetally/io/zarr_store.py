@@ -2,16 +2,22 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from cubetally.config.urls import absolute
 from cubetally.errors import BadFile
 from cubetally.io import json_attributes, nczarr
+from cubetally.io.bytestores.base import ZARR_MARKERS, ByteStore, CannotList
+from cubetally.io.bytestores.local import LOCAL
+from cubetally.io.bytestores.registry import store_of
 from cubetally.io.faults import Damaged, blaming, check_link
 from cubetally.io.source import Array, Shape, Source
 from cubetally.io.store_manifest import MANIFEST, NOT_AS_CONVERTED, read_manifest, stored_checksum
 from cubetally.io.zarr_arrays import DirectArray, Document, Unsupported, ZarrLibraryArray, checked_lengths, layout_of
 
-ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
+NODE_FILES = {2: (".zarray", ".zgroup", ".zattrs"), 3: ("zarr.json",)}
 DIMENSIONS = "_ARRAY_DIMENSIONS"
 LEAST_MARKER = 99
 DEEPEST_GROUP = 32  # links may form a loop
@@ -19,8 +25,30 @@ DEEPEST_GROUP = 32  # links may form a loop
 
 def open_zarr(path: str) -> Source:
     """Read the metadata of the Zarr store in the folder `path`."""
-    if markers := set(ZARR_MARKERS).intersection(os.listdir(path)):
-        return _StoreWalker(path, 3 if "zarr.json" in markers else 2).source
+    return _walked(path).source
+
+
+def store_contents(path: str) -> tuple[dict[str, bytes], Iterator[str]]:
+    """A store's metadata files by name, and the path of each file that may hold chunks. No array's folder is listed."""
+    walker = _walked(path)
+    arrays = [array for array in walker.source.arrays.values() if isinstance(array, DirectArray | ZarrLibraryArray)]
+    return walker.documents, (name for array in arrays for name in array.file_names())
+
+
+def zarr_markers(files: ByteStore, folder: str) -> set[str]:
+    """Which of the files that mark a Zarr store a folder has."""
+    if not files.is_remote:
+        return {entry.name for entry in files.list(folder)}.intersection(ZARR_MARKERS)
+    found = files.map(files.info, [f"{folder}/{name}" for name in ZARR_MARKERS])  # web servers hide names with a dot
+    return {name for name, info in zip(ZARR_MARKERS, found, strict=True) if info}
+
+
+def _walked(path: str) -> "_StoreWalker":
+    files = store_of(path)
+    if markers := zarr_markers(files, path):
+        version = 3 if "zarr.json" in markers else 2
+        with files.prefetch([f"{path}/{name}" for name in (MANIFEST, *markers, *NODE_FILES[version])], 0):
+            return _StoreWalker(files, path, version)
     raise BadFile(path, "a folder, but no Zarr store: it has no zarr.json, .zgroup or .zarray")
 
 
@@ -31,8 +59,10 @@ class _StoreWalker:
     document, and shows which arrays are lost.
     """
 
-    def __init__(self, path: str, version: int) -> None:
-        self._path, self._folder, self._version = path, os.path.abspath(path), version
+    def __init__(self, files: ByteStore, path: str, version: int) -> None:
+        self._files, self._path, self._folder, self._version = files, path, absolute(path), version
+        self.documents: dict[str, bytes] = {}
+        self._listed: set[str] = set()  # the arrays and groups in the consolidated copy
         self._consolidated: dict[str, Document] = {}
         self._unnamed: dict[int, int] = {}
         with blaming(path, MANIFEST):
@@ -43,6 +73,7 @@ class _StoreWalker:
         self.source = Source(path, f"zarr{version}", {}, {}, dict(self._manifest.unreadable) if self._manifest else {})
         if version == 2:
             self._consolidated = (self._document(".zmetadata") or {}).get("metadata", {})
+            self._listed = {name.rpartition("/")[0] for name in self._consolidated}
             listed = [name.removesuffix("/.zarray") for name in self._consolidated if name.endswith("/.zarray")]
             self._visit("")
         else:
@@ -55,8 +86,7 @@ class _StoreWalker:
     def _document(self, name: str) -> Document | None:
         with blaming(self._path, name):
             try:
-                with open(f"{self._folder}/{name}", "rb", buffering=0) as file:
-                    content = file.read()
+                self.documents[name] = content = self._files.get(f"{self._folder}/{name}")
             except FileNotFoundError:
                 check_link(f"{self._folder}/{name}")
                 return self._consolidated.get(name)
@@ -68,7 +98,8 @@ class _StoreWalker:
 
     def _require_edited(self, name: str) -> None:
         """Users may change a converted store's metadata. A change that left the file's time alone is damage."""
-        if os.stat(f"{self._folder}/{name}").st_mtime_ns <= os.stat(f"{self._folder}/{MANIFEST}").st_mtime_ns:
+        paths = (f"{self._folder}/{name}", f"{self._folder}/{MANIFEST}")
+        if self._files is not LOCAL or os.stat(paths[0]).st_mtime_ns <= os.stat(paths[1]).st_mtime_ns:
             raise Damaged(NOT_AS_CONVERTED)
         self._edited.add(name.rpartition("/")[0])
 
@@ -89,18 +120,36 @@ class _StoreWalker:
         if prefix.count("/") > DEEPEST_GROUP:
             raise Damaged("its folders nest without end")
         if node is None and prefix:
-            if attrs is not None or _has_chunks(f"{self._folder}/{prefix}"):
+            if attrs is not None or _has_chunks(self._files, f"{self._folder}/{prefix}"):
                 self.source.unreadable[path] = "its folder has no Zarr metadata"
             return None
         self.source.group_attrs[path] = self._attributes(path, dict(attrs or {}), None)
-        with os.scandir(f"{self._folder}/{prefix}") as entries:
-            children = [(entry.name, entry.is_dir(), entry.is_symlink()) for entry in entries]
-        for name, is_folder, is_link in sorted(children):
-            if is_folder:
-                self._visit(f"{prefix}{name}/")
-            elif is_link and not os.path.exists(f"{self._folder}/{prefix}{name}"):
-                self.source.unreadable[prefix + name] = "it is a dangling link"
+        self._listed |= set(((node or {}).get("consolidated_metadata") or {}).get("metadata", ()) if not prefix else ())
+        children = [f"{prefix}{name}/" for name in sorted(self._folders_in(prefix))]
+        names = (f"{self._folder}/{child}{name}" for child in children for name in NODE_FILES[self._version])
+        with self._files.prefetch(names, 0):
+            for child in children:
+                self._visit(child)
         return node
+
+    def _folders_in(self, prefix: str) -> set[str]:
+        """The folders in a group. On a server, those that the consolidated copy lists count too."""
+        known = {name.removeprefix(prefix).partition("/")[0] for name in self._listed if name.startswith(prefix)} - {""}
+        try:
+            entries = list(self._files.list(f"{self._folder}/{prefix}"))
+        except CannotList as error:
+            if not self._listed:
+                raise CannotList(
+                    f"{self._path} has no consolidated metadata, and the server does not list its arrays. Add it with "
+                    "`zarr.consolidate_metadata`, or read the store through s3://, gs:// or az:// with the right to "
+                    "list it."
+                ) from error
+            return known
+        for entry in entries:
+            name = f"{self._folder}/{prefix}{entry.name}"
+            if not entry.is_folder and os.path.islink(name) and not os.path.exists(name):
+                self.source.unreadable[prefix + entry.name] = "it is a dangling link"
+        return {entry.name for entry in entries if entry.is_folder} | (known if self._files.is_remote else set())
 
     def _attributes(self, path: str, written: dict[str, Any], array: Array | None) -> dict[str, Any]:
         written = nczarr.typed_attributes(written)
@@ -115,7 +164,8 @@ class _StoreWalker:
             path = os.path.basename(self._folder).removesuffix(".zarr")
             self.source.group_attrs[""] = {}
         shape = checked_lengths(node["shape"], 0)
-        if self._version == 2 and len(shape) > 1 and not node.get("dimension_separator") and _is_nested(folder):
+        is_unsaid = self._version == 2 and len(shape) > 1 and not node.get("dimension_separator")
+        if is_unsaid and _is_nested(self._files, folder, len(shape)):
             node = node | {"dimension_separator": "/"}
         node = nczarr.with_usual_codecs(node)
         array: Array
@@ -161,12 +211,15 @@ def _dimension_names(node: Document, attrs: dict[str, Any], shape: Shape) -> lis
     return list(names or [None] * len(shape))
 
 
-def _is_nested(folder: str) -> bool:
+def _is_nested(files: ByteStore, folder: str, rank: int) -> bool:
     """Whether an array's chunks lie in subfolders. Old writers do not say so, and all chunks would seem absent."""
-    with os.scandir(folder) as entries:
-        return next((entry.is_dir() for entry in entries if entry.name[0].isdigit()), False)
+    with suppress(CannotList):
+        return next((entry.is_folder for entry in files.list(folder) if entry.name[0].isdigit()), False)
+    return files.info(folder + "/0" * rank) is not None
 
 
-def _has_chunks(folder: str) -> bool:
-    with os.scandir(folder) as entries:
-        return any(entry.name.removeprefix("c").replace(".", "").isdigit() or entry.name == "c" for entry in entries)
+def _has_chunks(files: ByteStore, folder: str) -> bool:
+    with suppress(CannotList):
+        names = (entry.name for entry in files.list(folder))
+        return any(name.removeprefix("c").replace(".", "").isdigit() or name == "c" for name in names)
+    return False

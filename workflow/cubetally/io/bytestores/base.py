@@ -6,12 +6,15 @@ raises a UserError, so that it is never taken for damage.
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Self, TypeVar
 
 from cubetally.errors import UserError
 from cubetally.io.bytestores.prefetching import Prefetch, Range
 from cubetally.io.faults import Damaged
+
+Result = TypeVar("Result")
+ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 
 
 class Info(NamedTuple):
@@ -75,7 +78,11 @@ class ByteStore(ABC):
 
     @abstractmethod
     def open(self, path: str) -> ByteFile:
-        """The file at `path`, as it is now."""
+        """The file at `path`, as it is now. Raises IsADirectoryError for a folder."""
+
+    def open_file(self, path: str) -> ByteFile:
+        """As `open`, for a path that is known to be no folder."""
+        return self.open(path)
 
     @abstractmethod
     def info(self, path: str) -> Info | None:
@@ -89,9 +96,14 @@ class ByteStore(ABC):
     def is_folder(self, path: str) -> bool:
         """Whether `path` is a folder."""
 
-    def exists(self, path: str) -> bool:
-        """Whether `path` is a file or a folder."""
-        return self.info(path) is not None or self.is_folder(path)
+    def find(self, path: str) -> Entry | None:
+        """The file or folder at `path`, if there is one."""
+        info = self.info(path)
+        return Entry(path, info is None, info) if info or self.is_folder(path) else None
+
+    def walk(self, folder: str) -> Iterator[Entry]:
+        """Every file below a folder, named by its path from there, if the store can list them all at once."""
+        raise CannotList(f"cannot list all that is below {folder}.")
 
     def get(self, path: str) -> bytes:
         """All of the file at `path`."""
@@ -101,6 +113,10 @@ class ByteStore(ABC):
     def prefetch(self, paths: Iterable[str], size: int) -> Prefetch:
         """Begins to fetch files that `get` will be asked for. Each is taken to have at most `size` bytes."""
         return Prefetch()
+
+    def map(self, function: Callable[[str], Result], paths: Iterable[str]) -> Iterator[Result]:
+        """Like `map`, but side by side where that pays. `function` may use `info`, `get`, `list` and `open_file`."""
+        return map(function, paths)
 
 
 class _Stream(io.RawIOBase):

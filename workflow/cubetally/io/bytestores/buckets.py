@@ -33,14 +33,7 @@ class BucketStore(RemoteStore):
         return self._entries(folder, prefix, "/")
 
     def walk(self, folder: str) -> Iterator[Entry]:
-        """Every file below a folder, named by its path from there. It takes one request for a thousand files."""
         return self._entries(folder, "", "")
-
-    def is_folder(self, path: str) -> bool:
-        return not split_url(path)[1].strip("/") or next(self.list(path), None) is not None
-
-    def info(self, path: str) -> Info | None:
-        return super().info(path) if split_url(path)[1] else None
 
     def _entries(self, folder: str, prefix: str, delimiter: str) -> Iterator[Entry]:
         key = split_url(folder)[1].rstrip("/")

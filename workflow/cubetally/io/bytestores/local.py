@@ -28,9 +28,10 @@ class LocalStore(ByteStore):
     """The mounted disks."""
 
     def open(self, path: str) -> LocalFile:
-        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
+        mode = os.stat(path).st_mode
+        if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):  # opening a pipe would wait for ever
             raise BadFile(path, "not a regular file")
-        return LocalFile(path, io.FileIO(path), path)
+        return LocalFile(path, open(path, "rb", buffering=0), path)
 
     def get(self, path: str) -> bytes:
         descriptor = os.open(path, os.O_RDONLY)  # with no file object, as this is done for each chunk of a Zarr store
@@ -55,9 +56,6 @@ class LocalStore(ByteStore):
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
-
-    def exists(self, path: str) -> bool:
-        return os.path.exists(path)
 
 
 def info_of(status: os.stat_result) -> Info:

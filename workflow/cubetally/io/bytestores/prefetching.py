@@ -10,6 +10,7 @@ Range = tuple[int, int]  # an offset and a size
 
 MERGED_GAP = 2**14  # unwanted bytes between two ranges that share a request
 LONGEST_REQUEST = 2**22  # of merged ranges; a single range is never cut
+AHEAD_BYTES = 2**25  # for each reader, unless it knows its memory
 MOST_ITEMS_AHEAD = 256
 
 

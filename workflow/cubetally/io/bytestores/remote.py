@@ -21,12 +21,13 @@ import requests
 from cubetally.config.urls import Storage
 from cubetally.errors import UserError
 from cubetally.io.bytestores import transport
-from cubetally.io.bytestores.base import ByteFile, ByteStore, Info
+from cubetally.io.bytestores.base import ZARR_MARKERS, ByteFile, ByteStore, CannotList, Entry, Info
 from cubetally.io.bytestores.local import LocalFile
 from cubetally.io.bytestores.prefetching import Prefetch, Range, merged
 from cubetally.io.bytestores.transport import TryAgain, per_process, status_of
 
 Result = TypeVar("Result")
+Sized = TypeVar("Sized", Info, ByteFile)
 
 HEAD_BYTES = 2**16  # come with opening a file
 COPY_BYTES = 2**20
@@ -124,6 +125,9 @@ class RemoteStore(ByteStore):
         return transport.get(path, prepare, checked, self.follows_redirects)
 
     def open(self, path: str) -> ByteFile:
+        return self._unless_folder(path, lambda: self.open_file(path))
+
+    def open_file(self, path: str) -> ByteFile:
         def receive(reply: requests.Response) -> ByteFile:
             if reply.status_code == 206 and (part := part_of(reply, 0)).info.version:
                 return RemoteFile(self, path, *part)
@@ -132,6 +136,48 @@ class RemoteStore(ByteStore):
             return _downloaded(path, reply)
 
         return self._from_start(path, HEAD_BYTES, receive)
+
+    def find(self, path: str) -> Entry | None:
+        def file() -> Info:
+            if (info := self.info(path)) is None:
+                raise FileNotFoundError
+            return info
+
+        try:
+            return Entry(path, False, self._unless_folder(path, file))
+        except FileNotFoundError:
+            return None
+        except IsADirectoryError:
+            return Entry(path, True)
+
+    def _unless_folder(self, path: str, read: Callable[[], Sized]) -> Sized:
+        """What `read` gives for a file. Raises IsADirectoryError for a folder, with one request in the usual cases."""
+        is_likely = path.endswith((".zarr", "/")) or path == self.root
+        if is_likely and self._is_known_folder(path):
+            raise IsADirectoryError(path)
+        try:
+            found = read()
+        except (FileNotFoundError, Refused):
+            if not is_likely and self._is_known_folder(path):
+                raise IsADirectoryError(path) from None
+            raise
+        if found.size == 0 and self._is_known_folder(path):  # Azure's folders are also empty files
+            raise IsADirectoryError(path)
+        return found
+
+    def _is_known_folder(self, path: str) -> bool:
+        """Whether `path` is a folder. A Zarr store is known by its metadata, where nothing can be listed."""
+        with suppress(CannotList):
+            return self.is_folder(path)
+        return any(self.map(self._is_given, (f"{path.rstrip('/')}/{name}" for name in ZARR_MARKERS)))
+
+    def _is_given(self, path: str) -> bool:
+        with suppress(Refused):
+            return self.info(path) is not None
+        return False
+
+    def is_folder(self, path: str) -> bool:
+        return path == self.root or next(self.list(path), None) is not None
 
     def info(self, path: str) -> Info | None:
         def receive(reply: requests.Response) -> Info:
@@ -181,6 +227,9 @@ class RemoteStore(ByteStore):
     def prefetch(self, paths: Iterable[str], size: int) -> Prefetch:
         new = (path for path in paths if path not in self._requested)
         return Prefetch.of_all(self._requested.add([path], partial(self._get, path), size) for path in new)
+
+    def map(self, function: Callable[[str], Result], paths: Iterable[str]) -> Iterator[Result]:
+        return transport.pool().map(function, paths)
 
     @property
     def credentials(self) -> Any:

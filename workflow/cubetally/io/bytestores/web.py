@@ -10,13 +10,12 @@ import requests
 
 from cubetally.config.urls import request_address
 from cubetally.io.bytestores import transport
-from cubetally.io.bytestores.base import ByteFile, CannotList, Entry, Info
+from cubetally.io.bytestores.base import ByteFile, CannotList, Entry
 from cubetally.io.bytestores.remote import Refused, RemoteStore
 
 LONGEST_INDEX = 2**26
 _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
 _PAGE = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<")
-_FOLDER_MARKERS = ("zarr.json", ".zmetadata", ".zgroup", ".zarray")
 
 
 class WebStore(RemoteStore):
@@ -37,8 +36,8 @@ class WebStore(RemoteStore):
         if reply.history and unquote(urlsplit(reply.url).path) == unquote(urlsplit(path).path) + "/":
             raise FileNotFoundError(2, "It is a folder", path)
 
-    def open(self, path: str) -> ByteFile:
-        file = super().open(path)
+    def open_file(self, path: str) -> ByteFile:
+        file = super().open_file(path)
         self._refuse_page(path, file.get_range(0, 512))
         return file
 
@@ -58,15 +57,6 @@ class WebStore(RemoteStore):
                 f"{path}: the server gives a web page, not data. Name the file's own address, and if it needs a "
                 "login, put that in ~/.netrc."
             )
-
-    def info(self, path: str) -> Info | None:
-        return None if path.endswith("/") else super().info(path)
-
-    def is_folder(self, path: str) -> bool:
-        folder = path.rstrip("/")
-        with suppress(CannotList):
-            return next(self.list(folder), None) is not None
-        return any(transport.pool().map(self.info, (f"{folder}/{name}" for name in _FOLDER_MARKERS)))
 
     def list(self, folder: str, prefix: str = "") -> Iterator[Entry]:
         def receive(reply: requests.Response) -> tuple[str, str]:
