@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.archives.keeping import kept
-from cubetally.example.observation import AZIMUTHS, ELEVATIONS, HOURS, Pointing, frequencies
+from cubetally.example.observation import AZIMUTHS, DUMPS_PER_HOUR, ELEVATIONS, HOURS, Pointing, frequencies
 from cubetally.example.occupancy import BLOCKS, POINTING_CHUNKS, VARIABLES, StoreShape, observe, write_store
 
 OBSERVED_HOURS = 8
@@ -47,15 +47,15 @@ def known_sums(paths: list[Path], band: tuple[float, float]) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def _everywhere(seed: int) -> list[Pointing]:
-    """A pointing in every hour of every chunk."""
+def _everywhere(seed: int) -> dict[Pointing, int]:
+    """A pointing of a whole hour in every hour of every chunk."""
     random = np.random.default_rng(seed)
     _, elevations, azimuths = POINTING_CHUNKS
-    return [
+    return {
         Pointing(
             hour,
             row * elevations + int(random.integers(elevations)),
             column * azimuths + int(random.integers(azimuths)),
-        )
+        ): DUMPS_PER_HOUR
         for hour, row, column in product(range(len(HOURS)), range(BLOCKS[1]), range(BLOCKS[2]))
-    ]
+    }

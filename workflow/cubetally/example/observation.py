@@ -10,7 +10,7 @@ ELEVATIONS = np.arange(10, 90, 10)
 AZIMUTHS = np.arange(0, 360, 15)
 UHF_BAND = (544e6, 1088e6)
 SITE_LATITUDE = np.radians(-30.7)
-DUMPS = 60  # samples that one baseline takes of one channel in one direction
+DUMPS_PER_HOUR = 450  # of 8 s. In each, every baseline takes one sample of every channel
 
 
 class Pointing(NamedTuple):
@@ -47,8 +47,8 @@ def frequencies(channels: int) -> np.ndarray:
     return np.linspace(*UHF_BAND, channels, endpoint=False)
 
 
-def track(random: np.random.Generator, hours: np.ndarray) -> list[Pointing]:
-    """Follow a random source across the sky, for those of the hours that it is up."""
+def track(random: np.random.Generator, hours: np.ndarray) -> np.ndarray:
+    """Follow a random source across the sky: a `Pointing` for each time, with elevation -1 while it is down."""
     declination = np.arcsin(random.uniform(-1, 0.7))
     angle = np.radians(15 * hours + random.uniform(0, 360))
     up = np.sin(SITE_LATITUDE) * np.sin(declination) + np.cos(SITE_LATITUDE) * np.cos(declination) * np.cos(angle)
@@ -56,11 +56,7 @@ def track(random: np.random.Generator, hours: np.ndarray) -> list[Pointing]:
     east = -np.cos(declination) * np.sin(angle)
     elevations = np.searchsorted(ELEVATIONS, np.degrees(np.arcsin(up)), side="right") - 1
     azimuths = np.searchsorted(AZIMUTHS, np.degrees(np.arctan2(east, north)) % 360, side="right") - 1
-    return [
-        Pointing(int(hour) % len(HOURS), int(elevation), int(azimuth))
-        for hour, elevation, azimuth in zip(hours, elevations, azimuths, strict=True)
-        if elevation >= 0
-    ]
+    return np.column_stack([hours.astype(int) % len(HOURS), elevations, azimuths])
 
 
 def probability(pointing: Pointing, frequency: np.ndarray) -> np.ndarray:
@@ -76,11 +72,11 @@ def probability(pointing: Pointing, frequency: np.ndarray) -> np.ndarray:
 
 
 def samples(
-    random: np.random.Generator, pointing: Pointing, frequency: np.ndarray, baselines: int
+    random: np.random.Generator, pointing: Pointing, dumps: int, frequency: np.ndarray, baselines: int
 ) -> dict[str, np.ndarray]:
-    """The flagged samples (`master`) and all samples (`counter`), by channel and baseline."""
-    lost = random.poisson(0.02, (len(frequency), 1)) + random.poisson(0.5, baselines)
-    counter = np.maximum(DUMPS - lost, 0).astype("f4")
+    """The flagged samples (`master`) and all samples (`counter`), by channel and baseline, after so many dumps."""
+    lost = random.poisson(dumps / 3000, (len(frequency), 1)) + random.poisson(dumps / 120, baselines)
+    counter = np.maximum(dumps - lost, 0).astype("f4")
     chance = probability(pointing, frequency)[:, None] * random.uniform(0.6, 1, baselines).astype("f4")
     expected = counter * chance
     # The normal approximation of the binomial, which is much quicker to draw.

@@ -1,23 +1,33 @@
 """Write observations as the interference archive of MeerKAT (KATHPRFI) stores them: a Zarr v2 store each."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
-from math import prod
+from math import ceil, prod
 from pathlib import Path
 
 import numpy as np
 import zarr
 from numcodecs import Blosc
 
-from cubetally.example.observation import AZIMUTHS, ELEVATIONS, HOURS, Pointing, frequencies, samples, track
+from cubetally.example.observation import (
+    AZIMUTHS,
+    DUMPS_PER_HOUR,
+    ELEVATIONS,
+    HOURS,
+    Pointing,
+    frequencies,
+    samples,
+    track,
+)
 
 GROUP = "arr"
 VARIABLES = ("master", "counter")
 CODEC = Blosc("lz4", 5, Blosc.SHUFFLE)
+SCAN_DUMPS = 10
 POINTING_CHUNKS = (3, 2, 6)  # hours, elevations, azimuths
 BLOCKS = (len(HOURS) // 3, len(ELEVATIONS) // 2, len(AZIMUTHS) // 6)
 
@@ -56,21 +66,30 @@ def block_of(pointing: Pointing) -> Block:
     return tuple(index // size for index, size in zip(pointing, POINTING_CHUNKS, strict=True))
 
 
-def observe(seed: int, hours: int, filled: float) -> set[Pointing]:
-    """Track sources for some hours, until their pointings lie in the share `filled` of the chunks."""
+def observe(seed: int, hours: int, filled: float) -> dict[Pointing, int]:
+    """The dumps taken in each direction, once the pointings lie in the share `filled` of the chunks.
+
+    Each further source takes the time for which no earlier one is up, and one scan in each hour, as a calibrator does.
+    """
     random = np.random.default_rng(seed)
-    times = random.integers(len(HOURS)) + np.arange(hours)
-    pointings: set[Pointing] = set()
+    dumps = np.arange(hours * DUMPS_PER_HOUR)
+    times = random.integers(len(HOURS)) + dumps / DUMPS_PER_HOUR
+    schedule: dict[int, Pointing] = {}
+    is_idle = np.ones(len(dumps), bool)
     blocks: set[Block] = set()
-    while True:
-        for pointing in track(random, times):
-            pointings.add(pointing)
-            blocks.add(block_of(pointing))
-            if len(blocks) >= filled * prod(BLOCKS):
-                return pointings
+    while len(blocks) < (wanted := ceil(filled * prod(BLOCKS))):
+        source = track(random, times)
+        is_its_scan = dumps % DUMPS_PER_HOUR // SCAN_DUMPS == random.integers(DUMPS_PER_HOUR // SCAN_DUMPS)
+        for dump in np.flatnonzero((source[:, 1] >= 0) & (is_its_scan | is_idle)).tolist():
+            pointing = Pointing(*source[dump].tolist())
+            if (block := block_of(pointing)) in blocks or len(blocks) < wanted:
+                schedule[dump], is_idle[dump] = pointing, False
+                blocks.add(block)
+        blocks = set(map(block_of, set(schedule.values())))  # a scan may have replaced a block's only one
+    return Counter(schedule.values())
 
 
-def write_store(path: Path, shape: StoreShape, pointings: Iterable[Pointing], seed: int) -> Sums:
+def write_store(path: Path, shape: StoreShape, pointings: Mapping[Pointing, int], seed: int) -> Sums:
     """Write one observation. The sums are taken before encoding, so they can check any reader."""
     frequency = frequencies(shape.channels)
     _write_metadata(path, shape, frequency)
@@ -96,7 +115,8 @@ def write_store(path: Path, shape: StoreShape, pointings: Iterable[Pointing], se
                     chunk.fill(0)
                 for pointing in by_block[block]:
                     hour, elevation, azimuth = np.remainder(pointing, POINTING_CHUNKS)
-                    for name, plane in samples(random, pointing, frequency[channels], shape.chunk_baselines).items():
+                    planes = samples(random, pointing, pointings[pointing], frequency[channels], shape.chunk_baselines)
+                    for name, plane in planes.items():
                         chunks[name][hour, :, :, elevation, azimuth] = plane
                         sums[name][channels, pointing.elevation, pointing.azimuth] += plane.sum(axis=1, dtype="i8")
                 contents = {name: encode(chunk) for name, chunk in chunks.items()}
