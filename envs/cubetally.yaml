@@ -2,8 +2,11 @@
 channels:
   - conda-forge
 dependencies:
+  - azure-identity=1.26.0
+  - botocore=1.43.107
   - cf-units=3.3.1
   - cftime=1.6.6
+  - google-auth=2.58.1
   - google-crc32c=1.8.0
   - h5py=3.16.0
   - hdf5plugin=6.0.0
@@ -20,6 +23,8 @@ dependencies:
   - python=3.11.17
   - python-xxhash=3.7.0
   - pyyaml=6.0.3
+  - requests=2.34.2
   - scipy=1.17.1
   - shapely=2.1.2
+  - urllib3=2.8.0
   - zarr=3.1.6

@@ -13,6 +13,7 @@ from typing import Any
 
 from cubetally.config.keywords import plain
 from cubetally.config.loading import load_settings
+from cubetally.config.paths import concealed
 from cubetally.errors import UserError, warn
 from cubetally.system.scratch import choose_scratch
 from cubetally.system.threads import core_count
@@ -41,7 +42,7 @@ def run(config: str | os.PathLike[str] | Mapping[str, Any], *arguments: str, cor
     options = [] if cores is None else [f"--cores={core_count(cores)}"]
     with ExitStack() as stack:
         if isinstance(config, Mapping):
-            content = plain(config)
+            content = concealed(plain(config))
             load_settings(content)  # names a mistake at once, and no temporary file
             file = stack.enter_context(tempfile.NamedTemporaryFile("w", suffix=".json", dir=choose_scratch().folder))
             json.dump(content, file)

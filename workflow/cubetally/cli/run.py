@@ -23,6 +23,7 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
+from cubetally.config.paths import concealed
 from cubetally.errors import UserError, listing, unknown
 from cubetally.system.atomic import write_bytes
 from cubetally.system.bundle import bundled
@@ -98,7 +99,7 @@ def _config_copy(config: dict[str, Any], path: str, directory: Path | None) -> P
     """A copy as JSON. Snakemake cannot misread it, and editing the original does not disturb jobs that still wait."""
     if "__use_yte__" in config:  # a template, which is Snakemake's to fill
         return Path(path).absolute()
-    content = json.dumps(config, default=str).encode()
+    content = json.dumps(concealed(config), default=str).encode()
     copy = Path(directory or "", ".snakemake", "configs", f"{blake2b(content, digest_size=8).hexdigest()}.json")
     if not copy.exists():
         write_bytes(copy, content)

@@ -82,6 +82,8 @@ def _table_problems(paths: OutputPaths, catalog: "Catalog", provenance: dict[str
 
 def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:
     """The changes to inputs that have no converted store, found by their fingerprints."""
+    from cubetally.config.urls import absolute
+    from cubetally.io.bytestores.registry import store_of
     from cubetally.pipeline.cache.links import is_current
 
     inputs = [
@@ -92,10 +94,10 @@ def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[
     ]
     inputs += [(path, recorded, "chunks") for path, recorded in provenance.get("attachments", {}).items()]
     for path, recorded, mode in inputs:
-        if not (catalog.working_directory / path).exists():
+        if not store_of(path).find(absolute(path, catalog.working_directory)):
             yield f"{path}: missing: this input is gone"
         elif not is_current(recorded, path, mode, catalog.working_directory):
-            yield f"{path}: stale: its sizes, times or link have changed since it was read"
+            yield f"{path}: stale: its sizes, times, ETags or link have changed since it was read"
 
 
 def _store_problems(files: list["CataloguedFile"], cores: int) -> list[str]:
@@ -104,7 +106,7 @@ def _store_problems(files: list["CataloguedFile"], cores: int) -> list[str]:
     from cubetally.system.isolation import Crash, isolated_in_parallel
 
     processes = max(min(cores, len(files)), 1)
-    items = [serialization.dumps([str(file.store), str(file.source), file.origin]) for file in files]
+    items = [serialization.dumps([str(file.store), file.source, file.origin]) for file in files]
     results = isolated_in_parallel(__name__, serialization.dumps(cores // processes), items, processes)
     return [
         f"{file.store} (from {file.path}): {problem}"

@@ -1,14 +1,14 @@
 """What a combined dataset is made from: a dataset's spec, its files' headers, and a way to read the files."""
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cubetally.combined.open_files import OpenFiles, locate
+from cubetally.combined.open_files import OpenFiles, locate_all
 from cubetally.config.keywords import DATASET, TABLE, config_of, reworded, rewording_errors
 from cubetally.config.loading import load_settings
 from cubetally.config.specs import DatasetSpec
+from cubetally.config.urls import absolute
 from cubetally.dataset.archive import Archive, ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.errors import UserError, warn
@@ -39,7 +39,7 @@ def dataset_inputs(
         files: Where to read them, in the same order, if not at their paths: in converted stores, say.
         attached: The names of the attachments, if `spec` leaves them out.
     """
-    opened = files or OpenFiles([locate(os.path.abspath(file.path)) for file in listed], spec.reading)
+    opened = files or OpenFiles(locate_all([absolute(file.path) for file in listed]), spec.reading)
     numbers = {file.path: at for at, file in enumerate(listed)}
     archive = Archive(listed, spec.reading, lambda path, variable: opened.read(numbers[path], variable))
     return DatasetInputs(spec, archive, opened, tuple(spec.attach) if attached is None else attached)

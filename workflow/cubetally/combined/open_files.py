@@ -13,11 +13,14 @@ from cubetally.cf.dataset import Dataset
 from cubetally.cf.opening import decode_source
 from cubetally.combined import forking
 from cubetally.config.specs import Reading
+from cubetally.config.urls import is_url
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
+from cubetally.io.bytestores.registry import store_of
 from cubetally.io.opening import open_source
 from cubetally.io.source import Box, Source
 from cubetally.io.store_manifest import MANIFEST
+from cubetally.system.threads import WAITING_THREADS, map_ahead
 
 MOST_OPEN = 32  # a netCDF file takes two descriptors; a Zarr store takes none
 
@@ -27,12 +30,24 @@ class Location(NamedTuple):
 
     path: str
     is_store: bool
-    version: tuple[int, ...]
+    version: tuple[int | str, ...]
 
 
 def locate(path: str) -> Location:
     """The location of a file or store as it is now."""
+    if is_url(path):
+        found = store_of(path).find(path)
+        return Location(path, bool(found and found.is_folder), tuple(found.info or ["store"]) if found else ())
     return Location(path, os.path.isdir(path), _version(path))
+
+
+def locate_all(paths: Sequence[str]) -> list[Location]:
+    """`locate` for each path; side by side if there are URLs."""
+    return list(map_ahead(locate, paths, WAITING_THREADS if any(map(is_url, paths)) else 1))
+
+
+def _current_version(path: str) -> tuple[int | str, ...]:
+    return locate(path).version if is_url(path) else _version(path)
 
 
 def _version(path: str) -> tuple[int, ...]:
@@ -79,7 +94,9 @@ class OpenFiles:
         """A file, as stored and as decoded, which stays open within the block. One that has changed is refused."""
         location = self.locations[at]
         with forking.reading(), self._guard(location.is_store):
-            if _version(location.path) != location.version:
+            # A remote file that is open notices a change by itself, without a further request.
+            is_watched = is_url(location.path) and at in self._open and self._process == os.getpid()
+            if not is_watched and _current_version(location.path) != location.version:
                 raise UserError(f"{location.path} has changed or gone since the dataset was opened. Open it again.")
             entry = self._borrow(at)
             try:

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from cubetally.config.text_files import read_text
+from cubetally.config.urls import without_secrets
 from cubetally.errors import UserError
 
 Path = str | os.PathLike[str]
@@ -115,7 +116,13 @@ def _syntax_problem(error: yaml.YAMLError) -> str:
         return f": not valid YAML: {str(error).splitlines()[0]}."
     problem, mark = str(error.problem), error.problem_mark
     remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in problem), _QUOTE_IT)
-    return f", line {mark.line + 1}: not valid YAML: {problem}. {remedy}\n{mark.get_snippet()}"
+    return f", line {mark.line + 1}: not valid YAML: {problem}. {remedy}\n{_snippet(mark)}"
+
+
+def _snippet(mark: yaml.Mark) -> str:
+    """The line at fault. The library may cut it anywhere, so one with a URL, which may be secret, is shown our way."""
+    line = "".join((mark.buffer or "").splitlines()[mark.line : mark.line + 1])
+    return str(mark.get_snippet()) if without_secrets(line) == line else f"    {without_secrets(line).strip()}"
 
 
 def reread(config: Mapping[str, Any], paths: Iterable[Path]) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import codecs
 import re
+from collections.abc import Callable
+from typing import BinaryIO
 
 from cubetally.errors import UserError
 
@@ -14,10 +16,10 @@ _MARKS = (
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, opener: Callable[[str], BinaryIO] = lambda path: open(path, "rb")) -> str:  # noqa: SIM115
     """The content, with no byte order mark, and with every line ending in a bare newline."""
     try:
-        with open(path, "rb") as file:
+        with opener(path) as file:
             start = file.read(4096)
             encoding = _encoding(start)
             if start.startswith(_WORKBOOKS):

@@ -16,6 +16,7 @@ from cubetally.errors import UserError
 
 SCHEMES = ("s3://", "gs://", "az://", "http://", "https://")
 _PARTS = re.compile(r"(\w+://)(?:([^/?#]*)@)?([^/?#]*)([^?]*)\??(.*)", re.DOTALL)
+_HOST = re.compile(r"(\[[^]]*\]|[^:]+)(:\d*)?")
 _TAG = re.compile(r"~[0-9a-f]{12}")
 # The parameters of signed URLs. They change with each signing, and say nothing of which file is meant.
 _SIGNING = re.compile(
@@ -65,13 +66,13 @@ def public(url: str) -> str:
     """
     scheme, login, host, path, query = _parts(url)
     if not is_web(url):
-        if login or re.search(r"(?i)\bsig(nature)?=", query):
+        if holds_secret(url):
             raise UserError(
-                f"{scheme}{host}: this kind of URL cannot hold a key or token. Give it in the service's environment "
+                f"a URL with {scheme} cannot hold a key or token. Give it in the service's environment "
                 "variables, such as AWS_SECRET_ACCESS_KEY or AZURE_STORAGE_SAS_TOKEN."
             )
         return url
-    if not re.fullmatch(r"(\[[^]]*\]|[^:]+)(:\d*)?", host):
+    if not _HOST.fullmatch(host):
         raise UserError("a URL has no valid host and port. In a password, write / as %2F, ? as %3F and # as %23.")
     if re.search(r"(?<!\$)\{", query):
         raise UserError(f"{scheme}{host}{path}: a {{label}} can stand in a URL's path, but not after its `?`.")
@@ -85,10 +86,21 @@ def public(url: str) -> str:
 
 def holds_secret(typed: str) -> bool:
     """Whether a URL spells out a password or a query, rather than naming environment variables for them."""
-    if not is_web(typed):
+    if not is_url(typed):
         return False
-    _, login, _, _, query = _parts(re.sub(r"\$(\{\w+\}|\w+)", "", typed))
+    _, login, host, _, query = _parts(re.sub(r"\$(\{\w+\}|\w+)", "", typed))
+    if not is_web(typed):  # there, `?` is a wildcard
+        return bool(login or ":" in host or re.search(r"(?i)\bsig(nature)?=", query))
+    if _TAG.fullmatch(login):
+        return False
+    if not _HOST.fullmatch(host or "host"):  # a slash in the password has cut it short
+        return True
     return bool(login.rpartition(":")[2] or any(part.split("=", 1)[-1] for part in query.split("&")))
+
+
+def without_secrets(text: str) -> str:
+    """Text with the password and the query of each URL in it left out."""
+    return re.sub(r"(://[^\s?]*\?)\S+", r"\1...", re.sub(r"://\S*@", "://...@", text))
 
 
 def request_address(url: str) -> tuple[str, tuple[str, str] | None]:

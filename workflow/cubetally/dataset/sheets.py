@@ -12,8 +12,10 @@ from itertools import islice
 
 from cubetally.config.specs import Label
 from cubetally.config.text_files import read_text
+from cubetally.config.urls import is_url
 from cubetally.dataset.labels import in_utc
 from cubetally.errors import UserError, unknown
+from cubetally.io.bytestores.registry import store_of
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -74,7 +76,7 @@ class Sheet:
 
 def read_rows(path: str, needed: Sequence[str]) -> Sheet:
     """Reads a sheet. Its header is the first row that has the `needed` names, and rows above that are titles."""
-    text = read_text(path)
+    text = read_text(path, lambda url: io.BytesIO(store_of(url).get(url))) if is_url(path) else read_text(path)
     separator, (header_line, header) = _header(path, text, [name.lower() for name in needed])
     if twice := [name for place, name in enumerate(header) if name and name in header[:place]]:
         raise UserError(f"{path}, line {header_line}: two columns are named '{twice[0]}'. Rename one.")

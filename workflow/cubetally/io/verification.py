@@ -10,6 +10,7 @@ from pathlib import Path
 from cubetally.errors import BadFile
 from cubetally.io import json_attributes
 from cubetally.io.arrays import ChunkedArray
+from cubetally.io.bytestores.registry import store_of
 from cubetally.io.conversion import checksum_text, chunk_checksum, map_chunks
 from cubetally.io.opening import open_by_library, open_source
 from cubetally.io.source import Array, Shape, Source, StrPath
@@ -43,7 +44,8 @@ def verify_store(store: StrPath, source_path: StrPath, threads: int = 1) -> list
         with open_by_library(source_path) as source:
             problems += _value_problems(source, converted, manifest, "stale", threads)
     except BadFile as error:
-        problems.append(f"{'stale' if os.path.exists(source_path) else 'missing'}: the source {error}")
+        exists = store_of(os.fspath(source_path)).find(os.fspath(source_path))
+        problems.append(f"{'stale' if exists else 'missing'}: the source {error}")
     return problems
 
 

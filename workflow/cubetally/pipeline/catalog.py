@@ -6,7 +6,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from cubetally.config.paths import expanded
 from cubetally.config.specs import Label
+from cubetally.config.urls import Storage, is_url, use_storage
 from cubetally.errors import UserError
 from cubetally.pipeline.cache.keys import listing_key
 from cubetally.pipeline.cache.manifests import RecordParams
@@ -19,7 +21,7 @@ class CataloguedFile:
     """One input file of the last run."""
 
     path: str  # as matched
-    source: Path  # the same, from here
+    source: str  # the same, from here
     store: Path | None  # its converted copy
     labels: dict[str, Label]
     fingerprint: str
@@ -70,7 +72,16 @@ def read_catalog(output: str | Path) -> Catalog:
     directories = [(paths.output / directory).resolve() for directory in content["directories"]]
     start = max(directories, key=lambda directory: sum((directory / path).exists() for path in samples))
     datasets = {name: [_file(plain, start, paths) for plain in files] for name, files in content["datasets"].items()}
+    for name, files in datasets.items():
+        _restore_access(content["config"]["datasets"][name], files)
     return Catalog(content["config"], start, datasets)
+
+
+def _restore_access(dataset: dict[str, Any], files: list[CataloguedFile]) -> None:
+    """Reach a dataset's URLs as its run did: with its `storage`, and with secrets from the variables that it names."""
+    typed = [*dataset.get("files", ()), *(each.get("file", "") for each in dataset.get("attach", {}).values())]
+    for path in [*map(expanded, typed), *(file.path for file in files)]:
+        use_storage(path, Storage(**dataset.get("storage", {})))
 
 
 def _plain(label: Label) -> Any:
@@ -84,4 +95,5 @@ def _file(plain: dict[str, Any], start: Path, paths: OutputPaths) -> CataloguedF
     }
     store = paths.output / plain["store"] if plain["store"] else None
     path = plain["file"]
-    return CataloguedFile(path, start / path, store, labels, plain["fingerprint"], plain["origin"], plain["skipped"])
+    source = path if is_url(path) else str(start / path)
+    return CataloguedFile(path, source, store, labels, plain["fingerprint"], plain["origin"], plain["skipped"])

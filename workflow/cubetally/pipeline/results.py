@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from cubetally.combined.inputs import DatasetInputs, dataset_inputs
 from cubetally.combined.open_files import Location, OpenFiles, locate
 from cubetally.config.loading import load_settings
+from cubetally.config.urls import is_url
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.header import header_of
 from cubetally.errors import UserError, unknown
@@ -18,6 +19,7 @@ from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.headers import cached_headers
 from cubetally.query.groupers.base import Grouper
 from cubetally.query.groupers.registry import groupers_of
+from cubetally.system.threads import WAITING_THREADS, map_ahead
 from cubetally.tables.display import TABLE_FORMAT, field_text
 from cubetally.tables.stored import load_table
 from cubetally.tables.table import Table
@@ -109,12 +111,16 @@ def inputs_of_run(paths: OutputPaths, name: str) -> DatasetInputs:
     reading = {key: value for key, value in entry.items() if key in READING_KEYS}
     spec = load_settings({"datasets": {name: {"files": ".", **reading}}}).datasets[name]
     catalogued = [file for file in catalog.datasets[name] if not file.skipped]
-    files = OpenFiles([_location(file) for file in catalogued], spec.reading)
+    threads = WAITING_THREADS if any(is_url(file.path) for file in catalogued) else 1
+    files = OpenFiles(list(map_ahead(_location, catalogued, threads)), spec.reading)
     cached = cached_headers(paths, spec)
+    unchanged = list(
+        map_ahead(lambda pair: _is_unchanged(*pair), zip(catalogued, files.locations, strict=True), threads)
+    )
     listed = []
     for at, file in enumerate(catalogued):
         header = cached.get(key_of(file.path, file.fingerprint))
-        if header is None or not _is_unchanged(file, files.locations[at]):
+        if header is None or not unchanged[at]:
             with files.opened(at) as (_, ds):
                 header = header_of(ds)
         listed.append(ArchiveFile(file.path, file.labels, header))

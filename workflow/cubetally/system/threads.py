@@ -11,6 +11,7 @@ from cubetally.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+WAITING_THREADS = 16  # for work that mostly waits for the network
 
 
 def core_count(given: int | None = None) -> int:

@@ -46,7 +46,7 @@ class LocalStore(ByteStore):
     def info(self, path: str) -> Info | None:
         try:
             status = os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError:
             return None
         return None if stat.S_ISDIR(status.st_mode) else info_of(status)
 

@@ -6,12 +6,15 @@ Only the machine that plans a run follows the links: a cluster's nodes may mount
 import os
 from pathlib import Path
 
+from cubetally.config.urls import is_url
 from cubetally.io.fingerprints import fingerprint
 from cubetally.pipeline.cache.keys import key_of
 
 
 def target_suffix(path: str, start: str | Path = "") -> str:
     """What is appended to the digest of the input at `path`, which is relative to `start`. Empty without a link."""
+    if is_url(path):
+        return ""
     start = os.path.realpath(start) if start else os.getcwd()
     whole = os.path.join(start, path)
     if (real := os.path.realpath(whole)) == os.path.normpath(whole):
@@ -31,5 +34,5 @@ def attachment_digest(path: str) -> str:
 
 def is_current(recorded: str, path: str, mode: str = "chunks", start: str | Path = "") -> bool:
     """Whether an input still has a digest. Those of release 1 name no target."""
-    digest = fingerprint(path if "://" in path else os.path.join(start, path), mode).digest
+    digest = fingerprint(path if is_url(path) else os.path.join(start, path), mode).digest
     return recorded in (digest, digest + target_suffix(path, start))

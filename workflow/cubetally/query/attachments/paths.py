@@ -5,8 +5,11 @@ from collections.abc import Collection, Mapping
 
 from cubetally.config.naming import FILE_KEY, attachable_names, split_part
 from cubetally.config.specs import Attachment, Label, TableAttachment, TableSpec
+from cubetally.config.urls import is_url
 from cubetally.dataset.labels import fill
 from cubetally.errors import UserError
+from cubetally.io.bytestores.registry import store_of
+from cubetally.io.fingerprints import fingerprint
 from cubetally.io.xarray_source import is_lent
 
 CELL_AREAS = ("areacella", "areacello", "areacellr", "cell_area")
@@ -37,10 +40,14 @@ def attachment_paths(spec: Attachment, labels: dict[str, Label]) -> list[str]:
     return [fill(spec.file, labels)]
 
 
-def file_version(path: str) -> tuple[int, ...]:
+def file_version(path: str) -> tuple[object, ...]:
     """A value that changes with the file, as a key for caches in memory."""
     if is_lent(path):  # such a path is never used twice
         return ()
+    if is_url(path):
+        if (found := store_of(path).find(path)) is None:
+            raise UserError(f"cannot open {path}: the server has no such file.")
+        return found.info or (fingerprint(path, "metadata").digest,)
     try:
         status = os.stat(path)
     except OSError as error:
