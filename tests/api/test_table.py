@@ -137,7 +137,7 @@ def test_a_mistake_is_named_as_the_call_has_it(workspace, keywords, message):
 
 
 def test_the_signature_and_docstring_have_every_key():
-    only_for_the_workflow = {"files", "from", "convert", "zarr", "fingerprint", "rollups", "formats", "plot"}
+    only_for_the_workflow = {"files", "after", "from", "convert", "zarr", "fingerprint", "rollups", "formats", "plot"}
     keys = {*models.DatasetSection.config_keys(), *models.TableSection.config_keys()} - only_for_the_workflow
     for function in (cubetally.table, cubetally.grid):
         assert keys <= inspect.signature(function).parameters.keys()

@@ -5,6 +5,7 @@ from importlib import import_module
 from unittest import mock
 
 from cubetally.config.loading import load_settings
+from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.markers import write_marker
 from cubetally.pipeline.planning.plan import Plan
 from cubetally.pipeline.planning.schedule import RunOptions
@@ -25,7 +26,10 @@ def run_directly(folder, config, cores=2):
         mock.patch("cubetally.pipeline.stages.main.isolated", in_this_process),
     ):
         plan = Plan(load_settings(config), RunOptions(cores, print))
+        for warning in ownership.make_way(plan.paths, plan.outputs(), plan.inputs(), executes=True):
+            print(f"Warning: {warning}")
         for name, job in plan.schedule.jobs.items():
-            stage_function(job.stage)(RunningJob(plan.paths, name, job, job.threads))
+            with ownership.guarded(plan.paths):
+                stage_function(job.stage)(RunningJob(plan.paths, name, job, job.threads))
             write_marker(plan.paths.marker(name), seconds=0)
         return plan

@@ -107,13 +107,16 @@ def test_a_store_that_rots_unnoticed_is_rebuilt_and_not_blamed_on_its_source(arc
     assert archive.ask({"columns": {"m": "max(v)"}}, on_bad_file="skip").m.tolist() == [1000]
 
 
-def test_a_damaged_partial_is_never_used(archive):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_damaged_partial_is_never_used(archive, monkeypatch, is_large):
     pack = next((archive.results / ".cubetally/partials").iterdir())
     content = bytearray(pack.read_bytes())
     content[40] ^= 1
     pack.write_bytes(content)
     (archive.results / "tables/t.csv").unlink()
-    assert "damaged" in archive.refusal(one_table(SUM))
+    if is_large:
+        monkeypatch.setattr("cubetally.pipeline.planning.plan.CHECKED_PACK_BYTES", 0)
+        assert "damaged" in archive.refusal(one_table(SUM))
     assert archive.ask(SUM).s.tolist() == [1111]
 
 

@@ -120,6 +120,7 @@ def _dataset(name: str, dataset: models.DatasetSection, tables: dict[str, specs.
         name=name,
         files=tuple(dataset.files or ()),
         sheet=dataset.sheet and expanded(dataset.sheet),
+        after=tuple(dataset.after),
         labels=dataset.labels,
         reading=reading,
         attach={key: _attachment(key, source) for key, source in dataset.attach.items()},

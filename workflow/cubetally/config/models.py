@@ -171,6 +171,8 @@ class DatasetSection(Section):
     """Paths, folders or glob patterns."""
     sheet: Text | None = None
     """In place of `files`: a CSV or TSV file with a `file` column. Its other columns are labels."""
+    after: OneOrMore[Text] = []
+    """Files that other rules of the workflow make, and that must exist before `files` is searched."""
     labels: Text | None = None
     """A pattern for the end of each path, whose `{names}` become labels."""
     group: str = ""

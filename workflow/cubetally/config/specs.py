@@ -99,6 +99,7 @@ class DatasetSpec:
     store: StoreOptions = field(default_factory=StoreOptions)
     fingerprint: Literal["chunks", "metadata"] = "chunks"
     rollups: tuple[tuple[str, ...], ...] = ()
+    after: tuple[str, ...] = ()
     capitalised: tuple[str, ...] = ()  # a sheet's labels are in lower case, unless the config spells them like this
 
 

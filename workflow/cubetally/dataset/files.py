@@ -26,14 +26,14 @@ Labelled = tuple[Found, dict[str, Label]]
 PATHS_SHOWN = 5
 
 
-def list_files(dataset: DatasetSpec, output: str | None) -> list[LabelledPath]:
-    """The dataset's files, sorted by path. Nothing under the folder `output` is an input."""
+def list_files(dataset: DatasetSpec, output: str | None, passed_over: list[str] | None = None) -> list[LabelledPath]:
+    """The dataset's files, sorted by path. Those under the folder `output` are no inputs, and go into `passed_over`."""
     key = "sheet" if dataset.sheet else "files"
     try:
         if dataset.sheet:
             inputs = list(_from_sheet(dataset.sheet, dataset.capitalised, output))
         else:
-            inputs = list(_from_patterns(dataset.files, output))
+            inputs = list(_from_patterns(dataset.files, output, passed_over))
         if dataset.labels:
             key = "labels"
             inputs = _with_path_labels(inputs, dataset.labels)
@@ -42,12 +42,14 @@ def list_files(dataset: DatasetSpec, output: str | None) -> list[LabelledPath]:
     return _each_once(inputs)
 
 
-def _from_patterns(patterns: tuple[str, ...], output: str | None) -> Iterator[Labelled]:
+def _from_patterns(patterns: tuple[str, ...], output: str | None, passed_over: list[str] | None) -> Iterator[Labelled]:
     search, failures = Search(output), []
     for typed in patterns:
         found = search.inputs(expanded(typed))
         if not found:
             failures.append(_no_match(typed, output if search.met_output else None))
+        elif search.met_output and passed_over is not None:
+            passed_over += {each.path for each in Search(None).inputs(expanded(typed))} - {each.path for each in found}
         yield from ((each, {}) for each in found)
     if failures:
         raise UserError("\n".join(failures))

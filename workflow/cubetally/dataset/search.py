@@ -34,7 +34,7 @@ class Search:
     def __init__(self, output: str | None) -> None:
         self._output = None if output is None else os.path.join(os.path.realpath(output), "")
         self._real_folder = cache(os.path.realpath)
-        self.met_output = False
+        self.met_output = False  # with the last pattern
 
     def inputs(self, pattern: str) -> list[Found]:
         self.met_output = False

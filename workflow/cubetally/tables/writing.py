@@ -1,6 +1,6 @@
 """Write a table in the formats that its config names."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from importlib import import_module
 from pathlib import Path
 
@@ -10,14 +10,14 @@ from cubetally.tables.table import Table
 SUFFIXES = {"csv": ".csv", "parquet": ".parquet", "netcdf": ".nc", "zarr": ".zarr"}
 
 
-def write_table(table: Table, folder: Path, formats: Collection[str]) -> None:
-    """Write the table into `folder` in these formats, and remove its files in others, which would be out of date."""
+def write_table(table: Table, folder: Path, formats: Collection[str], discard: Callable[[Path], None] = remove) -> None:
+    """Write the table into `folder` in these formats, and `discard` its files in others, which would be out of date."""
     for name, suffix in SUFFIXES.items():
         path = folder / f"{table.name}{suffix}"
         if name in formats:
             write_file(table, path, name)
         else:
-            remove(path)
+            discard(path)
 
 
 def write_file(table: Table, path: Path, format_name: str) -> None:

@@ -174,6 +174,7 @@ class DatasetListing:
     files: tuple[InputFile, ...]
     skipped: dict[str, str]  # causes by key
     notes: dict[str, str]  # by key
+    spec: DatasetSpec  # to search the files again
 
 
 @dataclass(frozen=True)

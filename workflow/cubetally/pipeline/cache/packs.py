@@ -94,9 +94,34 @@ def entry_of(plain: Any) -> PackEntry:
     return PackEntry([Extent(*extent) for extent in extents], *findings)
 
 
-def packs_by_key(paths: OutputPaths) -> dict[str, str]:
-    """The job whose pack holds each cached partial, by the partial's key."""
-    return {key: job for job in names_in(paths.packs) for key in read_index(paths.pack(job))}
+def packs_by_key(paths: OutputPaths, checked_bytes: int = 0) -> dict[str, str]:
+    """The job whose pack holds each cached partial, by the partial's key.
+
+    Packs of up to `checked_bytes` in all are read whole, and left out if they are damaged.
+    """
+    packs: dict[str, str] = {}
+    for job in names_in(paths.packs):
+        index = read_index(path := paths.pack(job))
+        if index and (size := path.stat().st_size) <= checked_bytes:
+            checked_bytes -= size
+            index = index if is_whole(path, index) else {}
+        packs |= dict.fromkeys(index, job)
+    return packs
+
+
+def is_whole(path: Path, index: dict[str, Any]) -> bool:
+    """Whether every piece of a pack has its checksum."""
+    with path.open("rb", buffering=0) as file:
+        return all(
+            _has_checksum(file.fileno(), extent) for plain in index.values() for extent in entry_of(plain).extents
+        )
+
+
+def _has_checksum(descriptor: int, extent: Extent) -> bool:
+    hashed = xxh3_64()
+    for at in range(0, extent.length, MAPPED_FROM):
+        hashed.update(os.pread(descriptor, min(MAPPED_FROM, extent.length - at), extent.offset + at))
+    return hashed.intdigest() == extent.checksum
 
 
 def read_extent(path: Path, extent: Extent) -> Any:
@@ -111,11 +136,9 @@ def read_extent(path: Path, extent: Extent) -> Any:
 
 def require_whole(path: Path, extent: Extent) -> None:
     """Checks a piece's checksum. A damaged pack is removed, so that the next run makes it again."""
-    hashed = xxh3_64()
     with path.open("rb", buffering=0) as file:
-        for at in range(0, extent.length, MAPPED_FROM):
-            hashed.update(os.pread(file.fileno(), min(MAPPED_FROM, extent.length - at), extent.offset + at))
-    if hashed.intdigest() != extent.checksum:
+        is_damaged = not _has_checksum(file.fileno(), extent)
+    if is_damaged:
         remove(path)
         raise UserError(f"{path} was damaged, and is now removed. Run again to compute its partials anew.")
 

@@ -51,6 +51,8 @@ def announce(plan: "Plan") -> None:
     if expected.shortage:
         warn(expected.shortage)
     if options.is_dry_run:
+        for warning in plan.warnings:
+            warn(warning)
         say("This is a dry run, so none of that is done.")
 
 
@@ -63,6 +65,13 @@ def summarise_tables(paths: OutputPaths) -> None:
         width = max(map(len, rows))
         lines = [f"  {name:{width}}  {counted(count, 'row')}" for name, count in rows.items()]
         say("\n".join([f"The tables are in {paths.tables}:", *lines]))
+
+
+def repeat_warnings(paths: OutputPaths, job: str) -> None:
+    """Prints the warnings of the record job if it has run. For a module, whose `onsuccess` is never called."""
+    record = read_marker(paths.record)
+    for warning in record["warnings"] if record.get("job") == job else ():
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
 
 
 def point_to_report(paths: OutputPaths) -> None:

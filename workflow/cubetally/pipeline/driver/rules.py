@@ -5,19 +5,30 @@ import json
 import logging
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cubetally.config.loading import load_settings, reread
-from cubetally.pipeline import lock
+from cubetally.pipeline import lock, ownership
 from cubetally.pipeline.cache.keys import RECORD
 from cubetally.pipeline.cache.manifests import Job, load_job
-from cubetally.pipeline.driver import messages
+from cubetally.pipeline.driver import messages, options
+from cubetally.pipeline.driver.other_rules import OtherRules
 from cubetally.pipeline.driver.progress import show_progress
-from cubetally.pipeline.driver.snakemake_adapter import SnakemakeWorkflow, on_logged_error, say
+from cubetally.pipeline.driver.snakemake_adapter import (
+    IncompleteCheckpoint,
+    SnakemakeJob,
+    SnakemakeWorkflow,
+    as_output,
+    on_logged_error,
+    say,
+    warn,
+)
+from cubetally.pipeline.outputs import drawn_tables, table_files
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.schedule import LAUNCHERS_MB, RunOptions
 from cubetally.pipeline.versions import drawing_version
@@ -26,7 +37,6 @@ from cubetally.system.atomic import remove, require_permit
 from cubetally.system.bundle import bundled
 from cubetally.system.disks import write_error
 from cubetally.system.scratch import keep_slurm_folder, use_scratch
-from cubetally.tables.writing import SUFFIXES
 
 if TYPE_CHECKING:
     from cubetally.pipeline.planning.plan import Plan
@@ -45,48 +55,125 @@ class Run:
         self.snakemake = snakemake = SnakemakeWorkflow(workflow)
         with messages.exit_on_error():
             self.settings = load_settings(config if snakemake.is_module else reread(config, snakemake.config_files))
+            options.check_output_name(self.settings.output)
+        for option in snakemake.storage_options if snakemake.is_main_process else ():
+            self._refuse(option)
         self.paths = OutputPaths(self.settings.output)
         self.conda_file = bundled("envs") / "cubetally.yaml"
-        self.drawn = [name for name, table in self.settings.tables.items() if table.formats and table.plot is not None]
+        self.drawn = drawn_tables(self.settings)
+        self.other_rules = OtherRules(snakemake, self.settings)
         self._manifests: dict[str, Job] = {}
+        self._checked: set[Path] = set()  # the outputs that may be replaced
+        self._plan: Plan | None = None
+        self._is_started = False
         if snakemake.is_main_process:
             snakemake.on_unlock(self._unlock)
+            snakemake.on_command(self._refuse)
         else:
             keep_slurm_folder()
             # A job that waited in the queue beyond its run must end before Snakemake deletes its outputs.
             with messages.exit_on_error():
                 require_permit(lock.permit(self.paths))
 
-    @cached_property
+    @property
     def plan(self) -> "Plan":
-        """Made when the first rule asks, for only then does Snakemake know whether this is a dry run."""
+        """Made when the first rule asks, for only then does Snakemake know whether this is a dry run.
+
+        Raises IncompleteCheckpoint while other rules have yet to make inputs.
+        """
+        if self._plan is None:
+            with messages.exit_on_error():
+                self._start()
+                self.other_rules.await_inputs()
+                self._plan = self._make_plan()
+        return self._plan
+
+    def _start(self) -> None:
+        """Checks the options, locks the output, and joins in on the steps that touch outputs."""
+        snakemake = self.snakemake
+        if self._is_started:
+            return
+        self._is_started = True
+        if snakemake.submits_immediately:
+            self._refuse("--immediate-submit")
+        if (batched := snakemake.batched_outputs) is not None and (
+            not snakemake.is_module or self.other_rules.are_ours(batched)
+        ):
+            self._refuse("--batch")
+        if not snakemake.is_module:
+            snakemake.rerun_incomplete()  # none of our files is ever half written
+        if self._options.executes:
+            self._lock_output()
+            on_logged_error(self._notice_error)
+        snakemake.before_jobs(self._check_jobs)
+        snakemake.on_delete_all_output(self._delete_all_output)
+        snakemake.amend_summary(self.paths.hidden, lambda: options.summary_of_stores(self._plan) if self._plan else ())
+        snakemake.keep_stores_plain(self.paths.tables)
+
+    def _make_plan(self) -> "Plan":
         from cubetally.pipeline.planning.plan import Plan
 
-        if not self.snakemake.is_module:
-            self.snakemake.rerun_incomplete()  # none of our files is ever half written
-        with messages.exit_on_error():
-            options = self._options()
-            if options.executes:
-                self._lock_output()
-                on_logged_error(self._notice_error)
-            plan = Plan(self.settings, options)
-            messages.announce(plan)
-        if options.executes and plan.schedule.jobs:
-            show_progress(self.paths, plan.schedule.jobs)
+        plan = Plan(self.settings, self._options)
+        jobs = plan.schedule.jobs
+        if self.snakemake.touches and jobs:
+            self._refuse("--touch")
+        messages.announce(plan)
+        if self._options.executes and jobs:
+            show_progress(self.paths, jobs)
+            if not self.snakemake.calls_handlers:
+                atexit.register(messages.repeat_warnings, self.paths, plan.job_by_table.get(RECORD, ""))
+        drawings = [self.paths.report, *(path for name in self.drawn for path in self.paths.figures.glob(f"{name}.*"))]
+        altered = [path for path in drawings if ownership.is_altered(self.paths, path)]
         # Snakemake looks for changed inputs only where it has records, and not below a job that runs anyway.
-        self.snakemake.force(map(self.paths.marker, plan.schedule.jobs))
+        self.snakemake.force([*map(self.paths.marker, jobs), *altered])
         return plan
 
+    def _check_jobs(self, jobs: list[SnakemakeJob]) -> None:
+        """Stops the run if the jobs to come would replace a user's file, or make an input that the plan lacks."""
+        own = [job for job in jobs if self.other_rules.are_ours(job.outputs)]
+        with messages.exit_on_error():
+            if self._plan:
+                self.other_rules.refuse_late_inputs(jobs)
+            outputs = [path for job in own for path in (*job.outputs, *job.logs)]
+            if self._plan:  # Snakemake knows neither of the stores, nor that `listing` writes files.csv
+                outputs += [path for path in self._plan.outputs() if own and path.is_relative_to(self.paths.stores)]
+                outputs += [self.paths.file_list for path in outputs if path.match("listing-*.log")]
+            self._make_way(outputs, self._options.executes)
+
+    def _make_way(self, outputs: Iterable[Path], executes: bool) -> None:
+        new = [path for path in dict.fromkeys(outputs) if path not in self._checked]
+        for warning in ownership.make_way(self.paths, new, self._plan.inputs() if self._plan else (), executes):
+            warn(warning)
+        if self._plan:  # only then is it known what the run reads
+            self._checked.update(new)
+
+    def _delete_all_output(self, jobs: list[SnakemakeJob], is_dry_run: bool) -> None:
+        with messages.exit_on_error(), nullcontext() if is_dry_run else lock.locked(self.paths):
+            declared = {path for job in jobs if self.other_rules.are_ours(job.outputs) for path in job.outputs}
+            undeclared = options.undeclared_outputs(self.paths, declared)
+            self._make_way([*sorted(declared), *undeclared], not is_dry_run)
+            for path in undeclared:
+                say(f"{'Would delete' if is_dry_run else 'Deleting'} {path}")
+                if not is_dry_run:
+                    remove(path)
+
+    def _refuse(self, option: str) -> None:
+        with messages.exit_on_error():
+            raise options.refusal(option)
+
+    @cached_property
     def _options(self) -> RunOptions:
         snakemake = self.snakemake
         cluster_jobs = snakemake.cluster_jobs
+        forced_steps = options.forced_steps(self.paths, self.settings.tables, snakemake.forced_outputs)
         return RunOptions(
             cores=snakemake.local_cores,
             say=say,
             cluster_jobs=None if cluster_jobs is None else min(cluster_jobs, MOST_CLUSTER_JOBS),
             executes=snakemake.executes,
             is_dry_run=snakemake.is_dry_run,
-            forced=snakemake.forces_all,
+            forced=snakemake.forces_all or "convert" in forced_steps,
+            forced_steps=forced_steps,
             stores_only=snakemake.targets == {"zarr"},
             environment=self.conda_file.read_text() if snakemake.uses_conda else "",
         )
@@ -144,11 +231,10 @@ class Run:
         """The inputs of the target `zarr`."""
         return [str(self.paths.output / path) for path in self.plan.listing]
 
-    def table_files(self, table: str) -> list[str]:
-        """The outputs of a table's rule. A Zarr table is left out: Snakemake would put a file of its own into it."""
-        formats = [name for name in self.settings.tables[table].formats if name != "zarr"]
-        written = [self.paths.tables / f"{table}{SUFFIXES[name]}" for name in formats]
-        return list(map(str, [*written, self.paths.stored_table(table), self.paths.table_marker(table)]))
+    def table_files(self, table: str) -> list[Any]:
+        """The outputs of a table's rule."""
+        written = table_files(self.paths, self.settings.tables[table])
+        return list(map(as_output, [*written, self.paths.stored_table(table), self.paths.table_marker(table)]))
 
     def plot(self, wildcards: Any) -> str:
         """A table's `plot`, as JSON."""
@@ -179,7 +265,7 @@ class Run:
         targets = self.snakemake.targets
         if targets == {"zarr"}:
             messages.summarise_stores(self.paths)
-        elif self.plan.schedule.jobs:  # otherwise `announce` has given the summary
+        elif self._plan and self._plan.schedule.jobs:  # otherwise `announce` has given the summary
             messages.summarise_tables(self.paths)
         if not targets or "all" in targets:
             messages.point_to_report(self.paths)
@@ -198,16 +284,20 @@ class Directives:
         self._run, self._name_of, self._local_if_small = run, name_of, local_if_small
 
     def _job(self, wildcards: Any) -> Job:
-        return self._run.job(self._name_of(wildcards))
+        with suppress(IncompleteCheckpoint):
+            return self._run.job(self._name_of(wildcards))
+        return Job("", b"")  # Snakemake asks again after the checkpoint
 
     def name(self, wildcards: Any, output: Any) -> str:
         """The name of the job's manifest."""
         # Taking `output` tells Snakemake that a change here is no reason to run again: the inputs give that.
-        return self._name_of(wildcards)
+        with suppress(IncompleteCheckpoint):
+            return self._name_of(wildcards)
+        return ""
 
     def inputs(self, wildcards: Any) -> list[str]:
         """The markers of the jobs that come before, and the tables that the job reads."""
-        job, snakemake = self._job(wildcards), self._run.snakemake
+        job, snakemake = self._run.job(self._name_of(wildcards)), self._run.snakemake
         submits = snakemake.is_main_process and not snakemake.is_local
         if self._local_if_small and submits and job.seconds < TRIVIAL_SECONDS:
             snakemake.run_locally(self._local_if_small)  # `localrule:` is read before the plan knows the size

@@ -4,16 +4,47 @@ Little of this is public in Snakemake. tests/pipeline/test_snakemake_adapter.py 
 """
 
 import argparse
+import atexit
 import io
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from snakemake.exceptions import IncompleteCheckpointException
+from snakemake.io import directory
 from snakemake.logging import LogEvent, logger
+
+from cubetally.pipeline.cache.markers import TIMESTAMP
+
+COMMANDS = {  # the workflow's method for each
+    "--list-untracked": "list_untracked",
+    "--archive": "archive",
+    "--export-cwl": "export_cwl",
+    "--generate-unit-tests": "generate_unit_tests",
+}
+IncompleteCheckpoint = IncompleteCheckpointException
+
+
+class SnakemakeJob(NamedTuple):
+    """A job in Snakemake's DAG, of any rule."""
+
+    rule: str
+    outputs: list[Path]
+    logs: list[Path]
+
+
+def as_output(path: Path) -> Any:
+    """A path as a rule's output. A Zarr store is a folder."""
+    return directory(str(path)) if path.suffix == ".zarr" else str(path)
+
+
+def _described(job: Any) -> SnakemakeJob:
+    return SnakemakeJob(job.rule.name, list(map(Path, job.output)), list(map(Path, job.log)))
 
 
 class SnakemakeWorkflow:
@@ -44,6 +75,45 @@ class SnakemakeWorkflow:
     def forces_all(self) -> bool:
         """Whether `--forceall` was given."""
         return bool(self._workflow.dag_settings.forceall)
+
+    @property
+    def forced_outputs(self) -> list[str]:
+        """The outputs of the rules and the files that `--forcerun` or `--force` named. They may hold wildcards."""
+        dag = self._workflow.dag
+        return [*map(str, dag.forcefiles), *(str(path) for rule in dag.forcerules for path in rule.output)]
+
+    @property
+    def touches(self) -> bool:
+        """Whether `--touch` was given."""
+        return bool(self._workflow.touch)
+
+    @property
+    def storage_options(self) -> list[str]:
+        """Those given of the options that change where outputs go. They are known while the Snakefile is read."""
+        storage = self._workflow.storage_settings
+        given = {"--default-storage-provider": "default_storage_provider", "--all-temp": "all_temp"}
+        return [option for option, name in given.items() if getattr(storage, name, None)]
+
+    @property
+    def submits_immediately(self) -> bool:
+        """Whether `--immediate-submit` was given."""
+        return bool(getattr(self._workflow.remote_execution_settings, "immediate_submit", False))
+
+    @property
+    def batched_outputs(self) -> list[str] | None:
+        """The outputs of the rule that `--batch` names, if it was given."""
+        batch = self._workflow.dag_settings.batch
+        return batch and [str(path) for path in self._workflow.get_rule(batch.rulename).output]
+
+    def makers(self, path: str) -> list[list[str]]:
+        """The outputs of each rule that can make a file."""
+        rules = self._workflow.dag.output_index.match_producers(path)
+        return [list(map(str, rule.output)) for rule in rules]
+
+    @property
+    def all_outputs(self) -> list[str]:
+        """The outputs of all rules, which may hold wildcards."""
+        return [str(path) for rule in self._workflow.rules for path in rule.output]
 
     @property
     def is_local(self) -> bool:
@@ -102,13 +172,75 @@ class SnakemakeWorkflow:
 
     def on_unlock(self, callback: Callable[[], None]) -> None:
         """Calls `callback` before `--unlock` removes Snakemake's own lock."""
-        unlock_directory = self._workflow.unlock
+        self._before("unlock", callback)
 
-        def unlock() -> None:
+    def on_command(self, callback: Callable[[str], None]) -> None:
+        """Calls `callback` with the option, before Snakemake acts on one of `COMMANDS`."""
+        for option, method in COMMANDS.items():
+            self._before(method, partial(callback, option))
+
+    def _before(self, method: str, callback: Callable[[], None]) -> None:
+        original = getattr(self._workflow, method)
+
+        def replacement(*arguments: Any, **options: Any) -> Any:
             callback()
-            unlock_directory()
+            return original(*arguments, **options)
 
-        self._workflow.unlock = unlock
+        setattr(self._workflow, method, replacement)
+
+    def before_jobs(self, callback: Callable[[list[SnakemakeJob]], None]) -> None:
+        """Calls `callback` with the jobs that have yet to run: before the first starts, and after each checkpoint."""
+        dag, persistence = self._workflow.dag, self._workflow.persistence
+        postprocess = dag.postprocess
+
+        async def replacement(*arguments: Any, **options: Any) -> None:
+            await postprocess(*arguments, **options)
+            callback(list(map(_described, dag.needrun_jobs())))
+
+        dag.postprocess = replacement
+        # From here on, an error of ours may end the process while Snakemake holds its lock.
+        atexit.register(lambda: getattr(persistence, "_lockfile", None) and persistence.unlock())
+
+    def on_delete_all_output(self, callback: Callable[[list[SnakemakeJob], bool], None]) -> None:
+        """Calls `callback` with all jobs and whether this is a dry run, before their outputs are deleted."""
+        dag = self._workflow.dag
+        clean = dag.clean
+
+        async def replacement(only_temp: bool = False, dryrun: bool = False) -> None:
+            if not only_temp:
+                callback(list(map(_described, dag.jobs)), dryrun)
+            await clean(only_temp=only_temp, dryrun=dryrun)
+
+        dag.clean = replacement
+
+    def amend_summary(self, hidden: Path, more: Callable[[], Iterable[dict[str, str]]]) -> None:
+        """Makes `--summary` leave out the files in the folder `hidden`, and end with `more` rows."""
+        dag = self._workflow.dag
+        summary = dag.summary
+
+        async def replacement(detailed: bool = False) -> AsyncIterator[str]:
+            lines = [line async for line in summary(detailed=detailed)]
+            for line in lines:
+                if not Path(line.partition("\t")[0]).is_relative_to(hidden):
+                    yield line
+            for row in more():
+                yield "\t".join(row.get(column, "-") for column in lines[0].split("\t"))
+
+        dag.summary = replacement
+
+    def keep_stores_plain(self, folder: Path) -> None:
+        """Removes the file that Snakemake puts into each output in `folder`, and that readers of Zarr warn of."""
+        dag = self._workflow.dag
+        check = dag.check_and_touch_output
+
+        async def replacement(job: Any, *arguments: Any, **options: Any) -> None:
+            await check(job, *arguments, **options)
+            for path in map(Path, job.output):
+                if path.parent == folder and path.is_dir():
+                    (path / TIMESTAMP).unlink(missing_ok=True)
+                    os.utime(path)
+
+        dag.check_and_touch_output = replacement
 
 
 # The logger
@@ -160,7 +292,8 @@ ROUTINE = re.compile(
     r"host: |Assuming unrestricted|Building DAG|Using shell|Provided |Rules claiming|Conda environments: ignored"
     r"|Select jobs|Processed \d+ potential|Complete log|Elapsed time|Reasons:|Some jobs were triggered|Rules with prov"
     r"|\d+ jobs have|Activating conda|Shutting down|Removing output files|Job \d+ has been submitted|Submitted "
-    r"|SLURM run ID|Cleaning up SLURM|Nothing to be done|This was a dry-run|\s*\Z"
+    r"|SLURM run ID|Cleaning up SLURM|Updating checkpoint|DAG of jobs will be|Touching output"
+    r"|Nothing to be done|This was a dry-run|\s*\Z"
 )
 FAILED_COMMAND = re.compile(r"RuleException:\s+CalledProcessError|Exiting because a job")
 FAILED_RUN = re.compile(r"WorkflowError:\s+At least one job")

@@ -27,10 +27,10 @@ LONGEST_STEM = 80
 MOST_HEADERS_OF_A_DRY_RUN = 2500
 
 
-def current_inputs(dataset: DatasetSpec, output: str) -> list[InputFile]:
+def current_inputs(dataset: DatasetSpec, output: str, passed_over: list[str] | None = None) -> list[InputFile]:
     """The files that a dataset matches now, with their fingerprints."""
     conversion = serialization.digest(STORE_FORMAT, dataset.store.format, sorted(dataset.store.chunks.items()))
-    return [_input(entry, dataset, conversion) for entry in list_files(dataset, output)]
+    return [_input(entry, dataset, conversion) for entry in list_files(dataset, output, passed_over)]
 
 
 def _input(entry: LabelledPath, dataset: DatasetSpec, conversion: str) -> InputFile:
@@ -62,7 +62,8 @@ class PlannedDataset:
 
     def __init__(self, settings: Settings, dataset: DatasetSpec, paths: OutputPaths, options: RunOptions) -> None:
         self.spec = dataset
-        self.files = current_inputs(dataset, settings.output)
+        self.passed_over: list[str] = []  # what its patterns match under `output`
+        self.files = current_inputs(dataset, settings.output, self.passed_over)
         self.rollups = rollup_tables(dataset)
         own = [table for table in settings.tables.values() if table.source == dataset.name]
         self.tables: dict[str, TableSpec] = {table.name: table for table in (*own, *self.rollups)}

@@ -6,10 +6,13 @@ Every stale table waits for a new audit job, whose marker does not exist yet, so
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from cubetally.config.naming import needed_tables
 from cubetally.config.specs import Settings, TableSpec
+from cubetally.errors import listing
+from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.keys import RECORD, aggregate_name, listing_key, partial_key, record_key, table_key
 from cubetally.pipeline.cache.manifests import (
     AggregateParams,
@@ -23,7 +26,9 @@ from cubetally.pipeline.cache.manifests import (
 )
 from cubetally.pipeline.cache.markers import read_marker
 from cubetally.pipeline.cache.packs import packs_by_key
+from cubetally.pipeline.outputs import drawn_tables, table_files
 from cubetally.pipeline.paths import OutputPaths
+from cubetally.pipeline.planning.attached_tables import check_attached_tables
 from cubetally.pipeline.planning.definitions import table_definition
 from cubetally.pipeline.planning.inputs import PlannedDataset
 from cubetally.pipeline.planning.jobs import aggregation_seconds, plan_conversions, plan_reductions
@@ -31,7 +36,10 @@ from cubetally.pipeline.planning.partials import PartialPlanner
 from cubetally.pipeline.planning.schedule import RunOptions, Schedule
 from cubetally.pipeline.versions import driver_versions
 from cubetally.query.tasks import TablePlan
-from cubetally.system import serialization
+from cubetally.system import checksummed, serialization
+from cubetally.tables import stored
+
+CHECKED_PACK_BYTES = 2**28  # beyond these, a damaged partial shows only in the job that reads it, and stops that run
 
 
 @dataclass
@@ -66,10 +74,13 @@ def _planned_tables(
             planner = planners[spec.source]
             must_stop = bool(planner.dataset.bad) and not planner.dataset.skips
             table.plan, table.partials = planner.plan(spec)
+            check_attached_tables(settings, spec, table.plan, {key: each.dataset for key, each in planners.items()})
             table.partial_keys = [partial_key(partial.key, keys) for partial in table.partials]
         table.key = table_key(table.definition, keys, table.partial_keys)
-        if not must_stop and all(other.job for other in needed) and schedule.paths.stored_table(name).exists():
-            table.job = schedule.finished_job(schedule.paths.table_marker(name), table.key)
+        is_forced = not schedule.options.forced_steps.isdisjoint(("reduce", "audit", f"aggregate_{name}"))
+        if not must_stop and not is_forced and all(other.job for other in needed):
+            job = schedule.finished_job(schedule.paths.table_marker(name), table.key)
+            table.job = job if job and checksummed.is_whole(schedule.paths.stored_table(name), stored.MARK) else None
     return tables
 
 
@@ -98,15 +109,61 @@ class Plan:
         """The markers that the target `zarr` waits for. Asking for them schedules its jobs."""
         params = replace(self._record_params, tables=None)
         is_listed = read_marker(self.paths.catalog).get("key") == listing_key(params)
-        if is_listed and self.paths.file_list.exists() and not self._converting() and not self._must_stop():
+        is_listed &= self.paths.file_list.exists() and not ownership.is_altered(self.paths, self.paths.file_list)
+        is_listed &= self.schedule.options.forced_steps.isdisjoint(("audit", "listing"))
+        if is_listed and not self._converting() and not self._must_stop():
             return ()
         audit = self._audit(0, self._converting(), {}, [])
         return self.schedule.markers([self._add("listing", params, self.schedule.markers([audit]))])
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        """What the headers gave reason to warn of."""
-        return tuple(dict.fromkeys(text for table in self._tables.values() for text in table.plan.warnings))
+        """What the headers and the output folder gave reason to warn of."""
+        of_tables = (text for table in self._tables.values() for text in table.plan.warnings)
+        return tuple(dict.fromkeys([*of_tables, *self._passed_over(), *self._lingering()]))
+
+    def _passed_over(self) -> list[str]:
+        return [
+            f"datasets.{name}.files also matches {listing(sorted(paths), 5)}, but nothing under `output` is read. "
+            "Move them out, or give `output` a folder of its own."
+            for name, dataset in self.datasets.items()
+            if (paths := [path for path in dataset.passed_over if not ownership.is_output(self.paths, path)])
+        ]
+
+    def _lingering(self) -> list[str]:
+        tables = self._settings.tables
+        lingering = [
+            path
+            for path in ownership.written(self.paths)
+            if path.stem not in tables
+            or (path.parent == self.paths.figures and path.stem not in drawn_tables(self._settings))
+            or (
+                path.parent == self.paths.tables
+                and path not in table_files(self.paths, tables[path.stem])
+                and ownership.is_altered(self.paths, path)  # or the table's job removes it
+            )
+        ]
+        if not lingering:
+            return []
+        return [f"{listing(lingering, 10)}: left by an earlier config, and no longer kept up to date. Delete them."]
+
+    def outputs(self) -> list[Path]:
+        """The stores, tables and lists that the scheduled jobs replace."""
+        stale = (table.spec for table in self._tables.values() if not table.job)
+        outputs = [path for table in stale for path in table_files(self.paths, table)]
+        for name, dataset in self.datasets.items():
+            converted = (file for file in dataset.good if file.key in self.conversions[name])
+            outputs += [self.paths.output / str(file.store) for file in converted]
+        stages = {job.stage for job in self.schedule.jobs.values()}
+        if stages & {"listing", "record"}:
+            outputs.append(self.paths.file_list)
+        if "record" in stages:
+            outputs.append(self.paths.provenance)
+        return outputs
+
+    def inputs(self) -> list[str]:
+        """The sheets and attachments that the run reads. Unlike a dataset's files, they may lie under `output`."""
+        return [*filter(None, (dataset.sheet for dataset in self._settings.datasets.values())), *self._attachments()]
 
     def _schedule_tables(self) -> None:
         """Schedules reduce, audit and aggregate jobs for each phase, and then the record job."""
@@ -128,7 +185,8 @@ class Plan:
 
     def _is_recorded(self) -> bool:
         key = record_key(self._record_params, (table.key for table in self._tables.values()))
-        if not self._must_stop() and (job := self.schedule.finished_job(self.paths.record, key)):
+        is_due = self._must_stop() or "record" in self.schedule.options.forced_steps
+        if not is_due and (job := self.schedule.finished_job(self.paths.record, key)):
             self.job_by_table[RECORD] = job
         return RECORD in self.job_by_table
 
@@ -141,7 +199,10 @@ class Plan:
     @cached_property
     def _packs(self) -> dict[str, str]:
         """The pack of each cached partial, by the partial's key."""
-        return {} if self.schedule.options.forced else packs_by_key(self.paths)
+        options = self.schedule.options
+        return (
+            {} if options.forced or "reduce" in options.forced_steps else packs_by_key(self.paths, CHECKED_PACK_BYTES)
+        )
 
     def _reduce(self, phase: int, stale: list[PlannedTable]) -> tuple[dict[str, set[int]], list[str]]:
         """Schedules a phase's reduce jobs. Returns the positions of the files read, by dataset, and the jobs."""
@@ -228,7 +289,7 @@ class Plan:
                 for at, note in table.plan.notes.items() if table.spec.source == name else ():
                     notes.setdefault(dataset.good[at].key, []).append(f"{table.spec.name}: {note}")
             joined = {key: "; ".join(texts) for key, texts in notes.items()}
-            datasets.append(DatasetListing(dataset.scope, tuple(dataset.files), dataset.bad, joined))
+            datasets.append(DatasetListing(dataset.scope, tuple(dataset.files), dataset.bad, joined, dataset.spec))
         rollups = tuple(partial.key for planner in self._planners.values() for partial in planner.rollups())
         config, tables = self._settings.resolved, tuple(self._tables)
         return RecordParams(config, tuple(datasets), tables, self._attachments(), self.warnings, rollups)

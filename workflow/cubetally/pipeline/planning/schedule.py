@@ -34,6 +34,7 @@ class RunOptions:
     executes: bool = True  # False for a dry run or a drawing of the DAG, which write nothing
     is_dry_run: bool = False
     forced: bool = False  # `--forceall`: nothing counts as done
+    forced_steps: frozenset[str] = frozenset()  # of `--forcerun`: the rules whose work does not count as done
     stores_only: bool = False
     environment: str = ""  # describes the jobs' software, if that is not ours
 

@@ -2,6 +2,7 @@
 
 from cubetally.engine.aggregation import aggregate
 from cubetally.errors import UserError, listing
+from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.keys import partial_key, table_key
 from cubetally.pipeline.cache.manifests import AggregateParams
 from cubetally.pipeline.cache.markers import checksums, load_failures, table_keys, write_marker
@@ -36,7 +37,7 @@ def run(running: RunningJob) -> str:
 
     remove(paths.table_marker(spec.name))  # it must never describe other files than those that are there
     save_table(table, paths.stored_table(spec.name))
-    write_table(table, paths.tables, spec.formats)
+    write_table(table, paths.tables, spec.formats, lambda path: ownership.discard(paths, path))
     write_marker(
         paths.table_marker(spec.name),
         key=table_key(params.definition, needed, keys),

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from cubetally.errors import UserError
+from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.manifests import Job, load_job
 from cubetally.pipeline.cache.markers import write_marker
 from cubetally.pipeline.lock import permit
@@ -87,10 +88,12 @@ def main(arguments: list[str]) -> int:
             spare_home(options.scratch)
         stage = stage_function(options.stage)
         if draws:
-            stage(paths, *options.subject)
+            with ownership.guarded(paths):
+                stage(paths, *options.subject)
         else:
             (name,) = options.subject
-            summary = stage(RunningJob(paths, name, load_job(paths, name), options.threads))
+            with ownership.guarded(paths):
+                summary = stage(RunningJob(paths, name, load_job(paths, name), options.threads))
             _log(options.log, summary)
             write_marker(paths.marker(name), seconds=round(time.monotonic() - started, 3), host=socket.gethostname())
             remove(paths.progress / name)

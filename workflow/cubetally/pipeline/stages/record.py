@@ -7,13 +7,15 @@ from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from cubetally.errors import listing
+from cubetally.errors import UserError, listing
 from cubetally.io.store_manifest import read_manifest
 from cubetally.pipeline.cache.keys import record_key
+from cubetally.pipeline.cache.links import attachment_digest
 from cubetally.pipeline.cache.manifests import DatasetListing, InputFile, RecordParams
 from cubetally.pipeline.cache.markers import checksums, load_failures, read_marker, table_keys, write_marker
 from cubetally.pipeline.catalog import write_catalog
 from cubetally.pipeline.paths import OutputPaths
+from cubetally.pipeline.planning.inputs import current_inputs
 from cubetally.pipeline.stages.main import RunningJob
 from cubetally.query.tasks import unforeseen
 from cubetally.system.atomic import write_bytes
@@ -62,7 +64,27 @@ def write_listing(paths: OutputPaths, planned: RecordParams) -> tuple[RecordPara
     text = "".join(",".join(map(csv_field, row)) + "\n" for row in rows)
     write_bytes(paths.file_list, text.encode(errors="backslashreplace"))
     write_catalog(paths, params)
-    return params, [f"{listing(files, 3)}: {omission}." for omission, files in omissions.items()]
+    warnings = [f"{listing(files, 3)}: {omission}." for omission, files in omissions.items()]
+    if changed := _changed_inputs(paths, params):
+        warnings.append(
+            f"these inputs appeared, changed or went during the run: {listing(changed, 10)}. "
+            "The results are those of the inputs as they were at its start. Run again."
+        )
+    return params, warnings
+
+
+def _changed_inputs(paths: OutputPaths, params: RecordParams) -> list[str]:
+    """The inputs that differ from those that the run was planned for."""
+    changed = {path for path, digest in params.attachments.items() if attachment_digest(path) != digest}
+    for listed in params.datasets:
+        try:
+            now = current_inputs(listed.spec, str(paths.output))
+        except UserError:
+            changed.add(f"the files of '{listed.spec.name}'")
+            continue
+        differing = {(file.path, file.key) for file in now} ^ {(file.path, file.key) for file in listed.files}
+        changed.update(path for path, _ in differing)
+    return sorted(changed)
 
 
 def _omission(paths: OutputPaths, file: InputFile) -> str | None:
