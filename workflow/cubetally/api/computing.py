@@ -33,6 +33,8 @@ def table(
     select: Mapping[str, Any] | None = None,
     where: str | None = None,
     weights: Names | None = None,
+    window: Mapping[str, int] | None = None,
+    min_coverage: float | None = None,
     variables: Names | None = None,
     statistics: Names | None = None,
     groupings: Mapping[str, Mapping[str, Any]] | None = None,
@@ -41,6 +43,8 @@ def table(
     group: str | None = None,
     rename: Mapping[str, str] | None = None,
     time: str | None = None,
+    time_shift: str | None = None,
+    year_start: int | None = None,
     lat: str | None = None,
     lon: str | None = None,
     dims: Names | None = None,
@@ -70,6 +74,8 @@ def table(
         select: For each coordinate or label, a value, a slice, `{"min": ..., "max": ...}`, or a list of these.
         where: A condition on values. Cells where it is false or missing are left out.
         weights: `area`, `time` or variables, multiplied.
+        window: For keys of `by`, the odd number of neighbouring values that each row pools.
+        min_coverage: An aggregate is missing where its `coverage` is less. 0 only ends the warning of absent steps.
         variables: In place of `columns`: the variables that get a row each. By default, all numeric ones.
         statistics: The columns of those rows. By default count, missing, min, max, mean and std.
         groupings: Further keys for `by`, by name.
@@ -82,6 +88,8 @@ def table(
         lon: The variable that holds longitude.
         dims: The names of the axes of the arrays of this rank that have none.
         attributes: For each variable, attributes that replace the files'. False removes one.
+        time_shift: A duration that is added to every time, such as `-8h`.
+        year_start: The month in which `time.year` and `time.yearly` begin.
         attach: Further variables by name: each a DataArray, or a mapping as in the config.
         units: For each variable, the units to convert it to.
         missing_values: For each variable, further stored values that mean missing.

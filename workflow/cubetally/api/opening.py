@@ -60,6 +60,8 @@ def open_files(
     group: str | None = None,
     rename: Mapping[str, str] | None = None,
     time: str | None = None,
+    time_shift: str | None = None,
+    year_start: int | None = None,
     lat: str | None = None,
     lon: str | None = None,
     dims: "Names | None" = None,

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
+from cubetally.errors import UserError
+from cubetally.expressions.durations import parse_duration
 from cubetally.limits import NAME_BYTES
 
 T = TypeVar("T")
@@ -83,6 +85,33 @@ def _file_name(name: str) -> str:
     return name
 
 
+def _duration(value: Any) -> str:
+    text = _text(value)
+    try:
+        parse_duration(text)
+    except UserError as error:
+        raise ValueError(str(error)) from None
+    return text
+
+
+def _month(number: int) -> int:
+    if number > 12:
+        raise ValueError(f"expected a month from 1 to 12, not {number}.")
+    return number
+
+
+def _odd(number: int) -> int:
+    if number % 2 == 0:
+        raise ValueError(f"a window is centred on its row, so give an odd number, not {number}.")
+    return number
+
+
+def _share(value: Any) -> float:
+    if not 0 <= (number := _number(value)) <= 1:
+        raise ValueError(f"expected a share from 0 to 1, such as 0.8, not {described(value)}.")
+    return float(number)
+
+
 def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
@@ -122,3 +151,7 @@ Value = Annotated[Any, PlainValidator(lambda value: _scalar(value), json_schema_
 Number = Annotated[Any, PlainValidator(_number, json_schema_input_type=str | float)]
 Attribute = Annotated[Any, PlainValidator(_attribute, json_schema_input_type=str | float | bool | list[str | float])]
 Whole = Annotated[int, BeforeValidator(_whole, json_schema_input_type=str | int)]
+Odd = Annotated[Whole, AfterValidator(_odd)]
+Month = Annotated[Whole, AfterValidator(_month)]
+Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=str | float)]
+DurationText = Annotated[str, BeforeValidator(_duration, json_schema_input_type=str)]

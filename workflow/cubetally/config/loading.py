@@ -16,6 +16,7 @@ from cubetally.config.models import FORM, UnknownKeys
 from cubetally.config.naming import split_part, table_names
 from cubetally.config.paths import expanded
 from cubetally.errors import UserError, listing, unknown
+from cubetally.expressions.durations import parse_duration
 from cubetally.expressions.parser import parse_column, parse_condition
 from cubetally.expressions.tree import Node, Signature
 from cubetally.statistics.registry import SIGNATURES
@@ -106,6 +107,8 @@ def _dataset(name: str, dataset: models.DatasetSection, tables: dict[str, specs.
         units=dataset.units,
         missing_values={variable: tuple(values) for variable, values in dataset.missing_values.items()},
         apply_valid_range=dataset.valid_range == "apply",
+        time_shift=parse_duration(dataset.time_shift or "0h"),
+        year_start=dataset.year_start,
         dims=tuple(dataset.dims),
         lat=dataset.lat,
         lon=dataset.lon,
@@ -196,6 +199,8 @@ def _table(name: str, config: models.Config, problems: list[str]) -> specs.Table
         by=tuple(table.by),
         groupings={key: _grouping(config.groupings[key]) for key in table.by if _is_grouping(key, table, config)},
         weights=tuple(table.weights),
+        window={key: size for key, size in table.window.items() if size > 1},
+        min_coverage=table.min_coverage,
         formats=tuple(table.formats),
         plot=None if table.plot is False else overrides,
     )

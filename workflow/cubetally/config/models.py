@@ -16,10 +16,14 @@ from pydantic import (
 
 from cubetally.config.fields import (
     Attribute,
+    DurationText,
     FileName,
+    Month,
     Names,
     Number,
+    Odd,
     OneOrMore,
+    Share,
     Text,
     Value,
     Whole,
@@ -189,6 +193,10 @@ class DatasetSection(Section):
     """The names of the axes of the arrays of this rank that have none. A 1-D array of such a name is its coordinate."""
     attributes: dict[Text, dict[Text, Attribute]] = {}
     """For each variable, attributes that replace the files'. `false` removes one."""
+    time_shift: DurationText | None = None
+    """A duration that is added to every time, such as -8h."""
+    year_start: Month = 1
+    """The month in which `time.year` and `time.yearly` begin. A year has the number of that in which it ends."""
     attach: dict[Text, AttachmentSection] = {}
     """Further variables, by name."""
     units: dict[Text, Text] = {}
@@ -279,6 +287,10 @@ class TableSection(Section):
     """The keys of the rows. Everything else is reduced."""
     weights: Names = []
     """`area`, `time` or variables, multiplied."""
+    window: dict[Text, Odd] = {}
+    """For keys of `by`, how many neighbouring values each row pools, its own included."""
+    min_coverage: Share | None = None
+    """An aggregate is missing where its coverage is less than this share."""
     columns: Annotated[dict[Text, ColumnOrText], Filled] | None = None
     """An expression for each column, or a mapping with the expression and its metadata."""
     variables: Annotated[Names, Filled] | None = None

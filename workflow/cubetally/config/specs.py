@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from cubetally.expressions.durations import Duration
 from cubetally.expressions.tree import Node
 
 # As typed: `470e6` may be text here and a date is ISO text. The coordinate that it meets decides what it means.
@@ -73,6 +74,8 @@ class Reading:
     units: dict[str, str] = field(default_factory=dict)
     missing_values: dict[str, tuple[int | float, ...]] = field(default_factory=dict)
     apply_valid_range: bool = True
+    time_shift: Duration = field(default_factory=Duration)
+    year_start: int = 1
     dims: tuple[str, ...] = ()
     lat: str | None = None
     lon: str | None = None
@@ -129,6 +132,8 @@ class TableSpec:
     by: tuple[str, ...] = ()
     groupings: dict[str, Grouping] = field(default_factory=dict)  # only those that `by` names
     weights: tuple[str, ...] = ()
+    window: dict[str, int] = field(default_factory=dict)  # for keys of `by`, how many of their values a row pools
+    min_coverage: float | None = None
     formats: tuple[str, ...] = ("csv", "parquet")
     plot: dict[str, Any] | None = field(default_factory=dict)  # overrides; None turns the figure off
 

@@ -41,6 +41,8 @@ READING_KEYS = (
     "group",
     "rename",
     "time",
+    "time_shift",
+    "year_start",
     "units",
     "missing_values",
     "valid_range",
