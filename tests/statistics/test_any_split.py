@@ -12,6 +12,8 @@ from support.blocks import assert_same, cases, expected, finalized
 
 pytestmark = pytest.mark.filterwarnings("error")
 
+UNORDERED = [name for name, statistic in STATISTICS.items() if statistic.state.name != "spells"]  # see tests/along
+
 
 def split(case, random, depth=3):
     if not depth or not case.cells.shape or random.random() < 0.2:
@@ -41,7 +43,7 @@ def combined_at_random(kind, states, size, random):
             return states[0]
 
 
-@pytest.mark.parametrize("name", STATISTICS)
+@pytest.mark.parametrize("name", UNORDERED)
 @settings(max_examples=120)
 @given(data=st.data(), seed=st.integers(0, 2**32))
 def test_any_split_and_combining_tree_gives_numpys_answer(name, data, seed):
@@ -56,7 +58,7 @@ def test_any_split_and_combining_tree_gives_numpys_answer(name, data, seed):
     assert_same(name, finalized(name, state, **options), expected(name, case, **options), case)
 
 
-@pytest.mark.parametrize("name", STATISTICS)
+@pytest.mark.parametrize("name", UNORDERED)
 @given(data=st.data())
 def test_combining_joins_and_drops_rows(name, data):
     statistic = STATISTICS[name]

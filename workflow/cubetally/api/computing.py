@@ -50,6 +50,7 @@ def table(
     dims: Names | None = None,
     attributes: Mapping[str, Mapping[str, Any]] | None = None,
     attach: Mapping[str, Any] | None = None,
+    define: Mapping[str, str] | None = None,
     units: Mapping[str, str] | None = None,
     missing_values: Mapping[str, float | Sequence[float]] | None = None,
     valid_range: Literal["apply", "ignore"] | None = None,
@@ -91,6 +92,7 @@ def table(
         time_shift: A duration that is added to every time, such as `-8h`.
         year_start: The month in which `time.year` and `time.yearly` begin.
         attach: Further variables by name: each a DataArray, or a mapping as in the config.
+        define: Variables that are made from others, such as `{"wind": "sqrt(u**2 + v**2)"}`.
         units: For each variable, the units to convert it to.
         missing_values: For each variable, further stored values that mean missing.
         valid_range: `ignore` keeps values outside a variable's valid range.

@@ -52,6 +52,11 @@ class Variable:
     reader: Reader  # safe from several threads; callers never write to its result
     stored: ChunkAccess | None = None  # only for numbers, with the dimensions of the variable
     doubts: Callable[[], Iterable[Doubt]] = tuple  # those that the values read so far gave rise to, with their paths
+    inputs: tuple["Variable", ...] = ()  # those that it is computed from, if any
+
+    def sources(self) -> list["Variable"]:
+        """The variables that are read to give this one: itself, unless it is computed."""
+        return [source for each in self.inputs for source in each.sources()] or [self]
 
     def read(self, box: Box | None = None) -> Values:
         """The decoded values in `box`; by default all of them."""

@@ -69,7 +69,8 @@ def _dataset_problems(settings: Settings, dataset: DatasetSpec) -> Iterator[str]
         return
     yield from _path_problems({"sheet": dataset.sheet})
     taken = {FILE_KEY: "the key for each file's path"} | dict.fromkeys(settings.grouping_names, "a grouping")
-    for key, what, names in (("labels", "a label", labels), ("attach", "an attachment", dataset.attach)):
+    given = [("labels", "a label", labels), ("attach", "an attachment", list(dataset.attach))]
+    for key, what, names in [*given, ("define", "a defined variable", list(dataset.define))]:
         yield from (f"{key}: '{name}' is both {what} and {taken[name]}. Rename it." for name in names if name in taken)
         taken |= dict.fromkeys(names, what)
     for name, source in dataset.attach.items():

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cubetally.config import checks, models, specs
+from cubetally.config.definitions import parse_definitions, with_definitions
 from cubetally.config.document import read_config, reread
 from cubetally.config.fields import described
 from cubetally.config.models import FORM, UnknownKeys
@@ -85,8 +86,12 @@ def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
     tables = {name: _table(name, config, problems) for name in config.tables}
     if problems:
         raise refusal(problems)
+    defined = {
+        name: parse_definitions(each.define, f"datasets.{name}.define") for name, each in config.datasets.items()
+    }
+    tables = {name: with_definitions(table, defined.get(table.source, {})) for name, table in tables.items()}
     settings = specs.Settings(
-        datasets={name: _dataset(name, dataset, tables) for name, dataset in config.datasets.items()},
+        datasets={name: _dataset(name, dataset, tables, defined[name]) for name, dataset in config.datasets.items()},
         tables=tables,
         grouping_names=tuple(config.groupings),
         output=expanded(config.output).rstrip(os.sep) or os.sep,
@@ -99,7 +104,9 @@ def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
     return replace(settings, tables=checks.in_running_order(settings))
 
 
-def _dataset(name: str, dataset: models.DatasetSection, tables: dict[str, specs.TableSpec]) -> specs.DatasetSpec:
+def _dataset(
+    name: str, dataset: models.DatasetSection, tables: dict[str, specs.TableSpec], define: dict[str, Node]
+) -> specs.DatasetSpec:
     reading = specs.Reading(
         group=dataset.group,
         rename=dataset.rename,
@@ -133,6 +140,7 @@ def _dataset(name: str, dataset: models.DatasetSection, tables: dict[str, specs.
         store=specs.StoreOptions(dataset.zarr.format, chunks),
         fingerprint=dataset.fingerprint,
         rollups=tuple(tuple(rollup) for rollup in dataset.rollups),
+        define=define,
         capitalised=tuple(sorted({each for each in used if dataset.sheet and each != each.lower()})),
     )
 

@@ -199,6 +199,8 @@ class DatasetSection(Section):
     """The month in which `time.year` and `time.yearly` begin. A year has the number of that in which it ends."""
     attach: dict[Text, AttachmentSection] = {}
     """Further variables, by name."""
+    define: dict[Text, Text] = {}
+    """Variables that are made from others: an expression for each name."""
     units: dict[Text, Text] = {}
     """For each variable, the units to convert its values to."""
     missing_values: dict[Text, OneOrMore[Number]] = {}

@@ -43,6 +43,11 @@ def grouping_inputs(grouping: Grouping) -> tuple[str, ...]:
 
 def mentions(table: TableSpec) -> list[tuple[str, str]]:
     """Each name that the table looks up in its source, after the key of the table that it stands under."""
+    inputs = {name: names(node) for name, node in table.define.items()}
+    return [(key, each) for key, name in _as_written(table) for each in inputs.get(name, (name,))]
+
+
+def _as_written(table: TableSpec) -> list[tuple[str, str]]:
     found = [("select", name) for name in table.select]
     found += [("where", name) for name in (names(table.where) if table.where else ())]
     for key in table.by:

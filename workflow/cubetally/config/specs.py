@@ -1,5 +1,6 @@
 """The config after validation, as plain data. Jobs use these, and so never pay for importing Pydantic."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -103,6 +104,7 @@ class DatasetSpec:
     fingerprint: Literal["chunks", "metadata"] = "chunks"
     rollups: tuple[tuple[str, ...], ...] = ()
     after: tuple[str, ...] = ()
+    define: dict[str, Node] = field(default_factory=dict)  # each in terms of undefined names alone
     capitalised: tuple[str, ...] = ()  # a sheet's labels are in lower case, unless the config spells them like this
 
 
@@ -136,6 +138,13 @@ class TableSpec:
     min_coverage: float | None = None
     formats: tuple[str, ...] = ("csv", "parquet")
     plot: dict[str, Any] | None = field(default_factory=dict)  # overrides; None turns the figure off
+    # The defined variables that it names outside its expressions. Within those, definitions are written out.
+    define: dict[str, Node] = field(default_factory=dict)
+
+    def definitions_for(self, row_variables: Collection[str]) -> dict[str, Node]:
+        """`define` without the variables that only other rows than these need."""
+        others = set(self.variables or ()).difference(row_variables, self.select, self.by, self.weights)
+        return {name: node for name, node in self.define.items() if name not in others}
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ class BlockGrid:
         """
         shape = tuple(sizes.values())
         block = [1] * len(shape)
-        for variable in sorted(variables, key=lambda variable: -prod(variable.shape)):
+        sources = dict.fromkeys(source for variable in variables for source in variable.sources())
+        for variable in sorted(sources, key=lambda variable: -prod(variable.shape)):
             is_first = prod(block) == 1
             if variable.stored is None or not (is_first or prod(variable.shape) > block_cells):
                 continue

@@ -16,6 +16,7 @@ from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.engine.aggregation import aggregate
 from cubetally.engine.budget import LIBRARIES_MB, MEGABYTE, Budget, decoded_bytes, require_fit, slab_count
 from cubetally.engine.files import bind_task, open_joined
+from cubetally.engine.neighbours import Neighbours
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.spilling import Spill
@@ -97,7 +98,8 @@ def _reduce_slabs(
     """The outcome of each slab, in order."""
     processes = min(cores, len(slabs) // SLABS_PER_PROCESS, memory_mb // PROCESS_MB - 1)
     if processes < 2 or any_lent() or any(slab.task.decoded_bytes > SMALL_BYTES for slab in slabs):
-        yield from map(partial(_reduce_slab, table, dataset, memory_mb, cores, keep), slabs)
+        with closing(Neighbours(partial(open_joined, reading=dataset.reading), memory_mb)) as neighbours:
+            yield from map(partial(_reduce_slab, table, dataset, memory_mb, cores, keep, neighbours), slabs)
         return
     context, items = serialization.dumps((table, dataset, memory_mb)), list(map(serialization.dumps, slabs))
     with closing(isolated_in_parallel(__name__, context, items, processes)) as results:
@@ -117,23 +119,26 @@ def _reduce_slab(
     memory_mb: int,
     threads: int,
     keep: Callable[[Partial], PartialRef],
+    neighbours: Neighbours,
     slab: Slab,
 ) -> Reduction | BadFile:
     try:
         with open_joined(slab.paths, slab.labels, dataset.reading) as ds:
-            queries = bind_task(ds, slab.labels, dataset, table, slab.task, memory_mb, slab.part)
+            queries = bind_task(ds, slab.labels, dataset, table, slab.task, memory_mb, slab.part, neighbours=neighbours)
             return reduce_queries([queries], memory_mb, threads, slab.part, keep)[0]
     except BadFile as error:
-        if error.path not in slab.paths:  # an attachment, which the table cannot do without
+        if error.path not in (*slab.paths, *slab.task.neighbours):  # an attachment, which the table cannot do without
             raise UserError(str(error)) from None
         return error
 
 
 def start(context: tuple[TableSpec, DatasetSpec, int]) -> Callable[[Slab], Any]:
     """The child's side of `_reduce_slabs`."""
+    _, dataset, memory_mb = context
+    neighbours = Neighbours(partial(open_joined, reading=dataset.reading), memory_mb)
 
     def reduce(slab: Slab) -> Any:
-        outcome = _reduce_slab(*context, 1, PartialInMemory, slab)
+        outcome = _reduce_slab(*context, 1, PartialInMemory, neighbours, slab)
         if isinstance(outcome, BadFile):
             return {"path": outcome.path, "cause": outcome.cause}
         return [ref.load().to_plain() for ref in outcome.pieces], outcome.seen, outcome.valid, list(outcome.doubts)

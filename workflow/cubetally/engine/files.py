@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from cubetally.cf.dataset import Dataset
 from cubetally.cf.labels import with_path
@@ -9,9 +10,11 @@ from cubetally.cf.opening import decode_source
 from cubetally.config.specs import DatasetSpec, Grouping, Label, Reading, TableSpec
 from cubetally.dataset.joining import joined
 from cubetally.engine.matching import require_matches
+from cubetally.engine.neighbours import Neighbours
 from cubetally.errors import UserError
 from cubetally.io.opening import open_source
-from cubetally.query.attachments.attaching import attach
+from cubetally.query.along.variables import ALONE
+from cubetally.query.attachments.attaching import Attached, attach
 from cubetally.query.binding import BoundQuery, bind
 from cubetally.query.tasks import FileTask
 from cubetally.tables.table import Table
@@ -45,15 +48,23 @@ def bind_task(
     slab: tuple[int, int] = (0, 1),
     load_table: Callable[[str], Table] = _no_table,
     groupings: Mapping[str, Grouping] | None = None,
+    neighbours: Neighbours | None = None,
 ) -> list[BoundQuery]:
     """The queries that give `task` its partials, with the attachments that the table uses.
 
     `load_table` gives the attached tables, and `groupings` are theirs. The first slab checks that all cells match.
+    Without `neighbours`, the files of a halo are opened anew for each read.
     """
-    if not dataset.attach:
-        return list(bind(ds, table, task))
-    attached = attach(ds, dataset.attach, labels, dataset.reading, load_table, table, groupings)
-    queries = list(bind(attached.ds, table, task))
+
+    def with_attachments(own: Dataset, own_labels: dict[str, Label]) -> Attached:
+        return attach(own, dataset.attach, own_labels, dataset.reading, load_table, table, groupings)
+
+    halo = ALONE
+    if task.tracks:
+        neighbours = neighbours or Neighbours(partial(open_joined, reading=dataset.reading), memory_mb, most_open=0)
+        halo = neighbours.halo(table.name, lambda *file: with_attachments(*file).ds)
+    attached = with_attachments(ds, labels)
+    queries = list(bind(attached.ds, table, task, halo=halo))
     if slab[0] == 0:
         require_matches(queries, attached, f"datasets.{dataset.name}.attach", memory_mb)
     return queries

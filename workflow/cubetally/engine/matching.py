@@ -21,7 +21,7 @@ def require_matches(queries: Sequence[BoundQuery], attached: Attached, place: st
         variable = attached.ds.variables[name]
         coordinates = [found for dim in matched.dims if (found := lookup(attached.ds, dim)) is not None]
         searches = [
-            _search(query, variable, matched, coordinates) for query in queries if variable in query.variables()
+            _search(query, variable, matched, coordinates) for query in queries if _reads(query.variables(), variable)
         ]
         (unmatched,) = reduce_queries([searches], memory_mb)
         if unmatched.pieces:
@@ -35,10 +35,14 @@ def require_matches(queries: Sequence[BoundQuery], attached: Attached, place: st
 def _search(query: BoundQuery, variable: Variable, matched: Variable, coordinates: Sequence[Variable]) -> BoundQuery:
     """A query whose rows are the unmatched cells that the table would use, were it not for the attachment itself."""
     grouped = [key.predicate() for key in query.keys.values()]
-    others = [predicate for predicate in (*query.conditions, *grouped) if variable not in predicate.variables]
+    others = [predicate for predicate in (*query.conditions, *grouped) if not _reads(predicate.variables, variable)]
     unmatched = Predicate((matched,), lambda values: values.data == 0)
     keys = {found.name: ResolvedGrouper(UniqueGrouper(found.name), (found,)) for found in coordinates}
     return BoundQuery((), {}, (), (unmatched, *others), keys)
+
+
+def _reads(variables: Sequence[Variable], wanted: Variable) -> bool:
+    return any(each is wanted or _reads(each.inputs, wanted) for each in variables)
 
 
 def _first(key: Categorical) -> object:

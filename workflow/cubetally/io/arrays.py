@@ -11,6 +11,7 @@ from cubetally import limits
 from cubetally.errors import BadFile
 from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.prefetching import AHEAD_BYTES, Prefetch, Range, prefetched
+from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.faults import Damaged, blame, blaming
 from cubetally.io.source import Array, Box, Shape, chunk_box, counts, flat_chunks, lengths, overlaps, whole
 from cubetally.io.store_manifest import CHECKSUM_DIGITS, NOT_AS_CONVERTED, stored_checksum
@@ -33,6 +34,7 @@ class ChunkedArray(Array):
     """
 
     checksums = ""  # of the stored chunks, if the array is in a converted store
+    cache: ChunkCache | None = None  # set by a reader that will come back to the same chunks
 
     def __init__(self, file: str, path: str, shape: Shape, chunks: Shape, fill: np.ndarray) -> None:
         """`fill` is what an absent chunk holds, as a 0-d array."""
@@ -118,6 +120,16 @@ class ChunkedArray(Array):
         self, index: Shape, buffer: np.ndarray, wanted: slice | None = None, allow_uint8: bool = False
     ) -> np.ndarray:
         """The chunk decoded into `buffer`, or a 0-d array if it holds one value. Earlier reads do not change which."""
+        if self.cache is None:
+            return self._load_stored(index, buffer, wanted, allow_uint8)
+        key = (self.file, self.path, index)
+        if (chunk := self.cache.get(key)) is None:
+            self.cache.put(key, chunk := self._load_stored(index, buffer, None, False))
+        elif chunk.ndim:
+            buffer[...] = chunk
+        return buffer if chunk.ndim else chunk
+
+    def _load_stored(self, index: Shape, buffer: np.ndarray, wanted: slice | None, allow_uint8: bool) -> np.ndarray:
         try:
             payload = self._fetch(index)
             if self.checksums:

@@ -5,14 +5,17 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from cubetally.expressions.tree import Aggregate, Name, Node, show
+from cubetally.expressions.tree import Aggregate, Name, Node, Number, show
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.registry import STATISTICS
+from cubetally.statistics.spells import Spells
 from cubetally.statistics.state import State
 
 # Each row's cell area rides along as one more aggregate, of a name that no config can hold.
 AREA = "`area"
 CELL_AREA = Aggregate("max", (Name(AREA),))
+# A spell also reads the number of each cell's step and series. These names end in the coordinate that it follows.
+STEP, SERIES = "`step ", "`series "
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,18 @@ class Accumulator:
         return self.kind.combine([self.precomputed.take(cells.operands[0].data)], [np.array(targets)], size)
 
 
+def spell_axis(aggregate: Aggregate) -> str | None:
+    """The coordinate along which an aggregate counts spells; None if it counts none."""
+    if STATISTICS[aggregate.function].state is not Spells:
+        return None
+    return str(dict(aggregate.options).get("along", "time"))
+
+
 @cache
 def accumulator_of(aggregate: Aggregate, has_weights: bool) -> Accumulator:
     """The accumulator from which the aggregate is computed."""
     statistic = STATISTICS[aggregate.function]
+    if along := spell_axis(aggregate):
+        least = Number(int(dict(aggregate.options).get("n", 1)))
+        return Accumulator(Spells, (*aggregate.operands, Name(STEP + along), Name(SERIES + along), least), False)
     return Accumulator(statistic.state, aggregate.operands, has_weights and statistic.weighted)

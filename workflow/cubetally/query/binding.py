@@ -13,10 +13,12 @@ from cubetally.cf.dataset import Dataset, Variable, in_memory
 from cubetally.cf.lookup import known_names, lookup, own_axis, require_one_grid
 from cubetally.config.naming import AXES
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.dataset.computed import sizes_of
 from cubetally.errors import UserError, unknown
-from cubetally.expressions.tree import Aggregate, names
+from cubetally.expressions.tree import Aggregate, leaf_names, names
 from cubetally.expressions.values import Values
-from cubetally.query.accumulators import AREA, CELL_AREA, Accumulator, accumulator_of
+from cubetally.query.accumulators import AREA, CELL_AREA, SERIES, STEP, Accumulator, accumulator_of, spell_axis
+from cubetally.query.along.variables import ALONE, Halo, series_numbers, step_numbers, with_expressions
 from cubetally.query.groupers.base import Grouper, ResolvedGrouper
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
@@ -44,31 +46,31 @@ class BoundQuery:
 
     def sizes(self) -> dict[str, int]:
         """The lengths of all dimensions. Those of the largest variable come last, in their order in memory."""
-        sizes: dict[str, int] = {}
-        for variable in sorted(self.variables(), key=lambda variable: -prod(variable.shape)):
-            own = dict(zip(variable.dims, variable.shape, strict=True))
-            for dim, size in own.items():
-                if sizes.get(dim, size) != size:
-                    raise UserError(f"'{variable.name}' has {size} cells along '{dim}', and others have {sizes[dim]}.")
-            sizes = {dim: size for dim, size in own.items() if dim not in sizes} | sizes
-        return sizes or {"": 1}
+        return sizes_of(self.variables()) or {"": 1}
 
 
-def bind(ds: Dataset, table: TableSpec, task: FileTask, over_table: bool = False) -> Iterator[BoundQuery]:
+def bind(
+    ds: Dataset, table: TableSpec, task: FileTask, over_table: bool = False, halo: Halo = ALONE
+) -> Iterator[BoundQuery]:
     """The queries that give the task's aggregates: one for each set of operands, and each way to group them."""
+    if task.tracks or table.define:
+        expressions = [*task.aggregates, *filter(None, [table.where])]
+        ds = with_expressions(ds, expressions, table.definitions_for(task.variables), task.tracks, halo)
     groupers = groupers_of(table)
     by_names: dict[tuple[str, ...], list[Aggregate]] = {}
     for aggregate in task.aggregates:
         by_names.setdefault(tuple(sorted(names(aggregate))), []).append(aggregate)
     keys: dict[tuple[str | None, ...], dict[Grouper, ResolvedGrouper | None]] = {}  # for each grid
     for variable in task.variables if table.per_variable else (None,):
-        for used, aggregates in by_names.items():
+        for aggregates in by_names.values():
+            used = sorted(leaf_names(*aggregates))
             actual = {name: variable if variable and name == EACH_VARIABLE else name for name in used}
             own = _on_grid_of(ds, actual.values())
             grid = tuple(map(own.aliases.get, AXES))
             if grid not in keys:
                 keys[grid] = {grouper: grouper.resolve(partial(lookup, own)) for grouper in groupers.values()}
             for query in _queries(own, table, task, aggregates, actual, keys[grid]):
+                query = _with_steps(query, own, task, aggregates)
                 if variable:
                     query = replace(query, keys={**query.keys, EACH_VARIABLE: _constant(EACH_VARIABLE, variable)})
                 yield _with_area(replace(query, exact=over_table), own, table, next(iter(actual.values()), ""))
@@ -94,7 +96,7 @@ def _queries(
     keys: dict[Grouper, ResolvedGrouper | None],
 ) -> Iterator[BoundQuery]:
     operands = {name: _required(ds, table, source) for name, source in actual.items()}
-    tested = {name: _required(ds, table, name) for name in (names(table.where) if table.where else ())}
+    tested = {name: _required(ds, table, name) for name in (leaf_names(table.where) if table.where else ())}
     conditions = where_predicates(table.where, tested.get)
     lead = max(actual, key=lambda name: prod(operands[name].shape), default="")
     weights = tuple(_weight(ds, table, name, actual.get(lead, "")) for name in table.weights)
@@ -145,6 +147,16 @@ def _required(ds: Dataset, table: TableSpec, name: str) -> Variable:
 
 def _weight(ds: Dataset, table: TableSpec, name: str, variable: str) -> Variable:
     return ds.measures[name](variable) if name in ds.measures else _required(ds, table, name)
+
+
+def _with_steps(query: BoundQuery, ds: Dataset, task: FileTask, aggregates: list[Aggregate]) -> BoundQuery:
+    """The query with the numbers of its cells' steps and series, if it counts spells."""
+    for track in task.tracks:
+        if track.along in map(spell_axis, aggregates):
+            sizes = query.sizes()
+            steps, series = step_numbers(ds, track, sizes), series_numbers(ds, track, sizes, task.exclusions)
+            query = replace(query, operands={**query.operands, STEP + track.along: steps, SERIES + track.along: series})
+    return query
 
 
 def _with_area(query: BoundQuery, ds: Dataset, table: TableSpec, variable: str) -> BoundQuery:

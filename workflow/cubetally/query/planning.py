@@ -17,6 +17,7 @@ from cubetally.dataset.partners import why_not_joined
 from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
+from cubetally.query.along.planning import TrackPlanner
 from cubetally.query.attachments.paths import used_attachments
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for
@@ -64,6 +65,7 @@ class TablePlanner:
     def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive) -> None:
         self._table, self._dataset, self._archive = table, dataset, archive
         self._attached = used_attachments(dataset.attach, table)
+        self._added = {*self._attached, *table.define}  # the variables that no header has
         self._place = f"tables.{table.name}"
         self._concatenate = cache(partial(concatenated, archive))
         self._overlap_finder = OverlapFinder(table, dataset, archive)
@@ -76,7 +78,7 @@ class TablePlanner:
         `all_coordinates` is for callers that hand out the cells with their coordinates, and so use them all.
         """
         table, archive = self._table, self._archive
-        agreement = AgreementChecker(table, self._dataset, archive, self._attached)
+        agreement = AgreementChecker(table, self._dataset, archive, self._added)
         check_names(table, archive, self._attached, grouping_names)
         needs = self._needs()
         agreement.check_selection(needs)
@@ -98,6 +100,7 @@ class TablePlanner:
         agreement.check_arithmetic(units)
         rows = self._row_count(needs)
         joined = {at for task in tasks if len(task.members) > 1 for at in task.members}
+        joined |= self._sharing_halos(tasks)
         return TablePlan(
             tasks=tasks,
             notes=self._unused_files(tasks, needs),
@@ -122,7 +125,7 @@ class TablePlanner:
         return met
 
     def _selector(self, selection: Selection, place: str) -> Selector:
-        return Selector(selection, place, self._archive, self._concatenate, self._attached)
+        return Selector(selection, place, self._archive, self._concatenate, self._added)
 
     def _select(self, needs: Sequence[Need]) -> None:
         """Narrows each group to the cells that `select` keeps, and names the conditions that keep none or all."""
@@ -144,7 +147,7 @@ class TablePlanner:
         for need in needs:
             if not need.selected_groups:
                 self._warnings.append(f"{self._place}: no cell is selected for {listing(need.titles)}.")
-        for name in () if self._attached else select:
+        for name in () if self._added else select:
             if not selector.was_applied(name):
                 self._warnings.append(
                     f"{self._place}.select.{name} changes nothing, for none of the table's variables lies along it."
@@ -207,16 +210,19 @@ class TablePlanner:
     def _tasks(self, overlaps: dict[Need, Overlaps]) -> tuple[tuple[FileTask, ...], int]:
         """The tasks, and the number of selected cells of the need that has most.
 
-        A file set has one task for all its needs, and a further one for each need that must exclude some cells.
+        A file set has one task for all its needs, and a further one for each need that excludes cells or has tracks.
         """
         merged: dict[tuple[FileSet, int], tuple[tuple[Need, ...], tuple[Exclusion, ...], int]] = {}
+        tracks = {}
         most_cells = 0
         for number, (need, found) in enumerate(overlaps.items(), 1):
-            total = 0
+            total, planner = 0, TrackPlanner(self._table, self._dataset, self._archive, need)
+            tracks[number] = planner.tracks(found.excluded)
+            self._warnings += planner.warnings
             for fileset, cells, size in self._sizes(need):
                 total += cells
                 exclusions = tuple(map(Exclusion, found.excluded.get(fileset[0], ())))
-                key = (fileset, number if exclusions else 0)
+                key = (fileset, number if exclusions or tracks[number] else 0)
                 needs, _, size_before = merged.get(key, ((), (), 0))
                 merged[key] = ((*needs, need), exclusions, size_before + size)
             most_cells = max(most_cells, total)
@@ -224,8 +230,13 @@ class TablePlanner:
         tasks = []
         for key in sorted(merged):
             needs, exclusions, size = merged[key]
-            tasks.append(FileTask(key[0], *wanted_by(needs), exclusions, size))
+            tasks.append(FileTask(key[0], *wanted_by(needs), exclusions, size, tracks.get(key[1], {}).get(key[0], ())))
         return tuple(tasks), most_cells
+
+    def _sharing_halos(self, tasks: Sequence[FileTask]) -> set[int]:
+        """The files that hold the halo of another."""
+        paths = {path for task in tasks for path in task.neighbours}
+        return {at for at, file in enumerate(self._archive.files) if file.path in paths} if paths else set()
 
     def _sizes(self, need: Need) -> Iterator[tuple[FileSet, int, int]]:
         """Each selected file set, with its number of selected cells and the bytes that are decoded for them."""

@@ -12,7 +12,7 @@ from cubetally.config.specs import Condition, Selection
 from cubetally.dataset.indexing import spread
 from cubetally.dataset.masks import Exclusion
 from cubetally.expressions.evaluator import evaluate, holds
-from cubetally.expressions.tree import Node, conjuncts, names
+from cubetally.expressions.tree import Node, conjuncts, leaf_names
 from cubetally.expressions.values import Values
 from cubetally.query.selection import applies, matches
 
@@ -52,8 +52,8 @@ def where_predicates(where: Node | None, find: FindVariable) -> list[Predicate]:
     """
     predicates = []
     for side in conjuncts(where) if where else ():
-        variables = {name: variable for name in names(side) if (variable := find(name)) is not None}
-        if len(variables) == len(names(side)):
+        variables = {name: variable for name in leaf_names(side) if (variable := find(name)) is not None}
+        if len(variables) == len(leaf_names(side)):
             predicates.append(_expression_predicate(side, variables))
     return predicates
 

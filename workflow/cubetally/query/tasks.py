@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from cubetally.dataset.masks import Exclusion
 from cubetally.expressions.tree import Aggregate
+from cubetally.query.along.tracks import Track
 
 # A file, or several that are joined because each holds some of the variables, by their places in the dataset's sorted
 # files. The first is the lead: it gives the dimensions, the labels and the `file` key.
@@ -20,6 +21,12 @@ class FileTask:
     variables: tuple[str, ...] = ()  # what EACH_VARIABLE stands for here, in a table with a row per variable
     exclusions: tuple[Exclusion, ...] = ()  # cells that overlapping files supply instead
     decoded_bytes: int = 0  # of the chunks that the selection touches
+    tracks: tuple[Track, ...] = ()  # for the functions and spells along time
+
+    @property
+    def neighbours(self) -> tuple[str, ...]:
+        """The paths of the other files that hold its halo."""
+        return tuple(dict.fromkeys(path for track in self.tracks for path in track.neighbours))
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class TablePlan:
     units: dict[str, str | None] = field(default_factory=dict)  # of each variable that is aggregated
     rows: int = 1  # the table's, as far as headers tell; never an overestimate by more than a small factor
     cells: int = 0  # selected, of the aggregate that has most
-    paired: frozenset[int] = frozenset()  # files that are joined or paired with another, or overlap one
+    paired: frozenset[int] = frozenset()  # files that are joined or paired with another, overlap one, or share a halo
 
     @property
     def cells_per_row(self) -> float:

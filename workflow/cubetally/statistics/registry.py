@@ -14,6 +14,7 @@ from cubetally.statistics.arg_extremes import ArgMax, ArgMin
 from cubetally.statistics.extremes import Extremes
 from cubetally.statistics.moments import Comoments, Moments
 from cubetally.statistics.quantiles import METHODS, Quantiles
+from cubetally.statistics.spells import Spells
 from cubetally.statistics.state import State
 from cubetally.statistics.sums import Counts, Sums
 
@@ -40,7 +41,8 @@ class Statistic:
     @property
     def signature(self) -> Signature:
         """How the statistic is called in an expression."""
-        return Signature(self.state.operands, tuple((option.name, option.default) for option in self.options))
+        operands = 1 if self.state is Spells else self.state.operands  # the query supplies the others
+        return Signature(operands, tuple((option.name, option.default) for option in self.options))
 
     def problem(self, options: Mapping[str, float | str], weighted: bool) -> str | None:
         """Why these options cannot be used, if so."""
@@ -71,9 +73,15 @@ def _method_problem(method: str, weighted: bool) -> str | None:
     return None
 
 
+def _length_problem(n: float, weighted: bool) -> str | None:
+    return None if 1 <= n < 2**31 and not n % 1 else f"n must be a whole number of steps from 1 up, not {n:g}."
+
+
 DDOF = Option("ddof", 0, _ddof_problem)
 Q = Option("q", None, _q_problem)
 METHOD = Option("method", "linear", _method_problem)
+LENGTH = Option("n", None, _length_problem)
+ALONG = Option("along", "time", lambda _along, _weighted: None)
 
 
 def defined_where(values: np.ndarray, defined: np.ndarray) -> Values:
@@ -139,6 +147,18 @@ def _slope(state: Comoments) -> Values:
     return defined_where(state.products / state.squares_b, (state.squares_b > 0) & (state.squares_b < np.inf))
 
 
+def _longest_spell(state: Spells, along: str) -> Values:
+    return Values(state.tally().longest)
+
+
+def _spells(state: Spells, n: int, along: str) -> Values:
+    return Values(state.tally().number)
+
+
+def _spell_steps(state: Spells, n: int, along: str) -> Values:
+    return Values(state.tally().steps)
+
+
 STATISTICS: dict[str, Statistic] = {
     "count": Statistic(Counts, finalize=_count, weighted=False),
     "missing": Statistic(Counts, finalize=_missing, weighted=False),
@@ -155,6 +175,9 @@ STATISTICS: dict[str, Statistic] = {
     "cov": Statistic(Comoments, finalize=_cov),
     "corr": Statistic(Comoments, finalize=_corr),
     "slope": Statistic(Comoments, finalize=_slope),
+    "longest_spell": Statistic(Spells, finalize=_longest_spell, weighted=False, options=(ALONG,)),
+    "spells": Statistic(Spells, finalize=_spells, weighted=False, options=(LENGTH, ALONG)),
+    "spell_steps": Statistic(Spells, finalize=_spell_steps, weighted=False, options=(LENGTH, ALONG)),
 }
 SIGNATURES: dict[str, Signature] = {name: statistic.signature for name, statistic in STATISTICS.items()}
 STATES: dict[str, type[State]] = {statistic.state.name: statistic.state for statistic in STATISTICS.values()}

@@ -80,6 +80,7 @@ class FilePass:
     files: tuple[InputFile, ...]
     partials: tuple[PlannedPartial, ...]
     rollup_packs: dict[str, str]  # by key, the packs of the rollups that an earlier job made
+    neighbours: tuple[InputFile, ...] = ()  # those that hold the halo of some partial
 
     @property
     def slab(self) -> tuple[int, int]:
@@ -88,20 +89,22 @@ class FilePass:
 
     def to_plain(self) -> list[Any]:
         """The pass as an item of a job. The aggregates are left out: the job's params hold them once for all files."""
-        partials = [[p.key, p.table, p.aggregates_key, p.task.exclusions, p.rollup] for p in self.partials]
-        return [self.files, self.slab, partials, self.rollup_packs]
+        partials = [
+            [p.key, p.table, p.aggregates_key, p.task.exclusions, p.task.tracks, p.rollup] for p in self.partials
+        ]
+        return [self.files, self.slab, partials, self.rollup_packs, self.neighbours]
 
     @classmethod
     def from_plain(cls, plain: list[Any], params: "ReduceParams") -> Self:
         """The inverse of `to_plain`."""
         from cubetally.query.tasks import FileTask
 
-        files, slab, rows, rollup_packs = plain
+        files, slab, rows, rollup_packs, neighbours = plain
         partials = []
-        for key, table, aggregates_key, exclusions, rollup in rows:
-            task = FileTask((), *params.aggregates[aggregates_key], exclusions)
+        for key, table, aggregates_key, exclusions, tracks, rollup in rows:
+            task = FileTask((), *params.aggregates[aggregates_key], exclusions, tracks=tracks)
             partials.append(PlannedPartial(key, table, task, aggregates_key, slab, rollup))
-        return cls(files, tuple(partials), rollup_packs)
+        return cls(files, tuple(partials), rollup_packs, neighbours)
 
 
 @dataclass(frozen=True)

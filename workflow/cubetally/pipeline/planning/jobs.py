@@ -62,7 +62,8 @@ def plan_reductions(
         own = [passes[at] for at in batch.items]
         partials = [partial for file_pass in own for partial in file_pass.partials]
         params = _reduce_params(partials, dataset, settings)
-        converting = (conversions[file.key] for each in own for file in each.files if file.key in conversions)
+        read = (file for each in own for file in (*each.files, *each.neighbours))
+        converting = (conversions[file.key] for file in read if file.key in conversions)
         attached = sorted({name for names in params.attached.values() for name in names})
         tables = [schedule.paths.relative(schedule.paths.stored_table(name)) for name in attached]
         job = Job(
@@ -84,11 +85,14 @@ def _passes(missing: Iterable[PlannedPartial], dataset: PlannedDataset, packs: M
     by_slab: dict[tuple[tuple[int, ...], tuple[int, int]], dict[str, PlannedPartial]] = {}
     for partial in missing:
         by_slab.setdefault((partial.task.members, partial.slab), {})[partial.key] = partial
-    passes = []
+    passes, by_path = [], {file.path: file for file in dataset.good}
     for members, slab in sorted(by_slab):
         partials = tuple(by_slab[members, slab].values())
         rollup_packs = {each.rollup: packs[each.rollup] for each in partials if each.rollup and each.rollup in packs}
-        passes.append(FilePass(tuple(dataset.good[member] for member in members), partials, rollup_packs))
+        neighbours = tuple(
+            map(by_path.__getitem__, sorted({path for each in partials for path in each.task.neighbours}))
+        )
+        passes.append(FilePass(tuple(dataset.good[member] for member in members), partials, rollup_packs, neighbours))
     return passes
 
 

@@ -11,7 +11,7 @@ from cubetally.engine.rollups import rollup_aggregates
 from cubetally.errors import UserError, bad_files
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.links import attachment_digest
-from cubetally.pipeline.cache.manifests import PlannedPartial
+from cubetally.pipeline.cache.manifests import InputFile, PlannedPartial
 from cubetally.pipeline.planning import rollups
 from cubetally.pipeline.planning.definitions import shape_files
 from cubetally.pipeline.planning.inputs import PlannedDataset
@@ -56,7 +56,10 @@ class PartialPlanner:
         partials: list[PlannedPartial] = []
         for task in table_plan.tasks:
             labels = self._files[task.members[0]].labels
-            paths = [path for source in attachments for path in attachment_paths(source, labels)]
+            halo = [self._files_by_path[path].labels for path in task.neighbours]  # a date may choose an attachment
+            paths = [
+                path for source in attachments for own in (labels, *halo) for path in attachment_paths(source, own)
+            ]
             rolled = (found for by_file in usable if (found := by_file.get(task.members[0])))
             answering = next((slabs for slabs in rolled if rollups.answers(task, slabs[0].task.variables)), None)
             partials += self._slabs(table, task, list(map(self._fingerprint, paths)), answering)
@@ -78,6 +81,10 @@ class PartialPlanner:
         assert self.dataset.headers is not None
         return [ArchiveFile(file.path, file.labels, self.dataset.headers[file.key]) for file in self._files]
 
+    @cached_property
+    def _files_by_path(self) -> dict[str, InputFile]:
+        return {file.path: file for file in self._files}
+
     def _fingerprint(self, path: str) -> str:
         if path not in self.attachments:
             self.attachments[path] = attachment_digest(path)
@@ -93,6 +100,8 @@ class PartialPlanner:
         excluded = serialization.digest(task.exclusions) if task.exclusions else ""
         definition = self.dataset.definitions[table.name]
         inputs = (definition, aggregates_key, excluded, *(file.key for file in files), *attachments)
+        if task.tracks:
+            inputs += (serialization.digest(task.tracks), *(self._files_by_path[path].key for path in task.neighbours))
         for at in range(count):
             rollup = rolled[at].key if rolled else None
             key = key_of(*inputs, f"{at}/{count}", rollup or "")

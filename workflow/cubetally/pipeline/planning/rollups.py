@@ -8,7 +8,7 @@ from cubetally.config.naming import FILE_KEY, mentions, split_part
 from cubetally.config.specs import DatasetSpec, Settings, TableSpec
 from cubetally.engine.rollups import ROLLED_UP
 from cubetally.errors import UserError, unknown
-from cubetally.expressions.tree import Name, names
+from cubetally.expressions.tree import Name, leaf_names, names
 from cubetally.query.tasks import FileTask
 
 
@@ -52,7 +52,8 @@ def may_answer(table: TableSpec, coordinates: tuple[str, ...], labels: Collectio
     """Whether a table selects and groups by nothing but a rollup's coordinates and the labels."""
     offered = {*coordinates, *labels, FILE_KEY}
     wanted = [name for place, name in mentions(table) if place in ("select", "where", "by")]
-    return not table.weights and all(name in offered or split_part(name)[0] in offered for name in wanted)
+    is_plain = not (table.weights or table.define or (table.where and leaf_names(table.where) != names(table.where)))
+    return is_plain and all(name in offered or split_part(name)[0] in offered for name in wanted)
 
 
 def lends_areas(settings: Settings, name: str) -> bool:

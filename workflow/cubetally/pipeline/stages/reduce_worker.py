@@ -1,5 +1,7 @@
 """The child process of a reduce job. It is a module of its own so that the parent need not load the engine."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from cubetally.cf.dataset import Dataset
 from cubetally.cf.labels import with_path
 from cubetally.config.specs import Label
 from cubetally.engine.files import bind_task, open_joined
+from cubetally.engine.neighbours import Neighbours
 from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.rollups import regroup
 from cubetally.errors import BadFile, UserError
@@ -36,19 +39,22 @@ class ReduceWorker:
         self._unconverted = load_failures(self._paths, FailureScope(self._dataset.name, frozenset()))
         self._attached = {name: table_keys(self._paths, needs) for name, needs in self._params.attached.items()}
         self._load_table = cache(lambda name: load_table(self._paths.stored_table(name)))
+        self._stores: dict[str, str] = {}  # where each file of the pass is read from, by its path
+        self._neighbours = Neighbours(self._open, self._memory_mb)
 
     def __call__(self, item: list[Any]) -> Entries | Causes:
         return self._attempt(FilePass.from_plain(item, self._params))
 
     def _attempt(self, file_pass: FilePass, may_rebuild: bool = True) -> Entries | Causes:
         """Reduces, and tells a bad file from a damaged store of ours, which is converted again."""
-        if any(file.key in self._unconverted for file in file_pass.files):
+        files = (*file_pass.files, *file_pass.neighbours)
+        if any(file.key in self._unconverted for file in files):
             return []
         is_read = any(planned.rollup is None for planned in file_pass.partials)
         try:
             outcome: Entries | Causes = self._reduce(file_pass)
         except BadFile as error:
-            file = next((file for file in file_pass.files if error.path in (file.path, self._location(file))), None)
+            file = next((file for file in files if error.path in (file.path, self._location(file))), None)
             if file is None:  # an attachment, which no table can do without
                 raise
             if file.store and not may_rebuild:
@@ -57,7 +63,7 @@ class ReduceWorker:
                 cause = convert_file(self._paths.output, self._dataset, self._threads, self._memory_mb, file)
                 return [[file.key, cause]] if cause else self._attempt(file_pass, may_rebuild=False)
             outcome = [[file.key, error.cause]]
-        changed = [[file.key, CHANGED] for file in file_pass.files if is_read and has_changed(file, self._dataset)]
+        changed = [[file.key, CHANGED] for file in files if is_read and has_changed(file, self._dataset)]
         return changed or outcome
 
     def _location(self, file: InputFile) -> str:
@@ -78,17 +84,29 @@ class ReduceWorker:
         direct = [planned for planned in file_pass.partials if planned.rollup is None]
         if not direct:
             return {}
-        stores = {file.path: self._location(file) for file in file_pass.files}
+        self._stores = {file.path: self._location(file) for file in (*file_pass.files, *file_pass.neighbours)}
         labels = file_pass.files[0].labels
-        with open_joined(list(stores), labels, self._dataset.reading, stores) as ds:
+        with self._open([file.path for file in file_pass.files], labels) as ds:
             queries = [self._queries(ds, labels, planned) for planned in direct]
             reductions = reduce_queries(queries, self._memory_mb, self._threads, file_pass.slab, self._keep)
         return {planned.key: reduction for planned, reduction in zip(direct, reductions, strict=True)}
 
+    def _open(self, paths: Sequence[str], labels: dict[str, Label]) -> AbstractContextManager[Dataset]:
+        return open_joined(paths, labels, self._dataset.reading, self._stores)
+
     def _queries(self, ds: Dataset, labels: dict[str, Label], planned: PlannedPartial) -> list[BoundQuery]:
         table, groupings = self._params.tables[planned.table], self._params.groupings
         return bind_task(
-            ds, labels, self._dataset, table, planned.task, self._memory_mb, planned.slab, self._load_table, groupings
+            ds,
+            labels,
+            self._dataset,
+            table,
+            planned.task,
+            self._memory_mb,
+            planned.slab,
+            self._load_table,
+            groupings,
+            self._neighbours,
         )
 
     def _from_rollup(self, rollup: Reduction, planned: PlannedPartial, file: InputFile) -> Reduction:

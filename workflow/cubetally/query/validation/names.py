@@ -1,6 +1,7 @@
 """Checks that the names in a table exist in the files, are unambiguous, and stand for values of the right type."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -62,6 +63,9 @@ def check_names(table: TableSpec, archive: Archive, attached: Collection[str], g
 def check_reading(dataset: DatasetSpec, archive: Archive) -> None:
     """Raises UserError for a misspelt name among the keys that say how to read, which would silently do nothing."""
     known = {name for schema in archive.schema_groups for name in (*schema.ds.variables, *schema.ds.unusable)}
+    for name, schema in product(dataset.define, archive.schema_groups):
+        if name in MEASURES or name in schema.ds.sizes or schema.ds.find(name) is not None:
+            raise UserError(f"datasets.{dataset.name}.define: '{name}' has a meaning in {schema.ds.path}. Rename it.")
     for name, spec in dataset.attach.items():
         if isinstance(spec, FileAttachment):
             known |= {name, dataset.reading.rename.get(spec.variable, spec.variable)}

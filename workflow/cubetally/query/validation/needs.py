@@ -1,6 +1,6 @@
 """Which variables a table needs, and which files hold them."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -13,7 +13,7 @@ from cubetally.dataset.joining import joined
 from cubetally.dataset.masks import Cells
 from cubetally.dataset.partners import PartnerFinder
 from cubetally.errors import UserError, listing
-from cubetally.expressions.tree import Aggregate, aggregates, names, show
+from cubetally.expressions.tree import Aggregate, Name, aggregates, names, show
 from cubetally.query.attachments.paths import area_names
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet
@@ -131,6 +131,7 @@ class NeedFinder:
 
     def _need(self, own: list[Aggregate], row_variable: str | None) -> Need:
         operands = [row_variable if row_variable and name == EACH_VARIABLE else name for name in names(*own)]
+        operands = self._inputs(operands)
         operands = [name for name in operands if not is_attached(name, self._attached)]
         variables = self._variables(operands)
         title = f"'{row_variable}'" if row_variable else show(own[0])
@@ -153,13 +154,18 @@ class NeedFinder:
         self._note_unused_partners(need, operands)
         return need
 
+    def _inputs(self, wanted: Iterable[str]) -> list[str]:
+        """The names, with those that a defined variable is made of in its place."""
+        return list(names(*(self._table.define.get(name) or Name(name) for name in wanted)))
+
     def _variables(self, operands: Sequence[str]) -> list[str]:
         """The operands and whatever else must be read with them, the lead first."""
         table, dims = self._table, self._dims(operands)
         wanted = [
             *operands,
             *(names(table.where) if table.where else ()),
-            *(name for name in table.weights if name not in MEASURES),
+            *self._inputs(name for name in table.weights if name not in MEASURES),
+            *self._inputs(name for name in (*self._key_inputs, *table.select) if name in table.define),
             *(name for name in self._key_inputs if name in self._data_names),
             *(name for name in table.select if name in self._data_names and dims & self._dims([name])),
         ]
