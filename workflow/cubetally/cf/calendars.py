@@ -36,6 +36,10 @@ CALENDARS = {
     "360_day": "360_day",
     "360_days": "360_day",
     "360": "360_day",
+    **dict.fromkeys(("thirty_day_months", "uniform30day", "360day", "360d"), "360_day"),
+    **dict.fromkeys(("365day", "365d", "365", "no_leap_year"), "noleap"),
+    **dict.fromkeys(("allleap", "366_days", "366day", "366d", "366"), "all_leap"),
+    **dict.fromkeys(("iso8601", "prolepticgregorian"), ISO),
 }
 
 _YEAR_DAYS = {"standard": 365.2425, ISO: 365.2425, "julian": 365.25, "noleap": 365, "all_leap": 366, "360_day": 360}

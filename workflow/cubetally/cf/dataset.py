@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from cubetally.cf.doubts import Doubt
+from cubetally.cf.rounding import Rounding
 from cubetally.expressions.values import Values
 from cubetally.io.source import Array, Box
 
@@ -29,6 +30,7 @@ class VariableMeta:
     is_float32: bool = False  # known to float32 precision only
     year_start: int = 1  # of a time or its `year`: the month in which years begin
     period: str | None = None  # of a time that is the start of a period: "daily" or another of PERIODS
+    rounding: Rounding | None = None  # of packed or converted values, for comparing them with numbers
 
 
 @dataclass(frozen=True)

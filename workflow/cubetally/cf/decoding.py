@@ -4,10 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
 from cubetally.cf.attributes import Attributes, Number, numbers, text
+from cubetally.cf.markers import MarkerWatch, extremes_of
+from cubetally.cf.rounding import FLOAT32_MAX, Rounding, rounding_of
 from cubetally.cf.units import Conversion
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
@@ -22,10 +25,10 @@ _INTEGER_FILLS = {
     "i8": -9223372036854775806,
     "u8": 18446744073709551614,
 }
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _HUGE = 1e10  # no measurement is this large and equal to a marker in its first seven digits by chance
 _MOST_DECIMALS = 7  # a scale with more is not a round number
 _BLOCK = 1 << 17  # cells at a time, so that the passes over them stay in the CPU's cache
+_SAMPLED = 1 << 12  # cells that are looked at for undeclared markers, of a block of integers that has declared ones
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,18 @@ class Decoder:
     conversion: Conversion | None
     is_float32: bool  # the values are known to float32 precision only
     decimals: int | None = None  # to which unpacked values are rounded
+    rounding: Rounding | None = None  # of values that are unpacked or converted, here or by xarray
+    watch: MarkerWatch | None = None  # sees all stored values that are not missing
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether values are scaled or offset as they are unpacked."""
+        return self.scale != 1 or self.offset != 0
 
     @property
     def rescales(self) -> bool:
         """Whether values are unpacked or converted to other units."""
-        return self.scale != 1 or self.offset != 0 or self.conversion is not None
+        return self.is_packed or self.conversion is not None
 
     @property
     def gives_floats(self) -> bool:
@@ -52,7 +62,7 @@ class Decoder:
 
     def is_verbatim(self, stored: np.dtype) -> bool:
         """Whether decoding leaves values of the type `stored` as they are, and masks none."""
-        return stored == self.dtype and not self.tests and not self.rescales
+        return stored == self.dtype and not self.tests and not self.rescales and not self.watch
 
     def for_coordinate(self) -> "Decoder":
         """A decoder that rounds unpacked values to the decimals of their scale and offset.
@@ -67,9 +77,14 @@ class Decoder:
 
     def __call__(self, stored: np.ndarray) -> Values:
         """Decode an array of any shape, which may be overwritten."""
+        if self.watch and not (self.tests or self.gives_floats) and self.dtype != stored.dtype == np.uint8:
+            self.watch.look(stored)
+            return Values(stored)  # as `read_chunk` gives small counts
         data = stored.view(self.dtype) if stored.itemsize == self.dtype.itemsize else stored.astype(self.dtype)
         if not self.gives_floats:
-            return Values(data, self._mask(data))
+            mask = self._mask(data)
+            self._watch_unmasked(data, mask)
+            return Values(data, mask)
         if self.rescales:
             result = np.empty(data.shape, np.float64)
         else:
@@ -81,16 +96,31 @@ class Decoder:
                 self._rescale(block, into)
             if (mask := self._mask(block)) is not None:
                 np.copyto(into, np.nan, where=mask)
+                if self.rescales:
+                    self._watch_unmasked(block, mask)
+                elif self.watch:
+                    self.watch.look(into)
         return Values(result)
 
     def _mask(self, data: np.ndarray) -> np.ndarray | None:
-        """Where stored values are missing, or None if none is."""
-        mask = None
-        for compare, value in self.tests:
+        """Where stored values are missing. None if none is, and then the watch has seen them."""
+        mask, tests = None, self.tests
+        if self.watch and data.size:
+            extremes = extremes_of(data)
+            tests = tuple(test for test in tests if _may_pass(*test, *extremes))
+        for compare, value in tests:
             found = np.asarray(compare(data, value))
             if found.any():
                 mask = found if mask is None else np.logical_or(mask, found, out=mask)
+        if self.watch and data.size and mask is None:
+            self.watch.look(data, extremes)
         return mask
+
+    def _watch_unmasked(self, data: np.ndarray, mask: np.ndarray | None) -> None:
+        """Show the watch a sample of what a mask leaves. Picking out all would cost as much as decoding."""
+        if self.watch and mask is not None:
+            step = data.size // _SAMPLED | 1
+            self.watch.look(data.flat[::step][~mask.flat[::step]])
 
     def _rescale(self, block: np.ndarray, into: np.ndarray) -> None:
         with np.errstate(all="ignore"):  # markers may overflow
@@ -105,8 +135,15 @@ class Decoder:
                 self.conversion.apply(into)
 
 
+def _may_pass(compare: np.ufunc, value: np.generic, least: Any, greatest: Any) -> bool:
+    """Whether any number in a range can pass a test."""
+    return bool(
+        least <= value <= greatest if compare is np.equal else compare(least, value) or compare(greatest, value)
+    )
+
+
 def _as_written(number: float) -> Decimal:
-    is_float32 = abs(number) <= _FLOAT32_MAX and float(np.float32(number)) == number and not number.is_integer()
+    is_float32 = abs(number) <= FLOAT32_MAX and float(np.float32(number)) == number and not number.is_integer()
     return Decimal(str(np.float32(number) if is_float32 else number))
 
 
@@ -131,7 +168,12 @@ def decoder_of(
             lows, highs = _packed_limits(lows, highs, scale, offset)
             markers = [_packed_marker(marker, scale, offset, dtype) for marker in markers]
         tests = _integer_tests(markers, lows, highs, dtype, array.dtype)
-    return Decoder(dtype, tests, float(scale), float(offset), conversion, is_float32)
+    rounding = None
+    if array.unpacked_with and not packed:
+        rounding = rounding_of(dtype, float(array.unpacked_with[0]), float(array.unpacked_with[1]), conversion, True)
+    elif packed or conversion:
+        rounding = rounding_of(dtype, float(scale), float(offset), conversion)
+    return Decoder(dtype, tests, float(scale), float(offset), conversion, is_float32, rounding=rounding)
 
 
 def _effective_dtype(array: Array) -> np.dtype:
@@ -156,7 +198,9 @@ def _packing(attrs: Attributes, name: str, default: int) -> Number:
         return default
     found = numbers(attrs, name)
     if len(set(found)) != 1 or not math.isfinite(found[0]):
-        raise UserError(f"its {name}, {attrs[name]}, is not one finite number. Mend the attribute, with ncatted, say.")
+        raise UserError(
+            f"its {name}, {attrs[name]}, is not one finite number. Mend it with the dataset's `attributes`."
+        )
     return found[0]
 
 
@@ -234,7 +278,7 @@ def _candidates(number: Number) -> tuple[float, ...]:
     """The float64 values that an attribute may stand for, where it or the data has passed through float32."""
     if isinstance(number, np.float32):
         return float(number), float(str(number))
-    if _HUGE < abs(number) <= _FLOAT32_MAX:
+    if _HUGE < abs(number) <= FLOAT32_MAX:
         return float(number), float(np.float32(number))
     return (float(number),)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, product
 
 import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, index_variable
+from cubetally.cf.rounding import tolerance
 from cubetally.config.naming import AXES, PERIODS
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.values import Values
@@ -45,6 +47,8 @@ def lookup(ds: Dataset, name: str, dims: Collection[str] = ()) -> Variable | Non
 
 def as_operand(variable: Variable, values: Values) -> Values:
     """A variable's values as an expression sees them: a time becomes the decimal year, and others stay as they are."""
+    if variable.meta.rounding:
+        return Values(values.data, values.mask, tolerance=partial(tolerance, variable.meta.rounding))
     if variable.meta.kind != "time":
         return values
     years = np.asarray(stamps.decimal_year(values.data, variable.meta.calendar))

@@ -12,8 +12,9 @@ import numpy as np
 
 from cubetally.cf.alias_doubts import alias_doubts
 from cubetally.cf.areas import Areas
-from cubetally.cf.attributes import read_text
+from cubetally.cf.attributes import read_text, text
 from cubetally.cf.calendars import DAY, ISO, to_stamps
+from cubetally.cf.conventions import Conventions
 from cubetally.cf.dataset import ChunkAccess, Dataset, Reader, ValueKind, Variable, VariableMeta, part_of, read_vertices
 from cubetally.cf.decoding import Decoder, decoder_of
 from cubetally.cf.doubts import Doubt
@@ -21,8 +22,9 @@ from cubetally.cf.groups import GroupView, RawVariable
 from cubetally.cf.lookup import own_axis
 from cubetally.cf.reshaping import with_ragged_arrays_linked, without_unused_dimensions
 from cubetally.cf.roles import Roles, find_horizontal, find_time, is_time
-from cubetally.cf.times import calendar_of, elapsed_of_text, time_encoding
-from cubetally.cf.units import Conversion, conversion
+from cubetally.cf.times import LAST_LEAP_SECOND, calendar_of, elapsed_of_text, time_encoding
+from cubetally.cf.units import Conversion, conversion, water_conversion
+from cubetally.cf.value_doubts import is_difference, value_doubts, watch_for, zero_fill_doubt
 from cubetally.config.specs import Reading
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
@@ -44,9 +46,10 @@ class VariableDecoder:
     For a variable that cannot be used, its methods raise UserError with a reason that begins "its ...".
     """
 
-    def __init__(self, path: str, roles: Roles, reading: Reading) -> None:
-        self._path, self._roles, self._reading = path, roles, reading
+    def __init__(self, source: Source, roles: Roles, reading: Reading) -> None:
+        self._path, self._roles, self._reading = source.path, roles, reading
         self.doubts: list[Doubt] = []  # about the variables decoded so far
+        self._conventions = Conventions(source.group_attrs, reading, self.doubts)
 
     def decode(self, raw: RawVariable, as_time: bool) -> Variable:
         """The Variable for a stored one, without reading it. With `as_time`, its text is parsed as dates."""
@@ -63,13 +66,20 @@ class VariableDecoder:
                 f"its values are {'complex' if array.dtype.kind == 'c' else 'compound'}, not plain numbers."
             )
         units, change = self._units(raw, parent)
-        decode = self._decoder(raw, change)
+        decode = self._watched(raw, self._decoder(raw, change))
         if role == "coordinate" and decode.rescales:
             decode = decode.for_coordinate()
         kind: ValueKind = "float" if decode.gives_floats else "integer"
-        meta = VariableMeta(kind, units, axis=self._roles.axes.get(raw), is_float32=decode.is_float32)
+        axis = self._roles.axes.get(raw)  # degrees have rules of their own for comparing
+        meta = VariableMeta(
+            kind, units, axis=axis, is_float32=decode.is_float32, rounding=None if axis else decode.rounding
+        )
         stored = ChunkAccess(array, decode, decode.is_verbatim(array.dtype))
-        return Variable(raw.name, raw.dims, raw.shape, meta, role, lambda box: decode(array.read(box)), stored)
+
+        def doubts() -> list[Doubt]:
+            return [doubt.in_file(self._path) for doubt in value_doubts(raw, decode)]
+
+        return Variable(raw.name, raw.dims, raw.shape, meta, role, lambda box: decode(array.read(box)), stored, doubts)
 
     def durations(self, time: RawVariable) -> Variable | None:
         """The length in days of each time step's bounds, or None if the time has no bounds."""
@@ -114,7 +124,18 @@ class VariableDecoder:
         # Limits of -180 to 180 outlive a change to 0 to 360, and an axis has no missing values.
         exempt = raw.is_axis and self._roles.axes.get(raw) == "lon"
         markers = self._reading.missing_values.get(raw.name, ())
-        return decoder_of(raw.array, markers, self._reading.apply_valid_range and not exempt, change)
+        return decoder_of(
+            self._conventions.restated(raw), markers, self._reading.apply_valid_range and not exempt, change
+        )
+
+    def _watched(self, raw: RawVariable, decode: Decoder) -> Decoder:
+        """The decoder, with a watch for markers that nothing declares."""
+        doubtful, told = self._conventions.doubtful_marker(raw), self._reading.missing_values.get(raw.name)
+        if doubtful == 0 and decode.is_packed and self._roles.of[raw] == "data":
+            doubtful = None
+            if told is None:
+                self.doubts.append(zero_fill_doubt(raw))
+        return replace(decode, watch=watch_for(raw, decode, doubtful, is_settled=told == ()))
 
     def _units(self, raw: RawVariable, parent: RawVariable) -> tuple[str | None, Conversion | None]:
         """The units of the decoded values, and the conversion to them. Bounds follow their coordinate, `parent`."""
@@ -126,13 +147,17 @@ class VariableDecoder:
         wanted = self._reading.units.get(raw.name) or self._reading.units.get(parent.name)
         if wanted is None:
             return units or None, None
-        change = conversion(units or "1", wanted)
+        change = conversion(units or "1", wanted) or water_conversion(units or "1", wanted)
         if change is None or (not units and change != Conversion() and wanted not in ("%", "percent")):
             reason = f"its units are '{units}'" if units else "it has no `units` attribute"
             raise WrongUnits(
                 f"{self._path}: the dataset's `units` cannot convert '{raw.name}' to '{wanted}': {reason}. "
                 "Name units of the same quantity, or do the arithmetic in the column."
             )
+        if change.offset:
+            differs, doubts = is_difference(parent)
+            self.doubts += doubts
+            change = replace(change, offset=0.0) if differs else change
         return wanted, None if change == Conversion() else change
 
     def _time(self, raw: RawVariable) -> Variable:
@@ -173,6 +198,8 @@ class VariableDecoder:
             encoding = time_encoding(raw.units, ISO)
         else:
             encoding = time_encoding(raw.units if is_time(raw) else parent.units, calendar_of(parent.array.attrs))
+            if text(raw.array.attrs, "calendar").lower() == "utc" and encoding.day < LAST_LEAP_SECOND:
+                self.doubts.append(_leap_second_doubt(raw))
         decode = self._decoder(raw)
         return encoding.calendar, lambda box: encoding.elapsed(decode(array.read(box)), decode.is_float32)
 
@@ -206,6 +233,16 @@ class VariableDecoder:
         return read
 
 
+def _leap_second_doubt(time: RawVariable) -> Doubt:
+    return Doubt(
+        "leap seconds",
+        time.name,
+        f"'{time.name}' has the calendar utc, and is read without leap seconds. If its numbers count those, its times "
+        "come out up to 27 s late, which matters only within that of a row's or a selection's edge.",
+        f"To accept that, set `attributes: {{{time.name}: {{calendar: proleptic_gregorian}}}}`.",
+    )
+
+
 def _numpy_unit(raw: RawVariable) -> str:
     names = {"Y": "years", "M": "months", "W": "weeks", "D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
     unit, count = np.datetime_data(raw.array.dtype)
@@ -223,7 +260,7 @@ def decode_source(source: Source, reading: Reading) -> Dataset:
     roles = Roles(view, reading)
     unusable = dict(view.unreadable)
     found = _find_aliases(view, roles, reading, unusable)
-    decoder = VariableDecoder(source.path, roles, reading)
+    decoder = VariableDecoder(source, roles, reading)
     variables = {}
     for name, raw in view.variables.items():
         try:

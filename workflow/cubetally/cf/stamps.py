@@ -40,7 +40,7 @@ _FRACTION: _Layout = ((".", 1, SECOND, 0, 6),)
 
 # Dates as people and files write them: ISO 8601, the looser forms of UDUNITS, and WRF's.
 _ZONE = r"""\s*(?:Z|UTC?|GMT)?
-    (?:(?:\s*(?P<sign>[+-])|\s+(?=\d\d?:))(?P<zone_hour>\d\d??)(?::?(?P<zone_minute>\d\d))?)?
+    (?:(?:\s*(?P<sign>[+-])|\s+(?(minute)|(?=\d\d?:)))(?P<zone_hour>\d\d??)(?::?(?P<zone_minute>\d\d))?)?
     (?:\s*(?:Z|UTC))?"""
 _SEPARATED = rf"""(?P<year>[+-]?\d{{1,5}})(?:[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?)
     (?:[T_\s]+(?P<hour>\d\d?)(?:[:_](?P<minute>\d\d?)(?:[:_](?P<second>\d\d?)(?:\.(?P<fraction>\d*))?)?)?)?

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
@@ -34,12 +35,18 @@ _LENGTHS: dict[str, int | float] = {
     **dict.fromkeys(("hour", "hr", "h"), HOUR),
     **dict.fromkeys(("day", "d"), DAY),
     **dict.fromkeys(("week", "w"), 7 * DAY),
+    **dict.fromkeys(("kilosecond", "ks"), 1000 * SECOND),
+    "megasecond": 10**6 * SECOND,
+    "fortnight": 14 * DAY,
     "common_year": 365 * DAY,
 }
 _MONTHS = {"month": 1, "mon": 1, "calendar_month": 1, "year": 12, "yr": 12, "y": 12, "calendar_year": 12}
-_SINCE = re.compile(r"(?:.*\s)??(\w+)\s+(?:since|after|from|ref)\s+(.+)", re.IGNORECASE | re.DOTALL)
+_SINCE = re.compile(r"(.*?)([^\W\d]+)\s+(?:since|after|from|ref)\s+(.+)", re.IGNORECASE | re.DOTALL)
+_MULTIPLE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?(?:/[1-9]\d*)?)[\s*.-]*", re.IGNORECASE)
+_SPELT_MULTIPLE = re.compile(r"\d|\b(half|quarter|two|three|six|ten|twelve|tenth|hundred(th)?|thousand(th)?)s?\b", re.I)
+LAST_LEAP_SECOND = 2017 * YEAR  # as a stamp
 _ABSOLUTE_UNITS = {"day as %Y%m%d.%f": 1, "month as %Y%m.%f": 100, "year as %Y.%f": 10_000}  # CDO's absolute time axes
-_REMEDY = "Mend the attribute, or set the dataset's `time` to another variable or to a time label."
+_REMEDY = "Mend it with the dataset's `attributes`, or set its `time` to another variable or to a time label."
 
 
 def has_time_units(units: str) -> bool:
@@ -47,17 +54,17 @@ def has_time_units(units: str) -> bool:
     found = _SINCE.fullmatch(units)
     if not found:
         return units in _ABSOLUTE_UNITS
-    return _unit(found[1]) is not None and bool(re.search(r"\d{4}|\d[-/]\d", found[2]))
+    return _unit(found[2]) is not None and bool(re.search(r"\d{4}|\d[-/]\d", found[3]))
 
 
 def _unit(word: str) -> str | None:
-    word = word.lower()
+    word = "megasecond" if word == "Ms" else word.lower()
     return next((name for name in (word, word.removesuffix("s")) if name in _LENGTHS or name in _MONTHS), None)
 
 
 def calendar_of(attrs: Attributes, default: str = "standard") -> str:
     """The usual name of the calendar that the attributes state. Raises UserError for an unknown one."""
-    name = (text(attrs, "calendar") or text(attrs, "calendar_type")).lower()
+    name = (text(attrs, "calendar") or text(attrs, "calendar_type")).lower().replace("-", "_").replace(" ", "_")
     if name not in CALENDARS and (name or "month_lengths" in attrs):
         known = listing(dict.fromkeys(CALENDARS.values()))
         raise UserError(f"its calendar, '{name or 'month_lengths'}', is not one of {known}. {_REMEDY}")
@@ -73,6 +80,7 @@ class TimeEncoding:
     unit: str = "day"
     day: int = 0  # the stamp of the origin's midnight
     time_of_day: int = 0
+    multiple: Fraction = Fraction(1)  # of `unit`, as in "6 hours since"
 
     def elapsed(self, numbers: Values, is_float32: bool) -> Values:
         """The elapsed times that numbers stand for. `is_float32` says that they have only that precision."""
@@ -84,12 +92,15 @@ class TimeEncoding:
         if self.units in _ABSOLUTE_UNITS:
             found = self._from_absolute(counts.astype(np.float64), mask.reshape(-1))
         elif self.unit in _MONTHS:
-            self._check_range(counts, _MONTHS[self.unit] * MONTH)
-            found = self._after_months(counts.astype(np.float64) * _MONTHS[self.unit], is_float32)
+            months = float(_MONTHS[self.unit] * self.multiple)
+            self._check_range(counts, months * MONTH)
+            found = self._after_months(counts.astype(np.float64) * months, is_float32)
         else:
-            self._check_range(counts, _LENGTHS[self.unit])
+            exact = Fraction(str(_LENGTHS[self.unit])) * self.multiple if self.multiple != 1 else _LENGTHS[self.unit]
+            length = int(exact) if exact == int(exact) else float(exact)
+            self._check_range(counts, length)
             origin = int(to_elapsed(np.array(self.day), self.calendar)) + self.time_of_day
-            found = origin + _microseconds(counts, _LENGTHS[self.unit], is_float32)
+            found = origin + _microseconds(counts, length, is_float32)
         return Values(found.reshape(mask.shape), np.asarray(mask) if any_masked else None)
 
     def _check_range(self, counts: np.ndarray, length: float) -> None:
@@ -143,7 +154,7 @@ def time_encoding(units: str, calendar: str) -> TimeEncoding:
     found = _SINCE.fullmatch(units)
     if not found:
         return TimeEncoding(units, calendar)
-    origin = parse_date(found[2])
+    origin = parse_date(found[3])
     if origin is None:
         raise UserError(f"its units, '{units}', name no date such as 2001-12-31 06:00:00. {_REMEDY}")
     day = origin.day
@@ -151,13 +162,26 @@ def time_encoding(units: str, calendar: str) -> TimeEncoding:
         day += YEAR  # these calendars go from year -1 to year 1
     if to_stamps(to_elapsed(np.array(day), calendar), calendar) != day:
         raise UserError(f"its units, '{units}', name a day that the {calendar} calendar does not have. {_REMEDY}")
-    return TimeEncoding(units, calendar, _unit(found[1]) or "", day, origin.time_of_day)
+    return TimeEncoding(units, calendar, _unit(found[2]) or "", day, origin.time_of_day, _multiple(found[1], units))
+
+
+def _multiple(prefix: str, units: str) -> Fraction:
+    """The number before a time's unit. Other words there, as in "Julian days", say nothing of its length."""
+    found = _MULTIPLE.fullmatch(prefix)
+    if not found and not _SPELT_MULTIPLE.search(prefix):
+        return Fraction(1)
+    number, _, divisor = (found[1] if found else "0").partition("/")
+    if not (multiple := Fraction(number) / int(divisor or 1)):
+        raise UserError(f"its units, '{units}', count in steps that are unclear, unlike '6 hours since'. {_REMEDY}")
+    return multiple
 
 
 def _microseconds(counts: np.ndarray, length: int | float, is_float32: bool) -> np.ndarray:
     """Counts of a unit that is `length` microseconds long, as whole microseconds."""
-    if length < 1:
-        return (np.rint(counts * np.float64(length)) if counts.dtype.kind == "f" else counts // 1000).astype(np.int64)
+    if length == _LENGTHS["ns"] and counts.dtype.kind != "f":
+        return (counts // 1000).astype(np.int64)
+    if length % 1:
+        return np.rint(counts * np.float64(length)).astype(np.int64)
     if counts.dtype.kind != "f":
         return counts.astype(np.int64) * int(length)
     stored, counts = counts, counts.astype(np.float64)

@@ -14,7 +14,9 @@ _SPELLINGS = {
     **dict.fromkeys(("m^2", "m**2"), "m2"),
     "deg": "degree",
     "mb": "mbar",
+    "m of water equivalent": "m",
 }
+WATER_DENSITY = "1000 kg m-3"
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,22 @@ def conversion(old: str, new: str) -> Conversion | None:
     if divisor > 1 and divisor.is_integer():
         return Conversion(divisor=divisor, offset=offset)
     return Conversion(factor=factor, offset=offset)
+
+
+def is_kelvin(units: str) -> bool:
+    """Whether the units are a spelling of kelvin."""
+    return _respelt(units) == "K"
+
+
+@lru_cache(maxsize=256)
+def water_conversion(old: str, new: str) -> Conversion | None:
+    """The conversion between a mass of water on an area and its depth, or their rates. None for other units."""
+    for mass, depth in (("kg m-2", "m"), ("kg m-2 s-1", "m s-1")):
+        if conversion(old, mass) and conversion(new, depth):
+            return conversion(f"({_respelt(old)})/({WATER_DENSITY})", new)
+        if conversion(old, depth) and conversion(new, mass):
+            return conversion(f"({_respelt(old)}).({WATER_DENSITY})", new)
+    return None
 
 
 def _respelt(units: str) -> str:

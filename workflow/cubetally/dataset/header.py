@@ -157,7 +157,7 @@ def _schema_of(ds: Dataset) -> Schema:
         VariableHeader(
             name,
             found.dims,
-            replace(found.meta, units=None) if found.meta.kind == "time" else found.meta,
+            _shared_meta(found),
             found.role,
             found.stored.array.dtype.itemsize if found.stored else 0,
             tuple((kind, _measure_dims(ds, name, measure)) for kind, measure in ds.measures.items())
@@ -178,6 +178,13 @@ def with_storage(header: Header, source: Source) -> Header:
     return header._replace(
         layout=replace(header.layout, digest=digest, linked=source.linked, irregular=source.irregular)
     )
+
+
+def _shared_meta(found: Variable) -> VariableMeta:
+    """The meta without what planning does not need and files differ in: a time's origin, and the packing of data."""
+    if found.meta.rounding and found.dims and found.role != "coordinate":
+        return replace(found.meta, rounding=None)
+    return replace(found.meta, units=None) if found.meta.kind == "time" else found.meta
 
 
 def _layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Extents:

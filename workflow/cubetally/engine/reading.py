@@ -10,7 +10,7 @@ import numpy as np
 from cubetally.cf.dataset import ChunkAccess, Variable
 from cubetally.engine.block_grid import BlockGrid, cut, outer
 from cubetally.expressions.values import Values
-from cubetally.io.source import Box
+from cubetally.io.source import Box, lengths
 
 AxisSelection = Sequence[np.ndarray]  # for each axis of the grid, the positions that a query selects
 
@@ -85,7 +85,7 @@ class VariableReader:
         return self._grid.spread(values, self.variable.dims)
 
     def _read_selected(self, stored: ChunkAccess, box: Box) -> np.ndarray:
-        """The stored values in a box. Chunks that no query selects are not read, and are left as zeros."""
+        """The stored values in a box. Chunks that no query selects are not read, and repeat one that is."""
         starts = [
             np.maximum(np.arange(span.start // step * step, span.stop, step), span.start) - span.start
             for span, step in zip(box, stored.array.chunks, strict=True)
@@ -96,13 +96,16 @@ class VariableReader:
             wanted |= outer([np.asarray(np.logical_or.reduceat(along[span], at)) for along, span, at in axes])
         if wanted.all():
             return stored.array.read(box)
-        block = np.zeros([span.stop - span.start for span in box], stored.array.dtype)
-        edges = [[*along.tolist(), length] for along, length in zip(starts, block.shape, strict=True)]
+        shape, block = lengths(box), None
+        edges = [[*along.tolist(), length] for along, length in zip(starts, shape, strict=True)]
         for runs in _boxes(wanted):
             inner = tuple(slice(edge[first], edge[last]) for edge, (first, last) in zip(edges, runs, strict=True))
             source = (slice(s.start + i.start, s.start + i.stop) for s, i in zip(box, inner, strict=True))
-            block[inner] = stored.array.read(tuple(source))
-        return block
+            part = stored.array.read(tuple(source))
+            if block is None:  # zeros would be taken for values of the file, by the watch for markers
+                block = np.full(shape, part.flat[0], part.dtype)
+            block[inner] = part
+        return np.zeros(shape, stored.array.dtype) if block is None else block
 
 
 def _boxes(wanted: np.ndarray) -> Iterable[Sequence[Sequence[int]]]:

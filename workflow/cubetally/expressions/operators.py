@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.expressions.values import Values
+from cubetally.expressions.values import Tolerance, Values
 
 Span = tuple[int, int]
 
@@ -21,6 +21,7 @@ class Operand:
     span: Span | None = None  # of integers only: the least and greatest value that their types allow
     is_constant: bool = False  # made of literals only
     is_scratch: bool = False  # made by the evaluator, which may overwrite it
+    tolerance: Tolerance | None = None
 
     @classmethod
     def of(cls, values: Values) -> "Operand":
@@ -31,7 +32,7 @@ class Operand:
         if data.dtype.kind in "iu":
             limits = np.iinfo(data.dtype)
             return cls(data, values.mask, (limits.min, limits.max))
-        operand = cls(data, values.mask)
+        operand = cls(data, values.mask, tolerance=values.tolerance)
         return cls(data, values.mask, operand.actual_span()) if data.dtype.kind == "O" else operand
 
     @classmethod
@@ -100,6 +101,8 @@ _TESTS: dict[str, np.ufunc] = {
     "or": np.logical_or,
     "not": np.logical_not,
 }
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_PASSING_ON = ("neg", "abs", "minimum", "maximum", "if", "fill")  # give an operand's values, but for the sign
 _SPAN_OPERATORS: dict[str, Any] = {"+": int.__add__, "-": int.__sub__, "*": int.__mul__, "neg": int.__neg__}
 _SPAN_OPERATORS |= {"minimum": min, "maximum": max}
 
@@ -118,6 +121,8 @@ def apply(operator: str, operands: list[Operand]) -> Operand:
         result = _on_integers(operator, operands, span)
     else:
         result = _on_floats(operator, operands)
+    if operator in _PASSING_ON and any(operand.tolerance for operand in operands):
+        result = replace(result, tolerance=_passed_tolerance(operator, operands))
     return (
         Operand.literal(result.data.item())
         if all(operand.is_constant for operand in operands) and result.mask is None
@@ -131,9 +136,28 @@ def _test(operator: str, operands: list[Operand]) -> Operand:
         arrays = [_truth(operand) for operand in operands]
     elif operands[0].is_constant != operands[1].is_constant:
         side = int(operands[1].is_constant)
+        if (data := operands[1 - side]).tolerance and data.data.dtype.kind == "f":
+            operator = operator if side else _MIRRORED.get(operator, operator)
+            outcome = _within(operator, data.data, float(arrays[side]), data.tolerance(float(arrays[side])))
+            return Operand(outcome.view(np.uint8), _any_of(*(operand.missing() for operand in operands)), (0, 1))
         arrays[side] = _in_precision_of(arrays[side].item(), arrays[1 - side].dtype)
     outcome = np.asarray(_TESTS[operator](*arrays), bool)
     return Operand(outcome.view(np.uint8), _any_of(*(operand.missing() for operand in operands)), (0, 1))
+
+
+def _within(operator: str, data: np.ndarray, number: float, tolerance: float) -> np.ndarray:
+    """A comparison with a number, to which all values within `tolerance` of it are equal."""
+    low, high = np.float64(number - tolerance), np.float64(number + tolerance)
+    if operator in ("==", "!="):
+        equal = (data >= low) & (data <= high)
+        return np.asarray(equal if operator == "==" else ~equal)
+    return np.asarray(_TESTS[operator](data, low if operator in ("<", ">=") else high))
+
+
+def _passed_tolerance(operator: str, operands: list[Operand]) -> Tolerance:
+    signs = {"neg": (-1,), "abs": (-1, 1)}.get(operator, (1,))
+    own = [operand.tolerance for operand in operands if operand.tolerance]
+    return lambda number: max(tolerance(sign * number) for tolerance in own for sign in signs)
 
 
 def _chosen(holds: np.ndarray, undefined: np.ndarray | None, choices: list[Operand]) -> Operand:

@@ -1,9 +1,11 @@
 """The array type of the whole package: numbers or text, some of which may be missing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+
+Tolerance = Callable[[float], float]  # how far from a number a value may be, and still count as equal to it
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,7 @@ class Values:
 
     data: np.ndarray
     mask: np.ndarray | None = None  # True where missing, in the shape of `data`; None for floats, or if none is
+    tolerance: Tolerance | None = field(default=None, kw_only=True)  # for comparisons in an expression
 
     def missing(self) -> np.ndarray:
         """True where a cell is missing, whatever the type."""

@@ -48,7 +48,7 @@ def comparable(data: np.ndarray, meta: VariableMeta) -> np.ndarray:
     """Numbers at the precision at which they are known. Limits are then rounded to the same type."""
     if meta.axis == "lon" and data.dtype.kind != "f":
         return data.astype(np.float64)
-    if meta.is_float32 and data.dtype.kind == "f":
+    if meta.is_float32 and not meta.rounding and data.dtype.kind == "f":
         return rounded(data, np.dtype(np.float32))
     return data
 

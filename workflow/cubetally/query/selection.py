@@ -7,6 +7,7 @@ import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.cf.dataset import Variable, VariableMeta
+from cubetally.cf.rounding import tolerance
 from cubetally.config.specs import Condition, Range, Scalar
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
@@ -69,6 +70,8 @@ def _limits(span: Range, meta: VariableMeta, place: str) -> tuple[int | float, i
             f"{place}: min ({span.low}) is greater than max ({span.high}). Swap them, whichever way the axis runs. "
             "For a range that wraps around, give a list of two ranges."
         )
+    if meta.rounding:
+        return low - tolerance(meta.rounding, low), high + tolerance(meta.rounding, high)
     return low, high
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.levels import locate
+from cubetally.cf.rounding import tolerance
 from cubetally.config.naming import grouping_inputs
 from cubetally.config.specs import Bins, Scalar
 from cubetally.errors import UserError
@@ -51,7 +52,7 @@ class BinGrouper(Grouper):
         """Kept, because partials that share one array of levels merge without comparing them."""
         if binned not in self._levels:
             levels = bin_levels(self._edges, binned, self._place)[:-1]
-            meta = replace(binned, is_float32=False, period=None)
+            meta = replace(binned, is_float32=False, rounding=None, period=None)
             if meta.kind != "time":
                 meta = replace(meta, kind="float" if levels.dtype.kind == "f" else "integer")
             self._levels[binned] = levels, meta
@@ -83,7 +84,8 @@ def bin_codes(values: Values, meta: VariableMeta, edges: Sequence[Scalar], place
     if meta.axis == "lon":
         steps, bins = _longitude_steps(data, np.array(numbers, np.float64), place)
     elif data.dtype.kind == "f":
-        steps = _float_steps(np.array(numbers, np.float64), data.dtype)
+        margins = [-tolerance(meta.rounding, edge) for edge in numbers[:-1]] + [tolerance(meta.rounding, numbers[-1])]
+        steps = _float_steps(np.array(numbers, np.float64) + margins, data.dtype)
     else:
         steps, bins = _integer_steps(numbers, bins, data.dtype)
     flat, table = data.reshape(-1), np.array(bins, np.intp)

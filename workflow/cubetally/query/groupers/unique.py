@@ -24,7 +24,9 @@ class UniqueGrouper(Grouper):
     def factorize(self, values: Sequence[Values], metas: Sequence[VariableMeta]) -> EncodedGroups:
         levels, codes = factorised(values[0])
         codes[codes == len(levels)] = -1
-        return EncodedGroups(self.name, _widened(levels), codes.reshape(values[0].data.shape), metas[0])
+        return EncodedGroups(
+            self.name, _widened(levels), codes.reshape(values[0].data.shape), replace(metas[0], rounding=None)
+        )
 
     def key_columns(self, found: Categorical, column_name: str, source: Table | None) -> tuple[Key, ...]:
         """A key of the source table keeps its origin, its edges and its order."""
