@@ -20,27 +20,36 @@ def aggregate(
     source: Table | None = None,
 ) -> tuple[Table, list[str]]:
     """The table and its warnings. `reductions` are in the order of the files; `source` is the table that it is over."""
-    _require_cells(spec, reductions)
-    doubts = warn_or_stop(doubt for reduction in reductions for doubt in reduction.doubts)
     partials = [partial for reduction in reductions for partial in reduction.pieces]
     table = finalize_table(spec, partials, memory_mb, cells_per_row, units, source)
-    return table, [*doubts, *_warnings(spec, table, reductions)]
+    empty = [column.name for column in table.columns if column.values.missing().all()]
+    return table, checked(spec, table, reductions, bool(partials), empty)
 
 
-def _require_cells(spec: TableSpec, reductions: Sequence[Reduction]) -> None:
+def checked(
+    spec: TableSpec, table: Table, reductions: Sequence[Reduction], has_rows: bool, empty: Sequence[str]
+) -> list[str]:
+    """The warnings for a finished table, whose `empty` columns have no value. Raises UserError for what stops it."""
+    if reductions and not has_rows:
+        _require_cells(spec)
+    doubts = warn_or_stop(doubt for reduction in reductions for doubt in reduction.doubts)
+    if not has_rows:
+        nothing = f"tables.{spec.name}: no cell is left by its `select`, `where` and `by`, so it holds no result."
+        return [*doubts, nothing]
+    return [*doubts, *_warnings(spec, table, reductions, empty)]
+
+
+def _require_cells(spec: TableSpec) -> None:
     """Headers do not tell whether a selection by an attachment or a data variable matches anything."""
-    is_empty = bool(reductions) and not any(reduction.pieces for reduction in reductions)
-    if is_empty and spec.select and not spec.where and not spec.groupings:
+    if spec.select and not spec.where and not spec.groupings:
         raise UserError(
             f"tables.{spec.name}.select matches nothing. To see what it could match, make a table with "
             f"`by: [{', '.join(spec.select)}]`."
         )
 
 
-def _warnings(spec: TableSpec, table: Table, reductions: Sequence[Reduction]) -> list[str]:
+def _warnings(spec: TableSpec, table: Table, reductions: Sequence[Reduction], empty: Sequence[str]) -> list[str]:
     place = f"tables.{spec.name}"
-    if not any(reduction.pieces for reduction in reductions):
-        return [f"{place}: no cell is left by its `select`, `where` and `by`, so it holds no result."]
     seen = set().union(*(reduction.seen for reduction in reductions))
     valid = set().union(*(reduction.valid for reduction in reductions))
     variables = []
@@ -50,10 +59,9 @@ def _warnings(spec: TableSpec, table: Table, reductions: Sequence[Reduction]) ->
             "look at the _FillValue, missing_value and valid range. `valid_range: ignore` turns a range off."
         )
     columns = [
-        f"{place}.columns.{column.name} is empty in every row. A missing operand or weight, or a division by zero, "
+        f"{place}.columns.{name} is empty in every row. A missing operand or weight, or a division by zero, "
         "leaves a value missing."
-        for column in table.columns
-        if column.values.missing().all()
+        for name in empty
     ]
     absent = [warning for grouper in groupers_of(spec).values() for warning in grouper.absent_groups(table)]
     return [*(variables or columns), *absent]

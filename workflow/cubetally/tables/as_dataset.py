@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from cubetally.config.naming import AXES
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
-from cubetally.tables.table import Key, Table, calendar_holding, date_stamps, part_of, period_bounds
+from cubetally.tables.cube import PRESENT, Cube
+from cubetally.tables.table import Column, Key, Table, calendar_holding, date_stamps, part_of, period_bounds
 
 
 def as_dataset(table: Table) -> Dataset:
@@ -36,6 +38,36 @@ def as_dataset(table: Table) -> Dataset:
         {alias: name for alias, name in aliases.items() if alias not in variables},
         measures={name: measure for name, measure in measures.items() if name not in columns},
     )
+
+
+def cube_as_dataset(cube: Cube) -> Dataset:
+    """As `as_dataset`, with a dimension for each key. PRESENT flags the cells that are rows."""
+    rows = as_dataset(cube.outline)  # in which each key lists its levels, along a dimension of its own
+    dims = {key.name: key.name for key in cube.keys}
+    dims |= {key.origin.removesuffix(".date"): key.name for key in cube.keys if part_of(key) == "date"} | dims
+    variables = {
+        name: replace(found, dims=(dims[name],)) if found.role == "coordinate" else cube.variable(name)
+        for name, found in rows.variables.items()
+    }
+    measures = {name: partial(_cube_measure, cube, name) for name in rows.measures}
+    sizes = {key.name: len(key.levels) for key in cube.grid.axes}
+    return replace(rows, variables={**variables, PRESENT: cube.variable(PRESENT)}, sizes=sizes, measures=measures)
+
+
+def _cube_measure(cube: Cube, measure: str, variable: str) -> Variable:
+    """The areas or durations of a cube's cells: those of the rows of a table on just the axes that decide them."""
+    grid = cube.grid
+    if measure == "area" and cube.area is not None:
+        dims = tuple(key.name for axis, key in enumerate(grid.axes) if axis not in grid.time_axes)
+        return in_memory("area", dims, Values(cube.area.squeeze(grid.time_axes)), VariableMeta("float", "m2"), "other")
+    keys = [key for at, key in enumerate(grid.axes) if (key.meta.axis if measure == "area" else at in grid.time_axes)]
+    shape = tuple(len(key.levels) for key in keys)
+    codes = np.indices(shape).reshape(len(shape), prod(shape))
+    spread = tuple(replace(key, codes=own) for key, own in zip(keys, codes, strict=True))
+    table = Table(cube.name, spread, (Column("", "", Values(np.zeros(prod(shape)))),))
+    found = (_area if measure == "area" else _duration)(table, variable)
+    values = found.read().rearranged(lambda array: array.reshape(shape))
+    return in_memory(found.name, tuple(key.name for key in keys), values, found.meta, "other")
 
 
 def _coordinate(key: Key) -> Variable:

@@ -5,12 +5,17 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from cubetally.cf import stamps
+from cubetally.cf import calendars, stamps
+from cubetally.cf.levels import locate
 from cubetally.errors import UserError
+from cubetally.expressions.values import Values
 from cubetally.io.source import Box
+from cubetally.tables.cube import Cube, CubeArray
 from cubetally.tables.display import (
     TABLE_FORMAT,
     column_notes,
@@ -21,7 +26,8 @@ from cubetally.tables.display import (
     shown_levels,
     written_values,
 )
-from cubetally.tables.table import Column, Key, Table, calendar_holding, date_stamps, part_of, period_bounds
+from cubetally.tables.table import Column, Companion, Key, Table, calendar_holding, date_stamps, part_of, period_bounds
+from cubetally.tables.time_axis import YearsAndMonths
 
 AXIS_ATTRIBUTES = {
     "lat": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
@@ -47,17 +53,26 @@ class OutputAxis:
     attributes: dict[str, str]
 
 
-def axes_of(table: Table) -> list[OutputAxis]:
-    """The axes in the order that CDO needs: time, others, latitude, longitude. A key that is always empty has none."""
+def axes_of(table: Table | Cube) -> list[OutputAxis]:
+    """The axes in their order. A key that is always empty has none."""
     keys = [key for key in table.keys if len(key.levels) or not len(table)]
-    time = min(filter(_is_time, keys), key=lambda key: key.name != "time", default=None)
+    return [_axis(keys[at], keys[at] is _main_time(keys), table.name) for at in axis_order(keys)]
+
+
+def _main_time(keys: Sequence[Key]) -> Key | None:
+    return min(filter(_is_time, keys), key=lambda key: key.name != "time", default=None)
+
+
+def axis_order(keys: Sequence[Key]) -> tuple[int, ...]:
+    """The keys' positions in the order that CDO needs: time, others, latitude, longitude."""
+    time = _main_time(keys)
 
     def rank(key: Key) -> int:
         if key is time or key.name == "time":  # CDO takes that name for time, whatever it holds
             return 0
         return {"lat": 3, "lon": 4}.get(key.meta.axis or "", 1 if key.meta.kind == "text" else 2)
 
-    return [_axis(key, key is time, table.name) for key in sorted(keys, key=rank)]
+    return tuple(sorted(range(len(keys)), key=lambda at: rank(keys[at])))
 
 
 def _is_time(key: Key) -> bool:
@@ -108,14 +123,15 @@ class OutputVariable:
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: np.dtype
-    attributes: dict[str, str]
+    attributes: dict[str, Any]
     pieces: Iterable[tuple[Box, np.ndarray]]  # whole chunks; those left out hold `fill`
     fill: int | float | None = None
+    array: CubeArray | None = None  # the same values, for a column of a cube
 
     @property
     def chunks(self) -> tuple[int, ...]:
         """The shape of its chunks."""
-        return _chunk_shape(self.shape)
+        return self.array.chunks if self.array else _chunk_shape(self.shape)
 
 
 class Names:
@@ -134,32 +150,153 @@ class Names:
         return name
 
 
-def global_attributes(table: Table) -> dict[str, str | int]:
+def global_attributes(table: Table | Cube) -> dict[str, str | int]:
     """The attributes of the file or store as a whole."""
     return {"Conventions": "CF-1.9", "title": table.name, "source": "cubetally", "cubetally_format": TABLE_FORMAT}
 
 
-def variables(table: Table) -> Iterator[OutputVariable]:
+def variables(table: Table | Cube, with_series: bool = False) -> Iterator[OutputVariable]:
     """The coordinates, then the columns.
 
     CF allows no missing coordinate, so rows with an empty key go into further variables that lack its dimension.
+    `with_series` gives a table by year and month each column once more, along one axis of time.
     """
     axes, names = axes_of(table), Names()
-    _refuse_sparse(table, axes)
+    if isinstance(table, Table):
+        _refuse_sparse(table, axes)
     dims = {axis: names.new(axis.key.name) for axis in axes}
     column_names = [names.new(column.name) for column in table.columns]
-    pair = names.new("bnds")
+    coordinates = _Coordinates(dims, names)
     for axis, dim in dims.items():
-        bounds = {} if axis.bounds is None else {"bounds": names.new(f"{dim}_bnds")}
-        yield _whole(dim, (dim,), axis.values, axis.attributes | bounds)
-        if axis.bounds is not None:
-            yield _whole(bounds["bounds"], (dim, pair), axis.bounds, {})
+        coordinates.add(axis.key.name, dim, (dim,), axis.values, axis.attributes, axis.bounds)
+    for companion in table.companions:
+        coordinates.add_companion(companion)
+    months = YearsAndMonths.of(table, [axis.key for axis in axes])
+    if months and months.is_first_axis:
+        coordinates.add_time(months, dims[axes[0]])
+    series = coordinates.add_time(months) if months and with_series and not months.is_first_axis else None
+    yield from coordinates.variables
+
+    if isinstance(table, Cube):
+        for name, column in zip(column_names, table.columns, strict=True):
+            make = partial(_cube_variable, name, tuple(dims.values()), column, table)
+            yield from _described(make, coordinates, months, series)
+        return
     for kept, rows in _rows_by_known_keys(axes):
         lacking = "_".join(dim for axis, dim in dims.items() if axis not in kept)
         placement = Placement(kept, rows, len(table))
         for name, column in zip(column_names, table.columns, strict=True):
             full_name = names.new(f"{name}_without_{lacking}") if lacking else name
-            yield _column_variable(full_name, tuple(dims[axis] for axis in kept), column, placement)
+            make = partial(_column_variable, full_name, tuple(dims[axis] for axis in kept), column, placement)
+            yield from _described(make, coordinates, months, None if lacking else series)
+
+
+class _Coordinates:
+    """Collects the variables that describe a table's axes."""
+
+    def __init__(self, dims: dict[OutputAxis, str], names: Names) -> None:
+        self._axes = {axis.key.name: (axis, dim) for axis, dim in dims.items()}
+        self.names, self._vertices = names, {2: names.new("bnds")}
+        self._by_origin: dict[str, OutputVariable] = {}
+        self._references: list[tuple[str, str, set[str]]] = []  # an attribute, what it names, and for which dimensions
+        self.variables: list[OutputVariable] = []
+
+    def add(
+        self,
+        origin: str,
+        name: str,
+        dims: tuple[str, ...],
+        values: np.ndarray,
+        attributes: dict[str, Any],
+        bounds: np.ndarray | None = None,
+    ) -> None:
+        """Adds a coordinate. `origin` is its name in the table."""
+        self._by_origin[origin] = variable = _whole(name, dims, values, dict(attributes))
+        self.variables.append(variable)
+        if bounds is not None:
+            self._add_bounds(variable, bounds)
+
+    def _add_bounds(self, owner: OutputVariable, bounds: np.ndarray) -> None:
+        if (count := bounds.shape[-1]) not in self._vertices:
+            self._vertices[count] = self.names.new("vertices")
+        owner.attributes["bounds"] = name = self.names.new(f"{owner.name}_bnds")
+        self.variables.append(_whole(name, (*owner.dims, self._vertices[count]), bounds, {}))
+
+    def add_companion(self, companion: Companion) -> None:
+        """Adds it on the table's levels. It is left out unless it has them all."""
+        values, dims = companion.values, []
+        for at, (name, offered) in enumerate(companion.keys.items()):
+            if name not in self._axes:
+                return
+            axis, dim = self._axes[name]
+            places = locate(Values(axis.key.levels), axis.key.meta, offered, axis.key.meta)
+            if axis.key.edges is not None or (places < 0).any():
+                return
+            values = None if values is None else values.take(places, at)
+            if companion.role == "bounds" and values is not None and axis.key.meta.axis == "lon":
+                values = values + 360 * np.round((axis.key.levels - offered[places]) / 360)[:, None]
+            dims.append(dim)
+        if values is not None:  # on the axes in their order, which CDO needs
+            order = np.argsort([[dim for _, dim in self._axes.values()].index(dim) for dim in dims]).tolist()
+            values, dims = values.transpose(*order, *range(len(order), values.ndim)), [dims[at] for at in order]
+        owner = self._by_origin.get(companion.name)
+        if companion.role == "axis" and owner:
+            described = {name: text for name, text in companion.attributes.items() if name == "long_name"}
+            owner.attributes.update(companion.attributes | owner.attributes | described)
+        elif companion.role == "bounds" and owner and values is not None:
+            if "bounds" not in owner.attributes:
+                self._add_bounds(owner, values)
+        elif companion.role in ("coordinate", "grid_mapping") and not owner:
+            name = self.names.new(companion.name)
+            if values is None:
+                self.add(companion.name, name, (), np.zeros((), np.int32), companion.attributes)
+            else:
+                self.add(companion.name, name, tuple(dims), values, companion.attributes)
+            self._references.append(("grid_mapping" if values is None else "coordinates", name, set(dims)))
+
+    def add_time(self, months: YearsAndMonths, dim: str | None = None) -> str:
+        """Adds the times of the years or months: along `dim`, or else as an axis of their own. Returns their name."""
+        name = self.names.new("time")
+        bounds, units = stamps.to_numbers(months.bounds, calendars.ISO)
+        attributes = {"standard_name": "time", "axis": "T", "units": units, "calendar": calendars.ISO}
+        self.add("`time", name, (dim or name,), bounds[:, 0], attributes, bounds)
+        if dim:
+            self._references.append(("coordinates", name, {dim}))
+        return name
+
+    def references(self, dims: Sequence[str]) -> dict[str, str]:
+        """The attributes by which a variable along these dimensions names its coordinates and grid mapping."""
+        found: dict[str, list[str]] = {}
+        for attribute, name, needed in self._references:
+            if needed <= set(dims) and " " not in name:
+                found.setdefault(attribute, []).append(name)
+        return {
+            attribute: " ".join(named if attribute == "coordinates" else named[:1])
+            for attribute, named in found.items()
+        }
+
+
+def _described(
+    make: Callable[[], OutputVariable], coordinates: _Coordinates, months: YearsAndMonths | None, series: str | None
+) -> Iterator[OutputVariable]:
+    """A column with its coordinates named, and once more along the axis `series`, if there is one."""
+    variable = make()
+    variable.attributes.update(coordinates.references(variable.dims))
+    yield variable
+    if months and series:
+        others = [axis for axis in range(len(variable.dims)) if axis not in months.axes]
+        dims, shape = (tuple(each[axis] for axis in others) for each in (variable.dims, variable.shape))
+        name, pieces = coordinates.names.new(f"{variable.name}_series"), months.along_time(make().pieces)
+        shape = (len(months.bounds), *shape)
+        yield OutputVariable(name, (series, *dims), shape, variable.dtype, variable.attributes, pieces, variable.fill)
+
+
+def _cube_variable(name: str, dims: tuple[str, ...], column: Column, cube: Cube) -> OutputVariable:
+    array, grid = cube.array(column.name), cube.grid
+    pieces = ((grid.box(at), np.broadcast_to(array.chunk(at), _box_shape(grid.box(at)))) for at in grid.indexes())
+    notes, fill = metadata(long_name=column.name) | column_notes(column), array.fill
+    fill_value = math.nan if array.dtype.kind == "f" else fill
+    return OutputVariable(name, dims, grid.shape, array.dtype, notes, pieces, fill_value, array)
 
 
 class Placement:
@@ -211,7 +348,7 @@ def _box_shape(box: Box) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in box)
 
 
-def _whole(name: str, dims: tuple[str, ...], data: np.ndarray, attributes: dict[str, str]) -> OutputVariable:
+def _whole(name: str, dims: tuple[str, ...], data: np.ndarray, attributes: dict[str, Any]) -> OutputVariable:
     return OutputVariable(
         name, dims, data.shape, data.dtype, attributes, [(tuple(slice(0, n) for n in data.shape), data)]
     )

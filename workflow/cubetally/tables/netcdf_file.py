@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from cubetally.tables.cf_layout import OutputVariable, global_attributes, variables
+from cubetally.tables.cube import Cube
 from cubetally.tables.table import Table
 
 
-def write(table: Table, path: Path) -> None:
+def write(table: Table | Cube, path: Path) -> None:
     """Write the table to `path`."""
     # Nobody else knows the file's name yet, and some network disks have no locks. HDF5 reads this as it loads.
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"
@@ -19,12 +20,22 @@ def write(table: Table, path: Path) -> None:
     text_dims: list[str] = []
     with netCDF4.Dataset(path, "w") as file:
         file.setncatts(global_attributes(table))
-        for variable in variables(table):
+        described = list(variables(table, with_series=True))
+        # CDO takes a dimension for time if it is unlimited, or if its own coordinate is a time.
+        times = [each for each in described if each.attributes.get("axis") == "T"]
+        for variable in times:
+            if variable.dims != (variable.name,):
+                file.createDimension(variable.dims[0], None)
+        for variable in described:
             if variable.dtype.kind == "U":
                 text_dims.append(variable.name)
                 variable = _as_characters(variable)
             elif labels := " ".join(dim for dim in variable.dims if dim in text_dims and " " not in dim):
+                labels = f"{variable.attributes.get('coordinates', '')} {labels}".strip()
                 variable = replace(variable, attributes=variable.attributes | {"coordinates": labels})
+            chunks = variable.chunks
+            if variable.array and any(variable.dims[:1] == each.dims for each in times):  # read a step at a time
+                chunks = (1, *chunks[1:])
             for dim, size in zip(variable.dims, variable.shape, strict=True):
                 if dim not in file.dimensions:
                     file.createDimension(dim, size)
@@ -34,7 +45,7 @@ def write(table: Table, path: Path) -> None:
                 variable.dims,
                 compression="zlib" if variable.dims else None,
                 complevel=1,
-                chunksizes=variable.chunks or None,
+                chunksizes=chunks or None,
                 fill_value=variable.fill,
                 chunk_cache=1,  # chunks are written whole and once
             )

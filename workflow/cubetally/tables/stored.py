@@ -5,38 +5,72 @@ added within a format, if files that lack it still load. Any other change needs 
 """
 
 import mmap
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from cubetally.cf.dataset import VariableMeta
 from cubetally.expressions.values import Values
 from cubetally.system import checksummed, serialization
-from cubetally.tables.table import Column, Key, Table
+from cubetally.tables.cube import PRESENT, Cube, CubeGrid
+from cubetally.tables.shards import PieceOnDisk, pieces_of
+from cubetally.tables.table import Column, Companion, Key, Table
 
 MARK = "cubetally table 2"
+CUBE_FORMAT = 1  # of the entry "cube", and of the shards that it refers to
 MARK_1 = checksummed.padded_mark("cubetally table 1")
 
 Plain = dict[str, Any]
 
 
-def save_table(table: Table, path: Path) -> None:
-    """Write the table in the current format, whole or not at all."""
-    plain = {
+def shard_folder(path: Path) -> Path:
+    """The folder with the shards of the table at `path`, if it is made region by region."""
+    return path.with_suffix(".shards")
+
+
+def save_table(table: Table | Cube, path: Path) -> None:
+    """Write the table in the current format, whole or not at all. A cube's chunks must lie in its `shard_folder`."""
+    plain: Plain = {
         "name": table.name,
         "keys": list(map(_plain_key, table.keys)),
         "columns": list(map(_plain_column, table.columns)),
         "area": table.area,
+        "companions": [dict(vars(companion)) for companion in table.companions],
     }
+    if isinstance(table, Cube):
+        plain["cube"] = _plain_cube(table)
     checksummed.save(Path(path), MARK, plain)
 
 
-def load_table(path: Path) -> Table:
+def load_table(path: Path) -> Table | Cube:
     """Read a table of any released format, or raise DamagedFile. Its arrays are read-only views of the file."""
     with open(path, "rb") as file:
         is_format_1 = file.read(len(MARK_1)) == MARK_1
     plain = _read_format_1(Path(path)) if is_format_1 else checksummed.load(Path(path), MARK)
     keys, columns = tuple(map(_key, plain["keys"])), tuple(map(_column, plain["columns"]))
-    return Table(name=plain["name"], keys=keys, columns=columns, area=plain["area"])
+    companions = tuple(Companion(**each) for each in plain.get("companions", ()))
+    table = Table(name=plain["name"], keys=keys, columns=columns, area=plain["area"], companions=companions)
+    return _cube(table, plain["cube"], Path(path)) if "cube" in plain else table
+
+
+def _plain_cube(cube: Cube) -> Plain:
+    chunks = []
+    for index, pieces in cube.chunks.items():
+        stored = cast(Mapping[str, PieceOnDisk], pieces)
+        chunks.append((index, stored[PRESENT].path.name, {name: (p.data, p.mask) for name, p in stored.items()}))
+    layout = {"format": CUBE_FORMAT, "order": cube.grid.order, "chunk_shape": cube.grid.chunks}
+    return layout | {"rows": cube.rows, "fills": cube.fills, "chunks": chunks}
+
+
+def _cube(outline: Table, plain: Plain, path: Path) -> Cube:
+    if plain["format"] != CUBE_FORMAT:
+        raise checksummed.OtherFormat(f"{path} was written by a newer cubetally. Upgrade to read it.")
+    shards = {name: shard_folder(path) / name for _, name, _ in plain["chunks"]}
+    chunks = {index: pieces_of(shards[name], entries) for index, name, entries in plain["chunks"]}
+    grid = CubeGrid(outline.keys, plain["order"], plain["chunk_shape"])
+    return Cube(
+        outline.name, grid, outline.columns, chunks, plain["rows"], plain["fills"], outline.area, outline.companions
+    )
 
 
 def _plain_key(key: Key) -> Plain:

@@ -31,6 +31,17 @@ class Column:
     dtype: str | None = None  # in which the config has it written; it holds every value
 
 
+@dataclass(frozen=True, eq=False)
+class Companion:
+    """What the source says of some axes that a table keeps, for the table's netCDF and Zarr files."""
+
+    name: str  # for the roles "axis" and "bounds", that of the key or coordinate which it describes
+    role: str  # "axis", "coordinate", "bounds" or "grid_mapping"
+    keys: dict[str, np.ndarray]  # the key columns that it lies along, each with the source's values
+    values: np.ndarray | None  # along those, and for bounds along the vertices
+    attributes: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Table:
     """Key columns and computed columns of equal length."""
@@ -39,6 +50,7 @@ class Table:
     keys: tuple[Key, ...]  # rows are distinct and sorted by these; with none, there is one row
     columns: tuple[Column, ...]
     area: np.ndarray | None = None  # m² of each row's cell, for a table keyed on the grid
+    companions: tuple[Companion, ...] = ()
 
     def __len__(self) -> int:
         return len(self.columns[0].values.data)

@@ -11,6 +11,7 @@ import numpy as np
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import Variable, VariableMeta
 from cubetally.config.specs import Selection
+from cubetally.dataset.indexing import spread
 from cubetally.expressions.values import Values
 from cubetally.query.predicates import FindVariable, Predicate
 from cubetally.tables.table import Key, Table
@@ -114,6 +115,10 @@ class ResolvedGrouper:
     def factorize(self, *values: Values) -> EncodedGroups:
         """The groups of some cells, from their values of `variables`."""
         return self.grouper.factorize(values, [variable.meta for variable in self.variables])
+
+    def factorize_whole(self, dims: Sequence[str]) -> EncodedGroups:
+        """Reads the variables whole. The codes have an axis for each of `dims`, or none."""
+        return self.factorize(*(spread(variable.read(), variable.dims, dims) for variable in self.variables))
 
     def predicate(self) -> Predicate:
         """Passes the cells that are in some group."""
