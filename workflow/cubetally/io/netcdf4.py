@@ -239,6 +239,10 @@ class NetcdfLibraryArray(Array):
 class NumericArray(NetcdfLibraryArray):
     """A variable of numbers or chars, read around the library where that is faster or the library is wrong."""
 
+    def is_unlimited_inside(self) -> bool:
+        """Whether a dimension other than the first is unlimited."""
+        return self._rank > 1 and any(dim.isunlimited() for dim in self._variable.get_dims()[1:])
+
     def has_fill(self) -> bool:
         """Whether the variable was written with filling on."""
         return self._variable.get_fill_value() is not None
@@ -249,17 +253,13 @@ class NumericArray(NetcdfLibraryArray):
         from netCDF4 import default_fillvals
 
         with self._handle.reading(self.path):
-            variable = self._variable
-            if (
-                not self._handle.dataset.data_model.startswith("NETCDF4")
-                or not (
-                    (self._handle.direct and prod(self.shape) * self.dtype.itemsize >= DIRECT_BYTES)
-                    or self._handle.linked
-                    # With filling off, the library returns uninitialised memory for what was never written.
-                    or not self.has_fill()
-                    # It misplaces the rows of a variable that ends early along an inner unlimited dimension.
-                    or any(dim.isunlimited() for dim in variable.get_dims()[1:])
-                )
+            if not self._handle.dataset.data_model.startswith("NETCDF4") or not (
+                (self._handle.direct and prod(self.shape) * self.dtype.itemsize >= DIRECT_BYTES)
+                or self._handle.linked
+                # With filling off, the library returns uninitialised memory for what was never written.
+                or not self.has_fill()
+                # It misplaces the rows of a variable that ends early along an inner unlimited dimension.
+                or self.is_unlimited_inside()
             ):
                 return None
             fill = np.ravel(self.attrs.get("_FillValue", ()))
@@ -331,14 +331,15 @@ def _source_of(handle: Handle) -> Source:
 
 
 def _may_have_foreign_storage(source: Source, handle: Handle) -> bool:
-    """Whether there is a sign that values are stored as netCDF-C never stores them. Asking h5py takes much longer."""
-    try:
-        if "netcdf=" not in handle.dataset.getncattr("_NCProperties").replace("h5netcdf=", ""):
-            return True
-    except AttributeError:
+    """Whether there is a sign that values are stored as netCDF-C never stores them. Asking h5py takes much longer.
+
+    `_NCProperties` would name the writer, but reading that attribute corrupts netCDF-C's memory for some files.
+    """
+    numeric = [array for array in source.arrays.values() if isinstance(array, NumericArray)]
+    if any(array.is_unlimited_inside() for array in numeric):
         return True
     # The library calls virtual and external datasets contiguous. Their bytes are not in the file.
-    arrays = [array for array in source.arrays.values() if isinstance(array, NumericArray) and array.is_contiguous]
+    arrays = [array for array in numeric if array.is_contiguous]
     size = sum(prod(array.shape) * array.dtype.itemsize for array in arrays)
     return size > handle.file.size or not all(array.has_fill() for array in arrays)
 
