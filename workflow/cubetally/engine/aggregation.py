@@ -7,6 +7,7 @@ from cubetally.config.specs import TableSpec
 from cubetally.engine.finalize import finalize_table
 from cubetally.engine.reduction import Reduction
 from cubetally.errors import UserError, listing
+from cubetally.query.coverage.counts import StepCounts
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.tables.table import Table
 
@@ -18,10 +19,11 @@ def aggregate(
     cells_per_row: float,
     units: Mapping[str, str | None],
     source: Table | None = None,
+    steps: Sequence[StepCounts] = (),
 ) -> tuple[Table, list[str]]:
     """The table and its warnings. `reductions` are in the order of the files; `source` is the table that it is over."""
     partials = [partial for reduction in reductions for partial in reduction.pieces]
-    table = finalize_table(spec, partials, memory_mb, cells_per_row, units, source)
+    table = finalize_table(spec, partials, memory_mb, cells_per_row, units, source, steps)
     empty = [column.name for column in table.columns if column.values.missing().all()]
     return table, checked(spec, table, reductions, bool(partials), empty)
 

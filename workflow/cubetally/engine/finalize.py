@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,14 @@ from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.engine.budget import Budget
 from cubetally.engine.columns import finished_column
 from cubetally.engine.combine import combined_tiles, unite
+from cubetally.engine.coverage import Coverage
 from cubetally.engine.partial import Partial, PartialRef
+from cubetally.engine.windows import pooled
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import CELL_AREA, accumulator_of
+from cubetally.query.coverage.counts import StepCounts
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.rows import number_rows
@@ -39,16 +43,20 @@ def finalize_table(
     cells_per_row: float,
     units: Mapping[str, str | None],
     source: Table | None = None,
+    steps: Sequence[StepCounts] = (),
 ) -> Table:
     """Combines the partials, computes the columns and sorts the rows.
 
-    `units` are those of the variables. `source` is the table that this one is over, if any.
+    `units` are those of the variables. `source` is the table that this one is over, if any. `steps` are the plan's.
     """
     origins = (*spec.by, EACH_VARIABLE) if spec.per_variable else spec.by
     key_sets, columns, areas = [], [], []
-    for tile in combined_tiles(pieces, Budget.of(memory_mb), row_state_bytes(spec, cells_per_row)):
+    budget = Budget.of(memory_mb)
+    coverage = Coverage(spec, steps, source, budget)
+    tiles = combined_tiles(pieces, budget, row_state_bytes(spec, cells_per_row))
+    for tile in pooled(tiles, spec, source, budget) if spec.window else tiles:
         key_sets.append(tuple(replace(key, levels=key.levels.copy(), codes=key.codes.copy()) for key in tile.keys))
-        columns.append(_finalized_columns(spec, tile))
+        columns.append(_finalized_columns(spec, tile, coverage))
         has_area = accumulator_of(CELL_AREA, False).name in tile.states
         areas.append(_finalized(CELL_AREA, spec, tile).floats().copy() if has_area else np.full(tile.size, np.nan))
     if not columns:
@@ -56,7 +64,11 @@ def finalize_table(
             Categorical(name, np.array([], "U1"), np.array([], np.int32), VariableMeta("text")) for name in origins
         )
         nothing = Partial(keys, 0 if keys else 1, {})
-        key_sets, columns, areas = [keys], [_finalized_columns(spec, nothing)], [np.full(nothing.size, np.nan)]
+        key_sets, columns, areas = (
+            [keys],
+            [_finalized_columns(spec, nothing, coverage)],
+            [np.full(nothing.size, np.nan)],
+        )
 
     table_keys, order = _sorted_keys(spec, key_sets, source, units) if origins else ((), np.zeros(1, np.intp))
     area = np.concatenate(areas)[order]
@@ -82,9 +94,10 @@ def _finalized(aggregate: Aggregate, spec: TableSpec, tile: Partial) -> Values:
     return finalize(aggregate, state)
 
 
-def _finalized_columns(spec: TableSpec, tile: Partial) -> dict[str, Values]:
+def _finalized_columns(spec: TableSpec, tile: Partial, coverage: Coverage) -> dict[str, Values]:
     trees = {column.name: column.tree for column in spec.columns}
-    found: dict[object, Values] = {one: _finalized(one, spec, tile) for one in aggregates(*trees.values())}
+    values = {one: _finalized(one, spec, tile) for one in aggregates(*trees.values())}
+    found: Mapping[Any, Values] = coverage.applied(values, tile)
     return {
         name: evaluate(tree, found.__getitem__).rearranged(lambda array: np.array(np.broadcast_to(array, tile.size)))
         for name, tree in trees.items()
