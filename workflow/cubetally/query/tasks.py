@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from cubetally.dataset.masks import Exclusion
 from cubetally.expressions.tree import Aggregate
 from cubetally.query.along.tracks import Track
+from cubetally.query.coverage.counts import StepCounts
 
 # A file, or several that are joined because each holds some of the variables, by their places in the dataset's sorted
 # files. The first is the lead: it gives the dimensions, the labels and the `file` key.
@@ -40,6 +41,7 @@ class TablePlan:
     rows: int = 1  # the table's, as far as headers tell; never an overestimate by more than a small factor
     cells: int = 0  # selected, of the aggregate that has most
     paired: frozenset[int] = frozenset()  # files that are joined or paired with another, overlap one, or share a halo
+    steps: tuple[StepCounts, ...] = ()  # where steps are absent and a column depends on its coverage
 
     @property
     def cells_per_row(self) -> float:
