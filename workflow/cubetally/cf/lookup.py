@@ -132,7 +132,7 @@ def time_part(name: str, time: Variable, part: str) -> Variable:
         times = time.read(box)
         return Values(stamps.part(times.data, part, time.meta.calendar, time.meta.year_start), times.mask)
 
-    calendar = time.meta.calendar if part == "date" else None
+    calendar = time.meta.calendar if part in ("date", "dayofyear") else None
     meta = VariableMeta("text" if part in stamps.TEXT_PARTS else "integer", calendar=calendar)
     if part in PERIODS:
         meta = replace(time.meta, period=part)
