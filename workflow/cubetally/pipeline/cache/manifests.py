@@ -11,6 +11,7 @@ from cubetally.config.specs import DatasetSpec, Grouping, Label, TableSpec
 from cubetally.errors import UserError
 from cubetally.expressions.tree import Aggregate
 from cubetally.pipeline.paths import OutputPaths
+from cubetally.query.coverage.counts import StepCounts
 from cubetally.system import checksummed
 
 if TYPE_CHECKING:
@@ -167,6 +168,7 @@ class AggregateParams:
     partials: tuple[PartialLocation, ...] = ()
     cells_per_row: float = 1.0
     units: dict[str, str | None] = field(default_factory=dict)
+    steps: tuple[StepCounts, ...] = ()
 
 
 @dataclass(frozen=True)

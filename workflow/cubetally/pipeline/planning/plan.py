@@ -75,6 +75,8 @@ def _planned_tables(
             must_stop = bool(planner.dataset.bad) and not planner.dataset.skips
             table.plan, table.partials = planner.plan(spec)
             check_attached_tables(settings, spec, table.plan, {key: each.dataset for key, each in planners.items()})
+            if table.plan.steps:  # files that give it no cell can decide which steps are expected
+                table.definition = serialization.digest(table.definition, table.plan.steps)
             table.partial_keys = [partial_key(partial.key, keys) for partial in table.partials]
         table.key = table_key(table.definition, keys, table.partial_keys)
         is_forced = not schedule.options.forced_steps.isdisjoint(("reduce", "audit", f"aggregate_{name}"))
@@ -269,7 +271,12 @@ class Plan:
             )
             found = table.plan
             params = replace(
-                params, scope=dataset.scope, partials=partials, cells_per_row=found.cells_per_row, units=found.units
+                params,
+                scope=dataset.scope,
+                partials=partials,
+                cells_per_row=found.cells_per_row,
+                units=found.units,
+                steps=found.steps,
             )
         needed = [self.paths.relative(self.paths.stored_table(name)) for name in table.needs]
         root = table

@@ -33,7 +33,9 @@ def run(running: RunningJob) -> str:
         reductions = [
             load_reduction(paths.pack(partial.pack), key) for partial, key in zip(partials, keys, strict=True)
         ]
-        table, warnings = aggregate(spec, reductions, running.job.memory_mb, params.cells_per_row, params.units)
+        table, warnings = aggregate(
+            spec, reductions, running.job.memory_mb, params.cells_per_row, params.units, steps=params.steps
+        )
 
     remove(paths.table_marker(spec.name))  # it must never describe other files than those that are there
     save_table(table, paths.stored_table(spec.name))
