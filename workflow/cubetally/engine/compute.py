@@ -62,7 +62,9 @@ def compute(table: TableSpec, dataset: DatasetSpec, memory_mb: int, cores: int) 
             results = list(with_progress(outcomes, costs, "Reducing"))
             reductions = [result for result in results if isinstance(result, Reduction)]
             if len(reductions) == len(results):
-                made, warnings = aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units)
+                made, warnings = aggregate(
+                    table, reductions, memory_mb, plan.cells_per_row, plan.units, steps=plan.steps
+                )
                 return made, [*skipped, *plan.warnings, *unforeseen(warnings, plan.warnings)]
         # Joins and overlap were settled with the damaged files in place, so the table is planned anew.
         bad |= {result.path: result.cause for result in results if isinstance(result, BadFile)}
@@ -75,7 +77,7 @@ def compute_over_table(table: TableSpec, source: Table, memory_mb: int, threads:
     plan = plan_over_table(table, ds)
     queries = [query for task in plan.tasks for query in bind(ds, table, task, over_table=True)]
     reductions = reduce_queries([queries], memory_mb, threads)
-    made, warnings = aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units, source)
+    made, warnings = aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units, source, plan.steps)
     return made, [*plan.warnings, *unforeseen(warnings, plan.warnings)]
 
 
