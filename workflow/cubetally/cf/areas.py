@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,18 @@ class Areas:
         if lat and not lon and not rotated and not self._is_zonal(lat, dims):
             raise self._refusal("no longitude that is clearly the variable's")
         return self._computed(lat, lon, rotated)
+
+    def cell_bounds(self, lat: Variable, lon: Variable) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """As `Dataset.cell_bounds`. Coordinates that came from elsewhere, such as attached ones, have none."""
+        own = self._ds.variables
+        if any(axis.name not in own or prod(own[axis.name].shape) != prod(axis.shape) for axis in (lat, lon)):
+            return None, None
+        lat, lon = own[lat.name], own[lon.name]
+        if set(lat.dims).isdisjoint(lon.dims):
+            return _centres_and_ends(lat, self._bounds(lat))[1], _centres_and_ends(lon, self._bounds(lon))[1]
+        if (corners := self.corners(lat, lon)) is None:
+            return None, None
+        return corners[0].reshape(prod(lat.shape), -1), corners[1].reshape(prod(lat.shape), -1)
 
     def corners(self, lat: Variable, lon: Variable) -> tuple[np.ndarray, np.ndarray] | None:
         """The latitudes and longitudes of the corners of the cells at `lat` and `lon`, along a further, last axis.
@@ -358,9 +371,25 @@ def in_square_metres(area: Variable) -> Variable:
     return replace(area, meta=_AREA, reader=read, stored=None)
 
 
+def row_bounds(lats: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
+    """Where each row of cells starts and ends, from its bounds or else from the neighbouring centres."""
+    return np.clip(_bounds_from_centres(lats) if bounds is None else bounds, -90, 90)
+
+
+def column_bounds(lons: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
+    """The western and eastern end of each column of cells, in the turn of its centre."""
+    widths = column_widths(lons, bounds)
+    if bounds is None:
+        west = lons - 180 if len(lons) == 1 else _bounds_from_centres(_unwrapped(lons))[:, 0]
+    else:
+        west = np.where(widths < np.minimum(np.ptp(bounds, axis=1), 360), bounds.max(axis=1), bounds.min(axis=1))
+    west = west - 360 * np.round((west + widths / 2 - lons) / 360)
+    return np.column_stack([west, west + widths])
+
+
 def band_heights(lats: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
     """The area of each row of cells, in m² per degree of longitude."""
-    south, north = np.radians(np.clip(_bounds_from_centres(lats) if bounds is None else bounds, -90, 90)).T
+    south, north = np.radians(row_bounds(lats, bounds)).T
     return np.abs(2 * np.cos((north + south) / 2) * np.sin((north - south) / 2)) * np.radians(EARTH_RADIUS**2)
 
 

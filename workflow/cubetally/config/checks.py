@@ -4,9 +4,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from cubetally.config.naming import AXES, FILE_KEY, PERIODS, mentions, needed_tables, output_columns, split_part
+from cubetally.config.naming import (
+    AXES,
+    FILE_KEY,
+    PERIODS,
+    has_fractions,
+    has_shares,
+    key_columns,
+    mentions,
+    needed_tables,
+    output_columns,
+    split_part,
+)
 from cubetally.config.paths import label_names, path_problem, placeholders
-from cubetally.config.specs import DatasetSpec, Settings, Shapes, TableAttachment, TableSpec
+from cubetally.config.specs import DatasetSpec, Points, Regridding, Settings, Shapes, TableAttachment, TableSpec
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import aggregates
 from cubetally.statistics.registry import STATISTICS
@@ -22,8 +33,10 @@ def problems(settings: Settings) -> Iterator[str]:
         yield from (f"datasets.{dataset.name}.{problem}" for problem in _dataset_problems(settings, dataset))
     for table in settings.tables.values():
         yield from (f"tables.{table.name}.{problem}" for problem in _table_problems(settings, table))
-        shapes = {name: grouping for name, grouping in table.groupings.items() if isinstance(grouping, Shapes)}
-        yield from _path_problems({f"groupings.{name}.shapes": grouping.path for name, grouping in shapes.items()})
+        for name, grouping in table.groupings.items():
+            if isinstance(grouping, Shapes | Points | Regridding):
+                key = {Shapes: "shapes", Points: "points", Regridding: "grid"}[type(grouping)]
+                yield from _path_problems({f"groupings.{name}.{key}": grouping.path})
 
 
 def in_running_order(settings: Settings) -> dict[str, TableSpec]:
@@ -108,7 +121,14 @@ def _table_problems(settings: Settings, table: TableSpec) -> Iterator[str]:
     for column in table.columns:
         for aggregate in aggregates(column.tree):
             if problem := STATISTICS[aggregate.function].problem(dict(aggregate.options), bool(table.weights)):
-                yield f"columns.{column.name}: {problem}"
+                has_parts = table.weights and any(map(has_fractions, table.groupings.values()))
+                hint = " The cells' shares are weights too." if has_parts and "weights" in problem else ""
+                yield f"columns.{column.name}: {problem}{hint}"
+    if len(sharing := [name for name, grouping in table.groupings.items() if has_shares(grouping)]) > 1:
+        yield (
+            f"by: '{sharing[0]}' and '{sharing[1]}' both give cells shares, which do not say where in a cell the two "
+            "meet. Make a table by the grid first, and one by the other `from` that."
+        )
     yield from _plot_problems(table)
     yield from _grouping_misuses(settings, table)
     if table.source not in settings.datasets:
@@ -120,7 +140,7 @@ def _plot_problems(table: TableSpec) -> Iterator[str]:
     yield from (f"plot.columns: {unknown('column', n, columns)}" for n in plot.get("columns", ()) if n not in columns)
     keys = output_columns(table)[: -len(columns)]
     named = [(axis, plot[axis]) for axis in "xy" if axis in plot] + [("facet", key) for key in plot.get("facet", ())]
-    renamed = dict(zip(table.by, keys, strict=False))
+    renamed = dict(zip(table.by, key_columns(table), strict=True))
     if len({renamed.get(name, name) for _, name in named}) < len(named):
         yield "plot: x, y and facet must name different keys."
     for option, name in named:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from cubetally.config.definitions import parse_definitions, with_definitions
 from cubetally.config.document import read_config, reread
 from cubetally.config.fields import described
 from cubetally.config.models import FORM, UnknownKeys
-from cubetally.config.naming import split_part, table_names
+from cubetally.config.naming import GRID_COLUMNS, SHARE, has_fractions, split_part, table_names
 from cubetally.config.paths import expanded
 from cubetally.errors import UserError, listing, unknown
 from cubetally.expressions.durations import parse_duration
@@ -168,7 +168,29 @@ def _grouping(grouping: models.GroupingSection) -> specs.Grouping:
         return specs.Subsets({name: _selection(selection) for name, selection in grouping.subsets.items()})
     if grouping.of and grouping.edges:
         return specs.Bins(grouping.of, tuple(grouping.edges))
-    return specs.Shapes(expanded(str(grouping.shapes)), str(grouping.name))
+    if isinstance(grouping.grid, str):
+        return specs.Regridding(path=expanded(grouping.grid))
+    if grouping.grid:
+        return specs.Regridding(grouping.grid)
+    if grouping.points:
+        return specs.Points(expanded(grouping.points), str(grouping.name), grouping.method or "nearest")
+    return specs.Shapes(expanded(str(grouping.shapes)), str(grouping.name), grouping.cells or "centre")
+
+
+def _weights(named: Sequence[str], groupings: Collection[specs.Grouping]) -> tuple[str, ...]:
+    """The weights that the table names, and those that come with its keys' shares."""
+    if "area" not in named and any(isinstance(grouping, specs.Regridding) for grouping in groupings):
+        return ("area", *named)
+    return (SHARE,) if not named and any(map(has_fractions, groupings)) else tuple(named)
+
+
+def _keys(table: models.TableSection, config: models.Config) -> Iterator[str]:
+    """Over a table that is keyed on a `grid`, the name of that grouping means its two columns."""
+    for key in table.by:
+        is_inherited_grid = (
+            key in config.groupings and config.groupings[key].grid and not _is_grouping(key, table, config)
+        )
+        yield from GRID_COLUMNS if is_inherited_grid else [key]
 
 
 def _table(name: str, config: models.Config, problems: list[str]) -> specs.TableSpec:
@@ -192,6 +214,7 @@ def _table(name: str, config: models.Config, problems: list[str]) -> specs.Table
     texts = texts or {each: f"{each}({specs.EACH_VARIABLE})" for each in table.statistics if each not in strays}
     trees = {column: parsed(f"columns.{column}", parse_column, text) for column, text in texts.items()}
     overrides = table.plot.model_dump(exclude_none=True) if isinstance(table.plot, models.PlotSection) else {}
+    groupings = {key: _grouping(config.groupings[key]) for key in table.by if _is_grouping(key, table, config)}
     return specs.TableSpec(
         name=name,
         source=table.source or next(iter(config.datasets)),
@@ -204,9 +227,9 @@ def _table(name: str, config: models.Config, problems: list[str]) -> specs.Table
         variables=tuple(table.variables) if table.variables else None,
         select=_selection(table.select),
         where=parsed("where", parse_condition, table.where) if table.where else None,
-        by=tuple(table.by),
-        groupings={key: _grouping(config.groupings[key]) for key in table.by if _is_grouping(key, table, config)},
-        weights=tuple(table.weights),
+        by=tuple(_keys(table, config)),
+        groupings=groupings,
+        weights=_weights(table.weights, groupings.values()),
         window={key: size for key, size in table.window.items() if size > 1},
         min_coverage=table.min_coverage,
         formats=tuple(table.formats),

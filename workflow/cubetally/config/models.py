@@ -9,11 +9,13 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
+    PlainValidator,
     Tag,
     field_validator,
     model_validator,
 )
 
+from cubetally import limits
 from cubetally.config.fields import (
     Attribute,
     DurationText,
@@ -27,6 +29,7 @@ from cubetally.config.fields import (
     Text,
     Value,
     Whole,
+    described,
     distinct,
     filled,
     listed,
@@ -106,8 +109,24 @@ Choice = Annotated[Annotated[RangeSection, AsMapping] | Annotated[Value, AsValue
 Selection = dict[Text, Annotated[OneOrMore[Choice], Filled]]
 
 
+def _centre(cells: Any) -> Any:
+    return "centre" if cells == "center" else cells
+
+
+def _step_or_file(grid: Any) -> float | str:
+    if isinstance(grid, bool) or not isinstance(grid, int | float | str) or grid == "":
+        raise ValueError(f"expected a step in degrees or a file, not {described(grid)}.")
+    try:
+        step = float(grid)
+    except (ValueError, OverflowError):
+        return str(grid)
+    if not limits.FINEST_GRID <= step <= 360:
+        raise ValueError(f"a step must lie between {limits.FINEST_GRID} and 360 degrees, not {grid}.")
+    return step
+
+
 class GroupingSection(Section):
-    """A key made of named subsets, of bins, or of polygons."""
+    """A key made of named subsets, of bins, of polygons, of points, or of the cells of another grid."""
 
     subsets: Annotated[dict[Text, Selection], Filled] | None = None
     """A selection for each name. Subsets may overlap."""
@@ -116,15 +135,25 @@ class GroupingSection(Section):
     edges: Annotated[list[Value], Field(min_length=2)] | None = None
     """The edges of the bins, ascending. A bin holds its lower edge, and the last its upper edge too."""
     shapes: Text | None = None
-    """A GeoJSON file of polygons."""
+    """A GeoJSON file, shapefile or GeoPackage of polygons."""
+    cells: Annotated[Literal["centre", "fraction"], BeforeValidator(_centre), AnyCase] | None = None
+    """Whether a cell counts in the polygons that hold its `centre`, the default, or by the `fraction` inside."""
+    points: Text | None = None
+    """A CSV or TSV file of points, with the columns `lat` and `lon`."""
+    method: Annotated[Literal["nearest", "bilinear"], AnyCase] | None = None
+    """Whether a point takes the `nearest` cell, the default, or `bilinear` shares of those around it."""
     name: Text | None = None
-    """The property that names each polygon."""
+    """The property that names each polygon, or the column that names each point."""
+    grid: Annotated[Any, PlainValidator(_step_or_file, json_schema_input_type=str | float)] = None
+    """The grid to regrid to, conservatively: a step in degrees, or a file on that grid."""
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
         self._only_with("of", "edges", required=True)
-        self._only_with("shapes", "name", required=True)
-        self._exactly_one("subsets", "of", "shapes")
+        self._only_with("points" if self.points else "shapes", "name", required=True)
+        self._only_with("shapes", "cells")
+        self._only_with("points", "method")
+        self._exactly_one("subsets", "of", "shapes", "points", "grid")
         return self
 
 

@@ -1,13 +1,27 @@
 """The names that a table reads and writes."""
 
 from collections import Counter
+from itertools import chain
 
-from cubetally.config.specs import EACH_VARIABLE, Bins, Grouping, Settings, Subsets, TableAttachment, TableSpec
+from cubetally.config.specs import (
+    EACH_VARIABLE,
+    Bins,
+    Grouping,
+    Points,
+    Regridding,
+    Settings,
+    Shapes,
+    Subsets,
+    TableAttachment,
+    TableSpec,
+)
 from cubetally.expressions.tree import names
 
 FILE_KEY = "file"
 AXES = ("time", "lat", "lon")  # these also find coordinates that have other names
-MEASURES = ("area", "time")  # weights that are not variables
+SHARE = "`share"  # the weight of a table that has no other than its cells' shares; no config can hold this name
+MEASURES = ("area", "time", SHARE)  # weights that are not variables
+GRID_COLUMNS = ("lat", "lon")  # what a `grid` in `by` gives
 TIME_PARTS = ("year", "season_year", "season", "month", "day", "dayofyear", "date", "hour")
 PERIODS = ("hourly", "daily", "monthly", "seasonal", "yearly")  # parts that are times: the start of the period
 
@@ -19,7 +33,7 @@ def split_part(name: str) -> tuple[str, str | None]:
 
 
 def key_columns(table: TableSpec) -> tuple[str, ...]:
-    """The column name for each of `by`."""
+    """The column name for each of `by`. A `grid` has the GRID_COLUMNS instead."""
     parts = [(key, None) if key in table.groupings else split_part(key) for key in table.by]
     wanted = [base if part is None or part in PERIODS else part for base, part in parts]
     uses = Counter(wanted)
@@ -32,13 +46,29 @@ def key_columns(table: TableSpec) -> tuple[str, ...]:
 def output_columns(table: TableSpec) -> tuple[str, ...]:
     """The header of the written table."""
     variable = (EACH_VARIABLE,) if table.per_variable else ()
-    return (*key_columns(table), *variable, *(column.name for column in table.columns))
+    keys = [
+        GRID_COLUMNS if isinstance(table.groupings.get(key), Regridding) else (name,)
+        for key, name in zip(table.by, key_columns(table), strict=True)
+    ]
+    return (*chain(*keys), *variable, *(column.name for column in table.columns))
 
 
 def grouping_inputs(grouping: Grouping) -> tuple[str, ...]:
     if isinstance(grouping, Subsets):
         return tuple(dict.fromkeys(name for selection in grouping.subsets.values() for name in selection))
     return (grouping.of,) if isinstance(grouping, Bins) else ("lat", "lon")
+
+
+def has_shares(grouping: Grouping) -> bool:
+    """Whether the grouping is a matrix with the shares of a grid's cells."""
+    return isinstance(grouping, Points) or has_fractions(grouping)
+
+
+def has_fractions(grouping: Grouping) -> bool:
+    """Whether a cell may count in part. The nearest cell to a point counts whole, and so needs no weight."""
+    if isinstance(grouping, Shapes):
+        return grouping.cells == "fraction"
+    return grouping.method == "bilinear" if isinstance(grouping, Points) else isinstance(grouping, Regridding)
 
 
 def mentions(table: TableSpec) -> list[tuple[str, str]]:

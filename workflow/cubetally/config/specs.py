@@ -38,9 +38,25 @@ class Bins:
 class Shapes:
     path: str
     name_property: str
+    cells: Literal["centre", "fraction"] = "centre"
 
 
-Grouping = Subsets | Bins | Shapes
+@dataclass(frozen=True)
+class Points:
+    path: str
+    name_column: str
+    method: Literal["nearest", "bilinear"] = "nearest"
+
+
+@dataclass(frozen=True)
+class Regridding:
+    """To cells of `step` degrees, or else to the grid of the file at `path`."""
+
+    step: float = 0.0
+    path: str = ""
+
+
+Grouping = Subsets | Bins | Shapes | Points | Regridding
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class OutputPaths:
         self.jobs = self.hidden / "jobs"
         self.markers = self.hidden / "done"
         self.packs = self.hidden / "partials"
+        self.shares = self.hidden / "shares"
         self.failures = self.hidden / "failures"
         self.progress = self.hidden / "progress"
         self.errors = self.hidden / "errors"

@@ -21,6 +21,12 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return offsets
 
 
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each number of each range, end to end: which range it is of, and the number."""
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    return owners, np.arange(len(owners)) + (starts - offsets_of(lengths)[:-1])[owners]
+
+
 def stable_order(keys: np.ndarray) -> np.ndarray:
     """A stable argsort of 32-bit integers. Sorting them with their indices packed in is several times faster."""
     bits = len(keys).bit_length()

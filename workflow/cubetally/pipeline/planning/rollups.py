@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from cubetally.cf.dataset import Dataset
 from cubetally.cf.lookup import known_names, lookup
-from cubetally.config.naming import FILE_KEY, mentions, split_part
+from cubetally.config.naming import FILE_KEY, has_shares, mentions, split_part
 from cubetally.config.specs import DatasetSpec, Settings, TableSpec
 from cubetally.engine.rollups import ROLLED_UP
 from cubetally.errors import UserError, unknown
@@ -53,6 +53,8 @@ def may_answer(table: TableSpec, coordinates: tuple[str, ...], labels: Collectio
     offered = {*coordinates, *labels, FILE_KEY}
     wanted = [name for place, name in mentions(table) if place in ("select", "where", "by")]
     is_plain = not (table.weights or table.define or (table.where and leaf_names(table.where) != names(table.where)))
+    if any(map(has_shares, table.groupings.values())):  # a rollup does not know the cells' bounds
+        return False
     return is_plain and all(name in offered or split_part(name)[0] in offered for name in wanted)
 
 

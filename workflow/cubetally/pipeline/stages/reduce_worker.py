@@ -8,6 +8,7 @@ from typing import Any
 
 from cubetally.cf.dataset import Dataset
 from cubetally.cf.labels import with_path
+from cubetally.config.naming import has_shares
 from cubetally.config.specs import Label
 from cubetally.engine.files import bind_task, open_joined
 from cubetally.engine.neighbours import Neighbours
@@ -39,6 +40,11 @@ class ReduceWorker:
         self._unconverted = load_failures(self._paths, FailureScope(self._dataset.name, frozenset()))
         self._attached = {name: table_keys(self._paths, needs) for name, needs in self._params.attached.items()}
         self._load_table = cache(lambda name: load_table(self._paths.stored_table(name)))
+        if any(has_shares(each) for table in self._params.tables.values() for each in table.groupings.values()):
+            from cubetally.pipeline.versions import arithmetic_version
+            from cubetally.query.shares.matrix import CACHE
+
+            CACHE.keep_in(self._paths.shares, arithmetic_version())
         self._stores: dict[str, str] = {}  # where each file of the pass is read from, by its path
         self._neighbours = Neighbours(self._open, self._memory_mb)
 

@@ -1,6 +1,7 @@
 """Reads the polygons of named regions from a GeoJSON file."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from cubetally.errors import UserError, unknown
-
-Polygon = list[np.ndarray]  # the outline and then the holes, each as rows of longitude and latitude
+from cubetally.query.groupers.vector_files import Polygon, in_degrees, is_in_degrees
 
 _CONVERT = "Convert it with `ogr2ogr -t_srs EPSG:4326 regions.geojson FILE`."
 
@@ -17,7 +17,8 @@ _CONVERT = "Convert it with `ogr2ogr -t_srs EPSG:4326 regions.geojson FILE`."
 def read_polygons(path: str, name_property: str) -> dict[str, list[Polygon]]:
     """The polygons of each region. Features of one name are one region; points and lines are passed over."""
     regions: dict[str, list[Polygon]] = {}
-    for number, feature in enumerate(_features(path), 1):
+    features, crs = _features(path)
+    for number, feature in enumerate(features, 1):
         place = f"{path}, feature {number}"
         try:
             polygons = list(_polygons(feature.get("geometry")))
@@ -27,7 +28,7 @@ def read_polygons(path: str, name_property: str) -> dict[str, list[Polygon]]:
             raise UserError(f"{place}: not a GeoJSON feature whose rings list [longitude, latitude] pairs.") from None
         if not polygons:
             continue
-        if not all((np.abs(ring) <= (720, 90.001)).all() for polygon in polygons for ring in polygon):
+        if crs is None and not all(map(is_in_degrees, polygons)):
             raise UserError(f"{place}: the coordinates are not [longitude, latitude] in degrees. {_CONVERT}")
         if name_property not in properties:
             raise UserError(f"{place}: {unknown('property', name_property, properties)}")
@@ -39,10 +40,11 @@ def read_polygons(path: str, name_property: str) -> dict[str, list[Polygon]]:
         raise UserError(
             f"{path}: `shapes` needs features whose geometry is a Polygon or MultiPolygon, and it has none."
         )
-    return regions
+    return regions if crs is None else in_degrees(regions, crs, path)
 
 
-def _features(path: str) -> list[Any]:
+def _features(path: str) -> tuple[list[Any], str | None]:
+    """The features, and their projection if they have one."""
     try:
         content = Path(path).read_bytes()
     except OSError as error:
@@ -53,12 +55,23 @@ def _features(path: str) -> list[Any]:
         except UnicodeDecodeError:
             document = json.loads(content.decode("latin-1"))
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: `shapes` must be GeoJSON, and this is not JSON ({error}). {_CONVERT}") from None
+        raise UserError(
+            f"{path}: `shapes` must be .shp, .gpkg or GeoJSON, and this is not JSON ({error}). {_CONVERT}"
+        ) from None
     if isinstance(document, dict) and document.get("type") == "Feature":
-        return [document]
+        return [document], _projection(document)
     if not isinstance(document, dict) or not isinstance(document.get("features"), list):
         raise UserError(f"{path}: `shapes` must be a GeoJSON FeatureCollection or Feature. {_CONVERT}")
-    return list(document["features"])
+    return list(document["features"]), _projection(document)
+
+
+def _projection(document: dict[str, Any]) -> str | None:
+    """What the `crs` member names, which GDAL and QGIS still write. None for longitude and latitude."""
+    try:
+        name = str(document["crs"]["properties"]["name"])
+    except (KeyError, TypeError):
+        return None
+    return None if re.search(r"(CRS:?84|\b4326|\b4269|\b4258)$", name) else name
 
 
 def _polygons(geometry: Any) -> Iterator[Polygon]:

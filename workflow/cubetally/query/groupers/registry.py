@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from cubetally.config.naming import has_shares
 from cubetally.config.specs import Bins, Grouping, Shapes, Subsets, TableSpec
 from cubetally.query.groupers.base import Grouper
 from cubetally.query.groupers.bins import BinGrouper
@@ -15,7 +16,13 @@ GROUPERS: dict[type, Callable[[str, Any], Grouper]] = {Bins: BinGrouper, Shapes:
 
 def grouper_for(name: str, grouping: Grouping | None) -> Grouper:
     """Without a grouping, `name` is a variable, coordinate or label whose values are the groups."""
-    return UniqueGrouper(name) if grouping is None else GROUPERS[type(grouping)](name, grouping)
+    if grouping is None:
+        return UniqueGrouper(name)
+    if has_shares(grouping):
+        from cubetally.query.groupers.shares import SHARE_GROUPERS
+
+        return SHARE_GROUPERS[type(grouping)](name, grouping)
+    return GROUPERS[type(grouping)](name, grouping)
 
 
 def groupers_of(table: TableSpec) -> dict[str, Grouper]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from hashlib import blake2b
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +18,16 @@ from cubetally.errors import listing
 from cubetally.expressions.values import Values
 from cubetally.query.comparison import turned, turns
 from cubetally.query.groupers.base import EncodedGroups, Grouper
-from cubetally.query.groupers.geojson import Polygon, read_polygons
+from cubetally.query.groupers.geojson import read_polygons
+from cubetally.query.groupers.vector_files import Polygon, is_vector_file, read_vector_file, side_files
+from cubetally.system import serialization
 from cubetally.tables.table import Table
 
 _MOST_KEPT_BYTES = 64 * 2**20
 
 
 class ShapeGrouper(Grouper):
-    """One group for each region of a GeoJSON file, which is read when it is first needed."""
+    """One group for each region of a file, which is read when it is first needed."""
 
     may_overlap = True
 
@@ -34,7 +37,7 @@ class ShapeGrouper(Grouper):
 
     def __reduce__(self) -> tuple[object, ...]:
         """A loader's worker process reads the file itself, for the regions hold a lock."""
-        return ShapeGrouper, (self.name, self._spec)
+        return type(self), (self.name, self._spec)
 
     def factorize(self, values: Sequence[Values], metas: Sequence[VariableMeta]) -> EncodedGroups:
         lat, lon = values
@@ -46,16 +49,20 @@ class ShapeGrouper(Grouper):
 
     @property
     def files(self) -> tuple[str, ...]:
-        return (self._spec.path,)
+        return (self._spec.path, *side_files(self._spec.path))
 
     def relative_to(self, folder: Path) -> Grouper:
-        return ShapeGrouper(self.name, replace(self._spec, path=str(folder / self._spec.path)))
+        return type(self)(self.name, replace(self._spec, path=str(folder / self._spec.path)))
 
     def absent_groups(self, table: Table) -> list[str]:
         present = self._levels_in(table)
+        warnings = list(self._regions.warnings)
         if absent := [name for name in self._regions.names if name not in present]:
-            return [f"tables.{table.name} has no rows for {listing(absent)}: no selected cell lies in these regions."]
-        return []
+            hint = " With `cells: fraction`, a region needs no cell's centre." if self._spec.cells == "centre" else ""
+            warnings.append(
+                f"tables.{table.name} has no rows for {listing(absent)}: no selected cell lies in these regions.{hint}"
+            )
+        return warnings
 
     @cached_property
     def _regions(self) -> "Regions":
@@ -69,11 +76,28 @@ class ShapeGrouper(Grouper):
 class Regions:
     """Named regions, which remember the cells of the grids that they have met."""
 
-    def __init__(self, polygons: dict[str, list[Polygon]]) -> None:
-        self.names = sorted(polygons)
+    def __init__(self, polygons: dict[str, list[Polygon]], warnings: Sequence[str] = ()) -> None:
+        self.names, self.warnings = sorted(polygons), warnings
         self._polygons = [polygons[name] for name in self.names]
         self._answers: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}  # most archives have one grid
         self._lock = threading.Lock()
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the outlines."""
+        return serialization.digest(self._polygons)
+
+    def geometries(self) -> list[Any]:
+        """Each region as a valid Shapely geometry, in which no place lies twice."""
+        import shapely
+
+        def united(polygons: list[Polygon]) -> Any:
+            parts = [shapely.Polygon(outline, holes) for outline, *holes in polygons]
+            if (whole := shapely.MultiPolygon(parts)).is_valid:
+                return whole
+            return shapely.union_all(shapely.make_valid(parts, method="structure", keep_collapsed=False))
+
+        return list(map(united, self._polygons))
 
     def holds(self, lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A code for each cell of the broadcast arrays, and for each code a row that flags its regions.
@@ -148,12 +172,16 @@ def _is_float32(degrees: np.ndarray) -> bool:
 def load_shapes(spec: Shapes) -> Regions:
     """The regions of a file, read again only if it has changed."""
     try:
-        status = os.stat(spec.path)
+        statuses = [os.stat(path) for path in (spec.path, *side_files(spec.path))]
     except OSError:
-        return _load(spec, ())  # which says what is wrong
-    return _load(spec, (status.st_ino, status.st_size, status.st_mtime_ns))
+        return _load(spec.path, spec.name_property, ())  # which says what is wrong
+    return _load(
+        spec.path, spec.name_property, tuple((each.st_ino, each.st_size, each.st_mtime_ns) for each in statuses)
+    )
 
 
 @lru_cache(maxsize=8)
-def _load(spec: Shapes, _version: tuple[int, ...]) -> Regions:
-    return Regions(read_polygons(spec.path, spec.name_property))
+def _load(path: str, name_property: str, _version: object) -> Regions:
+    if is_vector_file(path):
+        return Regions(*read_vector_file(path, name_property))
+    return Regions(read_polygons(path, name_property))

@@ -7,7 +7,7 @@ import numpy as np
 
 from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import known_names, lookup
-from cubetally.config.naming import AXES, FILE_KEY, MEASURES, mentions, split_part
+from cubetally.config.naming import AXES, FILE_KEY, MEASURES, SHARE, mentions, split_part
 from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, FileAttachment, TableSpec
 from cubetally.dataset.archive import Archive, SchemaGroup
 from cubetally.errors import UserError, unknown
@@ -53,7 +53,7 @@ def check_names(table: TableSpec, archive: Archive, attached: Collection[str], g
         if not is_attached(name, attached) and not _exists(name, archive.schema_groups):
             known = {*attached, *(each for schema in archive.schema_groups for each in known_names(schema.ds))}
             what = "coordinate or label" if place in ("select", "by") else "variable"
-            known |= set(groupings) if place == "by" else set(MEASURES) if place == "weights" else set()
+            known |= set(groupings) if place == "by" else set(MEASURES) - {SHARE} if place == "weights" else set()
             hint = ""
             if split_part(name)[0] == "time":
                 hint = " If the date is in the files' names, read it with `labels`, and name it in `time`."
