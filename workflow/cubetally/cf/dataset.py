@@ -105,6 +105,8 @@ class Dataset:
     unusable: dict[str, str] = field(default_factory=dict)  # names that exist but cannot be read or told apart, and why
     # "area" and "time" weights, for a variable's name. They raise UserError where there is no such measure.
     measures: Mapping[str, Callable[[str], Variable]] = field(default_factory=dict)
+    # For a latitude and a longitude, a row for each value: the two ends of an axis's cell, or else all its corners.
+    cell_bounds: Callable[[Variable, Variable], tuple[np.ndarray | None, np.ndarray | None]] = lambda *_: (None, None)
     # Those of the header, without the file's path. Finding them reads coordinates.
     doubts: Callable[[], list[Doubt]] = list
 

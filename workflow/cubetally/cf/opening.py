@@ -277,7 +277,8 @@ def decode_source(source: Source, reading: Reading) -> Dataset:
             unusable[alias] = f"it means '{raw.name}', and {unusable[raw.name]}"
     ds = Dataset(source.path, variables, view.sizes, aliases, dict(sorted(unusable.items())))
     time = found["time"] if "time" in aliases else None
-    ds = replace(ds, measures={"area": Areas(ds, view, roles), "time": _time_measure(ds, view, decoder)})
+    areas = Areas(ds, view, roles)
+    ds = replace(ds, measures={"area": areas, "time": _time_measure(ds, view, decoder)}, cell_bounds=areas.cell_bounds)
     ds, unlinked = with_ragged_arrays_linked(ds, view)
 
     def doubts() -> list[Doubt]:

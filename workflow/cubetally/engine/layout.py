@@ -22,10 +22,13 @@ from cubetally.query.groupers.base import EncodedGroups, ResolvedGrouper
 from cubetally.query.predicates import Predicate
 from cubetally.query.rows import number_rows
 from cubetally.statistics.cells import Cells
+from cubetally.statistics.ragged import offsets_of, ranges
+from cubetally.statistics.sparse import SparseMap
 from cubetally.statistics.state import State
 
 LONG_STRIDE = 1024  # cells per step of an axis, from which splitting it by key keeps memory access fast
 MANY_ROWS = 16384  # in one block: from here on, as in a map, states are too large to make anew for each part
+FEW_COPIES = 4  # of each cell, through its shares, that a block of the usual size has room for
 
 Read = Callable[[Variable], Values]  # a variable's values in one block or part, on the grid's axes
 
@@ -36,6 +39,7 @@ class RowLayout:
 
     The part is reduced over the axes along which no key varies. Each position along the other axes belongs to one
     group. A group is a row, unless subsets or regions overlap: then it is copied into each row that it counts in.
+    Where cells have shares, the columns of their matrix take the place of the horizontal axes, as a last axis.
     """
 
     axes: tuple[int, ...]  # to reduce over
@@ -44,10 +48,14 @@ class RowLayout:
     keys: Keys  # of the rows
     size: int  # the number of rows
     copies: tuple[np.ndarray, np.ndarray] | None = None  # groups, and the rows that they count in
+    sparse: SparseMap | None = None
 
     @classmethod
     def of(cls, encoded: Mapping[str, EncodedGroups], rank: int) -> "RowLayout":
         """The layout of a part with `rank` axes, from the codes of each key, which broadcast against the part."""
+        if any(key.shares for key in encoded.values()):
+            sparse, columns_encoded = _through_shares(encoded)
+            return replace(cls.of(columns_encoded, rank + 1), sparse=sparse)
         codes = [key.codes for key in encoded.values()]
         shape = np.broadcast_shapes((1,) * rank, *(key.shape for key in codes))
         axes = tuple(axis for axis, length in enumerate(shape) if length == 1)
@@ -71,6 +79,11 @@ class RowLayout:
 
     def chunk(self, cells: Iterable[tuple[Accumulator, Cells]]) -> dict[str, State]:
         """The state of each group, for each accumulator's cells."""
+        if sparse := self.sparse:
+            return {
+                accumulator.name: sparse.chunk(accumulator.kind, own, self.axes, self.groups, self.group_count)
+                for accumulator, own in cells
+            }
         return {
             accumulator.name: accumulator.chunk(own, self.axes, self.groups, self.group_count)
             for accumulator, own in cells
@@ -85,6 +98,8 @@ class RowLayout:
 
     def rows_with(self, keep: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """Whether each row has a cell that `keep` holds, in a part of this shape."""
+        if self.sparse:
+            keep, shape = self.sparse.any(keep, self.axes), (*self.sparse.outer(shape), len(self.sparse.entries.groups))
         lengths = [keep.shape[axis] if axis in self.axes else length for axis, length in enumerate(shape)]
         present = np.broadcast_to(keep, lengths).any(self.axes).reshape(-1)
         if self.groups is not None:
@@ -100,6 +115,10 @@ class QueryLayout:
     """
 
     def __init__(self, query: BoundQuery, block_cells: int, small: SmallVariables) -> None:
+        self._shares = {name: key.grouper.shares for name, key in query.keys.items() if key.grouper.shares}
+        self._copies = prod(shares.per_cell for shares in self._shares.values())
+        if self._copies > FEW_COPIES:  # as on a finer grid, whose rows far outnumber the cells
+            block_cells = max(block_cells // self._copies, 1)
         self._query, self._block_cells = query, block_cells
         self.grid = grid = BlockGrid.over(query.sizes(), query.variables(), block_cells)
         self.selected = [np.ones(size, bool) for size in grid.shape]  # along each axis, where some cell may be
@@ -116,7 +135,7 @@ class QueryLayout:
             if small.covers(key.variables, grid):
                 groups = key.factorize(*(small.read(variable, grid) for variable in key.variables))
                 self._known_keys[name] = replace(groups, codes=grid.with_axes(groups.codes))
-                self._restrict(groups.codes >= 0)
+                self._restrict(groups.codes >= 0, only_axes=name in self._shares)
             else:
                 self._data_keys[name] = key
 
@@ -142,11 +161,17 @@ class QueryLayout:
     @property
     def is_dense(self) -> bool:
         """Whether every cell of every part is selected, and has a row that is known without reading the data."""
-        return not (self._masks or self._data_conditions or self._data_keys)
+        return not (self._masks or self._data_conditions or self._data_keys or self._shares)
 
     def most_rows(self, shape: tuple[int, ...]) -> int:
         """How many groups a box of this shape can have."""
-        return prod(shape) if self._data_keys else prod(shape[axis] for axis in set().union(*self._key_axes.values()))
+        if self._data_keys:
+            return prod(shape) * self._copies
+        axes = set().union(*(own for name, own in self._key_axes.items() if name not in self._shares))
+        return prod(shape[axis] for axis in axes) * prod(
+            self._copies if axes.intersection(self._key_axes[name]) else len(shares.targets)
+            for name, shares in self._shares.items()
+        )
 
     def parts(self, index: tuple[int, ...]) -> Iterator[Part]:
         """The parts of the block at this index."""
@@ -194,15 +219,15 @@ class QueryLayout:
             codes = self.grid.with_axes(codes.reshape(-1)[0])
         return replace(groups, codes=codes)
 
-    def _restrict(self, mask: np.ndarray) -> None:
-        """Deselects the cells where the mask is False."""
+    def _restrict(self, mask: np.ndarray, only_axes: bool = False) -> None:
+        """Deselects the cells where the mask is False, or with `only_axes`, the positions where all of them are."""
         if mask.all():
             return
         mask = self.grid.with_axes(mask)
         axes = _long_axes(mask)
         for axis in axes or (0,):
             self.selected[axis] &= mask.any(tuple(other for other in range(mask.ndim) if other != axis))
-        if len(axes) > 1:
+        if len(axes) > 1 and not only_axes:
             self._masks.append(mask)
 
     def _cut_axis(self, axis: int, at: int) -> list[Segment]:
@@ -214,6 +239,22 @@ class QueryLayout:
         most_groups = 1 if stride < LONG_STRIDE else 4 if rows < MANY_ROWS else block[axis]
         longest = max(2 * self._block_cells // stride, 1)
         return segments(self.grid.span(axis, at), self.selected[axis], codes, most_groups, longest)
+
+
+def _through_shares(encoded: Mapping[str, EncodedGroups]) -> tuple[SparseMap, dict[str, EncodedGroups]]:
+    """The map from a part's cells to the groups that they have shares in, and each key's codes after that map."""
+    shared = next(key for key in encoded.values() if key.shares)
+    assert shared.shares
+    spans = {axis: length for axis, length in enumerate(shared.codes.shape) if length != 1}
+    entries = shared.shares.entries(shared.codes.ravel())
+    if any(key.codes.shape[axis] > 1 for key in encoded.values() if key is not shared for axis in spans):
+        entries = entries.apart()  # another key divides the cells of a group
+    sparse = SparseMap(entries, spans)
+    columns = replace(shared, codes=entries.groups.reshape(*[1] * shared.codes.ndim, -1), shares=None)
+    return sparse, {
+        name: columns if key is shared else replace(key, codes=sparse.gathered(key.codes))
+        for name, key in encoded.items()
+    }
 
 
 def _long_axes(array: np.ndarray) -> tuple[int, ...]:
@@ -229,7 +270,5 @@ def _flagged(places: np.ndarray, size: int) -> np.ndarray:
 def _memberships(members: np.ndarray, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`np.nonzero(members[patterns])`, without building that matrix."""
     counts = members.sum(axis=1)
-    repeats = counts[patterns]
-    copied = np.repeat(np.arange(len(patterns)), repeats)
-    shifts = (np.cumsum(counts) - counts)[patterns] - (np.cumsum(repeats) - repeats)
-    return copied, np.nonzero(members)[1][np.arange(len(copied)) + shifts[copied]]
+    copied, places = ranges(offsets_of(counts)[patterns], counts[patterns])
+    return copied, np.nonzero(members)[1][places]

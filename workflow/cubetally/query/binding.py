@@ -9,9 +9,12 @@ from math import prod
 
 import numpy as np
 
-from cubetally.cf.dataset import Dataset, Variable, in_memory
+from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.lookup import known_names, lookup, own_axis, require_one_grid
-from cubetally.config.naming import AXES
+from cubetally.cf.units import conversion
+from cubetally.query.attachments.paths import CELL_AREAS
+from cubetally.config.specs import Regridding
+from cubetally.config.naming import SHARE, AXES
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.dataset.computed import sizes_of
 from cubetally.errors import UserError, unknown
@@ -68,7 +71,7 @@ def bind(
             own = _on_grid_of(ds, actual.values())
             grid = tuple(map(own.aliases.get, AXES))
             if grid not in keys:
-                keys[grid] = {grouper: grouper.resolve(partial(lookup, own)) for grouper in groupers.values()}
+                keys[grid] = {grouper: grouper.bind(own) for grouper in groupers.values()}
             for query in _queries(own, table, task, aggregates, actual, keys[grid]):
                 query = _with_steps(query, own, task, aggregates)
                 if variable:
@@ -100,6 +103,7 @@ def _queries(
     conditions = where_predicates(table.where, tested.get)
     lead = max(actual, key=lambda name: prod(operands[name].shape), default="")
     weights = tuple(_weight(ds, table, name, actual.get(lead, "")) for name in table.weights)
+    weights = _area_once(table, weights)
 
     accumulators = tuple(dict.fromkeys(accumulator_of(aggregate, bool(weights)) for aggregate in aggregates))
 
@@ -146,7 +150,18 @@ def _required(ds: Dataset, table: TableSpec, name: str) -> Variable:
 
 
 def _weight(ds: Dataset, table: TableSpec, name: str, variable: str) -> Variable:
+    if name == SHARE:
+        return in_memory(SHARE, (), Values(np.ones(())), VariableMeta("float"))
     return ds.measures[name](variable) if name in ds.measures else _required(ds, table, name)
+
+
+def _area_once(table: TableSpec, weights: tuple[Variable, ...]) -> tuple[Variable, ...]:
+    """Regridding brings `area` with it, unless the table names a variable of areas."""
+    if len(weights) < 2 or not any(isinstance(grouping, Regridding) for grouping in table.groupings.values()):
+        return weights
+    others = tuple(weight for name, weight in zip(table.weights, weights, strict=True) if name != "area")
+    has_areas = any(each.name in CELL_AREAS or (each.meta.units and conversion(each.meta.units, "m2")) for each in others)
+    return others if has_areas else weights
 
 
 def _with_steps(query: BoundQuery, ds: Dataset, task: FileTask, aggregates: list[Aggregate]) -> BoundQuery:

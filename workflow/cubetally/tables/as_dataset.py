@@ -37,6 +37,7 @@ def as_dataset(table: Table) -> Dataset:
         {ROW: len(table)},
         {alias: name for alias, name in aliases.items() if alias not in variables},
         measures={name: measure for name, measure in measures.items() if name not in columns},
+        cell_bounds=partial(_cell_bounds, table),
     )
 
 
@@ -94,7 +95,7 @@ def _aliases(table: Table) -> dict[str, str]:
 
 
 def _area(table: Table, variable: str) -> Variable:
-    area = _area_of_bins(table) if table.area is None else table.area
+    area = _area_from_bounds(table) if table.area is None else table.area
     if area is None:
         raise UserError(
             f"table '{table.name}' has no cell areas to weigh '{variable}' by. Put the grid's latitude and longitude "
@@ -103,18 +104,30 @@ def _area(table: Table, variable: str) -> Variable:
     return in_memory("area", (ROW,), Values(area), VariableMeta("float", "m2"), "other")
 
 
-def _area_of_bins(table: Table) -> np.ndarray | None:
-    """Bins of latitude are bands around the globe, and with bins of longitude they are a grid."""
+def _level_bounds(key: Key) -> np.ndarray | None:
+    """Where each level's cell or bin starts and ends, and then NaN for the rows that have no level."""
+    bounds = key.bounds
+    if key.edges is not None:
+        bounds = np.column_stack([key.edges[:-1], key.edges[1:]])[np.searchsorted(key.edges, key.levels)]
+    return None if bounds is None else np.vstack([bounds, [np.nan, np.nan]])
+
+
+def _cell_bounds(table: Table, lat: Variable, lon: Variable) -> tuple[np.ndarray | None, np.ndarray | None]:
+    found = {key.name: bounds[key.codes] for key in table.keys if key.name in (lat.name, lon.name) and (bounds := _level_bounds(key)) is not None}
+    return found.get(lat.name), found.get(lon.name)
+
+
+def _area_from_bounds(table: Table) -> np.ndarray | None:
+    """Cells or bins of latitude are bands around the globe, and with those of longitude they are a grid."""
     placing = [key for key in table.keys if key.meta.axis in ("lat", "lon")]
     if sorted(str(key.meta.axis) for key in placing) not in (["lat"], ["lat", "lon"]):
         return None
     area = np.full(len(table), 360.0 if len(placing) == 1 else 1.0)
     for key in placing:
-        if key.edges is None:
+        if (bounds := _level_bounds(key)) is None:
             return None
-        bounds = np.column_stack([key.edges[:-1], key.edges[1:]]).astype(np.float64)
-        sizes = band_heights(bounds[:, 0], bounds) if key.meta.axis == "lat" else np.diff(key.edges)
-        area *= np.append(sizes[np.searchsorted(key.edges, key.levels)], np.nan)[key.codes]
+        sizes = band_heights(bounds[:, 0], bounds) if key.meta.axis == "lat" else bounds[:, 1] - bounds[:, 0]
+        area *= sizes[key.codes]
     return area
 
 

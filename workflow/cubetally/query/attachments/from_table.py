@@ -58,7 +58,8 @@ def _lookup_key(key: Key, ds: Dataset, grouper: Grouper | None, source: str) -> 
         own = _required(_with_year_start(ds, key.meta.year_start), names, source)
         return key_by_value(own, key.levels, key.meta, source, ds.path)
     ds = _with_year_start(ds, key.meta.year_start) if key.edges is not None else ds
-    resolved = ResolvedGrouper(grouper, tuple(_required(ds, [name], source) for name in grouper.inputs))
+    variables = tuple(_required(ds, [name], source) for name in grouper.inputs)
+    resolved = grouper.bind(ds) or ResolvedGrouper(grouper, variables)
     return LookupKey(resolved.variables, lambda *values: _key_codes(key, resolved.factorize(*values), source))
 
 
@@ -79,11 +80,15 @@ def _key_codes(key: Key, groups: EncodedGroups, source: str) -> np.ndarray:
         codes = np.array([known.get(level, ABSENT) for level in groups.levels.tolist()], np.intp)
     else:
         codes = locate(Values(groups.levels), key.meta, key.levels, key.meta)
-    if groups.members is not None:
-        members = groups.members & (codes != ABSENT)
-        if np.append(members.sum(axis=1) > 1, False)[groups.codes].any():
-            raise UserError(f"{source} is keyed on '{key.origin}', whose groups overlap, so a cell has no one match.")
-        codes = np.where(members.any(axis=1), codes[members.argmax(axis=1)], ABSENT)
+    if (pairs := groups.memberships()) is not None:
+        patterns, levels = (each[codes[pairs[1]] != ABSENT] for each in pairs)
+        counts = np.bincount(patterns, minlength=groups.codes.max(initial=-1) + 1)
+        if np.append(counts > 1, False)[groups.codes].any():
+            raise UserError(
+                f"{source} is keyed on '{key.origin}', whose groups overlap or share cells, so a cell has no one match."
+            )
+        found, codes = codes[levels], np.full(len(counts), ABSENT)
+        codes[patterns] = found
     return np.asarray(np.append(codes, ABSENT)[groups.codes])
 
 

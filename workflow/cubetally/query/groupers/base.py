@@ -3,18 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from cubetally.cf.categorical import Categorical
-from cubetally.cf.dataset import Variable, VariableMeta
+from cubetally.cf.dataset import Dataset, Variable, VariableMeta
+from cubetally.cf.lookup import lookup
 from cubetally.config.specs import Selection
 from cubetally.dataset.indexing import spread
 from cubetally.expressions.values import Values
 from cubetally.query.predicates import FindVariable, Predicate
 from cubetally.tables.table import Key, Table
+
+if TYPE_CHECKING:
+    from cubetally.query.shares.matrix import Shares
 
 TEXT = VariableMeta("text")
 
@@ -24,6 +29,7 @@ class EncodedGroups(Categorical):
     """The group of each cell. The levels are sorted, and a code of -1 means that the cell is in no group."""
 
     members: np.ndarray | None = None  # where groups overlap, a code stands for the levels flagged in its row here
+    shares: "Shares | None" = None  # where cells have shares, a code is a row here, and the columns are the levels
 
     @classmethod
     def of_members(cls, name: str, levels: np.ndarray, codes: np.ndarray, members: np.ndarray) -> "EncodedGroups":
@@ -34,12 +40,19 @@ class EncodedGroups(Categorical):
         recoding = np.append(np.where(counts > 0, targets, -1), -1)
         return cls(name, levels, np.asarray(recoding[codes]), TEXT, members if overlap else None)
 
+    def memberships(self) -> tuple[np.ndarray, ...] | None:
+        """Each pair of a code and a level that it stands for. None if each code is a level."""
+        if self.shares:
+            return np.repeat(np.arange(len(self.shares.cells)), np.diff(self.shares.offsets)), self.shares.columns
+        return None if self.members is None else np.nonzero(self.members)
+
 
 class Grouper(ABC):
     """Puts cells into groups. All that differs between kinds of key is a member here, so no caller asks the kind."""
 
     may_overlap: ClassVar[bool] = False  # whether a cell can be in several groups
     narrows_plan: ClassVar[bool] = False  # whether planning factorizes coordinates to find the cells in no group
+    shares: "Shares | None" = None  # of a grouper that gives cells shares, once it is bound to a grid
 
     def __init__(self, name: str, inputs: tuple[str, ...]) -> None:
         self.name = name  # as `by` has it
@@ -53,6 +66,10 @@ class Grouper(ABC):
     def level_count(self) -> int | None:
         """How many groups there can be, or None if only the data tell."""
         return None
+
+    def levels_over(self, variables: Sequence[Variable]) -> int | None:
+        """As `level_count`, for one file with these inputs, as its header describes them."""
+        return self.level_count
 
     @property
     def groups_per_cell(self) -> int:
@@ -92,6 +109,10 @@ class Grouper(ABC):
         """With the variables of one dataset, or None if an input is not found."""
         variables = tuple(variable for name in self.inputs if (variable := find(name)) is not None)
         return ResolvedGrouper(self, variables) if len(variables) == len(self.inputs) else None
+
+    def bind(self, ds: Dataset) -> "ResolvedGrouper | None":
+        """As `resolve`, for a dataset whose cells are about to be grouped. Its variables may be read."""
+        return self.resolve(partial(lookup, ds))
 
     def _column(self, found: Categorical, column_name: str) -> Key:
         return Key(column_name, found.levels, found.codes, found.meta, self.name)

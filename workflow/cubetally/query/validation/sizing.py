@@ -116,7 +116,7 @@ class RowCounter:
             if resolved is not None and self._concatenate(group.schema, resolved.source) is not None:
                 return key.dims, resolved
         grouper.check([variable.meta for variable in key.variables])
-        return key.dims, _Levels(grouper.level_count or 1, name)  # the values of data are not known
+        return key.dims, _Levels(grouper.levels_over(key.variables) or 1, name)  # the values of data are not known
 
     def _key_values(self, values: Values, resolved: ResolvedName, name: str) -> Values:
         """What the key makes of a coordinate. Small floats are rounded, so that float32 and float64 agree."""
