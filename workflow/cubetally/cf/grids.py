@@ -134,8 +134,10 @@ def _of_table(
     if lat_bounds is None and len(lat) * len(lon) > min(SPARSEST, len(cells) / 2 + 1) * len(cells):
         grid, numbers[rows] = Mesh((len(cells),), lat[cells // len(lon)], lon[cells % len(lon)], None), places
     else:
-        south_north = _short_of_gaps(lat, row_bounds(lat, None)) if lat_bounds is None else lat_bounds[rows[lat_rows]]
-        west_east = _short_of_gaps(lon, column_bounds(lon, None)) if lon_bounds is None else lon_bounds[rows[lon_rows]]
+        south_north = row_bounds(lat, None if lat_bounds is None else lat_bounds[rows[lat_rows]])
+        west_east = column_bounds(lon, None if lon_bounds is None else lon_bounds[rows[lon_rows]])
+        south_north = _short_of_gaps(lat, south_north) if lat_bounds is None else south_north
+        west_east = _short_of_gaps(lon, west_east) if lon_bounds is None else west_east
         # A bin goes by its lower edge.
         lat, lon = (b.mean(axis=1) if (at == b[:, 0]).all() else at for at, b in ((lat, south_north), (lon, west_east)))
         grid, numbers[rows] = Rectilinear(lat, lon, south_north, west_east), cells[places]

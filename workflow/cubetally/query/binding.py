@@ -12,16 +12,15 @@ import numpy as np
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.lookup import known_names, lookup, own_axis, require_one_grid
 from cubetally.cf.units import conversion
-from cubetally.query.attachments.paths import CELL_AREAS
-from cubetally.config.specs import Regridding
-from cubetally.config.naming import SHARE, AXES
-from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.config.naming import AXES, SHARE
+from cubetally.config.specs import EACH_VARIABLE, Regridding, TableSpec
 from cubetally.dataset.computed import sizes_of
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import Aggregate, leaf_names, names
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import AREA, CELL_AREA, SERIES, STEP, Accumulator, accumulator_of, spell_axis
 from cubetally.query.along.variables import ALONE, Halo, series_numbers, step_numbers, with_expressions
+from cubetally.query.attachments.paths import CELL_AREAS
 from cubetally.query.groupers.base import Grouper, ResolvedGrouper
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
@@ -160,7 +159,9 @@ def _area_once(table: TableSpec, weights: tuple[Variable, ...]) -> tuple[Variabl
     if len(weights) < 2 or not any(isinstance(grouping, Regridding) for grouping in table.groupings.values()):
         return weights
     others = tuple(weight for name, weight in zip(table.weights, weights, strict=True) if name != "area")
-    has_areas = any(each.name in CELL_AREAS or (each.meta.units and conversion(each.meta.units, "m2")) for each in others)
+    has_areas = any(
+        each.name in CELL_AREAS or (each.meta.units and conversion(each.meta.units, "m2")) for each in others
+    )
     return others if has_areas else weights
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from cubetally.cf.areas import band_heights
 from cubetally.cf.calendars import DAY
 from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
+from cubetally.cf.levels import locate
 from cubetally.cf.stamps import elapsed
 from cubetally.config.naming import AXES
 from cubetally.errors import UserError
@@ -113,8 +114,21 @@ def _level_bounds(key: Key) -> np.ndarray | None:
 
 
 def _cell_bounds(table: Table, lat: Variable, lon: Variable) -> tuple[np.ndarray | None, np.ndarray | None]:
-    found = {key.name: bounds[key.codes] for key in table.keys if key.name in (lat.name, lon.name) and (bounds := _level_bounds(key)) is not None}
+    found = {}
+    for key in table.keys:
+        if key.name in (lat.name, lon.name):
+            bounds = _level_bounds(replace(key, bounds=_source_bounds(table, key)) if key.bounds is None else key)
+            found[key.name] = None if bounds is None else np.sort(bounds, axis=1)[key.codes]
     return found.get(lat.name), found.get(lon.name)
+
+
+def _source_bounds(table: Table, key: Key) -> np.ndarray | None:
+    """The bounds that the files gave each level of an axis."""
+    for each in table.companions:
+        if each.role == "bounds" and [each.name] == [key.name] == list(each.keys) and each.values is not None:
+            places = locate(Values(key.levels), key.meta, each.keys[key.name], key.meta)
+            return each.values[places] if each.values.shape[1] == 2 and (places >= 0).all() else None
+    return None
 
 
 def _area_from_bounds(table: Table) -> np.ndarray | None:

@@ -100,7 +100,7 @@ def _axis(key: Key, is_main_time: bool, table_name: str) -> OutputAxis:
     elif key.edges is None:
         values = _plain_values(key)
     if key.edges is None:
-        return OutputAxis(key, values, np.arange(len(values)), None, attributes)
+        return OutputAxis(key, values, np.arange(len(values)), key.bounds, attributes)
     # Empty bins stay on the axis, which would otherwise have holes.
     bounds = np.stack([values[:-1], values[1:]], axis=1)
     return OutputAxis(key, values[:-1], np.searchsorted(key.edges, key.levels), bounds, attributes)

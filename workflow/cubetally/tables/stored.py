@@ -80,6 +80,7 @@ def _plain_key(key: Key) -> Plain:
         "levels": key.levels,
         "codes": key.codes,
         "edges": key.edges,
+        "bounds": key.bounds,
         "level_units": key.level_units,
         "kind": key.meta.kind,
         "units": key.meta.units,
@@ -108,6 +109,7 @@ def _key(plain: Plain) -> Key:
         codes=plain["codes"],
         meta=meta,
         edges=plain["edges"],
+        bounds=plain.get("bounds"),
         level_units=plain["level_units"],
     )
 

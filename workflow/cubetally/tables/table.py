@@ -17,6 +17,7 @@ class Key(Categorical):
     origin: str  # as `by` has it: "time.month"
     edges: np.ndarray | None = None  # of a grouping into bins, whose levels are lower edges
     level_units: tuple[str | None, ...] | None = None  # of the `variable` key: each variable's units
+    bounds: np.ndarray | None = None  # of a grid's axis: where the cell of each level starts and ends
 
 
 @dataclass(frozen=True)

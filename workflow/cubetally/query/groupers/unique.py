@@ -7,6 +7,7 @@ import numpy as np
 
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
+from cubetally.cf.levels import locate
 from cubetally.cf.stamps import SEASONS
 from cubetally.dataset.indexing import factorised
 from cubetally.expressions.values import Values
@@ -35,6 +36,10 @@ class UniqueGrouper(Grouper):
         if inherited is None:
             return (key.in_order(SEASONS) if self.name.endswith(".season") else key,)
         key = replace(key, origin=inherited.origin)
+        if inherited.bounds is not None:
+            key = replace(
+                key, bounds=inherited.bounds[locate(Values(key.levels), key.meta, inherited.levels, key.meta)]
+            )
         if inherited.edges is not None and len(key.levels):
             return (with_edges(key, inherited.edges),)
         return (key.in_order(inherited.levels.tolist()) if key.meta.kind == "text" else key,)
