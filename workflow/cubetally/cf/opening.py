@@ -22,6 +22,7 @@ from cubetally.cf.groups import GroupView, RawVariable
 from cubetally.cf.lookup import own_axis
 from cubetally.cf.reshaping import with_ragged_arrays_linked, without_unused_dimensions
 from cubetally.cf.roles import Roles, find_horizontal, find_time, is_time
+from cubetally.cf.steps import shifted
 from cubetally.cf.times import LAST_LEAP_SECOND, calendar_of, elapsed_of_text, time_encoding
 from cubetally.cf.units import Conversion, conversion, water_conversion
 from cubetally.cf.value_doubts import is_difference, value_doubts, watch_for, zero_fill_doubt
@@ -175,11 +176,16 @@ class VariableDecoder:
                 no_bounds = no_bounds | (start == end)  # bounds that were never filled in are often all zero
                 data = np.where(no_bounds, data, start + (end - start) // 2)
                 mask = None if mask is None else np.asarray(mask & no_bounds)
-            return Values(to_stamps(data, calendar), mask)
+            return Values(shifted(to_stamps(data, calendar), self._reading.time_shift, calendar), mask)
 
         reader = self._naming_errors(raw, read)
         variable = Variable(
-            raw.name, raw.dims, raw.shape, VariableMeta("time", calendar=calendar), self._roles.of[raw], reader
+            raw.name,
+            raw.dims,
+            raw.shape,
+            VariableMeta("time", calendar=calendar, year_start=self._reading.year_start),
+            self._roles.of[raw],
+            reader,
         )
         if math.prod(raw.shape) > _MOST_KEPT_TIMES:
             return variable

@@ -111,6 +111,13 @@ def usual_distance(distances: np.ndarray) -> float:
     return float(np.quantile(forward, _USUAL_QUANTILE, method="lower")) if len(forward) else 0.0
 
 
+def shifted(stamps: np.ndarray, by: Duration, calendar: str) -> np.ndarray:
+    """The stamps that lie a duration later."""
+    if by.months:
+        return months_later(stamps, by.months, calendar)
+    return to_stamps(np.asarray(elapsed(stamps, calendar) + by.microseconds), calendar) if by else stamps
+
+
 def months_later(stamps: np.ndarray, months: np.ndarray | int, calendar: str) -> np.ndarray:
     """The same day and time of day some months later, or the last day of that month if it is shorter."""
     moved = stamps + months * MONTH
