@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from cubetally.cf import stamps
 from cubetally.cf.labels import with_labels
 from cubetally.cf.lookup import known_names, lookup
+from cubetally.config.specs import Reading
 from cubetally.errors import UserError
 from support.cubes import characters, cube_of, listed, values_of
 from support.workspace import days_since
@@ -220,13 +221,15 @@ def test_times_as_text():
 
 def test_a_label_as_the_time():
     ds = cube_of({"time": "start"}, time=("time", [0], days_since()), v=("time", [1.0]))
-    labelled = with_labels(ds, {"start": datetime(2020, 9, 13), "model": "a"}, "start")
+    labelled = with_labels(ds, {"start": datetime(2020, 9, 13), "model": "a"}, Reading(time="start"))
     assert [values_of(labelled, name) for name in ("time.month", "start.year", "model")] == [9, 2020, "a"]
-    assert values_of(with_labels(cube_of(v=("time", [1])), {"time": datetime(2020, 9, 1)}, None), "time.month") == 9
+    assert (
+        values_of(with_labels(cube_of(v=("time", [1])), {"time": datetime(2020, 9, 1)}, Reading()), "time.month") == 9
+    )
     with pytest.raises(UserError, match="is not a time"):
-        with_labels(ds, {"start": "20200913"}, "start")
+        with_labels(ds, {"start": "20200913"}, Reading(time="start"))
     with pytest.raises(UserError, match="both a label"):
-        with_labels(ds, {"v": 1}, None)
+        with_labels(ds, {"v": 1}, Reading())
 
 
 def test_an_unknown_part_of_a_time():

@@ -53,3 +53,52 @@ def test_a_table_of_periods_is_a_source_and_an_attachment(workspace):
     with xr.open_dataset(workspace.results / "tables/kept.nc") as kept:
         assert kept.time_bnds.dt.month.values[1].tolist() == [2, 3]
     assert not workspace.warnings()
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+def test_local_time_and_water_years(calendar):
+    ds = series("2001-09-30", 48, "h", calendar)
+    keys = {"columns": {"n": "count(v)"}, "time_shift": "-8h", "year_start": 10}
+    assert cubetally.table(ds, by="time.year", **keys).to_numpy().tolist() == [[2001, 32], [2002, 16]]
+    assert cubetally.table(ds, by="time.yearly", **keys).time.tolist() == ["2000-10-01T00:00:00", "2001-10-01T00:00:00"]
+    assert cubetally.table(ds, by="time.dayofyear", **keys).dayofyear.tolist() == [272, 273, 274]
+    for select, count in (({"time.year": 2002}, 16), ({"time": 2001}, 48), ({"time": "2001-09-29"}, 8)):
+        assert cubetally.table(ds, select=select, **keys).n.tolist() == [count]
+
+
+def test_a_shift_by_months_keeps_the_month_ends():
+    got = cubetally.table(series("2001-02-01", 3, "ME"), by="time.date", time_shift="-1mo", columns={"n": "count(v)"})
+    assert got.date.tolist() == ["2001-01-28", "2001-02-28", "2001-03-30"]
+
+
+def test_a_label_that_is_the_time_is_shifted(workspace):
+    for day in (1, 2):
+        workspace.netcdf(f"2001100{day}.nc", v=("x", [day]))
+    keys = {"labels": "{day:%Y%m%d}.nc", "time": "day", "time_shift": "-1h", "year_start": 10}
+    got = workspace.ask({"select": {"time": "2001-09"}, "by": "time.year", "columns": {"v": "sum(v)"}}, **keys)
+    assert got.to_numpy().tolist() == [[2001, 1]]
+    for ds in (cubetally.open_dataset(workspace.results, "d"), cubetally.open_files(workspace.folder / "data", **keys)):
+        assert ds.day.values.astype("M8[h]").astype(str).tolist() == ["2001-09-30T23", "2001-10-01T23"]
+
+
+def test_a_table_keeps_its_years(workspace):
+    workspace.netcdf("a.nc", time=("time", np.arange(365.0), days_since()), v=("time", np.ones(365)))
+    config = one_table({"from": "d", "by": "time.year", "columns": {"n": "count(v)"}}, year_start=10)
+    config["datasets"]["other"] = {"files": "data", "attach": {"n": {"table": "t"}}}
+    config["tables"] |= {
+        "months": {"from": "d", "by": "time.monthly", "columns": {"n": "count(v)"}},
+        "over": {"from": "months", "by": "time.year", "columns": {"n": "sum(n)"}},
+        "matched": {"from": "other", "by": "time.month", "columns": {"n": "max(n)"}},
+    }
+    workspace.tally(config)
+    assert workspace.table("over").to_numpy().tolist() == [[2001, 273], [2002, 92]]
+    assert workspace.table("matched").n.tolist() == [273] * 9 + [92] * 3
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [({"time_shift": 8}, "time_shift: '8' is not a duration"), ({"year_start": 13}, "a month from 1 to 12")],
+)
+def test_bad_keys(keys, words):
+    with pytest.raises(cubetally.UserError, match=words):
+        cubetally.table(series("2001", 2, "D"), **keys)

@@ -44,7 +44,7 @@ class HeldArray(Array):
 
 def cube_of(name, *arrays):
     source = Source(name, "zarr3", {array.path: array for array in arrays}, {"": {}})
-    return with_labels(decode_source(source, Reading()), {"file": name}, None)
+    return with_labels(decode_source(source, Reading()), {"file": name}, Reading())
 
 
 def spec_of(table, groupings=None):

@@ -10,7 +10,7 @@ import numpy as np
 
 from cubetally.cf import stamps
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta
-from cubetally.cf.labels import has_own_file, with_path
+from cubetally.cf.labels import has_own_file, label_stamp, with_path
 from cubetally.cf.lookup import lookup
 from cubetally.config.naming import FILE_KEY, split_part
 from cubetally.config.specs import Label, Reading
@@ -110,7 +110,7 @@ class Archive:
         ds = self.unlabelled(at)
         if self._reading is None:
             return ds
-        return with_path(ds, path, labels, self._reading.time)
+        return with_path(ds, path, labels, self._reading)
 
     def hides_file_key(self, schema: SchemaGroup) -> bool:
         """Whether these files have a variable or dimension of their own that is called `file`."""
@@ -126,7 +126,7 @@ class Archive:
             label = labels.get(name, path)
             key: Any = (type(label), label)
             if key not in self._made_up:
-                self._made_up[key] = _label_coordinate(label)
+                self._made_up[key] = _label_coordinate(label, self._reading or Reading())
             return self._made_up[key]
         if name in self.group_of[at].ds.variables:
             return None
@@ -134,6 +134,10 @@ class Archive:
         if size not in self._made_up:
             self._made_up[size] = coordinate_of(Values(np.arange(size)), VariableMeta("integer"))
         return self._made_up[size]
+
+    def read(self, at: int, name: str) -> Values:
+        """Opens the file, and reads a small variable that its header lacks."""
+        return self._read(self.path(at), name)
 
     def values(self, at: int, name: str) -> Values:
         """The values of what `coordinate` summarises. Opens the file if its header lacks them."""
@@ -149,8 +153,8 @@ class Archive:
         return self._fetched[coordinate.digest]
 
 
-def _label_coordinate(label: Label) -> CoordinateSummary:
-    value = label if isinstance(label, str | int | float) else stamps.from_datetime(label)
+def _label_coordinate(label: Label, reading: Reading) -> CoordinateSummary:
+    value = label if isinstance(label, str | int | float) else label_stamp(label, reading)
     data = np.array(value, f"U{max(len(value), 1)}" if isinstance(value, str) else None)
     stored = data.tobytes()
     return CoordinateSummary(stored, stored, data.dtype.str, (), stored, None, value, value)

@@ -31,7 +31,7 @@ def open_joined(
             source = stack.enter_context(open_source((copies or {}).get(path, path)))
             source.path = path  # the name that the user knows
             datasets.append(decode_source(source, reading))
-        yield with_path(joined(datasets), paths[0], labels, reading.time)
+        yield with_path(joined(datasets), paths[0], labels, reading)
 
 
 def _no_table(name: str) -> Table:

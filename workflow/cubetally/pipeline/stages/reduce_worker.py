@@ -117,7 +117,7 @@ class ReduceWorker:
 
     def _from_rollup(self, rollup: Reduction, planned: PlannedPartial, file: InputFile) -> Reduction:
         def label(ds: Dataset) -> Dataset:
-            return with_path(ds, file.path, file.labels, self._dataset.reading.time)
+            return with_path(ds, file.path, file.labels, self._dataset.reading)
 
         return regroup(rollup, self._params.tables[planned.table], planned.task, label, self._memory_mb, self._keep)
 
