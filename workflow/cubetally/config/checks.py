@@ -17,7 +17,7 @@ from cubetally.config.naming import (
     split_part,
 )
 from cubetally.config.paths import label_names, path_problem, placeholders
-from cubetally.config.specs import DatasetSpec, Points, Regridding, Settings, Shapes, TableAttachment, TableSpec
+from cubetally.config.specs import Bins, DatasetSpec, Points, Regridding, Settings, Shapes, TableAttachment, TableSpec
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import aggregates
 from cubetally.statistics.registry import STATISTICS
@@ -129,10 +129,19 @@ def _table_problems(settings: Settings, table: TableSpec) -> Iterator[str]:
             f"by: '{sharing[0]}' and '{sharing[1]}' both give cells shares, which do not say where in a cell the two "
             "meet. Make a table by the grid first, and one by the other `from` that."
         )
+    yield from _window_problems(table)
     yield from _plot_problems(table)
     yield from _grouping_misuses(settings, table)
     if table.source not in settings.datasets:
         yield from _unknown_columns(table, settings.tables[table.source])
+
+
+def _window_problems(table: TableSpec) -> Iterator[str]:
+    for key in table.window:
+        if key not in table.by:
+            yield f"window: {unknown('key', key, table.by)}"
+        elif key == FILE_KEY or (key in table.groupings and not isinstance(table.groupings[key], Bins)):
+            yield f"window: the values of '{key}' have no neighbours. Name a time, a part of one, a number or bins."
 
 
 def _plot_problems(table: TableSpec) -> Iterator[str]:
