@@ -21,6 +21,7 @@ from cubetally.expressions.values import Values
 from cubetally.query.accumulators import AREA, CELL_AREA, SERIES, STEP, Accumulator, accumulator_of, spell_axis
 from cubetally.query.along.variables import ALONE, Halo, series_numbers, step_numbers, with_expressions
 from cubetally.query.attachments.paths import CELL_AREAS
+from cubetally.query.coverage.counts import coverage_of
 from cubetally.query.groupers.base import Grouper, ResolvedGrouper
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
@@ -104,7 +105,8 @@ def _queries(
     weights = tuple(_weight(ds, table, name, actual.get(lead, "")) for name in table.weights)
     weights = _area_once(table, weights)
 
-    accumulators = tuple(dict.fromkeys(accumulator_of(aggregate, bool(weights)) for aggregate in aggregates))
+    wanted = [*aggregates, *filter(None, (coverage_of(aggregate, table.min_coverage) for aggregate in aggregates))]
+    accumulators = tuple(dict.fromkeys(accumulator_of(aggregate, bool(weights)) for aggregate in wanted))
 
     require_one_grid(ds, [*operands.values(), *tested.values(), *weights], f"tables.{table.name}")
     own_dims = _dims([*operands.values(), *tested.values(), *weights])
