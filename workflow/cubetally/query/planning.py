@@ -19,6 +19,8 @@ from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
 from cubetally.query.along.planning import TrackPlanner
 from cubetally.query.attachments.paths import used_attachments
+from cubetally.query.coverage.counting import count_steps
+from cubetally.query.coverage.counts import coverage_of
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for
 from cubetally.query.validation.agreement import AgreementChecker
@@ -101,6 +103,10 @@ class TablePlanner:
         rows = self._row_count(needs)
         joined = {at for task in tasks if len(task.members) > 1 for at in task.members}
         joined |= self._sharing_halos(tasks)
+        steps, lacking = ((), []) if all_coordinates else count_steps(table, archive, needs)
+        self._warnings += lacking
+        if any(coverage_of(each, table.min_coverage) for need in needs for each in need.aggregates):
+            paired |= {at for task in tasks for at in task.members}  # the steps of each count for the others' rows
         return TablePlan(
             tasks=tasks,
             notes=self._unused_files(tasks, needs),
@@ -108,6 +114,7 @@ class TablePlanner:
             units=units,
             rows=rows,
             cells=cells,
+            steps=steps,
             paired=frozenset(joined | overlapping | paired),
         )
 

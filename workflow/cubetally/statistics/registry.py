@@ -101,6 +101,11 @@ def _missing(state: Counts) -> Values:
     return Values(state.existing - state.valid)
 
 
+def _coverage(state: Counts) -> Values:
+    """The valid share of the cells that exist. The engine then allows for absent steps."""
+    return Values(state.valid / np.maximum(state.existing, 1))
+
+
 def _min(state: Extremes) -> Values:
     return defined_where(state.low, state.low <= state.high)
 
@@ -162,6 +167,7 @@ def _spell_steps(state: Spells, n: int, along: str) -> Values:
 STATISTICS: dict[str, Statistic] = {
     "count": Statistic(Counts, finalize=_count, weighted=False),
     "missing": Statistic(Counts, finalize=_missing, weighted=False),
+    "coverage": Statistic(Counts, finalize=_coverage, weighted=False),
     "min": Statistic(Extremes, finalize=_min, weighted=False, keeps_units=True),
     "max": Statistic(Extremes, finalize=_max, weighted=False, keeps_units=True),
     "argmin": Statistic(ArgMin, finalize=_place, weighted=False),
