@@ -1,17 +1,24 @@
 """What the engine avoids doing, and that avoiding it changes no answer."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
+import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cubetally.config.specs import TableSpec
+from cubetally.engine.budget import Budget
 from cubetally.engine.partial import PartialInMemory
+from cubetally.engine.pushdown import Pushdown
 from cubetally.engine.reduction import reduce_queries
 from cubetally.engine.rollups import ROLLED_UP, regroup, rollup_aggregates
 from cubetally.query.binding import bind
 from cubetally.query.tasks import FileTask
 from support.engine import HeldArray, budget, cube_of, frame_of, spec_of, tally, work_of
+from support.workspace import one_table
 
 SHAPE = (4, 12, 6)
 DIMS = ("t", "f", "x")
@@ -73,3 +80,29 @@ def test_a_rollup_answers_as_the_archive_does(seed, by, select):
     (rollup,) = reduce_queries([list(queries)], 2000)
     answered = regroup(rollup, spec, work_of(spec), lambda cube: cube, 2000, PartialInMemory)
     pd.testing.assert_frame_equal(frame_of(spec, [answered]), tally(spec, [cube]), rtol=1e-12)
+
+
+@pytest.mark.parametrize("by", [[], ["azimuth"], ["time", "azimuth"], ["channel"], ["baseline"], ["band", "azimuth"]])
+def test_summaries_of_chunks_give_what_numpy_gives_alone_or_beside_other_tables(workspace, by):
+    random = np.random.default_rng(0)
+    values = random.integers(60_000, 65_000, (3, 400, 130, 12), "u2") * (random.random((3, 1, 1, 12)) < 0.3)
+    values[1, :160] = 0
+    ds = xr.Dataset({"v": (("time", "channel", "baseline", "azimuth"), values)}, {"channel": np.arange(400)})
+    ds.to_zarr(workspace.folder / "data/a.zarr", zarr_format=2, encoding={"v": {"chunks": (1, 160, 130, 12)}})
+    statistics = ["count", "sum", "var", "min", "max"]
+    table = {"by": by, "select": {"channel": {"min": 7}}, "columns": {name: f"{name}(v)" for name in statistics}}
+    config = one_table(table, {"groupings": {"band": {"of": "channel", "edges": [0, 100, 400]}}})
+    with (
+        mock.patch.object(Budget, "of", return_value=Budget(2**18, 10**8)),
+        mock.patch.object(Pushdown, "partial", autospec=True, side_effect=Pushdown.partial) as pushed,
+    ):
+        workspace.tally(config)
+        alone = workspace.table()
+        config["tables"] = {"t": {**table, "where": "channel >= 0"}, "other": {"columns": {"s": "sum(v + 1)"}}}
+        workspace.tally(config)
+    assert pushed.call_count >= 6
+    pd.testing.assert_frame_equal(workspace.table(), alone, check_exact=True)
+    cells = ds.isel(channel=slice(7, None)).to_dataframe().reset_index().astype({"v": "i8"})
+    groups = cells.assign(band=cells.channel >= 100).groupby(by or np.zeros(len(cells))).v
+    expected = groups.agg(["count", "sum", lambda v: v.var(ddof=0), "min", "max"])
+    np.testing.assert_allclose(alone[statistics].to_numpy("f8"), expected.to_numpy("f8"), rtol=1e-10)

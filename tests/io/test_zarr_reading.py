@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from unittest.mock import patch
 
 import numcodecs
@@ -19,7 +18,6 @@ from hypothesis import strategies as st
 from zarr import codecs
 
 from cubetally.io import compressors, zarr_store
-from cubetally.io.faults import Damaged
 from cubetally.io.opening import open_source
 from cubetally.io.zarr_arrays import DirectArray
 from support.stored import assert_reads, assert_same, pick, random_box, random_values
@@ -204,7 +202,7 @@ def test_usual_stores_need_no_heavy_import(tmp_path):
 
 
 @given(st.integers(0, 2**32))
-def test_blosc_chunks_that_are_decoded_in_part_or_by_copying_blocks(seed):
+def test_blosc_chunks_that_are_decoded_whole_or_in_part(seed):
     random = np.random.default_rng(seed)
     values = np.zeros(random.integers(2**19, 2**20), pick(random, ["u2", "u4"]))
     for _ in range(random.integers(4)):
@@ -215,28 +213,6 @@ def test_blosc_chunks_that_are_decoded_in_part_or_by_copying_blocks(seed):
     for wanted in (None, *random_box(random, expected.shape)):
         compressors.blosc_decode(payload, out := np.full(expected.size, 255, "u1"), wanted)
         assert np.array_equal(out[wanted or ...], expected[wanted or ...])
-
-
-@given(st.integers(0, 2**32))
-def test_the_lowest_byte_plane_is_read_exactly_when_it_is_the_values(seed):
-    random = np.random.default_rng(seed)
-    size = pick(random, [2**19, int(random.integers(2**19, 2**20))])
-    values = np.zeros(size, pick(random, ["u2", "i2", "u4", "i8"]))
-    for _ in range(random.integers(4)):
-        stretch = values[slice(*sorted(random.integers(size, size=2)))]
-        stretch[:] = random.integers(pick(random, [2, 256]), size=len(stretch))
-    if random.random() < 0.4:
-        values[pick(random, [0, -1, random.integers(size)])] = np.array(pick(random, [256, -1])).astype(values.dtype)
-    payload = numcodecs.Blosc(pick(random, ["lz4", "lz4hc"]), 5).encode(values)
-    found = compressors.blosc_low_bytes(payload, np.full_like(values, 77))
-    assert (found is not None) == (values.min() >= 0 and values.max() < 256)
-    assert found is None or np.array_equal(found, values)
-
-    torn = bytearray(payload)
-    torn[pick(random, [random.integers(64), random.integers(len(torn))])] ^= 1 << int(random.integers(8))
-    with suppress(Damaged):
-        found = compressors.blosc_low_bytes(bytes(torn), np.empty_like(values))
-        assert found is None or np.array_equal(found, numcodecs.blosc.decompress(torn, np.empty_like(values)))
 
 
 @pytest.mark.parametrize("lost", ["blosc_decompress_ctx", "blosc_getitem", "LZ4_decompress_safe"])

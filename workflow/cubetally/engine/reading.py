@@ -11,6 +11,7 @@ from cubetally.cf.dataset import ChunkAccess, Variable
 from cubetally.engine.block_grid import BlockGrid, cut, outer
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, lengths
+from cubetally.statistics.summaries import Summary, SummaryRequest, summarize
 
 AxisSelection = Sequence[np.ndarray]  # for each axis of the grid, the positions that a query selects
 
@@ -53,6 +54,7 @@ class VariableReader:
         self._whole = small.read(variable, grid) if small.covers([variable], grid) else None
         self._selections = [[selected[axis] for axis in self._axes] for selected in selections]
         self._is_all_selected = any(all(along.all() for along in selected) for selected in self._selections)
+        self.is_shared = len(selections) > 1
         # A block that is just one chunk is read into a reused buffer, or as a `Constant`.
         self.is_chunk = (
             self._whole is None
@@ -79,6 +81,15 @@ class VariableReader:
         if stored and not self._is_all_selected:
             return self.spread(stored.decode(self._read_selected(stored, own)))
         return self.spread(self.variable.read(own))
+
+    def read_summary(self, index: tuple[int, ...], buffers: "Buffers", request: SummaryRequest) -> Summary | Values:
+        """The summary of a block that is one whole chunk, or its values if it is constant."""
+        stored = self.variable.stored
+        assert stored is not None
+        buffer = buffers.lend(self.variable, stored.array.chunks, stored.array.dtype)
+        found = stored.array.read_summary(index, buffer, request)
+        buffers.take_back(self.variable)
+        return found if isinstance(found, Summary) else buffers.constant(self, stored, found)
 
     def spread(self, values: Values) -> Values:
         """Values of this variable, put on the grid's axes."""
@@ -161,6 +172,15 @@ class Block:
         if variable not in self._values:
             self._values[variable] = self.readers[variable].read(self.index, self._buffers)
         return self._values[variable]
+
+    def summary(self, variable: Variable, request: SummaryRequest) -> Summary | None:
+        """None if the variable is constant here. One that several queries read is decoded, so that it is read once."""
+        reader = self.readers[variable]
+        found = self[variable] if reader.is_shared else reader.read_summary(self.index, self._buffers, request)
+        if isinstance(found, Summary):
+            return found
+        self._values[variable] = found
+        return None if isinstance(found, Constant) else summarize(found.data, request)
 
     def detached(self, variable: Variable) -> Values:
         """A variable's values, copied if they lie in a buffer that the next block will reuse."""

@@ -6,7 +6,7 @@ Each part of the block takes one of three ways:
 - Where every variable is constant, as in the empty chunks of a sparse array, it becomes a `ConstantPart`.
 - Where it has very many rows, as one time step of a map does, it becomes a `PendingPart`.
 
-The last two are shortcuts, which the `Collector` completes.
+The last two are shortcuts, which the `Collector` completes. A large chunk of integers may go through `Pushdown`.
 """
 
 from collections.abc import Hashable, Iterator, Mapping
@@ -22,10 +22,12 @@ from cubetally.engine.block_grid import Part, cut
 from cubetally.engine.budget import Budget
 from cubetally.engine.layout import MANY_ROWS, QueryLayout, Read, RowLayout
 from cubetally.engine.partial import Partial
+from cubetally.engine.pushdown import Pushdown
 from cubetally.engine.reading import Block, Constant, SmallVariables
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Node
 from cubetally.expressions.values import Values
+from cubetally.io.source import lengths
 from cubetally.query.accumulators import AREA, Accumulator
 from cubetally.query.binding import BoundQuery
 from cubetally.statistics.cells import Cells
@@ -64,12 +66,16 @@ class Reducer:
         self.variables = list(dict.fromkeys([*layout.variables, *query.operands.values(), *query.weights]))
         self.seen: set[str] = set()  # variables with a selected cell
         self.valid: set[str] = set()  # those with one that is not missing
+        self._pushdown = Pushdown.of(query, layout)
         self._in_place: list[Accumulator] = []  # those whose cells may go into a `PendingPart`
         if layout.is_dense and layout.most_rows(self.grid.block) >= MANY_ROWS:
             self._in_place = [each for each in query.accumulators if _can_run_in_place(each)]
 
     def reduce(self, block: Block) -> Iterator[PartResult]:
         """The results for the block's parts, in order. None of them refers to the block's buffers."""
+        if self._pushdown and (partials := self._push_down(self._pushdown, block)):
+            yield from partials
+            return
         constants = self._constants(block)
         detached = cache(block.detached) if self._in_place else None
         for part in self.layout.parts(block.index):
@@ -128,6 +134,16 @@ class Reducer:
         for accumulator in query.accumulators:
             operands, own_weights = tuple(map(operand, accumulator.operands)), weights if accumulator.weighted else None
             yield accumulator, Cells(shape, operands, own_weights, keep, repeats, query.exact)
+
+    def _push_down(self, pushdown: Pushdown, block: Block) -> list[Partial]:
+        """The partials of the block's parts, from its summary. Empty if it has none, as when it is constant."""
+        parts = [(part, self.layout.row_layout(part, block.__getitem__)) for part in self.layout.parts(block.index)]
+        request = pushdown.request(lengths(self.grid.box(block.index)), *parts[0]) if parts else None
+        if request is None or (summary := block.summary(pushdown.variable, request)) is None:
+            return []
+        self.seen.add(pushdown.variable.name)
+        self.valid.add(pushdown.variable.name)
+        return [pushdown.partial(summary, part, rows) for part, rows in parts]
 
     def _constants(self, block: Block) -> Hashable | None:
         """Each variable's one value in the block; None if any has several, or if equal parts cannot be recognised."""

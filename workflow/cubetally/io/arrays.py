@@ -15,6 +15,7 @@ from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.faults import Damaged, blame, blaming
 from cubetally.io.source import Array, Box, Shape, chunk_box, counts, flat_chunks, lengths, overlaps, whole
 from cubetally.io.store_manifest import CHECKSUM_DIGITS, NOT_AS_CONVERTED, stored_checksum
+from cubetally.statistics.summaries import Summary, SummaryRequest, summarize
 
 CONSTANT_RATIO = 16  # a chunk that shrank less is not worth testing for a single value
 MOST_CONSTANTS = 8
@@ -51,8 +52,8 @@ class ChunkedArray(Array):
     def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
         """Decode a chunk into `out`. Cells outside `wanted`, a range of the flattened chunk, may be left out."""
 
-    def _decode_as_uint8(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
-        """The chunk as uint8 in the memory of `out`, where that is exact and faster to decode. Otherwise None."""
+    def _summarize(self, payload: bytes, request: SummaryRequest) -> Summary | None:
+        """The chunk's summary, where that is faster to make than the chunk. Otherwise None."""
         return None
 
     def _prefetch(self, indexes: list[Shape]) -> Prefetch:
@@ -91,11 +92,24 @@ class ChunkedArray(Array):
         return out
 
     def read_chunk(self, index: Shape, buffer: np.ndarray) -> np.ndarray:
-        chunk = self._load(index, buffer, allow_uint8=True)
+        chunk = self._load(index, buffer)
         if not chunk.ndim:
             return chunk.copy()
         clipped = lengths(chunk_box(index, self.chunks, self.shape))
         return chunk if clipped == self.chunks else chunk[whole(clipped)]
+
+    def read_summary(self, index: Shape, buffer: np.ndarray, request: SummaryRequest) -> Summary | np.ndarray:
+        try:
+            payload = self._stored(index)
+            if isinstance(payload, np.ndarray):
+                return payload.copy()
+            summary = self._summarize(payload, request)
+            if summary is not None and not (_may_be_constant(payload, buffer) and is_constant(summary.total)):
+                return summary
+            chunk = self._decoded(index, payload, buffer, None)
+        except Exception as error:
+            raise blame(error, self.file, f"chunk {list(index)} of {self.path}") from None
+        return summarize(chunk, request) if chunk.ndim else chunk.copy()
 
     def stored_checksums(self) -> str:
         """What `checksums` should be for the chunks as they are now."""
@@ -116,41 +130,47 @@ class ChunkedArray(Array):
             first, last = first * length + span.start, last * length + span.stop - 1
         return slice(first, last + 1) if last + 1 - first < prod(self.chunks) else None
 
-    def _load(
-        self, index: Shape, buffer: np.ndarray, wanted: slice | None = None, allow_uint8: bool = False
-    ) -> np.ndarray:
+    def _load(self, index: Shape, buffer: np.ndarray, wanted: slice | None = None) -> np.ndarray:
         """The chunk decoded into `buffer`, or a 0-d array if it holds one value. Earlier reads do not change which."""
         if self.cache is None:
-            return self._load_stored(index, buffer, wanted, allow_uint8)
+            return self._load_stored(index, buffer, wanted)
         key = (self.file, self.path, index)
         if (chunk := self.cache.get(key)) is None:
-            self.cache.put(key, chunk := self._load_stored(index, buffer, None, False))
+            self.cache.put(key, chunk := self._load_stored(index, buffer, None))
         elif chunk.ndim:
             buffer[...] = chunk
         return buffer if chunk.ndim else chunk
 
-    def _load_stored(self, index: Shape, buffer: np.ndarray, wanted: slice | None, allow_uint8: bool) -> np.ndarray:
+    def _load_stored(self, index: Shape, buffer: np.ndarray, wanted: slice | None) -> np.ndarray:
         try:
-            payload = self._fetch(index)
-            if self.checksums:
-                self._check(index, payload)
-            if payload is None:
-                return self._fill
-            for known, value in self._constants:
-                if payload == known:
-                    return value
-            if allow_uint8 and (small := self._decode_as_uint8(payload, buffer)) is not None:
-                buffer = small
-            else:
-                self._decode(index, payload, buffer, wanted)
+            payload = self._stored(index)
+            return payload if isinstance(payload, np.ndarray) else self._decoded(index, payload, buffer, wanted)
         except Exception as error:
             raise blame(error, self.file, f"chunk {list(index)} of {self.path}") from None
-        decoded_bytes = buffer.size * self.dtype.itemsize
-        if wanted is None and 0 < len(payload) * CONSTANT_RATIO <= decoded_bytes and is_constant(buffer):
+
+    def _stored(self, index: Shape) -> bytes | np.ndarray:
+        """The chunk's stored bytes, or its one value if it is absent or equals a constant chunk that was read."""
+        payload = self._fetch(index)
+        if self.checksums:
+            self._check(index, payload)
+        if payload is None:
+            return self._fill
+        for known, value in self._constants:
+            if payload == known:
+                return value
+        return payload
+
+    def _decoded(self, index: Shape, payload: bytes, buffer: np.ndarray, wanted: slice | None) -> np.ndarray:
+        self._decode(index, payload, buffer, wanted)
+        if wanted is None and _may_be_constant(payload, buffer) and is_constant(buffer):
             value = buffer.reshape(-1)[:1].reshape(()).astype(self.dtype)
             self._constants = ((payload, value), *self._constants[: MOST_CONSTANTS - 1])
             return value
         return buffer
+
+
+def _may_be_constant(payload: bytes, chunk: np.ndarray) -> bool:
+    return 0 < len(payload) * CONSTANT_RATIO <= chunk.nbytes
 
 
 def is_constant(values: np.ndarray) -> bool:

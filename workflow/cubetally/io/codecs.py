@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cubetally.io import compressors
+from cubetally.io import blosc_blocks, compressors
 from cubetally.io.faults import Damaged
+from cubetally.statistics.summaries import Summary, SummaryRequest
 
 COMPRESSORS = ("blosc", "zstd", "zlib", "gzip")
 UNSHUFFLE_BYTES = 2**18  # at a time, so that the passes over them stay in the CPU's cache
@@ -29,6 +30,8 @@ class Pipeline:
 
         `wanted` is a range of the flattened chunk. Cells outside it may be left as they are.
         """
+        if wanted is None and self._is_only_blosc and blosc_blocks.decode_blocks(payload, out):
+            return
         if self.crc32c:
             payload = without_crc32c(payload)
         stored = np.empty([out.shape[axis] for axis in self.order], out.dtype) if self.order else out
@@ -46,11 +49,13 @@ class Pipeline:
         if self.order:
             out.transpose(self.order)[...] = stored
 
-    def decode_as_uint8(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
-        """The chunk as uint8, in the memory of `out`, if `compressors.blosc_low_bytes` can read it. Otherwise None."""
-        is_plain = self.compressor == "blosc" and not (self.order or self.swapped or self.shuffle or self.crc32c)
-        is_wide = out.dtype.kind in "iu" and out.itemsize > 1 and sys.byteorder == "little"
-        return compressors.blosc_low_bytes(payload, out) if is_plain and is_wide else None
+    def summarize(self, payload: bytes, dtype: np.dtype, request: SummaryRequest) -> Summary | None:
+        """The chunk's summary, if that can be made while it is decompressed. Otherwise None."""
+        return blosc_blocks.summarize_blocks(payload, dtype, request) if self._is_only_blosc else None
+
+    @property
+    def _is_only_blosc(self) -> bool:
+        return self.compressor == "blosc" and self == Pipeline(compressor="blosc") and sys.byteorder == "little"
 
     def _decompress(self, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
         if self.compressor == "blosc":

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from cubetally.io.bytestores.prefetching import Prefetch
+from cubetally.statistics.summaries import Summary, SummaryRequest, summarize
 
 Box = tuple[slice, ...]  # one slice per dimension, with explicit start and stop, inside the array
 Shape = tuple[int, ...]  # also the index of a chunk
@@ -41,10 +42,14 @@ class Array(ABC):
     def read_chunk(self, index: tuple[int, ...], buffer: np.ndarray) -> np.ndarray:
         """The chunk at `index` of the chunk grid, clipped to the array; or a 0-d array if it holds one value.
 
-        `buffer` is a C-ordered array of `chunks` and `dtype`. The result may be a view of it. Integers that all fit
-        in a byte may come as uint8.
+        `buffer` is a C-ordered array of `chunks` and `dtype`. The result may be a view of it.
         """
         return self.read(chunk_box(index, self.chunks, self.shape))
+
+    def read_summary(self, index: tuple[int, ...], buffer: np.ndarray, request: SummaryRequest) -> Summary | np.ndarray:
+        """The summary of a whole chunk of integers, or the 0-d array that `read_chunk` gives for it."""
+        chunk = self.read_chunk(index, buffer)
+        return summarize(chunk, request) if chunk.ndim else chunk
 
     def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
         """Begins to fetch the bytes of boxes that will be read."""

@@ -19,6 +19,7 @@ from cubetally.io.bytestores.registry import store_of
 from cubetally.io.codecs import COMPRESSORS, Pipeline
 from cubetally.io.faults import Damaged, blaming, check_link
 from cubetally.io.source import Array, Box, Shape, counts, lengths, overlaps, whole
+from cubetally.statistics.summaries import Summary, SummaryRequest
 
 Document = dict[str, Any]
 NUMBERS = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)} | {"float32", "float64"}
@@ -248,8 +249,8 @@ class DirectArray(ChunkedArray):
     def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
         self._layout.pipeline.decode(payload, out, wanted)
 
-    def _decode_as_uint8(self, payload: bytes, out: np.ndarray) -> np.ndarray | None:
-        return self._layout.pipeline.decode_as_uint8(payload, out)
+    def _summarize(self, payload: bytes, request: SummaryRequest) -> Summary | None:
+        return self._layout.pipeline.summarize(payload, self.dtype, request)
 
 
 def _shard_index(file: ByteFile, sharding: Sharding) -> np.ndarray:

@@ -10,6 +10,7 @@ from cubetally.statistics.cells import Cells
 from cubetally.statistics.fixed_size import FixedSizeState
 from cubetally.statistics.groups import Groups
 from cubetally.statistics.kernels import Cell, Kernel, Slots
+from cubetally.statistics.summaries import Summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,7 @@ class Extremes(FixedSizeState):
     """
 
     name = "extremes"
+    summary_parts = ("low", "high")
 
     low: np.ndarray
     high: np.ndarray
@@ -37,6 +39,10 @@ class Extremes(FixedSizeState):
         data = kernel.cells.operands[0].data
         bottom, top = map(data.dtype.type, bounds(data, data))
         return cls(*kernel.run(_widen, top, bottom))
+
+    @classmethod
+    def of_summary(cls, summary: Summary) -> Self:
+        return cls(summary.low, summary.high)
 
     def combine_by(self, groups: Groups) -> Self:
         low, high = self.low, self.high

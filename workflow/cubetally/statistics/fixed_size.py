@@ -13,6 +13,7 @@ from cubetally.statistics.cells import Cells
 from cubetally.statistics.groups import AlongAxes, ByRow, Groups, Stacked
 from cubetally.statistics.kernels import Kernel, SlotArrays, is_compilable, is_worth_compiling
 from cubetally.statistics.state import State, aligned, destinations
+from cubetally.statistics.summaries import Summary
 
 TILE = 16_384  # members combined at a time, so that temporaries stay in the processor's cache
 
@@ -26,6 +27,7 @@ class FixedSizeState(State):
     """
 
     additive: ClassVar[tuple[str, ...]] = ()  # the fields that double when every cell is counted twice
+    summary_parts: ClassVar[tuple[str, ...]] = ()  # what `of_summary` reads, if the state follows from a `Summary`
 
     @classmethod
     @abstractmethod
@@ -40,6 +42,11 @@ class FixedSizeState(State):
     def chunk_compiled(cls, kernel: Kernel) -> Self | None:
         """The state of each of the kernel's slots. None, the default, leaves large blocks to NumPy too."""
         return None
+
+    @classmethod
+    def of_summary(cls, summary: Summary) -> Self:
+        """The state of each number of a summary. Only states that name their `summary_parts` have it."""
+        raise NotImplementedError
 
     @classmethod
     def prepared(cls, cells: Cells, axes: tuple[int, ...]) -> Cells:

@@ -12,6 +12,7 @@ from cubetally.statistics.cells import Cells, zeroed
 from cubetally.statistics.fixed_size import FixedSizeState
 from cubetally.statistics.groups import Groups
 from cubetally.statistics.kernels import Cell, Kernel, Slots
+from cubetally.statistics.summaries import Summary
 
 ZERO = np.zeros(1)
 
@@ -22,6 +23,7 @@ class Moments(FixedSizeState):
 
     name = "moments"
     additive = ("weight", "squares")
+    summary_parts = ("count", "total", "squares")
 
     weight: np.ndarray
     mean: np.ndarray  # 0 where there is no weight
@@ -35,6 +37,13 @@ class Moments(FixedSizeState):
     @classmethod
     def chunk_compiled(cls, kernel: Kernel) -> Self:
         return cls(*kernel.run(_update, *[np.float64(0)] * 3))
+
+    @classmethod
+    def of_summary(cls, summary: Summary) -> Self:
+        # The squares are first centred on a whole number near the mean, which is exact.
+        count, (centre, rest) = summary.count, np.divmod(summary.total, summary.count)
+        squares = summary.squares - centre * (summary.total + rest) - rest * (rest / count)
+        return cls(np.array(float(count)), summary.total / count, squares)
 
     def combine_by(self, groups: Groups) -> Self:
         weight = groups.sum(self.weight)

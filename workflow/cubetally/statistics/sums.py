@@ -12,6 +12,7 @@ from cubetally.statistics.fixed_size import FixedSizeState
 from cubetally.statistics.groups import Groups
 from cubetally.statistics.integers import HALF_BITS, LOW_HALF
 from cubetally.statistics.kernels import Cell, Kernel, Slots
+from cubetally.statistics.summaries import Summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,7 @@ class Counts(FixedSizeState):
 
     name = "counts"
     additive = ("valid", "existing")
+    summary_parts = ("count",)
 
     valid: np.ndarray
     existing: np.ndarray
@@ -42,6 +44,10 @@ class Counts(FixedSizeState):
             return cls(kernel.run(_count_valid, np.int64(0))[0], kernel.depths())
         return cls(*kernel.run(_count_both, np.int64(0), np.int64(0)))
 
+    @classmethod
+    def of_summary(cls, summary: Summary) -> Self:
+        return cls(*[np.array(summary.count)] * 2)
+
     def combine_by(self, groups: Groups) -> Self:
         return type(self)(groups.sum(self.valid), groups.sum(self.existing))
 
@@ -61,6 +67,7 @@ class Sums(FixedSizeState):
 
     name = "sums"
     additive = ("count", "weight", "total")
+    summary_parts = ("count", "total")
 
     count: np.ndarray
     weight: np.ndarray
@@ -91,6 +98,11 @@ class Sums(FixedSizeState):
         else:
             count, total = kernel.run(_add_valid, zero, zero)
         return cls(count, count.astype(np.float64), total)
+
+    @classmethod
+    def of_summary(cls, summary: Summary) -> Self:
+        count = np.array(summary.count)
+        return cls(count, count, summary.total)
 
     def combine_by(self, groups: Groups) -> Self:
         count = groups.sum(self.count)
