@@ -1,13 +1,16 @@
 """The starter config runs as it is, with the keys that its files need."""
 
 import re
+from unittest.mock import patch
 
 import netCDF4
 import numpy as np
 import pytest
 import yaml
 
+from cubetally.cli.starter.config import starter_config
 from cubetally.config.document import read_config
+from cubetally.errors import UserError
 from support.workspace import LATITUDE, LONGITUDE, days_since
 
 
@@ -43,6 +46,27 @@ def grid(workspace, name, days, value=1.0, variable="tas", units="K"):
 def only_dataset(config):
     (dataset,) = config["datasets"].values()
     return dataset
+
+
+def test_a_file_that_adds_a_dimension_stays_in_its_dataset(workspace, start):
+    time, recent = ("time", [0.0, 1], days_since()), [[[5.0, 5, 5], [np.nan] * 3], [[np.nan] * 3, [7, 7, 7]]]
+    workspace.netcdf("era5_old.nc", time=time, t=("time x", np.ones((2, 3))))
+    workspace.netcdf("era5_new.nc", time=("time", [2.0, 3], time[2]), t=("time expver x", recent))
+    assert only_dataset(start()) == {"files": "data"}
+    assert workspace.table("summary")["mean"].tolist() == [3.5]
+
+
+def test_doubts_are_noted_and_a_config_that_will_stop_says_so(workspace, cubetally):
+    workspace.netcdf("a.nc", v=("x", [1.0, 2, -9999]))
+    said = cubetally("init", "data")
+    assert "holds -9999" in said.err
+    assert "runs as it is" in said.out
+    for name in "bc":
+        workspace.netcdf(f"other/{name}.nc", v=("x", [1.0], {"units": "m"}), w=("x", [1.0]))
+    with patch("cubetally.cli.starter.dataset.plan_table", side_effect=UserError("a reason")):
+        text = starter_config([str(workspace.folder / "data/other")], print)
+    assert "runs as it is" not in text
+    assert "A run will stop until this is mended: a reason" in text
 
 
 def test_a_grid_gets_a_summary_a_weighted_series_and_a_map(workspace, start):

@@ -45,6 +45,9 @@ def test_a_number_equals_the_value_that_stands_for_it(write, through_xarray, sto
     counts |= {"-v >= -N": 3, "abs(v) == N": 2, "fill(v, 0) > N": 1}
     columns = {f"c{at}": f"sum({test.replace('N', str(number))})" for at, test in enumerate(counts)}
     assert cubetally.table(files, columns=columns, **keys).iloc[0].tolist() == list(counts.values())
+    defined = {"hit": f"v == {number}", "kept": "if(v < 99, v)"}
+    both = {"a": "sum(hit)", "b": f"sum(kept == {number})"}
+    assert cubetally.table(files, define=defined, columns=both, **keys).iloc[0].tolist() == [2, 2]
     keys["columns"] = {"n": "count(v)"}
     assert cubetally.table(files, where=f"v == {number}", **keys).n[0] == 2
     assert cubetally.table(files, select={"v": number}, **keys).n[0] == 2

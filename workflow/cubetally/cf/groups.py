@@ -11,7 +11,7 @@ from cubetally.cf.attributes import TEXT_KINDS, text, words
 from cubetally.cf.doubts import Doubt
 from cubetally.cf.unnamed_axes import name_axes
 from cubetally.config.specs import Reading
-from cubetally.errors import UserError, unknown
+from cubetally.errors import BadFile, UserError, unknown
 from cubetally.io.source import Array, Box, Source
 
 OWN, ABOVE, BELOW, ELSEWHERE = range(4)  # where a variable lies, seen from the dataset's group
@@ -67,7 +67,7 @@ class GroupView:
 
     def __init__(self, source: Source, reading: Reading) -> None:
         if reading.group and reading.group not in source.group_attrs:
-            raise UserError(f"{source.path}: {unknown('`group`', reading.group, filter(None, source.group_attrs))}")
+            raise BadFile(source.path, unknown("`group`", reading.group, filter(None, source.group_attrs)))
         self.path, self.attrs = source.path, source.group_attrs.get(reading.group, {})
         self._reading = reading
         self._names = self._named([*source.arrays, *source.unreadable])

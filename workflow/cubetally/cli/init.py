@@ -1,4 +1,4 @@
-"""Print a commented config for your files, which runs as it is.
+"""Print a commented config for your files, and any doubts about them.
 
   cubetally init 'data/*.nc' > my.yaml
   cubetally run my.yaml

@@ -7,10 +7,12 @@ import numpy as np
 
 from cubetally.cf.dataset import Dataset, Role, Variable, VariableMeta
 from cubetally.cf.lookup import as_operand, known_names, lookup, require_one_grid
+from cubetally.cf.rounding import Rounding
 from cubetally.dataset.indexing import spread
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.evaluator import evaluate
-from cubetally.expressions.tree import Name, Node, leaf_names, names, show
+from cubetally.expressions.operators import PASSING_ON
+from cubetally.expressions.tree import Along, Name, Node, Operation, leaf_names, names, show
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, lengths
 
@@ -74,4 +76,23 @@ def meta_of(ds: Dataset, expression: Node) -> VariableMeta:
             raise UserError(f"cannot compute {show(leaf)}: it needs numbers, not text.")
         return Values(values.floats()) if leaf.function == "rolling_mean" else values  # type: ignore[union-attr]
 
-    return VariableMeta("float" if evaluate(expression, cell).data.dtype.kind == "f" else "integer")
+    is_float = evaluate(expression, cell).data.dtype.kind == "f"
+    return VariableMeta("float" if is_float else "integer", rounding=_rounding(expression, variables))
+
+
+def _rounding(node: Node, variables: dict[str, Variable]) -> Rounding | None:
+    """That of the one variable whose values an expression merely passes on, if there is one."""
+    if isinstance(node, Name):
+        return variables[node.name].meta.rounding
+    if isinstance(node, Along) and node.function in ("lag", "rolling_min", "rolling_max"):
+        return _rounding(node.operands[0], variables)
+    if not isinstance(node, Operation) or node.operator not in PASSING_ON:
+        return None
+    passed = node.operands[1:] if node.operator == "if" else node.operands
+    found = {rounding for operand in passed if (rounding := _rounding(operand, variables))}
+    if len(found) != 1:
+        return None
+    origin, step, relative, absolute, stored = found.pop()
+    if node.operator in ("neg", "abs"):  # so that it holds for either sign
+        return Rounding(0, step, relative, absolute + abs(origin) * relative, stored)
+    return Rounding(origin, step, relative, absolute, stored)

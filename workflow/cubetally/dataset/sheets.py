@@ -4,17 +4,18 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
+from cubetally.config.naming import FILE_KEY
 from cubetally.config.specs import Label
 from cubetally.config.text_files import read_text
 from cubetally.config.urls import is_url
 from cubetally.dataset.labels import in_utc
-from cubetally.errors import UserError, unknown
+from cubetally.errors import UserError, listing, unknown
 from cubetally.io.bytestores.registry import store_of
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
@@ -102,6 +103,22 @@ def read_rows(path: str, needed: Sequence[str]) -> Sheet:
     if not lines:
         raise UserError(f"{path}: there are no rows under the header.")
     return Sheet(path, separator, lines, columns)
+
+
+def gap_warnings(path: str, used: Collection[str]) -> list[str]:
+    """Names the cells without a value that turn a `used` column of numbers or times into text, in a sheet of files."""
+    sheet, warnings = read_rows(path, [FILE_KEY]), []
+    for name in sorted({name.lower() for name in used}.intersection(sheet.names) - {FILE_KEY}):
+        texts = sheet.texts(name)
+        gaps = {line: text for line, text in zip(sheet.lines, texts, strict=True) if text.lower() in NO_VALUE}
+        others = _labels_of([text for text in texts if text.lower() not in NO_VALUE], sheet.separator) if gaps else []
+        if others and not isinstance(others[0], str):
+            cells = listing(f"line {line} ({repr(text) if text else 'blank'})" for line, text in gaps.items())
+            warnings.append(
+                f"{path}, {cells}: the column '{name}' has no value there, so all of it is read as text. "
+                "Fill in the cell, or remove the row."
+            )
+    return warnings
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:

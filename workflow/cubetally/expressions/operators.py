@@ -102,7 +102,7 @@ _TESTS: dict[str, np.ufunc] = {
     "not": np.logical_not,
 }
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
-_PASSING_ON = ("neg", "abs", "minimum", "maximum", "if", "fill")  # give an operand's values, but for the sign
+PASSING_ON = ("neg", "abs", "minimum", "maximum", "if", "fill")  # give an operand's values, but for the sign
 _SPAN_OPERATORS: dict[str, Any] = {"+": int.__add__, "-": int.__sub__, "*": int.__mul__, "neg": int.__neg__}
 _SPAN_OPERATORS |= {"minimum": min, "maximum": max}
 
@@ -121,7 +121,7 @@ def apply(operator: str, operands: list[Operand]) -> Operand:
         result = _on_integers(operator, operands, span)
     else:
         result = _on_floats(operator, operands)
-    if operator in _PASSING_ON and any(operand.tolerance for operand in operands):
+    if operator in PASSING_ON and any(operand.tolerance for operand in operands):
         result = replace(result, tolerance=_passed_tolerance(operator, operands))
     return (
         Operand.literal(result.data.item())

@@ -5,15 +5,18 @@ dataset's `overlap` narrow those files and their cells. What is left of each fil
 """
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from cubetally.cf.dataset import Dataset
 from cubetally.cf.doubts import warn_or_stop
+from cubetally.config.naming import split_part, table_names
 from cubetally.config.specs import DatasetSpec, Reading, Selection, TableSpec
 from cubetally.dataset.archive import Archive, ArchiveFile, SchemaGroup, concatenated
 from cubetally.dataset.header import header_of
 from cubetally.dataset.masks import Exclusion
 from cubetally.dataset.partners import why_not_joined
+from cubetally.dataset.sheets import gap_warnings
 from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
@@ -28,7 +31,7 @@ from cubetally.query.validation.doubts import header_doubts
 from cubetally.query.validation.names import check_names, check_reading, unusable_variables
 from cubetally.query.validation.needs import FILES_SHOWN, FileGroup, Need, NeedFinder
 from cubetally.query.validation.overlap import OverlapFinder, Overlaps, repeated_totals
-from cubetally.query.validation.pairing import require_pairs
+from cubetally.query.validation.pairing import Unpaired, require_pairs
 from cubetally.query.validation.selecting import Selector
 from cubetally.query.validation.sizing import RowCounter, cell_count, decoded_bytes
 
@@ -42,7 +45,15 @@ def plan_table(
     """
     archive = Archive(files, dataset.reading, partial(_read_coordinate, dataset.reading))
     check_reading(dataset, archive)
-    return TablePlanner(table, dataset, archive).plan(grouping_names)
+    used = [split_part(name)[0] for name in table_names(table)]
+    gaps = gap_warnings(dataset.sheet, [*used, dataset.reading.time or ""]) if dataset.sheet else []
+    try:
+        plan = TablePlanner(table, dataset, archive).plan(grouping_names)
+    except UserError as error:
+        if gaps:  # the likely cause
+            raise UserError("\n".join([str(error), *gaps])) from None
+        raise
+    return replace(plan, warnings=(*plan.warnings, *gaps))
 
 
 def plan_over_table(table: TableSpec, ds: Dataset) -> TablePlan:
@@ -92,7 +103,7 @@ class TablePlanner:
             self._note_incomplete(need)
         overlaps = {need: self._resolve_overlaps(need) for need in needs}
         overlapping = {at for found in overlaps.values() for at in found.involved}
-        paired = require_pairs(table, archive, needs, overlapping)
+        paired = self._pair(needs, overlapping)
         self._warnings += repeated_totals(table, archive, needs, bool(overlapping))
 
         units = agreement.variable_units(needs)
@@ -213,6 +224,27 @@ class TablePlanner:
                 note = f"{self._archive.path(overlaps.replaced[fileset[0]])} holds the same cells"
                 self._notes.update(dict.fromkeys(fileset, note))
         return overlaps
+
+    def _pair(self, needs: Sequence[Need], overlapping: Collection[int]) -> set[int]:
+        """`require_pairs`. If bad files are skipped, so are those that hold only one side of a column."""
+        while True:
+            try:
+                return require_pairs(self._table, self._archive, needs, overlapping)
+            except Unpaired as error:
+                skipped = set(error.files)
+                groups = [group for need in needs for group in need.groups]
+                if self._dataset.on_bad_file != "skip" or not skipped.isdisjoint(overlapping):
+                    raise
+                for group in groups:
+                    group.selected = {
+                        files: cells for files, cells in group.selected.items() if files[0] not in skipped
+                    }
+                if not all(need.selected_groups for need in needs):
+                    raise
+                why = f"no file gives {error.lacking} for the same cells"
+                self._notes.update(dict.fromkeys(skipped, why))
+                paths = listing(map(self._archive.path, error.files), FILES_SHOWN)
+                self._warnings.append(f"{self._place}: skipped {paths}, as {why}.")
 
     def _tasks(self, overlaps: dict[Need, Overlaps]) -> tuple[tuple[FileTask, ...], int]:
         """The tasks, and the number of selected cells of the need that has most.

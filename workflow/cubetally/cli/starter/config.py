@@ -25,8 +25,10 @@ from cubetally.system.bundle import bundled
 MOST_LINES = 30
 LONGEST_TEXT = 70
 OTHER_OUTPUT = "tallies"
+RUNS = "It runs as it is: cubetally run THIS_FILE"
+STOPS = "It needs mending first: see the note on each dataset. Then: cubetally run THIS_FILE"
 OPENING = (
-    "A starter config from `cubetally init`. It runs as it is: cubetally run THIS_FILE",
+    "A starter config from `cubetally init`. {state}",
     "Relative paths start at the folder that you run it from. Everything is written to {output}/.",
     "",
 )
@@ -45,11 +47,13 @@ def starter_config(patterns: Sequence[str], say: Callable[[str], None]) -> str:
                 as_section(draft.table),
                 draft.comment,
             )
-        described.add(dataset.name, dataset.keys, _file_count(dataset), *_contents(dataset))
-        for caution in dataset.cautions:
+        stops = [f"A run will stop until this is mended: {dataset.refusal}"] if dataset.refusal else []
+        described.add(dataset.name, dataset.keys, *stops, _file_count(dataset), *_contents(dataset))
+        for caution in (*dataset.cautions, *dataset.doubts(), *stops):
             say(f"Note: {caution}")
     tables.ending = _example(datasets[0])
-    config.add("datasets", described, *(line.format(output=output) for line in OPENING))
+    state = STOPS if any(dataset.refusal for dataset in datasets) else RUNS
+    config.add("datasets", described, *(line.format(output=output, state=state) for line in OPENING))
     config.add("tables", tables, "A table reduces everything that its `by` does not name, files included.")
     if is_inside:
         config.add("output", output, "The usual folder holds your files.")

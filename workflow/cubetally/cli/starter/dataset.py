@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from cubetally.cf.dataset import Variable
+from cubetally.cf.doubts import warn_or_stop
 from cubetally.cf.units import conversion, same_units
 from cubetally.cli.starter.draft import DraftSection
 from cubetally.cli.starter.headers import arrays_of, read_headers, schema_examples, time_span
@@ -40,6 +41,7 @@ class DatasetDraft:
         self.name, self.paths, self.headers = name, paths, headers
         self.keys = DraftSection({"files": patterns[0] if len(patterns) == 1 else patterns})
         self.cautions: list[str] = []  # choices that change the numbers
+        self.refusal = ""  # why a run would stop, if it would
         self.unpooled: set[str] = set()  # variables whose units differ beyond conversion
         self._reading, self._bad = Reading(), dict[str, str]()
         self.examples = list(schema_examples(headers).values())
@@ -63,6 +65,12 @@ class DatasetDraft:
             self._caution(
                 "on_bad_file", "skip", f"{counted(len(bad), 'file')} cannot be read, and will be left out: {shown}."
             )
+
+    def doubts(self) -> list[str]:
+        """The messages for the doubts that the headers and a sample of the values show, but for those in `refusal`."""
+        found = [doubt.in_file(path) for path, header in self.headers.items() for doubt in header.schema.doubts]
+        found += [doubt for probed in self.probes.values() for doubt in probed.doubts]
+        return warn_or_stop(replace(doubt, stops=False) for doubt in found if doubt.assumption not in self.refusal)
 
     def settle_overlap(self, table: dict[str, Any]) -> None:
         """Sets `overlap: first` if a run would refuse the table because files overlap."""
@@ -103,7 +111,7 @@ class DatasetDraft:
         group = posixpath.commonpath(every) if every else ""
         if not group and "" not in every and any("time" in ds.unusable for ds in self.examples):
             group = Counter(name.split("/")[0] for name in every.elements()).most_common(1)[0][0] if every else ""
-        if not group or not all(any(_is_within(name, group) for name in own) for own in groups):
+        if not group or not all(any(_is_within(name, group) for name in own) for own in groups if own):
             return
         others = [name for name in every if not _is_within(name, group)]
         more = f" Other groups need a dataset each: {listing(others, SHOWN)}." if others else ""

@@ -13,6 +13,8 @@ from cubetally.dataset.search import Search
 from cubetally.errors import UserError
 
 FEW_VARIABLES = 2  # as in archives that have a file for each variable
+# Downloads of one archive have these dimensions in some files only.
+OCCASIONAL_DIMENSIONS = frozenset({"expver", "number", "realization", "surface"})
 LONGEST_NAME = 24
 
 
@@ -40,10 +42,12 @@ def _signatures(path: str, ds: Dataset, sizes: dict[str, int]) -> Iterator[Hasha
     """Descriptions of a file, such that two files with any one in common belong to one family."""
     if not (arrays := arrays_of(ds)):
         return
-    dims, time = frozenset(ds.variables[arrays[0]].dims), ds.find("time")
+    dims, time = frozenset(ds.variables[arrays[0]].dims) - OCCASIONAL_DIMENSIONS, ds.find("time")
     grid = frozenset((dim, sizes[dim]) for dim in dims.difference(time.dims if time else ()))
     separators = re.sub("[^_.]", "", os.path.basename(path))
     yield dims, frozenset(arrays), grid
+    if lengthy := frozenset((dim, size) for dim, size in grid if size > 1):  # a single level may be a dimension or not
+        yield bool(time), frozenset(arrays), lengthy
     yield dims, frozenset(arrays), separators
     if len(arrays) <= FEW_VARIABLES:
         yield dims, separators

@@ -7,6 +7,7 @@ import numpy as np
 
 from cubetally.cf.attributes import text
 from cubetally.cf.dataset import Variable
+from cubetally.cf.doubts import Doubt
 from cubetally.cf.opening import decode_source
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError
@@ -29,21 +30,22 @@ class Probe:
     is_flag: bool = False
     varies: bool = True
     out_of_range: float = 0.0  # the fraction of its present values that its valid range excludes
+    doubts: tuple[Doubt, ...] = ()
 
 
 def probe(paths: Sequence[str], reading: Reading) -> dict[str, Probe]:
     """A Probe for each variable, in the files' own order."""
     found: dict[str, Probe] = {}
     for result in isolated(__name__, serialization.dumps(reading), list(map(serialization.dumps, paths[:MOST_FILES]))):
-        for name, plain in result if isinstance(result, list) else ():
-            found.setdefault(name, Probe(*plain))
+        for name, probed in result if isinstance(result, list) else ():
+            found.setdefault(name, probed)
     return found
 
 
-def start(reading: Reading) -> Callable[[str], list[tuple[str, tuple]]]:
+def start(reading: Reading) -> Callable[[str], list[tuple[str, Probe]]]:
     """The child's side of `probe`."""
 
-    def look(path: str) -> list[tuple[str, tuple]]:
+    def look(path: str) -> list[tuple[str, Probe]]:
         try:
             with open_source(path) as source:
                 ds, lax = (decode_source(source, replace(reading, apply_valid_range=each)) for each in (True, False))
@@ -60,14 +62,14 @@ def start(reading: Reading) -> Callable[[str], list[tuple[str, tuple]]]:
     return look
 
 
-def _probed(variable: Variable, lax: Variable) -> tuple[str, str, bool, bool, float]:
-    """The fields of a variable's Probe. `lax` is the same variable, read without its valid range."""
+def _probed(variable: Variable, lax: Variable) -> Probe:
+    """A variable's Probe. `lax` is the same variable, read without its valid range."""
     attrs = variable.stored.array.attrs if variable.stored else {}
     standard_name = text(attrs, "standard_name")
     title = text(attrs, "long_name") or text(attrs, "description") or standard_name
     is_flag = any(name.startswith("flag_") for name in attrs)
     if 0 in variable.shape or (variable.stored and np.prod(variable.stored.array.chunks) > MOST_CHUNK_CELLS):
-        return title, standard_name, is_flag, True, 0.0
+        return Probe(title, standard_name, is_flag)
     box, room = list[slice](), MOST_CELLS
     for size in reversed(variable.shape):
         length = max(min(size, room), 1)
@@ -75,4 +77,5 @@ def _probed(variable: Variable, lax: Variable) -> tuple[str, str, bool, bool, fl
         room //= length
     valid, present = (values.data[~values.missing()] for values in (variable.read(tuple(box)), lax.read(tuple(box))))
     varies = bool(present.size and present.min() < present.max())
-    return title, standard_name, is_flag, varies, 1 - valid.size / present.size if present.size else 0.0
+    out_of_range = 1 - valid.size / present.size if present.size else 0.0
+    return Probe(title, standard_name, is_flag, varies, out_of_range, tuple(variable.doubts()))

@@ -40,7 +40,7 @@ def tables_for(dataset: DatasetDraft) -> Iterator[TableDraft]:
     try:
         dataset.rows(summary.table)
     except UserError as error:
-        dataset.cautions.append(f"A run will stop until this is mended: {error}".replace("tables.starter", "a table"))
+        dataset.refusal = str(error).replace("tables.starter", "a table")
     yield summary
     if variables := _main_variables(dataset):
         for draft in _TableDrafts(dataset, variables).all():

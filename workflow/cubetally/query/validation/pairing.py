@@ -17,8 +17,16 @@ from cubetally.query.validation.names import key_inputs
 from cubetally.query.validation.needs import FILES_SHOWN, Need
 
 
+class Unpaired(UserError):
+    """Some `files` give one aggregate of a column, and no file gives the `lacking` one for their cells."""
+
+    def __init__(self, message: str, files: Sequence[int], lacking: str) -> None:
+        super().__init__(message)
+        self.files, self.lacking = files, lacking
+
+
 def require_pairs(table: TableSpec, archive: Archive, needs: Sequence[Need], overlapping: Collection[int]) -> set[int]:
-    """Raises UserError for a selected file without a counterpart. Returns the files whose counterpart is another file.
+    """Raises Unpaired for a selected file without a counterpart. Returns the files whose counterpart is another file.
 
     `overlapping` files hold the same cells as others, and count once however many they are.
     """
@@ -49,12 +57,14 @@ def require_pairs(table: TableSpec, archive: Archive, needs: Sequence[Need], ove
             unpaired = _unpaired(partners, larger, smaller, overlapping)
             for need, other, leads in zip((larger, smaller), (smaller, larger), unpaired, strict=True):
                 if files := sorted(leads & {fileset[0] for fileset in selected[need]}):
-                    raise UserError(
+                    raise Unpaired(
                         f"{place}: {titles[need]} and {titles[other]} come from files that do not pair up. No file "
                         f"with equal labels and coordinates gives the second for "
                         f"{listing(map(archive.path, files), FILES_SHOWN)}. Add the files that are missing, or leave "
-                        "these out with `select`. To combine the two regardless, make each a column, and combine "
-                        "those in a table `from` this one."
+                        "these out with `select` or `on_bad_file: skip`. To combine the two regardless, make each a "
+                        "column, and combine those in a table `from` this one.",
+                        files,
+                        titles[other],
                     )
     return paired
 
