@@ -114,6 +114,24 @@ def test_spellings_of_time(workspace, units, calendar, date, hour):
     assert time_of(workspace, units, calendar=calendar) == [date, hour]
 
 
+@pytest.mark.parametrize("beside_means", [False, True])
+def test_snapshots_count_at_their_stamps(workspace, beside_means):
+    for day in (0, 1):
+        hours = np.array([6.0, 12, 18, 24]) + 24 * day
+        variables = {"v": ("time", hours, {"cell_methods": "area: mean time: point (interval: 1 h)"})}
+        if beside_means:
+            variables["w"] = ("time", hours - 3, {"cell_methods": "time: mean"})
+        time = ("time", hours, {"units": "hours since 2001-01-01", "bounds": "b"})
+        workspace.netcdf(f"{day}.nc", time=time, b=("time n", np.c_[hours - 6, hours]), **variables)
+    table = {"select": {"time": "2001-01-02"}, "by": "time.hour", "columns": {"m": "mean(v)", "d": "max(twice)"}}
+    table["columns"] |= {"w": "mean(w)"} if beside_means else {}
+    found = workspace.ask(table, define={"twice": "2 * v"}).set_index("hour")
+    assert found.m.dropna().to_dict() == (found.d / 2).dropna().to_dict() == {0: 24, 6: 30, 12: 36, 18: 42}
+    if beside_means:
+        assert found.w.dropna().to_dict() == {3: 27, 9: 33, 15: 39, 21: 45}
+    assert workspace.ask({"select": {"time.hour": 0}, "weights": "time", **MEAN}).m[0] == 36
+
+
 def test_times_that_are_unclear(workspace):
     with pytest.raises(UserError, match="unclear"):
         time_of(workspace, "tenths of seconds since 2001-01-01")

@@ -31,6 +31,7 @@ class VariableMeta:
     year_start: int = 1  # of a time or its `year`: the month in which years begin
     period: str | None = None  # of a time that is the start of a period: "daily" or another of PERIODS
     rounding: Rounding | None = None  # of packed or converted values, for comparing them with numbers
+    is_snapshot: bool = False  # in a file whose other variables are not: see cf.snapshots
 
 
 @dataclass(frozen=True)

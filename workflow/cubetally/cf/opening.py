@@ -22,6 +22,7 @@ from cubetally.cf.groups import GroupView, RawVariable
 from cubetally.cf.lookup import own_axis
 from cubetally.cf.reshaping import with_ragged_arrays_linked, without_unused_dimensions
 from cubetally.cf.roles import Roles, find_horizontal, find_time, is_time
+from cubetally.cf.snapshots import STAMPS, is_snapshot
 from cubetally.cf.steps import shifted
 from cubetally.cf.times import LAST_LEAP_SECOND, calendar_of, elapsed_of_text, time_encoding
 from cubetally.cf.units import Conversion, conversion, water_conversion
@@ -57,7 +58,7 @@ class VariableDecoder:
         array, role = raw.array, self._roles.of[raw]
         parent = self._roles.bounded.get(raw, raw)
         if as_time or is_time(raw) or is_time(parent):
-            return self._time(raw)
+            return self._time(raw, at_stamps=self._has_only_snapshots(raw))
         if raw.is_text:
             return Variable(
                 raw.name, raw.dims, raw.shape, VariableMeta("text"), role, lambda box: read_text(array, box)
@@ -99,7 +100,7 @@ class VariableDecoder:
     def bounds_doubts(self, time: RawVariable) -> list[Doubt]:
         """A doubt if times lie far outside their bounds, as when a tool changed the units of only the former."""
         ends = self._bounds_reader(time)
-        if ends is None:
+        if ends is None or self._has_only_snapshots(time):
             return []
         box = tuple(slice(0, min(size, _CHECKED_TIMES)) for size in time.shape)
         try:
@@ -120,6 +121,25 @@ class VariableDecoder:
                 f"To use '{time.name}' itself, set `attributes: {{{time.name}: {{bounds: false}}}}`.",
             )
         ]
+
+    def with_snapshots(self, variables: dict[str, Variable], time: RawVariable) -> dict[str, Variable]:
+        """The variables, with the time's stamps as a further one if some are snapshots and others are not."""
+        marked = [raw.name for raw in self._along(time) if is_snapshot(raw, time) and raw.name in variables]
+        if not marked or STAMPS in variables or self._has_only_snapshots(time):
+            return variables
+        snapshots = {
+            name: replace(variables[name], meta=replace(variables[name].meta, is_snapshot=True)) for name in marked
+        }
+        return variables | snapshots | {STAMPS: replace(self._time(time, at_stamps=True), name=STAMPS, role="other")}
+
+    def _along(self, time: RawVariable) -> list[RawVariable]:
+        """The data variables along a time that has bounds. Without those, it is its stamps for all of them."""
+        return (
+            [raw for raw in self._roles.data() if set(time.dims) <= set(raw.dims)] if time in self._roles.bounds else []
+        )
+
+    def _has_only_snapshots(self, time: RawVariable) -> bool:
+        return bool(along := self._along(time)) and all(is_snapshot(raw, time) for raw in along)
 
     def _decoder(self, raw: RawVariable, change: Conversion | None = None) -> Decoder:
         # Limits of -180 to 180 outlive a change to 0 to 360, and an axis has no missing values.
@@ -161,12 +181,12 @@ class VariableDecoder:
             change = replace(change, offset=0.0) if differs else change
         return wanted, None if change == Conversion() else change
 
-    def _time(self, raw: RawVariable) -> Variable:
-        """A Variable of stamps. A time with bounds is the middle of them."""
+    def _time(self, raw: RawVariable, at_stamps: bool) -> Variable:
+        """A Variable of stamps. A time with bounds is the middle of them, unless it is wanted `at_stamps`."""
         if raw.name in self._reading.units:
             raise WrongUnits(f"{self._path}: '{raw.name}' is a time, which `units` does not convert. Remove it there.")
         calendar, elapsed = self._elapsed(raw, self._roles.bounded.get(raw, raw))
-        ends = self._bounds_reader(raw)
+        ends = None if at_stamps else self._bounds_reader(raw)
 
         def read(box: Box) -> Values:
             times = elapsed(box)
@@ -281,6 +301,8 @@ def decode_source(source: Source, reading: Reading) -> Dataset:
             aliases[alias] = raw.name
         elif alias != raw.name:
             unusable[alias] = f"it means '{raw.name}', and {unusable[raw.name]}"
+    if "time" in aliases:
+        variables = decoder.with_snapshots(variables, found["time"])
     ds = Dataset(source.path, variables, view.sizes, aliases, dict(sorted(unusable.items())))
     time = found["time"] if "time" in aliases else None
     areas = Areas(ds, view, roles)
@@ -327,7 +349,7 @@ def _time_measure(ds: Dataset, view: GroupView, decoder: VariableDecoder) -> Cal
 
     def measure(name: str) -> Variable:
         time = own_axis(ds, "time", ds.variables[name].dims if name in ds.variables else ())
-        return durations(view.variables[time.name] if time and "time" in ds.aliases else None)
+        return durations(view.variables.get(time.name) if time and "time" in ds.aliases else None)
 
     return measure
 

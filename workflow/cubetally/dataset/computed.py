@@ -8,6 +8,7 @@ import numpy as np
 from cubetally.cf.dataset import Dataset, Role, Variable, VariableMeta
 from cubetally.cf.lookup import as_operand, known_names, lookup, require_one_grid
 from cubetally.cf.rounding import Rounding
+from cubetally.cf.snapshots import are_snapshots
 from cubetally.dataset.indexing import spread
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.evaluator import evaluate
@@ -77,7 +78,11 @@ def meta_of(ds: Dataset, expression: Node) -> VariableMeta:
         return Values(values.floats()) if leaf.function == "rolling_mean" else values  # type: ignore[union-attr]
 
     is_float = evaluate(expression, cell).data.dtype.kind == "f"
-    return VariableMeta("float" if is_float else "integer", rounding=_rounding(expression, variables))
+    return VariableMeta(
+        "float" if is_float else "integer",
+        rounding=_rounding(expression, variables),
+        is_snapshot=are_snapshots(ds, variables.values()),
+    )
 
 
 def _rounding(node: Node, variables: dict[str, Variable]) -> Rounding | None:

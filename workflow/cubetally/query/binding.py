@@ -11,6 +11,7 @@ import numpy as np
 
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.lookup import known_names, lookup, own_axis, require_one_grid
+from cubetally.cf.snapshots import timed_as
 from cubetally.cf.units import conversion
 from cubetally.config.naming import AXES, SHARE
 from cubetally.config.specs import EACH_VARIABLE, Regridding, TableSpec
@@ -68,7 +69,7 @@ def bind(
         for aggregates in by_names.values():
             used = sorted(leaf_names(*aggregates))
             actual = {name: variable if variable and name == EACH_VARIABLE else name for name in used}
-            own = _on_grid_of(ds, actual.values())
+            own = _on_grid_of(timed_as(ds, actual.values()), actual.values())
             grid = tuple(map(own.aliases.get, AXES))
             if grid not in keys:
                 keys[grid] = {grouper: grouper.bind(own) for grouper in groupers.values()}

@@ -26,7 +26,10 @@ class UniqueGrouper(Grouper):
         levels, codes = factorised(values[0])
         codes[codes == len(levels)] = -1
         return EncodedGroups(
-            self.name, _widened(levels), codes.reshape(values[0].data.shape), replace(metas[0], rounding=None)
+            self.name,
+            _widened(levels),
+            codes.reshape(values[0].data.shape),
+            replace(metas[0], rounding=None, is_snapshot=False),
         )
 
     def key_columns(self, found: Categorical, column_name: str, source: Table | None) -> tuple[Key, ...]:

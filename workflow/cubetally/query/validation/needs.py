@@ -6,6 +6,7 @@ from functools import cache
 
 from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.lookup import lookup, require_one_grid
+from cubetally.cf.snapshots import timed_as
 from cubetally.config.naming import FILE_KEY, MEASURES
 from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive, SchemaGroup
@@ -99,7 +100,13 @@ class NeedFinder:
             need = self._need(own, row_variable)
             key: Hashable = need
             if need.groups and not need.incomplete and all(len(group.filesets[0]) == 1 for group in need.groups):
-                key = (need.reads_data, *((group.schema, group.dims, group.lead_dims) for group in need.groups))
+                key = (
+                    need.reads_data,
+                    *(
+                        (group.schema, group.dims, group.lead_dims, group.ds.aliases.get("time"))
+                        for group in need.groups
+                    ),
+                )
             if (first := distinct.setdefault(key, need)) is not need:
                 first.row_variables += need.row_variables
                 first.titles += need.titles
@@ -238,7 +245,7 @@ class NeedFinder:
 
     def _group(self, need: Need, operands: Sequence[str], ds: Dataset, filesets: list[FileSet]) -> FileGroup:
         """Checks that the variables of `ds` can be computed with, and works out the dimensions of their cells."""
-        table = self._table
+        table, ds = self._table, timed_as(ds, operands)
         lead_dims = found.dims if need.lead and (found := lookup(ds, need.lead)) else ()
         variables = {name: found for name in need.variables if (found := lookup(ds, name, lead_dims)) is not None}
         check_types(table, need.aggregates, next(iter(need.row_variables), None), variables, ds.path)
