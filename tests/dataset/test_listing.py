@@ -136,7 +136,7 @@ def test_nothing_under_the_output_is_listed(pattern):
         ("data/{a,b}.nc", "list several"),
         ("notes", "no netCDF files"),
         ("$NO_SUCH_VARIABLE/*.nc", "is not set"),
-        ("s3://bucket/*.nc", "not URLs"),
+        ("ftp://host/*.nc", "must begin with one of s3://"),
         ("results/*.nc", "output folder"),
     ],
 )

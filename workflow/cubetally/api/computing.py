@@ -39,6 +39,7 @@ def table(
     statistics: Names | None = None,
     groupings: Mapping[str, Mapping[str, Any]] | None = None,
     sheet: str | os.PathLike[str] | None = None,
+    storage: Mapping[str, Any] | None = None,
     labels: str | None = None,
     group: str | None = None,
     rename: Mapping[str, str] | None = None,
@@ -81,6 +82,7 @@ def table(
         statistics: The columns of those rows. By default count, missing, min, max, mean and std.
         groupings: Further keys for `by`, by name.
         sheet: In place of `source`: a CSV file of files and their labels.
+        storage: How `s3://`, `gs://` and `az://` are reached, such as `{"anonymous": True}`.
         labels: A pattern that reads labels from each path, such as `tas_{model}_*.nc`.
         group: The group that holds the variables.
         rename: For each name in the files, the name to use here.

@@ -56,6 +56,7 @@ def open_files(
     variables: "Names | None" = None,
     *,
     sheet: str | PathLike[str] | None = None,
+    storage: Mapping[str, Any] | None = None,
     labels: str | None = None,
     group: str | None = None,
     rename: Mapping[str, str] | None = None,

@@ -16,8 +16,9 @@ from cubetally.config.naming import (
     output_columns,
     split_part,
 )
-from cubetally.config.paths import label_names, path_problem, placeholders
+from cubetally.config.paths import expanded, label_names, path_problem, placeholders
 from cubetally.config.specs import Bins, DatasetSpec, Points, Regridding, Settings, Shapes, TableAttachment, TableSpec
+from cubetally.config.urls import is_url, is_web, split_url
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import aggregates
 from cubetally.statistics.registry import STATISTICS
@@ -25,6 +26,7 @@ from cubetally.statistics.registry import STATISTICS
 
 def problems(settings: Settings) -> Iterator[str]:
     yield from _path_problems({"output": settings.output})  # a variable in `scratch` may exist only on the nodes
+    yield from _storage_clashes(settings)
     yield from _case_clashes("datasets", settings.datasets)
     yield from _case_clashes("tables", settings.tables)
     if FILE_KEY in settings.grouping_names:
@@ -61,9 +63,24 @@ def in_running_order(settings: Settings) -> dict[str, TableSpec]:
     return ordered
 
 
-def _path_problems(paths: dict[str, str | None]) -> Iterator[str]:
+def named_paths(dataset: DatasetSpec) -> list[str]:
+    """The patterns, the sheet and the attached files of a dataset."""
+    attached = (source.file for source in dataset.attach.values() if not isinstance(source, TableAttachment))
+    return [*map(expanded, dataset.files), *filter(None, [dataset.sheet]), *attached]
+
+
+def _storage_clashes(settings: Settings) -> Iterator[str]:
+    """A URL must mean one thing in a run."""
+    firsts: dict[str, DatasetSpec] = {}
+    for dataset in settings.datasets.values():
+        for bucket in (split_url(path)[0] for path in named_paths(dataset) if is_url(path) and not is_web(path)):
+            if (first := firsts.setdefault(bucket, dataset)).storage != dataset.storage:
+                yield f"datasets.{dataset.name}.storage: '{first.name}' also reads {bucket}. Give both the same."
+
+
+def _path_problems(paths: dict[str, str | None], may_be_url: bool = False) -> Iterator[str]:
     for place, path in paths.items():
-        if path and (problem := path_problem(path)):
+        if path and (problem := path_problem(path, may_be_url)):
             yield f"{place}: cannot use '{path}'. {problem}"
 
 
@@ -80,7 +97,8 @@ def _dataset_problems(settings: Settings, dataset: DatasetSpec) -> Iterator[str]
     except UserError as error:
         yield f"labels: {error}"
         return
-    yield from _path_problems({"sheet": dataset.sheet})
+    yield from _path_problems({"sheet": dataset.sheet}, may_be_url=True)
+    yield from _path_problems({"storage.endpoint": dataset.storage.endpoint}, may_be_url=True)
     taken = {FILE_KEY: "the key for each file's path"} | dict.fromkeys(settings.grouping_names, "a grouping")
     given = [("labels", "a label", labels), ("attach", "an attachment", list(dataset.attach))]
     for key, what, names in [*given, ("define", "a defined variable", list(dataset.define))]:
@@ -89,7 +107,7 @@ def _dataset_problems(settings: Settings, dataset: DatasetSpec) -> Iterator[str]
     for name, source in dataset.attach.items():
         if isinstance(source, TableAttachment):
             yield from (f"attach.{name}.{problem}" for problem in _attached_table_problems(settings, source))
-        elif unusable := list(_path_problems({f"attach.{name}.file": source.file})):
+        elif unusable := list(_path_problems({f"attach.{name}.file": source.file}, may_be_url=True)):
             yield from unusable
         else:
             # A sheet's labels are not known yet.

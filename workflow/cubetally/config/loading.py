@@ -15,7 +15,8 @@ from cubetally.config.document import read_config, reread
 from cubetally.config.fields import described
 from cubetally.config.models import FORM, UnknownKeys
 from cubetally.config.naming import GRID_COLUMNS, SHARE, has_fractions, split_part, table_names
-from cubetally.config.paths import expanded
+from cubetally.config.paths import concealed, expanded, storage_from
+from cubetally.config.urls import use_storage
 from cubetally.errors import UserError, listing, unknown
 from cubetally.expressions.durations import parse_duration
 from cubetally.expressions.parser import parse_column, parse_condition
@@ -73,9 +74,9 @@ __all__ = ["load_settings", "read_config", "reread"]
 
 
 def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
-    """Raises a UserError that names all the mistakes found. Opens no file."""
+    """Raises a UserError that names all the mistakes found. Opens no file, but sets how URLs are reached."""
     try:
-        config = models.Config.model_validate(dict(raw) if isinstance(raw, Mapping) else raw)
+        config = models.Config.model_validate(concealed(dict(raw) if isinstance(raw, Mapping) else raw))
     except ValidationError as error:
         raise refusal(explained(error)) from None
     if not config.tables:
@@ -101,6 +102,9 @@ def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
     )
     if problems := list(dict.fromkeys(checks.problems(settings))):
         raise refusal(problems)
+    for dataset in settings.datasets.values():
+        for path in checks.named_paths(dataset):
+            use_storage(path, dataset.storage)
     return replace(settings, tables=checks.in_running_order(settings))
 
 
@@ -139,6 +143,7 @@ def _dataset(
         convert=dataset.convert,
         store=specs.StoreOptions(dataset.zarr.format, chunks),
         fingerprint=dataset.fingerprint,
+        storage=storage_from(dataset.storage.model_dump()),
         rollups=tuple(tuple(rollup) for rollup in dataset.rollups),
         define=define,
         capitalised=tuple(sorted({each for each in used if dataset.sheet and each != each.lower()})),

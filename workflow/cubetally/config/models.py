@@ -1,5 +1,6 @@
 """The config format: the one source of its validation, defaults and JSON schema."""
 
+import re
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -191,6 +192,27 @@ class StoreSection(Section):
     """The chunk length along each named dimension. The others are chosen automatically."""
 
 
+class StorageSection(Section):
+    """How a dataset's object store is reached."""
+
+    anonymous: bool = False
+    """Whether to send no credentials, as for public data."""
+    endpoint: Text | None = None
+    """The service's address. By default, the one that its environment variables and files name."""
+    region: Text | None = None
+    """The region of an S3 bucket."""
+    instance_credentials: bool = False
+    """Whether the machine's metadata service may be asked for credentials."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.anonymous and self.instance_credentials:
+            raise ValueError("give `anonymous` or `instance_credentials`, not both.")
+        if self.endpoint and not re.fullmatch(r"(https?://|\$)[^@?#\s]+", self.endpoint):
+            raise ValueError("`endpoint` is an address such as https://s3.example.org, without a password or a query.")
+        return self
+
+
 def _nested(rollups: Any) -> Any:
     """A flat list is one rollup."""
     items = listed(rollups)
@@ -201,11 +223,13 @@ class DatasetSection(Section):
     """Files that are read alike, and pooled."""
 
     files: Annotated[OneOrMore[Text], Filled] | None = None
-    """Paths, folders or glob patterns."""
+    """Paths, URLs, folders or glob patterns."""
     sheet: Text | None = None
     """In place of `files`: a CSV or TSV file with a `file` column. Its other columns are labels."""
     after: OneOrMore[Text] = []
     """Files that other rules of the workflow make, and that must exist before `files` is searched."""
+    storage: StorageSection = Field(default_factory=StorageSection)
+    """How `s3://`, `gs://` and `az://` are reached."""
     labels: Text | None = None
     """A pattern for the end of each path, whose `{names}` become labels."""
     group: str = ""

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from cubetally.config.urls import SCHEMES, holds_secret, is_url, public
+from cubetally.config.urls import SCHEMES, Storage, holds_secret, is_url, public
 from cubetally.errors import UserError, listing, unknown
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))", re.ASCII)
@@ -28,6 +28,11 @@ def concealed(config: Any) -> Any:
     if isinstance(config, list | tuple):
         return [concealed(value) for value in config]
     return expanded(config.strip()) if isinstance(config, str) and holds_secret(config.strip()) else config
+
+
+def storage_from(keys: dict[str, Any]) -> Storage:
+    """The Storage for a dataset's `storage`, whose endpoint may name an environment variable."""
+    return Storage(**keys | {"endpoint": keys.get("endpoint") and expanded(keys["endpoint"])})
 
 
 def path_problem(path: str, may_be_url: bool = False) -> str | None:

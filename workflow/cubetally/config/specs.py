@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from cubetally.config.urls import Storage
 from cubetally.expressions.durations import Duration
 from cubetally.expressions.tree import Node
 
@@ -121,6 +122,7 @@ class DatasetSpec:
     rollups: tuple[tuple[str, ...], ...] = ()
     after: tuple[str, ...] = ()
     define: dict[str, Node] = field(default_factory=dict)  # each in terms of undefined names alone
+    storage: Storage = field(default_factory=Storage)
     capitalised: tuple[str, ...] = ()  # a sheet's labels are in lower case, unless the config spells them like this
 
 

@@ -80,6 +80,8 @@ def public(url: str) -> str:
         return url
     naming = sorted(part for part in query.split("&") if part and not _SIGNING.fullmatch(part.partition("=")[0]))
     shown = f"{scheme}~{_digest(*naming)}@{host}{path}" if naming else f"{scheme}{host}{path}"
+    if login:  # it holds for the whole server, such as the files that a sheet names beside itself
+        _keep(split_url(shown)[0], {"login": login, "query": ""})
     _keep(_fixed_part(shown), {"login": login, "query": query})
     return shown
 

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from cubetally.config.urls import is_url, split_url
 from cubetally.errors import UserError
+from cubetally.io.bytestores.base import Entry
+from cubetally.io.bytestores.registry import store_of
 from cubetally.io.opening import is_data_file, is_zarr_store
 
 # Made by file systems and archivers, and often closed to users.
@@ -24,6 +27,7 @@ class Found(NamedTuple):
     path: str  # as matched
     real: str  # with links followed
     is_folder: bool
+    listed: Entry | None = None  # what a server said of it
 
 
 def has_wildcards(pattern: str) -> bool:
@@ -38,14 +42,23 @@ class Search:
 
     def inputs(self, pattern: str) -> list[Found]:
         self.met_output = False
+        if is_url(pattern):
+            return _UrlSearch(pattern).found()
         path = pattern.rstrip("/") or "/"
-        matches = [self.at(path)] if os.path.lexists(path) else self._glob(pattern)
+        return self._inputs_among([self.at(path)] if os.path.lexists(path) else self._glob(pattern, self._top(pattern)))
+
+    def _top(self, pattern: str) -> Found:
+        return self.at("/" if pattern.startswith("/") else "")._replace(is_folder=True)
+
+    def _inputs_among(self, matches: list[Found]) -> list[Found]:
         found: list[Found] = []
         for match in filter(self._is_outside_output, matches):
             found += self._data_in(match, ()) if _is_plain_folder(match) else [match]
         return found
 
     def at(self, path: str) -> Found:
+        if is_url(path):
+            return Found(path, path, False)
         folder, name = os.path.split(path)
         is_indirect = name in ("", ".", "..") or os.path.islink(path)
         real = os.path.realpath(path) if is_indirect else os.path.join(self._real_folder(folder), name)
@@ -56,11 +69,11 @@ class Search:
         self.met_output |= is_inside
         return not is_inside
 
-    def _glob(self, pattern: str) -> list[Found]:
+    def _glob(self, pattern: str, top: Found) -> list[Found]:
         parts = [part for part in pattern.split("/") if part]
         if parts[-1] == "**":  # as a folder does, this stands for the data files in it
             parts.pop()
-        matches = [self.at("/" if pattern.startswith("/") else "")._replace(is_folder=True)]
+        matches = [top]
         for part in parts:
             matches = [match for folder in matches if folder.is_folder for match in self._matches(folder, part)]
         if pattern.endswith("/"):
@@ -88,7 +101,7 @@ class Search:
             raise _unsearchable(folder.path, error.strerror) from None
         for entry in listed:
             name = entry.name
-            if (hidden or name[0] != ".") and name not in _NEVER_SEARCHED:
+            if _is_searched(name, hidden):
                 path = start + name
                 yield self.at(path) if entry.is_symlink() else Found(path, real_start + name, entry.is_dir())
 
@@ -116,6 +129,49 @@ class Search:
         if others:  # an empty wrfout_0002 beside wrfout_0001 is a bad file, and must be reported
             series = set(map(_without_digits, data))
             yield from (other for other in others if _without_digits(other) in series)
+
+
+class _UrlSearch(Search):
+    """The search for one pattern on a server. Only the folders from its first wildcard on are listed."""
+
+    def __init__(self, pattern: str) -> None:
+        super().__init__(None)
+        self._pattern, self._store = pattern, store_of(pattern)
+
+    def found(self) -> list[Found]:
+        """The inputs that the pattern names."""
+        root, path = split_url(self._pattern)
+        if not has_wildcards(path):
+            return self._inputs_among(self._lookup(self._pattern))
+        fixed = re.sub(r"[^/]*[*?[].*", "", path)
+        top = f"{root}/{fixed}".rstrip("/")
+        matches = self._glob(path.removeprefix(fixed), Found(top, top, True))
+        return self._inputs_among(matches or ([] if "*" in path else self._lookup(self._pattern)))
+
+    def _lookup(self, url: str) -> list[Found]:
+        entry, path = self._store.find(url), url.rstrip("/")
+        return [Found(path, path, entry.is_folder, entry)] if entry else []
+
+    def _matches(self, folder: Found, part: str) -> Iterator[Found]:
+        if part == "**":
+            yield from self._tree(folder, ())
+        elif has_wildcards(part):
+            prefix = re.split(r"[*?[]", part)[0]
+            yield from self._children(folder, re.compile(fnmatch.translate(part)), part.startswith("."), prefix)
+        else:
+            yield from self._lookup(f"{folder.path}/{part}")
+
+    def _children(
+        self, folder: Found, wanted: re.Pattern[str] | None = None, hidden: bool = False, prefix: str = ""
+    ) -> Iterator[Found]:
+        for entry in self._store.list(folder.path, prefix):
+            if (wanted is None or wanted.match(entry.name)) and _is_searched(entry.name, hidden):
+                path = f"{folder.path}/{entry.name}"
+                yield Found(path, path, entry.is_folder, entry)
+
+
+def _is_searched(name: str, hidden: bool) -> bool:
+    return (hidden or name[0] != ".") and name not in _NEVER_SEARCHED
 
 
 def _without_digits(found: Found) -> str:

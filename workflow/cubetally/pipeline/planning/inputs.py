@@ -22,6 +22,7 @@ from cubetally.pipeline.planning.headers import HeaderCache
 from cubetally.pipeline.planning.rollups import rollup_tables
 from cubetally.pipeline.planning.schedule import RunOptions
 from cubetally.system import serialization
+from cubetally.system.threads import WAITING_THREADS, map_ahead
 
 LONGEST_STEM = 80
 MOST_HEADERS_OF_A_DRY_RUN = 2500
@@ -30,11 +31,13 @@ MOST_HEADERS_OF_A_DRY_RUN = 2500
 def current_inputs(dataset: DatasetSpec, output: str, passed_over: list[str] | None = None) -> list[InputFile]:
     """The files that a dataset matches now, with their fingerprints."""
     conversion = serialization.digest(STORE_FORMAT, dataset.store.format, sorted(dataset.store.chunks.items()))
-    return [_input(entry, dataset, conversion) for entry in list_files(dataset, output, passed_over)]
+    entries = list_files(dataset, output, passed_over)
+    threads = WAITING_THREADS if any(entry.listed and not entry.listed.info for entry in entries) else 1
+    return list(map_ahead(lambda entry: _input(entry, dataset, conversion), entries, threads))
 
 
 def _input(entry: LabelledPath, dataset: DatasetSpec, conversion: str) -> InputFile:
-    found = fingerprint(entry.path, dataset.fingerprint)
+    found = fingerprint(entry.path, dataset.fingerprint, entry.listed)
     is_converted = dataset.convert and not found.is_store
     store = f"zarr/{dataset.name}/{_store_name(entry.path)}" if is_converted else None
     target = target_suffix(entry.path)
