@@ -11,7 +11,7 @@ from benchmarks.bench import Bench, StageReached
 from benchmarks.meter import CommandFailed
 from benchmarks.results import append, markdown
 from benchmarks.scales import SCALES
-from benchmarks.workloads import climate, loader, occupancy, small_files
+from benchmarks.workloads import climate, indices, loader, occupancy, small_files
 
 GROUPS = {
     "speed": [
@@ -33,6 +33,7 @@ GROUPS = {
         climate.grid_quantiles,
         occupancy.many_stores,
     ],
+    "indices": [indices.extremes, indices.warm_days],
 }
 WORKLOADS = {workload.__name__: workload for group in GROUPS.values() for workload in group}
 

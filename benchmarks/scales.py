@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.archives.climate import Series
+from benchmarks.archives.weather import Weather
 from cubetally.example.occupancy import StoreShape
 
 
@@ -16,6 +17,7 @@ class Scale:
     large_memory_mb: int
     daily_files: int
     dry_run_files: int
+    weather: Weather
 
 
 SCALES = {
@@ -28,6 +30,7 @@ SCALES = {
         large_memory_mb=500,
         daily_files=2_000,
         dry_run_files=100_000,
+        weather=Weather(90, 180, years=30),
     ),
     "small": Scale(
         occupancy=StoreShape(channels=64, baselines=8, chunk_channels=32, chunk_baselines=8),
@@ -38,5 +41,6 @@ SCALES = {
         large_memory_mb=500,
         daily_files=40,
         dry_run_files=500,
+        weather=Weather(10, 12, years=4),
     ),
 }

@@ -90,7 +90,7 @@ def _rank(column: Column) -> float | None:
     aggregate, _ = _parts(column)
     if aggregate is None:
         return None
-    return dict(aggregate.options)["q"] if aggregate.function == "quantile" else RANKS.get(aggregate.function)
+    return float(dict(aggregate.options)["q"]) if aggregate.function == "quantile" else RANKS.get(aggregate.function)
 
 
 def _parts(column: Column) -> tuple[Aggregate | None, str]:

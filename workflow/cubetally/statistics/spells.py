@@ -79,7 +79,8 @@ class Spells(State):
         along = [axis for axis, length in enumerate(steps.data.shape) if length > 1]
         if len(along) == 1 and series.data.shape[along[0]] == 1 and kernels.is_compilable(cells):
             shape = (cells.shape[along[0]], *np.delete(cells.shape, along[0]))
-            if state := cls._scanned(shape, *(np.moveaxis(array, along[0], 0) for array in arrays), size, shortest):
+            state = cls._scanned(shape, [np.moveaxis(array, along[0], 0) for array in arrays], size, shortest)
+            if state is not None:
                 return state
         order = [*(axis for axis in range(len(cells.shape)) if axis not in along), *along]
         true, first, ids, row_of = (np.broadcast_to(array, cells.shape).transpose(order).ravel() for array in arrays)
@@ -88,17 +89,9 @@ class Spells(State):
         return cls._joined([], [(each, row_of)], size, shortest)
 
     @classmethod
-    def _scanned(
-        cls,
-        shape: tuple[int, ...],
-        true: np.ndarray,
-        steps: np.ndarray,
-        series: np.ndarray,
-        row_of: np.ndarray,
-        size: int,
-        least: int,
-    ) -> Self | None:
+    def _scanned(cls, shape: tuple[int, ...], arrays: Sequence[np.ndarray], size: int, least: int) -> Self | None:
         """As `chunk`, by the compiled loop, with time as the first axis. None if hardly any steps are consecutive."""
+        true, steps, series, row_of = arrays
         steps = steps.ravel()
         if steps[0] > steps[-1]:
             true, steps, row_of = true[::-1], steps[::-1], row_of[::-1]

@@ -267,7 +267,7 @@ def _assembled(pieces: Sequence[_Piece], shape: tuple[int, ...], meta: VariableM
     if is_full and len(pieces) == 1:
         return pieces[0].values
     samples = [piece.values.data.flat[:1] for piece in pieces]
-    blank = np.zeros(0, {"float": np.float64, "text": np.str_}.get(meta.kind, np.int64))
+    blank: np.ndarray = np.zeros(0, {"float": np.float64, "text": np.str_}.get(meta.kind, np.int64))
     dtype = integers.concatenated(samples or [blank]).dtype
     if dtype.kind == "i" and any(sample.dtype == np.uint64 for sample in samples):
         dtype = np.dtype(object)
