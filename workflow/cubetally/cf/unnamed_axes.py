@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from copy import copy
 from itertools import combinations
 
-from cubetally.cf.doubts import AREA_WEIGHTS, Doubt
+from cubetally.cf.doubts import Doubt
 from cubetally.errors import UserError, listing
 from cubetally.io.source import Array
 
@@ -97,6 +97,5 @@ def _ambiguous(name: str, choices: list[Dims], rank: int, told: Dims) -> Doubt:
         f"{listing('[' + ', '.join(dims) + ']' for dims in choices)}.",
         remedy,
         stops=True,
-        names=(name, AREA_WEIGHTS) if name.lower().startswith(("lat", "lon")) else None,
         along=tuple(dict.fromkeys(dim for dims in choices[:2] for dim in dims)),
     )

@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
 from cubetally.config.specs import Selection
 from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
-from cubetally.dataset.masks import Cells, Mask, along, merged
+from cubetally.dataset.masks import Cells, Mask, along, merged, on
 from cubetally.errors import UserError
 from cubetally.query.selection import applies, matches
 from cubetally.query.tasks import FileTask, TablePlan
@@ -43,6 +43,7 @@ class _PartBuilder:
     def __init__(self, archive: Archive, selection: Selection, lying_along: str | None) -> None:
         self._archive, self._selection, self._lying_along = archive, selection, lying_along
         self._masks: dict[Hashable, Mask] = {}
+        self._without = cache(_all_but)
         self._variables_by_dims, self._selectors, self._cut = (
             cache(self._group_by_dims),
             cache(self._find_selectors),
@@ -54,7 +55,8 @@ class _PartBuilder:
         schema = self._archive.group_of[at]
         for dims, variables in self._variables_by_dims(schema, task.variables).items():
             masks = [self._mask(at, name, resolved, dims) for name, resolved in self._selectors(schema, dims)]
-            excluded = [each.masks for each in task.exclusions]
+            excluded = [each.masks for each in task.exclusions if not each.is_copy]
+            masks += [self._without(each.masks) for each in task.exclusions if each.is_copy]
             strips = [cells[0] for cells in excluded if len(cells) == 1 == len(cells[0].dims)]
             masks += [Mask(strip.dims, ~strip.flags) for strip in strips]
             if (cut := self._cut(tuple(masks), dims)) is not None:
@@ -89,6 +91,11 @@ class _PartBuilder:
             others = tuple(axis for axis, dim in enumerate(variable.dims) if dim not in dims)
             self._masks[key] = Mask(tuple(dim for dim in variable.dims if dim in dims), np.asarray(flags.any(others)))
         return self._masks[key]
+
+
+def _all_but(cells: Cells) -> Mask:
+    dims = tuple(dim for mask in cells for dim in mask.dims)
+    return Mask(dims, ~reduce(np.logical_and, (on(mask, dims) for mask in cells)))
 
 
 def _cut(masks: tuple[Mask, ...], dims: tuple[str, ...]) -> tuple[dict[str, np.ndarray], Cells] | None:

@@ -12,6 +12,8 @@ import numpy as np
 from cubetally.cf.dataset import Dataset, Role, Variable, VariableMeta, in_memory, part_of
 from cubetally.cf.doubts import Doubt
 from cubetally.cf.levels import NOISE
+from cubetally.dataset.latitudes import latitude_doubts
+from cubetally.dataset.repeats import Repeat, repeats_of
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, Source
@@ -45,6 +47,7 @@ class Schema:
     aliases: tuple[tuple[str, str], ...]  # such as ("lat", "latitude")
     unusable: tuple[tuple[str, str], ...]  # variables that cannot be decoded, and why
     doubts: tuple[Doubt, ...]
+    repeats: tuple[Repeat, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,10 +152,10 @@ def header_of(ds: Dataset) -> Header:
         sizes.update(zip(found.dims, found.shape, strict=True))
         if found.stored:
             chunks[name] = tuple(map(int, found.stored.array.chunks))
-    return Header(_schema_of(replace(ds, unusable=unusable)), _layout_of(sizes, chunks), coordinates)
+    return Header(_schema_of(replace(ds, unusable=unusable), coordinates), _layout_of(sizes, chunks), coordinates)
 
 
-def _schema_of(ds: Dataset) -> Schema:
+def _schema_of(ds: Dataset, coordinates: dict[str, CoordinateSummary]) -> Schema:
     variables = tuple(
         VariableHeader(
             name,
@@ -167,7 +170,8 @@ def _schema_of(ds: Dataset) -> Schema:
         for name, found in ds.variables.items()
     )
     unusable = tuple((name, _without_path(why, ds.path)) for name, why in ds.unusable.items())
-    return _shared_schema(variables, tuple(ds.aliases.items()), unusable, tuple(ds.doubts()))
+    doubts = (*ds.doubts(), *latitude_doubts(ds, coordinates))
+    return _shared_schema(variables, tuple(ds.aliases.items()), unusable, doubts, tuple(repeats_of(ds, coordinates)))
 
 
 def with_storage(header: Header, source: Source) -> Header:

@@ -20,9 +20,10 @@ class Mask:
 
 @dataclass(frozen=True, eq=False)
 class Exclusion:
-    """Cells that another file supplies: those flagged by all the masks."""
+    """Cells to leave out because they are held twice: those flagged by all the masks."""
 
     masks: tuple[Mask, ...]
+    is_copy: bool = False  # the same file supplies them in another place; otherwise another file does
 
 
 Cells = tuple[Mask, ...]  # the cells that all the masks flag; with no masks, every cell

@@ -64,7 +64,7 @@ class Reducer:
         self.layout = layout = QueryLayout(query, budget.block_cells, small)
         self.grid = layout.grid
         self.variables = list(dict.fromkeys([*layout.variables, *query.operands.values(), *query.weights]))
-        self.seen: set[str] = set()  # variables with a selected cell
+        self.seen: set[str] = set()  # variables with a selected cell; scalars often only carry attributes
         self.valid: set[str] = set()  # those with one that is not missing
         self._pushdown = Pushdown.of(query, layout)
         self._in_place: list[Accumulator] = []  # those whose cells may go into a `PendingPart`
@@ -118,7 +118,7 @@ class Reducer:
         query = self.query
         named = {name: as_operand(variable, read(variable)) for name, variable in query.operands.items()}
         for name, variable in query.operands.items():
-            if name != AREA and variable.name not in self.valid:
+            if name != AREA and variable.dims and variable.name not in self.valid:
                 self.seen.add(variable.name)
                 if not named[name].missing().all():
                     self.valid.add(variable.name)

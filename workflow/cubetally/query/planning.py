@@ -28,10 +28,12 @@ from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for
 from cubetally.query.validation.agreement import AgreementChecker
 from cubetally.query.validation.doubts import header_doubts
+from cubetally.query.validation.grids import crossed_coordinates, different_grids
 from cubetally.query.validation.names import check_names, check_reading, unusable_variables
 from cubetally.query.validation.needs import FILES_SHOWN, FileGroup, Need, NeedFinder
 from cubetally.query.validation.overlap import OverlapFinder, Overlaps, repeated_totals
 from cubetally.query.validation.pairing import Unpaired, require_pairs
+from cubetally.query.validation.repeats import RepeatFinder
 from cubetally.query.validation.selecting import Selector
 from cubetally.query.validation.sizing import RowCounter, cell_count, decoded_bytes
 
@@ -82,6 +84,7 @@ class TablePlanner:
         self._place = f"tables.{table.name}"
         self._concatenate = cache(partial(concatenated, archive))
         self._overlap_finder = OverlapFinder(table, dataset, archive)
+        self._repeat_finder = RepeatFinder(table, dataset, archive)
         self._warnings = list(unusable_variables(table, archive))
         self._notes: dict[int, str] = {}  # why a file may give the table nothing
 
@@ -98,6 +101,7 @@ class TablePlanner:
 
         self._select(needs)
         doubts = warn_or_stop(header_doubts(table, archive, needs, self._attached, all_coordinates))
+        doubts += warn_or_stop([*crossed_coordinates(table, archive, needs), *different_grids(table, archive, needs)])
         self._check_subsets(needs)
         for need in needs:
             self._note_incomplete(need)
@@ -109,6 +113,7 @@ class TablePlanner:
         units = agreement.variable_units(needs)
         agreement.check_keys(needs)
         tasks, cells = self._tasks(overlaps)
+        doubts += warn_or_stop(self._repeat_finder.doubts)
         units |= agreement.attachment_units(self._attached, [task.members for task in tasks])
         agreement.check_arithmetic(units)
         rows = self._row_count(needs)
@@ -258,9 +263,10 @@ class TablePlanner:
             total, planner = 0, TrackPlanner(self._table, self._dataset, self._archive, need)
             tracks[number] = planner.tracks(found.excluded)
             self._warnings += planner.warnings
+            copies = self._repeat_finder.exclusions(need)
             for fileset, cells, size in self._sizes(need):
                 total += cells
-                exclusions = tuple(map(Exclusion, found.excluded.get(fileset[0], ())))
+                exclusions = (*map(Exclusion, found.excluded.get(fileset[0], ())), *copies.get(fileset[0], ()))
                 key = (fileset, number if exclusions or tracks[number] else 0)
                 needs, _, size_before = merged.get(key, ((), (), 0))
                 merged[key] = ((*needs, need), exclusions, size_before + size)

@@ -8,6 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from cubetally.errors import UserError, listing
+from cubetally.io.omissions import loses_values
 from cubetally.io.store_manifest import read_manifest
 from cubetally.pipeline.cache.keys import record_key
 from cubetally.pipeline.cache.links import attachment_digest
@@ -90,9 +91,10 @@ def _changed_inputs(paths: OutputPaths, params: RecordParams) -> list[str]:
 def _omission(paths: OutputPaths, file: InputFile) -> str | None:
     """A note on the variables that a file's store lacks, because Zarr cannot hold them."""
     manifest = read_manifest(f"{paths.output}/{file.store}") if file.store else None
-    if not manifest or not manifest.unreadable:
+    if not manifest:
         return None
-    return "the store lacks " + listing(f"'{name}' ({why})" for name, why in manifest.unreadable.items())
+    lost = [f"'{name}' ({why})" for name, why in manifest.unreadable.items() if loses_values(name, manifest.checksums)]
+    return f"the store lacks {listing(lost)}" if lost else None
 
 
 def _with_late_failures(paths: OutputPaths, listed: DatasetListing) -> DatasetListing:

@@ -14,6 +14,7 @@ from cubetally.errors import UserError, unknown
 from cubetally.expressions.evaluator import evaluate, holds
 from cubetally.expressions.tree import Aggregate, Node, names, show, substitute
 from cubetally.expressions.values import Values
+from cubetally.io.omissions import loses_values
 from cubetally.query.attachments.attaching import require_unused
 from cubetally.query.groupers.registry import groupers_of
 
@@ -136,6 +137,6 @@ def unusable_variables(table: TableSpec, archive: Archive) -> Iterator[str]:
             name: f"tables.{table.name} leaves out '{name}' of {schema.ds.path}: {why}"
             for schema in reversed(archive.schema_groups)
             for name, why in schema.ds.unusable.items()
-            if name not in AXES
+            if name not in AXES and loses_values(name, schema.ds.variables)
         }
         yield from (reasons[name] for name in sorted(reasons))
