@@ -8,11 +8,14 @@ cluster-generic-submit-cmd: >-
   sbatch --parsable --export=ALL --job-name=cubetally-{rule} --output=.snakemake/cluster-logs/%j.log
   --cpus-per-task={threads} --mem={resources.mem_mb} --time={resources.runtime} $CUBETALLY_SUBMIT
 
-# Is given the number, and prints running, failed or success. Success is right for a job that the scheduler has
-# forgotten, too: Snakemake then looks for the job's outputs.
+# Runs a job, and leaves a note if it succeeds.
+jobscript: jobscript.sh
+
+# Is given the number, and prints running, failed or success. For a job unknown to the scheduler, the note decides.
 cluster-generic-status-cmd: >-
   sh -c 'case $(squeue --noheader --states=all --format=%T --jobs="${1%;*}" 2>&1 </dev/null) in
-  COMPLETED|*"Invalid job id"*|"") echo success;;
+  COMPLETED) echo success;;
+  *"Invalid job id"*|"") test -e ".snakemake/cluster-logs/${1%%[;.]*}.done" && echo success || echo failed;;
   BOOT_FAIL|CANCELLED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT) echo failed;;
   *) echo running;; esac' status
 

@@ -1,4 +1,6 @@
-"""Kills runs at random moments and fills their disks. No table may be wrong, and no repair needed but `--unlock`.
+"""Kills runs, fills their disks, damages their files and puts users' files among them.
+
+No table may be wrong, no file of a user's lost, and no repair needed but `--unlock` and moving such a file away.
 
 FAULT_SEED chooses another series. The seed fixes what is done and after which step; the scheduler adds the rest.
 """
@@ -14,7 +16,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from cubetally.errors import UserError
 from cubetally.io.store_manifest import is_intact, read_manifest
+from support.damage import damage, kinds_of_file
 from support.mishaps import CONFIG, drafts_in, started, tables_of, undisturbed_tables, write_archive, write_file
 from support.mounts import fill, small_disk
 from support.workspace import Workspace
@@ -22,17 +26,30 @@ from support.workspace import Workspace
 pytestmark = pytest.mark.faults
 
 SEED = int(os.environ.get("FAULT_SEED", "1"))
-KILLS, FULL_DISKS = 50, 12
+KILLS, FULL_DISKS, DAMAGES = 50, 12, 200
 FILES, DAYS = 6, 8000
 STEPS = 13  # jobs of a run from nothing, about
+
+
+PLACES = [  # for a user's files: free ones, those of our outputs, and within our stores
+    *(
+        "notes.txt",
+        "tables/mine.csv",
+        "tables/map.parquet",
+        "tables/anomaly.zarr/notes.txt",
+        "zarr/d/mine.zarr/zarr.json",
+    ),
+    *("files.csv", "provenance.json", "report.html", "figures/map.png", "logs/record.log", "tables/map.nc"),
+    *("tables/anomaly.csv", "tables/summary.zarr/notes.txt", "{store}/notes.txt", "{store}/v/notes.txt"),
+]
 
 
 class Trial:
     """An archive that has two versions, and the right tables of each."""
 
-    def __init__(self, workspace, references):
-        self.workspace, self.version, self.right = workspace, 0, {}
-        write_archive(workspace, FILES, DAYS)
+    def __init__(self, workspace, references, days=DAYS):
+        self.workspace, self.version, self.right, self.days = workspace, 0, {}, days
+        write_archive(workspace, FILES, days)
         for _ in range(2):
             self.change_inputs()
             self.right[self.version] = undisturbed_tables(workspace, CONFIG, references / f"right-{self.version}")
@@ -41,7 +58,7 @@ class Trial:
     def change_inputs(self):
         self.version = 1 - self.version
         for number in (0, 1, 3):
-            write_file(self.workspace, number, DAYS, self.version)
+            write_file(self.workspace, number, self.days, self.version)
 
     def start_anew(self):
         for entry in self.workspace.results.glob("*"):
@@ -148,3 +165,64 @@ def test_full_disks(tmp_path, mounted):
             ballast.unlink()
             trial.finish(trial.finished_work())
             print(f"seed {SEED}: {mounted} with {room:,} of {needed:,} bytes: {failures} full disks", flush=True)
+
+
+def plant(results, place, number):
+    path = results / place.format(store=min(results.glob("zarr/d/0-*")).relative_to(results))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"The user's file {number}.")
+    return path
+
+
+def refusal(workspace, config, with_snakemake):
+    """Runs, and returns the message if the run stopped."""
+    if with_snakemake:
+        return workspace.console if workspace.attempt(config, "--cores", "2") else None
+    try:
+        workspace.tally(config)
+    except UserError as error:
+        return str(error)
+    return None
+
+
+def test_damage_and_users_files(workspace):
+    """Each round damages the kinds of file that were spared longest. Snakemake runs if a file of its rules is hit."""
+    draw, trial, tally = random.Random(SEED), Trial(workspace, workspace.folder, days=400), Counter()
+    results, hits, places = workspace.results, Counter(), []
+    workspace.run(CONFIG, "--cores", "2")
+    while tally["flips"] + tally["cuts"] < DAMAGES:
+        tally["rounds"] += 1
+        kinds = kinds_of_file(results)
+        chosen = sorted(kinds, key=lambda kind: (hits[kind], draw.random()))[:8]
+        for kind in chosen:
+            truncate = (hits[kind] + len(kind)) % 2 == 1
+            damage(draw.choice(kinds[kind]), draw, truncate)
+            hits[kind] += 1
+            tally["cuts" if truncate else "flips"] += 1
+        places = places if len(places) > 1 else draw.sample(PLACES, len(PLACES))
+        planted = [plant(results, places.pop(), tally["rounds"]) for _ in range(2)]
+        tally["planted"] += len(planted)
+
+        # What is not read shows no damage, so most rounds make the run read its stores, partials or headers.
+        config = CONFIG
+        if (change := draw.choice(["inputs", "tables", "memory", "memory", "nothing"])) == "inputs":
+            trial.change_inputs()
+        elif change == "tables":
+            shutil.rmtree(results / ".cubetally/results")
+        elif change == "memory":
+            config = CONFIG | {"memory_mb": 1000 + tally["rounds"]}
+        with_snakemake = tally["rounds"] % 3 == 0
+        stopped = refusal(workspace, config, with_snakemake)
+        for path in planted:
+            assert path.read_text() == f"The user's file {tally['rounds']}."
+            path.unlink()
+            with suppress(OSError):
+                path.parent.rmdir()
+        if stopped:
+            tally["stops"] += 1
+            assert "Move them away" in stopped, stopped
+            stopped = refusal(workspace, config, with_snakemake)
+            assert stopped is None, stopped
+        assert tables_of(workspace) == trial.right[trial.version]
+        print(f"seed {SEED}: {dict(tally)}, in {len(hits)} kinds of file", flush=True)
+    assert min(hits.values()) >= 2  # each kind had a bit flipped, and was cut

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -47,18 +48,37 @@ def test_submitting(call, profile, says, request_made):
 @pytest.mark.parametrize(
     ("profile", "success", "failed", "running"),
     [
-        ("cluster-generic", ["COMPLETED", "error: Invalid job id specified"], ["TIMEOUT"], ["PENDING"]),
+        ("cluster-generic", ["COMPLETED"], ["TIMEOUT"], ["PENDING"]),
         (
             "pbs",
-            ["job_state = F\n Exit_status = 0", "qstat: Unknown Job Id 7"],
+            ["job_state = F\n Exit_status = 0"],
             ["Exit_status = 271"],
             ["job_state = Q"],
         ),
-        ("sge", ["Following jobs do not exist: 7"], ["error reason 1: no folder"], ["job_number: 7"]),
-        ("lsf", ["DONE", "Job <7> is not found"], ["EXIT"], ["PEND"]),
+        ("sge", [], ["error reason 1: no folder"], ["job_number: 7"]),
+        ("lsf", ["DONE"], ["EXIT"], ["PEND"]),
     ],
 )
 def test_asking_for_the_status(call, profile, success, failed, running):
     command = options_of(profile).cluster_generic_status_cmd
     for status, answers in {"success": success, "failed": failed, "running": [*running, "cannot connect"]}.items():
         assert [call(command, "7", says)[0] for says in answers] == [status] * len(answers)
+
+
+@pytest.mark.parametrize(
+    ("profile", "number", "variable", "unknown"),
+    [
+        ("cluster-generic", "7", "SLURM_JOB_ID", "error: Invalid job id specified"),
+        ("pbs", "7.server", "PBS_JOBID", "qstat: Unknown Job Id 7"),
+        ("sge", "7", "JOB_ID", "Following jobs do not exist: 7"),
+        ("lsf", "7", "LSB_JOBID", "Job <7> is not found"),
+    ],
+)
+def test_a_forgotten_job_has_succeeded_only_if_it_said_so(call, tmp_path, profile, number, variable, unknown):
+    options = options_of(profile)
+    (tmp_path / ".snakemake/cluster-logs").mkdir(parents=True)
+    env = {"PATH": os.defpath, "PBS_O_WORKDIR": str(tmp_path), variable: number}
+    for job, status in (("exit 1", "failed"), ("cd / && exit 0", "success")):
+        script = Path(options.jobscript).read_text().format(properties="", exec_job=job)
+        subprocess.run(["sh", "-c", script], cwd=tmp_path, env=env)
+        assert call(options.cluster_generic_status_cmd, number, unknown)[0] == status

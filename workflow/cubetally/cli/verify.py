@@ -1,7 +1,7 @@
 """Check that an output folder still says what its inputs hold.
 
 Rereads every converted store and its source, compares the inputs that are read in place with their fingerprints,
-and the tables with their checksums. Prints a line for each part that is
+and the tables, figures and cache with their checksums. Prints a line for each part that is
 
   missing   gone from the output, or a source that is gone
   altered   changed in the output since it was written
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from cubetally.pipeline.catalog import Catalog, CataloguedFile
 
 MOST_CORES = 8  # by default: this may be a login node
-REMEDY = "Run the workflow again to bring it up to date. Delete an altered store first."
+REMEDY = "Run the workflow again to bring it up to date. First delete any altered store, or file under .cubetally."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     converted = [file for file in used if file.store]
     provenance, problems = _provenance(paths)
     problems += _table_problems(paths, catalog, provenance)
+    problems += _cache_problems(paths)
     problems += _input_problems(catalog, provenance)
     problems += _store_problems(converted, max(arguments.cores, 1))
     for problem in problems:
@@ -78,6 +79,16 @@ def _table_problems(paths: OutputPaths, catalog: "Catalog", provenance: dict[str
         tallied = {(file["file"], file["fingerprint"]) for file in inputs}
         if tallied != {(file.path, file.fingerprint) for file in catalog.datasets.get(dataset, ())}:
             yield f"{paths.tables}: stale: the files of '{dataset}' have changed since, and were only converted"
+
+
+def _cache_problems(paths: OutputPaths) -> Iterator[str]:
+    """The damage to the figures, the report, files.csv and all under .cubetally."""
+    from cubetally.pipeline import ownership
+    from cubetally.pipeline.cache.integrity import damaged_files
+
+    public = [paths.file_list, paths.report, *sorted(paths.figures.glob("[!.]*"))]
+    for path in (*(path for path in public if ownership.is_altered(paths, path)), *damaged_files(paths)):
+        yield f"{path}: altered: its checksum is not the recorded one"
 
 
 def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from cubetally.pipeline.cache.keys import listing_key
 from cubetally.pipeline.cache.manifests import RecordParams
 from cubetally.pipeline.cache.markers import read_marker, write_marker
 from cubetally.pipeline.paths import OutputPaths
+from cubetally.system.checksummed import DamagedFile
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def read_catalog(output: str | Path) -> Catalog:
     """Reads the catalog of an output folder, or raises a UserError if it has none."""
     paths = OutputPaths(output)
     if not (content := read_marker(paths.catalog)):
+        if paths.catalog.exists():
+            raise DamagedFile(paths.catalog)
         raise UserError(
             f"{output} holds no finished run of cubetally. Name the `output` folder of one, such as results."
         )

@@ -13,12 +13,14 @@ from cubetally.dataset.header import header_of
 from cubetally.errors import UserError, unknown
 from cubetally.io.fingerprints import fingerprint
 from cubetally.io.store_manifest import read_manifest
+from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.catalog import CataloguedFile, read_catalog
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.headers import cached_headers
 from cubetally.query.groupers.base import Grouper
 from cubetally.query.groupers.registry import groupers_of
+from cubetally.system.checksummed import DamagedFile
 from cubetally.system.threads import WAITING_THREADS, map_ahead
 from cubetally.tables.display import TABLE_FORMAT, field_text
 from cubetally.tables.stored import load_table
@@ -60,7 +62,7 @@ def read_grid(paths: OutputPaths, name: str) -> "xr.Dataset":
     for kind, engine in (("zarr", "zarr"), ("netcdf", "netcdf4")):
         path = paths.tables / f"{name}{SUFFIXES[kind]}"
         if path.exists() and not paths.stored_table(name).exists():
-            return xr.open_dataset(path, engine=engine, decode_timedelta=False)
+            return xr.open_dataset(_unaltered(paths, path), engine=engine, decode_timedelta=False)
     return to_dataset(stored_table(paths, name))
 
 
@@ -71,13 +73,24 @@ def read_frame(paths: OutputPaths, name: str) -> "pd.DataFrame":
     _require_table(paths, name)
     parquet, csv = (paths.tables / f"{name}{SUFFIXES[each]}" for each in ("parquet", "csv"))
     if parquet.exists():  # first, because every release can read it
-        return _from_parquet(parquet)
+        frame = _from_parquet(parquet)
+        if not paths.stored_table(name).exists():
+            _unaltered(paths, parquet)
+            return frame
+        if ownership.owner(paths, parquet) is ownership.Owner.CUBETALLY:
+            return frame
     try:
         return to_frame(stored_table(paths, name))
     except UserError:
         if not csv.exists():
             raise
-    return _from_csv(csv)
+    return _from_csv(_unaltered(paths, csv))
+
+
+def _unaltered(paths: OutputPaths, path: Path) -> Path:
+    if ownership.is_altered(paths, path):
+        raise DamagedFile(path)
+    return path
 
 
 def output_paths(output: Folder) -> OutputPaths:

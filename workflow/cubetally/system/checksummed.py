@@ -72,6 +72,15 @@ def is_whole(path: Path, mark: str) -> bool:
     return True
 
 
+def is_damaged(path: Path) -> bool:
+    """Whether a file of any mark fails its checksum."""
+    try:
+        load(path, "")
+    except UserError as error:
+        return isinstance(error, DamagedFile)
+    return False
+
+
 def to_json(content: dict[str, Any]) -> bytes:
     """A JSON object with its checksum. It must have an entry."""
     start = json.dumps(content, allow_nan=False).encode()[:-1]

@@ -73,19 +73,23 @@ def finish_pack(path: Path, index: dict[str, Any]) -> None:
 
 def read_index(path: Path) -> dict[str, Any]:
     """Plain entries by key. Empty for a pack that is gone, damaged or of another format, so that it is made again."""
+    return _whole_index(path) or {}
+
+
+def _whole_index(path: Path) -> dict[str, Any] | None:
     try:
         with path.open("rb") as file:
             end = os.fstat(file.fileno()).st_size - TRAILER.size
             if file.read(len(MARK)) != MARK or end < len(MARK):
-                return {}
+                return None
             offset, length, checksum = TRAILER.unpack(os.pread(file.fileno(), TRAILER.size, end))
             if offset + length != end:
-                return {}
+                return None
             file.seek(offset)
             index = file.read(length)
     except FileNotFoundError:
-        return {}
-    return serialization.loads(index) if xxh3_64(index).intdigest() == checksum else {}
+        return None
+    return serialization.loads(index) if xxh3_64(index).intdigest() == checksum else None
 
 
 def entry_of(plain: Any) -> PackEntry:
@@ -104,13 +108,17 @@ def packs_by_key(paths: OutputPaths, checked_bytes: int = 0) -> dict[str, str]:
         index = read_index(path := paths.pack(job))
         if index and (size := path.stat().st_size) <= checked_bytes:
             checked_bytes -= size
-            index = index if is_whole(path, index) else {}
+            index = index if _has_whole_pieces(path, index) else {}
         packs |= dict.fromkeys(index, job)
     return packs
 
 
-def is_whole(path: Path, index: dict[str, Any]) -> bool:
-    """Whether every piece of a pack has its checksum."""
+def is_whole(path: Path) -> bool:
+    """Whether a pack's index and every piece have their checksums."""
+    return (index := _whole_index(path)) is not None and _has_whole_pieces(path, index)
+
+
+def _has_whole_pieces(path: Path, index: dict[str, Any]) -> bool:
     with path.open("rb", buffering=0) as file:
         return all(
             _has_checksum(file.fileno(), extent) for plain in index.values() for extent in entry_of(plain).extents

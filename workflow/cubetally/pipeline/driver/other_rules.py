@@ -37,7 +37,9 @@ class OtherRules:
                     raise UserError(f"datasets.{dataset.name}.after: {path} does not exist, and no rule makes it.")
         if has_other_rules:
             self._await([*made, *self._made_by_others(plain_paths(self._settings))])
-            self._await(self._made_by_others(paths_in_sheets(self._settings)))
+            for from_here, from_sheet in paths_in_sheets(self._settings):
+                made = self._made_by_others(from_here)
+                self._await(made if made or any(map(os.path.exists, from_here)) else self._made_by_others(from_sheet))
 
     def _made_by_others(self, paths: Iterable[str]) -> list[str]:
         """Those of the paths that another rule can make, spelt as that rule spells them."""

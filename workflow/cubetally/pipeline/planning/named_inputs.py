@@ -26,12 +26,12 @@ def plain_paths(settings: Settings) -> list[str]:
     return [path for path in dict.fromkeys(paths) if _is_plain(path)]
 
 
-def paths_in_sheets(settings: Settings) -> Iterator[str]:
-    """The plain paths that the sheets list, both from the working directory and from the sheet's folder."""
+def paths_in_sheets(settings: Settings) -> Iterator[tuple[list[str], list[str]]]:
+    """The plain paths that each sheet lists: from the working directory, and from the sheet's folder."""
     for sheet in filter(None, (dataset.sheet for dataset in settings.datasets.values())):
         with suppress(UserError):  # the plan explains it
-            for path in filter(_is_plain, map(expanded, read_rows(sheet, [FILE_KEY]).texts(FILE_KEY))):
-                yield from (path, os.path.join(os.path.dirname(sheet), path))
+            paths = list(filter(_is_plain, map(expanded, read_rows(sheet, [FILE_KEY]).texts(FILE_KEY))))
+            yield paths, [os.path.join(os.path.dirname(sheet), path) for path in paths]
 
 
 def would_match(dataset: DatasetSpec, path: str) -> bool:
