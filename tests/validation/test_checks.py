@@ -65,7 +65,7 @@ def test_files_outside_the_selection_get_no_task(months):
 
 def test_what_matches_nothing_in_a_list_or_a_subset_is_a_warning(months):
     groupings = {"g": {"subsets": {"low": {"level": 850}, "high": {"level": 10}, "cut": {"time.month": 2}}}}
-    table = {"select": {"site": ["x", "zz"], "time.month": 1}, "by": ["g"], **SUM}
+    table = {"select": {"site": ["x", "zz"], "time.month": 1}, "by": ["g"], "min_coverage": 0, **SUM}
     assert months.ask(table, groupings=groupings) == {"g": ["low"], "s": [8]}
     assert [warning.split()[0] for warning in months.plan.warnings] == [
         "tables.t.select.site:",
@@ -89,7 +89,7 @@ def test_a_coordinate_under_another_name_in_some_files(months, table):
     )
     months.ask({**table, **SUM})
     assert "c.nc" in months.warnings and "rename" in months.warnings
-    months.ask({**table, **SUM}, rename={"plev": "level"})
+    months.ask({**table, **SUM, "min_coverage": 0}, rename={"plev": "level"})
     assert not months.warnings
 
 

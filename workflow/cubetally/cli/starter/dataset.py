@@ -22,6 +22,7 @@ from cubetally.dataset.header import Header
 from cubetally.engine.budget import require_fit
 from cubetally.errors import UserError, counted, listing
 from cubetally.query.planning import plan_table
+from cubetally.query.tasks import TablePlan
 
 SHOWN = 6
 SOUNDS_LIKE_TIME = re.compile("time|date", re.IGNORECASE)
@@ -87,12 +88,24 @@ class DatasetDraft:
 
     def rows(self, table: dict[str, Any]) -> int:
         """The estimated rows of a table. Raises the UserError with which a run would refuse it."""
+        return self._plan({**table, "min_coverage": 0}).rows
+
+    def lacks_steps(self, table: dict[str, Any]) -> bool:
+        """Whether a run would warn of absent time steps. A sample of the files cannot tell."""
+        if len(self.headers) < len(self.paths):
+            return False
+        try:
+            return any("`min_coverage`" in warning for warning in self._plan(table).warnings)
+        except UserError:
+            return False
+
+    def _plan(self, table: dict[str, Any]) -> TablePlan:
         settings = load_settings({"datasets": {self.name: self.keys.plain()}, "tables": {"starter": table}})
         labels = self.labelling.labels if self.labelling else {}
         files = [ArchiveFile(path, labels.get(path, {}), header) for path, header in self.headers.items()]
-        rows = plan_table(settings.tables["starter"], settings.datasets[self.name], files, ()).rows
-        require_fit(settings.tables["starter"], rows, settings.memory_mb)
-        return rows
+        plan = plan_table(settings.tables["starter"], settings.datasets[self.name], files, ())
+        require_fit(settings.tables["starter"], plan.rows, settings.memory_mb)
+        return plan
 
     def _caution(self, key: str, value: Any, why: str) -> None:
         self.keys.add(key, value, why)

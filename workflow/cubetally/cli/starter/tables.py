@@ -41,11 +41,19 @@ def tables_for(dataset: DatasetDraft) -> Iterator[TableDraft]:
         dataset.rows(summary.table)
     except UserError as error:
         dataset.refusal = str(error).replace("tables.starter", "a table")
-    yield summary
+    yield _settling_coverage(dataset, summary)
     if variables := _main_variables(dataset):
         for draft in _TableDrafts(dataset, variables).all():
             if _fits(dataset, draft.table):
-                yield draft
+                yield _settling_coverage(dataset, draft)
+
+
+def _settling_coverage(dataset: DatasetDraft, draft: TableDraft) -> TableDraft:
+    """The draft with a `min_coverage` if the files lack time steps, so that its comment warns in place of every run."""
+    if not dataset.lacks_steps(draft.table):
+        return draft
+    note = "Some rows lack time steps. With `min_coverage: 0.8`, those that lack over a fifth would be empty."
+    return TableDraft(draft.name, f"{draft.comment} {note}", {**draft.table, "min_coverage": 0})
 
 
 def _fits(dataset: DatasetDraft, table: dict[str, Any]) -> bool:
