@@ -1,17 +1,20 @@
 """What shares mean for each statistic and with each other key, and that they are made once."""
 
+from itertools import groupby
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import cubetally
+from cubetally.engine import layout
 from cubetally.query.shares import conservative, matrix
 from cubetally.statistics import kernels
 from support.grids import box, box_shares, cell_areas, regular, write_regions
 from support.workspace import one_table
 
-BOXES = {"a": (-20, 33, -31, 40), "b": (10, 70.5, 25, 200), "c": (1, 2, 3, 4)}
+BOXES = {"a": (-20, 33, -31, 40), "b": (10, 70.5, 25, 200), "c": (1, 2, 3, 4), "d": (-80, 5, 7, 350)}
 COLUMNS = {name: f"{name}(v)" for name in ("count", "missing", "min", "max", "sum", "mean", "var")}
 COLUMNS |= {"q": "quantile(v, 0.3)", "cov": "cov(v, n)", "whole": "sum(n)"}
 GROUPINGS = {"size": {"of": "n", "edges": [0, 30, 80]}, "half": {"subsets": {"all": {}, "north": {"lat": {"min": 0}}}}}
@@ -57,6 +60,7 @@ def by_hand(cells):
 )
 def test_every_statistic(tmp_path, monkeypatch, compiled, by, weights, is_narrowed, order):
     monkeypatch.setattr(kernels, "FEWEST_CELLS", 1 if compiled else 2**30)
+    monkeypatch.setattr(layout, "MANY_ROWS", 1 if compiled else 2**30)
     random, grid = np.random.default_rng(0), regular(12)
     ds = grid.expand_dims(time=pd.date_range("2001-01-01", periods=9, freq="9D"))
     ds["v"] = (ds.v + random.normal(size=ds.v.shape)).where(random.random(ds.v.shape) > 0.2)
@@ -68,7 +72,7 @@ def test_every_statistic(tmp_path, monkeypatch, compiled, by, weights, is_narrow
     zarr = tmp_path / "a.zarr"
     ds.transpose(*order.split()).to_zarr(zarr, consolidated=False, encoding={"v": {"chunks": (4, 4, 4)}})
     found = cubetally.table(
-        zarr, by=["region", *by], groupings=groupings, weights=weights, columns=COLUMNS, **narrowing
+        zarr, by=["region", *by], groupings=groupings, weights=weights, columns=COLUMNS, min_coverage=0, **narrowing
     )
 
     factor = {None: 1, "area": xr.DataArray(cell_areas(grid), dims=grid.v.dims), "days": ds.days}[weights]
@@ -117,3 +121,19 @@ def test_shares_are_made_once_for_each_grid(workspace, monkeypatch):
     assert run_with(e=10) == 3
     table = workspace.table().set_index("model").m
     assert table["a"].tolist() == table["d"].tolist() == table["e"].tolist()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_spells_and_functions_along_time_follow_each_cell_with_a_share(tmp_path, monkeypatch, compiled):
+    monkeypatch.setattr(kernels, "FEWEST_CELLS", 1 if compiled else 2**30)
+    grid = regular(30)
+    wet = np.random.default_rng(1).random((40, *grid.v.shape)) > 0.4
+    ds = grid.assign(v=(("time", "lat", "lon"), wet * 1.0)).assign_coords(time=pd.date_range("2001", periods=40))
+    region = write_regions(tmp_path / "r.json", **{name: [box(*ends)] for name, ends in BOXES.items()})
+    columns = {"longest": "longest_spell(v > 0)", "number": "spells(v > 0, 3)", "change": "sum(diff(v))"}
+    found = cubetally.table(ds, by="region", groupings={"region": region}, columns=columns)
+    for row, ends in zip(found.itertuples(), BOXES.values(), strict=True):
+        shares = box_shares(grid, *ends)
+        lengths = [len(list(run)) for series in wet[:, shares > 0].T for holds, run in groupby(series) if holds]
+        assert (row.longest, row.number) == (max(lengths), sum(length >= 3 for length in lengths))
+        assert row.change == pytest.approx((shares * (1.0 * wet[-1] - wet[0])).sum())

@@ -1,7 +1,6 @@
 """Where the cells of a horizontal grid lie: their centres, and their bounds or corners. Angles are in degrees."""
 
 from dataclasses import dataclass
-from functools import reduce
 from math import prod
 
 import numpy as np
@@ -117,7 +116,7 @@ def _numbers(sizes: dict[str, int]) -> Variable:
 
     def read(box: Box) -> Values:
         steps = (np.arange(span.start, span.stop) * prod(shape[axis + 1 :]) for axis, span in enumerate(box))
-        return Values(np.asarray(reduce(np.add.outer, steps, np.int64(0))))
+        return Values(np.asarray(sum(np.ix_(*steps))))
 
     return Variable("cell", tuple(sizes), shape, NUMBERS, "coordinate", read)
 

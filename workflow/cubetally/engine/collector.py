@@ -68,7 +68,9 @@ class Collector:
         if part.layout_id not in self._running:
             if self._running_bytes + part.state_bytes > self._most_bytes // 2:
                 self._flush_running()
-            states = {each: RunningState(cast(type[FixedSizeState], each.kind), layout.axes) for each in part.cells}
+            states = {
+                each: RunningState(cast(type[FixedSizeState], each.kind), layout.block_axes) for each in part.cells
+            }
             self._running[part.layout_id] = layout, states
             self._running_bytes += part.state_bytes
         _, states = self._running[part.layout_id]
@@ -82,7 +84,7 @@ class Collector:
             layout, running = self._running.pop(layout_id)
             states: dict[str, State] = {}
             for accumulator in list(running):  # each is popped, so that its memory is freed at once
-                if (state := running.pop(accumulator).by_row(layout.groups, layout.group_count)) is not None:
+                if (state := layout.of_running(running.pop(accumulator), accumulator.weighted)) is not None:
                     states[accumulator.name] = state
             if states:
                 self._add_partial(layout.partial(states))

@@ -22,6 +22,7 @@ from cubetally.query.groupers.base import EncodedGroups, ResolvedGrouper
 from cubetally.query.predicates import Predicate
 from cubetally.query.rows import number_rows
 from cubetally.statistics.cells import Cells
+from cubetally.statistics.fixed_size import RunningState
 from cubetally.statistics.ragged import offsets_of, ranges
 from cubetally.statistics.sparse import SparseMap
 from cubetally.statistics.state import State
@@ -81,13 +82,35 @@ class RowLayout:
         """The state of each group, for each accumulator's cells."""
         if sparse := self.sparse:
             return {
-                accumulator.name: sparse.chunk(accumulator.kind, own, self.axes, self.groups, self.group_count)
+                accumulator.name: sparse.chunk(accumulator.kind, own, self.groups, self.group_count)
                 for accumulator, own in cells
             }
         return {
             accumulator.name: accumulator.chunk(own, self.axes, self.groups, self.group_count)
             for accumulator, own in cells
         }
+
+    @property
+    def block_axes(self) -> tuple[int, ...]:
+        """The axes of the part itself that are reduced over."""
+        return self.sparse.reduced if self.sparse else self.axes
+
+    def running_positions(self, shape: tuple[int, ...]) -> int:
+        """How many positions a running state would hold for a part of this shape. 0 if it would not pay.
+
+        It does not if they are few, or if they far outnumber the groups. Shares are then applied once, and not at
+        each step, so there it pays if a position has several steps.
+        """
+        positions = prod(length for axis, length in enumerate(shape) if axis not in self.block_axes)
+        pays = prod(shape) >= 2 * positions if self.sparse else positions <= 2 * self.group_count
+        return positions if pays and positions >= MANY_ROWS else 0
+
+    def of_running(self, running: RunningState, weighted: bool) -> State | None:
+        """The state of each group, from a running state. None if that has seen no cell."""
+        if self.sparse is None:
+            return running.by_row(self.groups, self.group_count)
+        state = running.by_row(None, 0)
+        return None if state is None else self.sparse.shared_out(state, weighted, self.groups, self.group_count)
 
     def partial(self, states: dict[str, State]) -> Partial:
         """The partial of all rows, from the states of the groups."""
@@ -99,7 +122,7 @@ class RowLayout:
     def rows_with(self, keep: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """Whether each row has a cell that `keep` holds, in a part of this shape."""
         if self.sparse:
-            keep, shape = self.sparse.any(keep, self.axes), (*self.sparse.outer(shape), len(self.sparse.entries.groups))
+            keep, shape = self.sparse.any(keep), (*self.sparse.outer(shape), len(self.sparse.entries.groups))
         lengths = [keep.shape[axis] if axis in self.axes else length for axis, length in enumerate(shape)]
         present = np.broadcast_to(keep, lengths).any(self.axes).reshape(-1)
         if self.groups is not None:
@@ -135,7 +158,10 @@ class QueryLayout:
             if small.covers(key.variables, grid):
                 groups = key.factorize(*(small.read(variable, grid) for variable in key.variables))
                 self._known_keys[name] = replace(groups, codes=grid.with_axes(groups.codes))
-                self._restrict(groups.codes >= 0, only_axes=name in self._shares)
+                if groups.shares:
+                    self._restrict_to_shares(self._known_keys[name].codes >= 0)
+                else:
+                    self._restrict(groups.codes >= 0)
             else:
                 self._data_keys[name] = key
 
@@ -162,6 +188,15 @@ class QueryLayout:
     def is_dense(self) -> bool:
         """Whether every cell of every part is selected, and has a row that is known without reading the data."""
         return not (self._masks or self._data_conditions or self._data_keys or self._shares)
+
+    @property
+    def may_run_in_place(self) -> bool:
+        """Whether a block has so many positions to keep, all selected, that running states may pay."""
+        if self._masks or self._data_conditions or self._data_keys:
+            return False
+        if self._shares:
+            return all(2 * len(shares.cells) > shares.size >= MANY_ROWS for shares in self._shares.values())
+        return self.most_rows(self.grid.block) >= MANY_ROWS
 
     def most_rows(self, shape: tuple[int, ...]) -> int:
         """How many groups a box of this shape can have."""
@@ -219,16 +254,28 @@ class QueryLayout:
             codes = self.grid.with_axes(codes.reshape(-1)[0])
         return replace(groups, codes=codes)
 
-    def _restrict(self, mask: np.ndarray, only_axes: bool = False) -> None:
-        """Deselects the cells where the mask is False, or with `only_axes`, the positions where all of them are."""
+    def _restrict(self, mask: np.ndarray) -> None:
+        """Deselects the cells where the mask is False."""
         if mask.all():
             return
         mask = self.grid.with_axes(mask)
         axes = _long_axes(mask)
         for axis in axes or (0,):
             self.selected[axis] &= mask.any(tuple(other for other in range(mask.ndim) if other != axis))
-        if len(axes) > 1 and not only_axes:
+        if len(axes) > 1:
             self._masks.append(mask)
+
+    def _restrict_to_shares(self, has_share: np.ndarray) -> None:
+        """The matrix passes over cells without a share. Cutting them out pays if nearly all are, or a whole chunk."""
+        largest = max(self._query.variables(), key=lambda variable: prod(variable.shape))
+        is_rare = 32 * np.count_nonzero(has_share) < has_share.size
+        chunks = (
+            {} if is_rare or not largest.stored else dict(zip(largest.dims, largest.stored.array.chunks, strict=True))
+        )
+        for axis, (dim, length) in enumerate(zip(self.grid.dims, has_share.shape, strict=True)):
+            along = np.asarray(has_share.any(tuple(other for other in range(has_share.ndim) if other != axis)))
+            step = chunks.get(dim, 1 if is_rare else length) or 1
+            self.selected[axis] &= np.repeat(any_per_step(along, step), step)[:length]
 
     def _cut_axis(self, axis: int, at: int) -> list[Segment]:
         """The segments of block number `at` along an axis. Splitting by key pays most where a block has many rows."""
@@ -249,7 +296,7 @@ def _through_shares(encoded: Mapping[str, EncodedGroups]) -> tuple[SparseMap, di
     entries = shared.shares.entries(shared.codes.ravel())
     if any(key.codes.shape[axis] > 1 for key in encoded.values() if key is not shared for axis in spans):
         entries = entries.apart()  # another key divides the cells of a group
-    sparse = SparseMap(entries, spans)
+    sparse = SparseMap(entries, spans, np.broadcast_shapes(*(key.codes.shape for key in encoded.values())))
     columns = replace(shared, codes=entries.groups.reshape(*[1] * shared.codes.ndim, -1), shares=None)
     return sparse, {
         name: columns if key is shared else replace(key, codes=sparse.gathered(key.codes))

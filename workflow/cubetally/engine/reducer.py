@@ -20,7 +20,7 @@ from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import as_operand
 from cubetally.engine.block_grid import Part, cut
 from cubetally.engine.budget import Budget
-from cubetally.engine.layout import MANY_ROWS, QueryLayout, Read, RowLayout
+from cubetally.engine.layout import QueryLayout, Read, RowLayout
 from cubetally.engine.partial import Partial
 from cubetally.engine.pushdown import Pushdown
 from cubetally.engine.reading import Block, Constant, SmallVariables
@@ -68,7 +68,7 @@ class Reducer:
         self.valid: set[str] = set()  # those with one that is not missing
         self._pushdown = Pushdown.of(query, layout)
         self._in_place: list[Accumulator] = []  # those whose cells may go into a `PendingPart`
-        if layout.is_dense and layout.most_rows(self.grid.block) >= MANY_ROWS:
+        if layout.may_run_in_place:
             self._in_place = [each for each in query.accumulators if _can_run_in_place(each)]
 
     def reduce(self, block: Block) -> Iterator[PartResult]:
@@ -157,14 +157,10 @@ class Reducer:
         return tuple(found)
 
     def _defer_part(self, part: Part, read_block: Read) -> list[PartResult]:
-        """A `PendingPart`, and a partial for any other accumulators.
-
-        Nothing if the positions are few, or far outnumber the groups, since a running state holds every position.
-        """
+        """A `PendingPart`, and a partial for any other accumulators. Nothing if a running state would not pay."""
         read, shape = _part_reader(part, read_block), _shape(part)
         rows = self.layout.row_layout(part, read)
-        positions = prod(length for axis, length in enumerate(shape) if axis not in rows.axes)
-        if not MANY_ROWS <= positions <= 2 * rows.group_count:
+        if not rows.size or not (positions := rows.running_positions(shape)):
             return []
         cells = dict(self._cells(read, shape, None, 1))
         pending = {accumulator: cells.pop(accumulator) for accumulator in self._in_place}

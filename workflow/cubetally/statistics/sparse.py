@@ -42,6 +42,18 @@ class SparseMap:
 
     entries: Entries
     spans: dict[int, int]  # the length of each axis that the entries' cells lie along, in ascending order of axes
+    key_shape: tuple[int, ...]  # the block's, with length 1 along the axes where no key varies
+
+    @property
+    def reduced(self) -> tuple[int, ...]:
+        """The block's axes along which no key varies."""
+        return tuple(axis for axis, length in enumerate(self.key_shape) if length == 1)
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """For each position along the axes that are not spanned, the place of its first column in the flat result."""
+        kept = self.outer(self.key_shape)
+        return np.arange(math.prod(kept)).reshape(kept) * len(self.entries.groups)
 
     def gathered(self, array: np.ndarray) -> np.ndarray:
         """An array that broadcasts against the block, with the value of each entry's cell along a new last axis."""
@@ -60,10 +72,9 @@ class SparseMap:
         """The shape with length 1 along the spanned axes."""
         return tuple(1 if axis in self.spans else length for axis, length in enumerate(shape))
 
-    def any(self, flags: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-        """For each column, whether one of its cells is flagged anywhere along `axes`."""
-        others = tuple(axis for axis in axes if axis < flags.ndim and axis not in self.spans)
-        flags = self.gathered(flags.any(others, keepdims=True))
+    def any(self, flags: np.ndarray) -> np.ndarray:
+        """For each column, whether one of its cells is flagged anywhere along the reduced axes."""
+        flags = self.gathered(np.asarray(flags.any(self.reduced, keepdims=True)))
         if flags.shape[-1] == 1:
             return flags
         found = np.zeros((math.prod(flags.shape[:-1]), len(self.entries.groups)), bool)
@@ -71,20 +82,14 @@ class SparseMap:
             into[self.entries.columns[own]] = True
         return found.reshape(*flags.shape[:-1], -1)
 
-    def chunk(
-        self, kind: type[State], cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int
-    ) -> State:
-        """As `State.chunk`, with `axes` and `rows` that refer to the result's axes. Shares multiply any weights."""
+    def chunk(self, kind: type[State], cells: Cells, rows: np.ndarray | None, size: int) -> State:
+        """As `State.chunk`, with `rows` for the positions of the result. Shares multiply any weights."""
         entries, outer = self.entries, self.outer(cells.shape)
-        axes = tuple(axis for axis in axes if axis < len(outer))
-        kept = [1 if axis in axes else length for axis, length in enumerate(outer)]
-        firsts = np.arange(math.prod(kept)).reshape(kept) * len(entries.groups)  # the first slot of each position
         if issubclass(kind, FixedSizeState) and cells.repeats == 1 and is_compilable(cells):
             with np.errstate(all="ignore"):
-                state = kind.chunk_compiled(SparseKernel(kind.prepared(cells, ()), self, firsts))
+                state = kind.chunk_compiled(SparseKernel(kind.prepared(cells, ()), self))
                 if state is not None:
                     return state.by_row(rows, size)
-        slots = (firsts[..., np.newaxis] + entries.columns).ravel()
         copies = replace(
             cells,
             shape=(*outer, len(entries.cells)),
@@ -92,13 +97,29 @@ class SparseMap:
             weights=None if cells.weights is None else self.gathered(_ranked(cells.weights, outer)) * entries.shares,
             keep=None if cells.keep is None else self.gathered(cells.keep),
         )
-        return kind.chunk(copies, axes, slots if rows is None else rows[slots], size)
+        return kind.chunk(copies, self.reduced, self._entry_rows(rows), size)
+
+    def shared_out(self, state: FixedSizeState, weighted: bool, rows: np.ndarray | None, size: int) -> FixedSizeState:
+        """What `chunk` gives, from the state of each position in `key_shape`. Shares scale its sums of weights."""
+        positions = np.arange(math.prod(self.key_shape)).reshape(self.key_shape)
+        sources = np.broadcast_to(self.gathered(positions), (*self.firsts.shape, len(self.entries.cells)))
+        copies = state.take(sources.ravel())
+        shares = np.broadcast_to(self.entries.shares, sources.shape).ravel()
+        sums = {name: getattr(copies, name) for name in state.additive if weighted}
+        with np.errstate(all="ignore"):
+            copies = replace(copies, **{name: own * shares for name, own in sums.items() if own.dtype.kind == "f"})
+            return copies.by_row(self._entry_rows(rows), size)
+
+    def _entry_rows(self, rows: np.ndarray | None) -> np.ndarray:
+        places = (self.firsts[..., np.newaxis] + self.entries.columns).ravel()
+        return places if rows is None else rows[places]
 
 
 class SparseKernel(Kernel):
     """The compiled loop that adds each entry's cell to its column's slot, for every position along the other axes."""
 
-    def __init__(self, cells: Cells, mapping: SparseMap, firsts: np.ndarray) -> None:
+    def __init__(self, cells: Cells, mapping: SparseMap) -> None:
+        firsts = mapping.firsts
         self.cells, self.scatters, self._entries = cells, True, mapping.entries
         self._size = firsts.size * len(mapping.entries.groups)
         masks = [operand.mask for operand in cells.operands if operand.mask is not None]
@@ -112,7 +133,7 @@ class SparseKernel(Kernel):
         self._present = tuple(array is not None for array in inputs[1:])
         outer = mapping.outer(cells.shape)
         self._inputs = [
-            UNUSED if array is None else np.require(mapping.flattened(_ranked(array, outer)), requirements="CA")
+            UNUSED if array is None else np.require(mapping.flattened(_ranked(array, outer)), requirements=["C", "A"])
             for array in inputs
         ]
         starts = [np.arange(0, each.size, each.shape[-1]).reshape(each.shape[:-1]) for each in self._inputs]
