@@ -11,7 +11,7 @@ from benchmarks.bench import Bench, StageReached
 from benchmarks.meter import CommandFailed
 from benchmarks.results import append, markdown
 from benchmarks.scales import SCALES
-from benchmarks.workloads import climate, indices, loader, occupancy, small_files
+from benchmarks.workloads import climate, indices, loader, occupancy, places, small_files
 
 GROUPS = {
     "speed": [
@@ -26,6 +26,7 @@ GROUPS = {
         small_files.one_added,
         loader.loader,
     ],
+    "places": [places.regridding, places.polygons],
     "scale": [
         small_files.many_files,
         climate.large_file,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-KEYS = ("file", "azimuth", "elevation", "year", "month", "season", "lat", "lon")
+KEYS = ("file", "azimuth", "elevation", "year", "month", "season", "lat", "lon", "basin", "step")
 # The peers work in float32, whose step is 3e-5 at 300 K, and CDO's cells have great-circle sides.
 RELATIVE, ABSOLUTE = 1e-5, 1e-4
 
@@ -35,7 +35,7 @@ def _from_cdo(path: Path) -> xr.DataArray:
     return by_time.rename(time="season").assign_coords(season=["DJF", "MAM", "JJA", "SON"])
 
 
-def require_equal(found: pd.DataFrame, expected: pd.DataFrame, what: str) -> None:
+def require_equal(found: pd.DataFrame, expected: pd.DataFrame, what: str, absolute: float = ABSOLUTE) -> None:
     """`found` has the rows of `expected`, in any order, and equals it in each of its columns, exactly for integers."""
     if len(found) != len(expected):
         raise Disagreement(f"{what}: {len(found):,} rows, expected {len(expected):,}")
@@ -43,7 +43,7 @@ def require_equal(found: pd.DataFrame, expected: pd.DataFrame, what: str) -> Non
     found, expected = _in_order(found, keys), _in_order(expected, keys)
     for column in expected:
         have, want = found[column].to_numpy(), expected[column].to_numpy()
-        same = np.isclose(have, want, RELATIVE, ABSOLUTE) if want.dtype.kind == "f" else have == want
+        same = np.isclose(have, want, RELATIVE, absolute) if want.dtype.kind == "f" else have == want
         if not same.all():
             row = int(same.argmin())
             raise Disagreement(

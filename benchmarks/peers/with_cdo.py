@@ -13,6 +13,7 @@ CHAINS = {
     "monthly.mean.nc": ["-monmean", "-fldmean"],
     "seasons.mean.nc": ["-yseasmean", "-zonmean"],
 }
+GRID = "gridtype=lonlat\nxsize=144\nysize=72\nxfirst=1.25\nxinc=2.5\nyfirst=-88.75\nyinc=2.5\n"
 
 
 def climate(paths: list[Path], folder: Path, cores: int) -> None:
@@ -21,3 +22,16 @@ def climate(paths: list[Path], folder: Path, cores: int) -> None:
 
     with ThreadPoolExecutor(cores) as pool:
         list(pool.map(run, CHAINS))
+
+
+def regridding(paths: list[Path], folder: Path, cores: int) -> None:
+    """Makes the weights once, and takes each month's mean before regridding it."""
+
+    def cdo(*words: str | Path) -> None:
+        subprocess.run(["cdo", "-s", "-f", "nc4", *words], check=True, cwd=folder)
+
+    (folder / "grid.txt").write_text(GRID)
+    cdo("-P", str(cores), "gencon,grid.txt", "-seltimestep,1", paths[0], "weights.nc")
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(lambda path: cdo("remap,grid.txt,weights.nc", "-monmean", path, path.name), paths))
+    cdo("mergetime", *(path.name for path in paths), "coarse.mean.nc")

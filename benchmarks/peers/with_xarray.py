@@ -23,7 +23,7 @@ def occupancy(paths: list[Path], folder: Path, cores: int) -> None:
 
 
 def climate(paths: list[Path], folder: Path, cores: int) -> None:
-    t2m = _open(paths, {"time": CHUNK_STEPS})
+    t2m = open_climate(paths, {"time": CHUNK_STEPS})
     zonal = t2m.mean("lon")
     maps = {"mean": t2m.mean("time"), "std": t2m.std("time"), "min": t2m.min("time"), "max": t2m.max("time")}
     seasons = zonal.groupby("time.season").mean().to_dataset(name="mean")
@@ -31,11 +31,11 @@ def climate(paths: list[Path], folder: Path, cores: int) -> None:
 
 
 def daily(paths: list[Path], folder: Path, cores: int) -> None:
-    _write(folder, cores, monthly=_monthly(_open(paths, {}).mean("lon")))
+    _write(folder, cores, monthly=_monthly(open_climate(paths, {}).mean("lon")))
 
 
 def quantiles(paths: list[Path], folder: Path, cores: int) -> None:
-    t2m = _open(paths, {"time": CHUNK_STEPS}).chunk(time=-1, lat=16)
+    t2m = open_climate(paths, {"time": CHUNK_STEPS}).chunk(time=-1, lat=16)
     cells = {"mean": t2m.mean("time"), "p95": t2m.quantile(0.95, "time", skipna=False).drop_vars("quantile")}
     _write(folder, cores, cells=xr.Dataset(cells))
 
@@ -48,7 +48,7 @@ def conversion(paths: list[Path], folder: Path, cores: int) -> None:
     dask.compute(*writes, num_workers=cores)
 
 
-def _open(paths: list[Path], chunks: dict[str, int]) -> xr.DataArray:
+def open_climate(paths: list[Path], chunks: dict[str, int]) -> xr.DataArray:
     """Open without comparing the files' coordinates, as xarray's manual advises for speed."""
     return xr.open_mfdataset(
         paths,

@@ -8,7 +8,7 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cubetally.engine import layout, reducer
+from cubetally.engine import layout
 from cubetally.statistics import kernels
 from support.engine import HeldArray, budget, cube_of, spec_of, tally
 
@@ -153,7 +153,6 @@ def test_running_states_equal_combined_ones(case, block_cells, state_bytes):
         combined = tally(spec, case.cubes)
         with (
             mock.patch.object(layout, "MANY_ROWS", 1),
-            mock.patch.object(reducer, "MANY_ROWS", 1),
             mock.patch.multiple(kernels, FEWEST_CELLS=1, TILE=2),
         ):
             running, threaded = tally(spec, case.cubes), tally(spec, case.cubes, threads=3)
