@@ -43,6 +43,15 @@ def test_unnamed_axes_are_bound_by_length_only_where_that_is_certain(unnamed):
             means(unnamed, **keywords)
 
 
+def test_an_unnamed_array_that_fits_no_axis_is_not_crossed_with_the_data(workspace):
+    group = zarr.open_group(path := workspace.folder / "a.zarr", mode="w")
+    group.create_array("v", data=np.ones((3, 2)))
+    group.create_array("edges", data=np.arange(4))
+    assert cubetally.table(path)["mean"].tolist() == [1.5, 1]
+    with pytest.raises(UserError, match="'edges' have no names, and by their lengths it fits none"):
+        means(path, by="edges")
+
+
 def test_dims_name_the_axes_also_of_a_converted_store(unnamed, workspace):
     table = {"by": ["azimuth"], "select": {"frequency": 10}, "columns": MEAN}
     dims = ["time", "frequency", "azimuth"]

@@ -32,11 +32,13 @@ def name_axes(
     doubts = []
     for array in unnamed:
         name = names[array.path]
-        choices = _told(path, array, name, told, named) or _fitting(array, named) or [array.dims]
+        choices = _told(path, array, name, told, named) or _fitting(array, named)
         named[array.path] = copy(array)
-        named[array.path].dims = choices[0]
-        if len(choices) > 1 and max(array.shape) > 1:
-            doubts.append(_ambiguous(name, choices, max(len(each.shape) for each in unnamed), told))
+        named[array.path].dims = choices[0] if choices else array.dims
+        largest = named[unnamed[0].path].dims
+        is_apart = not choices and not set(array.dims) <= set(largest)
+        if (is_apart or len(choices) > 1) and max(array.shape) > 1:
+            doubts.append(_unbound(name, choices, array.dims, largest, told))
     return {key: named[key] for key in arrays}, doubts
 
 
@@ -86,16 +88,18 @@ def _fitting(array: Array, named: dict[str, Array]) -> list[Dims]:
     return []
 
 
-def _ambiguous(name: str, choices: list[Dims], rank: int, told: Dims) -> Doubt:
-    remedy = f"Name the {rank} axes of the data in their order, with the dataset's `dims`."
+def _unbound(name: str, choices: list[Dims], own: Dims, largest: Dims, told: Dims) -> Doubt:
+    """The doubt about an array that fits in several ways or in none, for tables that use it with a larger one."""
+    remedy = f"Name the {len(largest)} axes of the data in their order, with the dataset's `dims`."
     if told:
-        remedy = f"The dataset's `dims` must name all {rank} axes of the data, and a coordinate as its axis is named."
+        remedy = f"The dataset's `dims` must name all {len(largest)} axes of the data, as their coordinates are named."
+    ways = listing(f"[{', '.join(dims)}]" for dims in choices)
+    fit = f"could lie along any of {ways}" if choices else "fits none of the data's, in their order"
     return Doubt(
         "unnamed axes",
         name,
-        f"the axes of '{name}' have no names, and by their lengths it could lie along any of "
-        f"{listing('[' + ', '.join(dims) + ']' for dims in choices)}.",
+        f"the axes of '{name}' have no names, and by their lengths it {fit}.",
         remedy,
         stops=True,
-        along=tuple(dict.fromkeys(dim for dims in choices[:2] for dim in dims)),
+        along=tuple(dict.fromkeys(dim for dims in choices[:2] or (own, largest) for dim in dims)),
     )
