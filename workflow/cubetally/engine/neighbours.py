@@ -9,7 +9,6 @@ from functools import partial
 from cubetally.cf.dataset import Dataset, Variable
 from cubetally.config.specs import Label
 from cubetally.engine.budget import AMPLE_MB, Budget, spare_bytes
-from cubetally.io.arrays import ChunkedArray
 from cubetally.io.chunk_cache import ChunkCache
 from cubetally.query.along.tracks import Holder
 from cubetally.query.along.variables import Halo
@@ -67,5 +66,5 @@ class Neighbours:
 
     def _keep_chunks(self, variable: Variable) -> None:
         for each in variable.sources():
-            if each.stored and each.role == "data" and isinstance(each.stored.array, ChunkedArray):
-                each.stored.array.cache = self._chunks
+            if each.stored and each.role == "data":
+                each.stored.array.keep_chunks(self._chunks)

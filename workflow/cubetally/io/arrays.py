@@ -35,7 +35,7 @@ class ChunkedArray(Array):
     """
 
     checksums = ""  # of the stored chunks, if the array is in a converted store
-    cache: ChunkCache | None = None  # set by a reader that will come back to the same chunks
+    _cache: ChunkCache | None = None
 
     def __init__(self, file: str, path: str, shape: Shape, chunks: Shape, fill: np.ndarray) -> None:
         """`fill` is what an absent chunk holds, as a 0-d array."""
@@ -91,6 +91,9 @@ class ChunkedArray(Array):
             target[...] = chunk[inner] if chunk.ndim else chunk
         return out
 
+    def keep_chunks(self, cache: ChunkCache) -> None:
+        self._cache = cache
+
     def read_chunk(self, index: Shape, buffer: np.ndarray) -> np.ndarray:
         chunk = self._load(index, buffer)
         if not chunk.ndim:
@@ -132,11 +135,11 @@ class ChunkedArray(Array):
 
     def _load(self, index: Shape, buffer: np.ndarray, wanted: slice | None = None) -> np.ndarray:
         """The chunk decoded into `buffer`, or a 0-d array if it holds one value. Earlier reads do not change which."""
-        if self.cache is None:
+        if self._cache is None:
             return self._load_stored(index, buffer, wanted)
         key = (self.file, self.path, index)
-        if (chunk := self.cache.get(key)) is None:
-            self.cache.put(key, chunk := self._load_stored(index, buffer, None))
+        if (chunk := self._cache.get(key)) is None:
+            self._cache.put(key, chunk := self._load_stored(index, buffer, None))
         elif chunk.ndim:
             buffer[...] = chunk
         return buffer if chunk.ndim else chunk

@@ -2,16 +2,20 @@
 
 import struct
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from cubetally.io import blosc_blocks, compressors
 from cubetally.io.faults import Damaged
+from cubetally.statistics import compilation
 from cubetally.statistics.summaries import Summary, SummaryRequest
 
 COMPRESSORS = ("blosc", "zstd", "zlib", "gzip")
 UNSHUFFLE_BYTES = 2**18  # at a time, so that the passes over them stay in the CPU's cache
+WORTH_COMPILING = 2**24  # bytes that a process unshuffles with NumPy before it loads the loop, which is faster
+_unshuffled_bytes = 0
 _LENGTH = struct.Struct("<I")
 
 
@@ -85,11 +89,29 @@ class Pipeline:
 
 def _unshuffle(shuffled: np.ndarray, out: np.ndarray, width: int) -> None:
     """Undo HDF5's shuffle filter, which stores the first bytes of all items, then their second bytes, and so on."""
+    global _unshuffled_bytes
+    _unshuffled_bytes += len(out)
+    if _unshuffled_bytes > WORTH_COMPILING and width in (2, 4, 8) and sys.byteorder == "little":
+        words = out.view(f"u{width}")
+        if words.flags.aligned:
+            compilation.call(_unshuffling_loop, (width,), shuffled, words, len(words))
+            return
     planes, items = shuffled.reshape(width, -1), out.reshape(-1, width)
     step = UNSHUFFLE_BYTES // width
     for start in range(0, len(items), step):
         for rank, plane in enumerate(planes):
             items[start : start + step, rank] = plane[start : start + step]
+
+
+def _unshuffling_loop(width: int) -> Callable:
+    def loop(planes, words, count):  # type: ignore[no-untyped-def]
+        for at in range(count):
+            word = np.uint64(0)
+            for rank in range(width):
+                word |= np.uint64(planes[rank * count + at]) << np.uint64(8 * rank)
+            words[at] = word
+
+    return loop
 
 
 def as_bytes(values: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.local import LocalFile
 from cubetally.io.bytestores.prefetching import Prefetch
 from cubetally.io.bytestores.registry import store_of
+from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.faults import blaming
 from cubetally.io.hdf5 import (
     StoredRanges,
@@ -282,6 +283,10 @@ class NumericArray(NetcdfLibraryArray):
 
     def read(self, box: Box | None = None) -> np.ndarray:
         return self._direct.read(box) if self._direct else super().read(box)
+
+    def keep_chunks(self, cache: ChunkCache) -> None:
+        if self._direct:
+            self._direct.keep_chunks(cache)
 
     def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
         return self._direct.prefetch(boxes) if self._direct else Prefetch()

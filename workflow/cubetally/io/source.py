@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from cubetally.io.bytestores.prefetching import Prefetch
+from cubetally.io.chunk_cache import ChunkCache
 from cubetally.statistics.summaries import Summary, SummaryRequest, summarize
 
 Box = tuple[slice, ...]  # one slice per dimension, with explicit start and stop, inside the array
@@ -50,6 +51,9 @@ class Array(ABC):
         """The summary of a whole chunk of integers, or the 0-d array that `read_chunk` gives for it."""
         chunk = self.read_chunk(index, buffer)
         return summarize(chunk, request) if chunk.ndim else chunk
+
+    def keep_chunks(self, cache: ChunkCache) -> None:  # noqa: B027
+        """Keep decoded chunks in `cache` from now on, since they will be read again. An array may ignore this."""
 
     def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
         """Begins to fetch the bytes of boxes that will be read."""

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
+from cubetally.cf.lookup import as_operand
 from cubetally.dataset.computed import computed, meta_of, operands_of, sizes_of
 from cubetally.dataset.indexing import spread
 from cubetally.dataset.masks import Exclusion, on
 from cubetally.errors import UserError
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.operators import Operand, apply
-from cubetally.expressions.tree import Along, Node, leaves, names, walk
+from cubetally.expressions.tree import Along, Node, leaf_names, leaves, names, walk
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, lengths
 from cubetally.query.along.positions import axis_of, position_codes, shared_dim
@@ -156,7 +157,7 @@ class _Function:
         if not any(map(self._follows, leaves(node))):
             return self._fetch(node, steps, box)
         if not isinstance(node, Along):
-            return evaluate(node, lambda leaf: self._evaluate(leaf, steps, box))
+            return evaluate(node, lambda leaf: self._operand(leaf, steps, box))
         read = steps_read(node, steps, self._track.lengths)
         values = self._evaluate(node.operands[0], read, box)
         if any(map(self._follows, leaves(*node.operands))):  # these can have a value at a step that is absent
@@ -171,6 +172,11 @@ class _Function:
             return shifted[0]
         with np.errstate(all="ignore"):
             return apply("-", list(map(Operand.of, shifted))).values()
+
+    def _operand(self, leaf: Node, steps: np.ndarray, box: Box) -> Values:
+        """As `_evaluate`, with the tolerance that comparisons allow a packed or converted variable."""
+        values, variable = self._evaluate(leaf, steps, box), self._ds.find(leaf_names(leaf)[0])
+        return as_operand(variable, values) if variable and variable.meta.rounding else values
 
     @cached_property
     def _present(self) -> np.ndarray:
