@@ -33,7 +33,8 @@ def write_forecast(workspace, name="a.nc"):
 def test_each_variable_goes_by_its_own_time_axis(workspace, table, rows):
     write_forecast(workspace)
     assert workspace.ask(table).values.tolist() == rows
-    assert workspace.warnings() == []
+    # `rain` comes every half year, and ends at the start of 2002.
+    assert ["2002 has only 50.0%" in warning for warning in workspace.warnings()] == ([True] if "by" in table else [])
 
 
 def test_files_overlap_along_a_second_time_axis_too(workspace):

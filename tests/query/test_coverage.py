@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cubetally
-from support.workspace import LATITUDE, days_since, one_table
+from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
 
 YEAR = np.arange(365.0)
 MONTH_ENDS = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31, 28, 31, 30, 31, 30])
@@ -113,6 +113,18 @@ def test_tiles_of_a_grid_are_series(workspace):
         workspace.netcdf(f"{name}.nc", time=time, lat=("lat", lat, LATITUDE), v=("time lat", np.ones((days, len(lat)))))
     assert ask(workspace, by=["time.monthly", "lat"])[0] == [1, 1, 15 / 31]
     assert ask(workspace, by="time.monthly")[0] == [77 / 93]
+
+
+def test_regridded_series(workspace):
+    for name, lat, days in (("a", [1.0, 2], 31), ("b", [1.0, 3], 15)):
+        axes = {"time": ("time", YEAR[:days], days_since()), "lat": ("lat", lat, LATITUDE)}
+        workspace.netcdf(
+            f"{name}.nc", **axes, lon=("lon", [1.0, 2], LONGITUDE), v=("time lat lon", np.ones((days, 2, 2)))
+        )
+    keys = {"labels": "{model}.nc", "groupings": {"g": {"grid": 10}}}
+    assert ask(workspace, by=["model", "time.monthly", "g"], **keys)[0] == [1, 15 / 31]
+    with pytest.raises(cubetally.UserError, match="tells the grids apart"):
+        ask(workspace, by=["time.monthly", "g"], **keys)
 
 
 def test_a_label_that_is_the_time(workspace):

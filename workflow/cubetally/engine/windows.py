@@ -87,6 +87,10 @@ class _Windows:
             self._ids += key.codes.astype(kind) * stride
             if key.name in spec.window:
                 self._axes.append((key.codes, stride, neighbours(key, spec, source)))
+        self._row_of = None  # by id, where most combinations of the keys are rows, as on a grid
+        if prod(radixes) <= 4 * len(self._ids):
+            self._row_of = np.full(prod(radixes), -1, np.int32)
+            self._row_of[self._ids] = np.arange(len(self._ids))
         self.size = prod(len(table) for _, _, table in self._axes)
 
     def members(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
@@ -97,9 +101,14 @@ class _Windows:
                 moved = table[codes[rows]]
                 exists &= moved >= 0
                 ids += (moved - codes[rows]).astype(ids.dtype) * stride
-            found = np.minimum(self._ids.searchsorted(ids), len(self._ids) - 1)
-            members = np.where(exists & (self._ids[found] == ids), found, -1)
+            members = np.where(exists, self._find(ids), -1)
             yield members, bool((members == rows).all())
+
+    def _find(self, ids: np.ndarray) -> np.ndarray:
+        if self._row_of is not None:
+            return self._row_of.take(ids, mode="clip")
+        found = np.minimum(self._ids.searchsorted(ids), len(self._ids) - 1)
+        return np.where(self._ids[found] == ids, found, -1)
 
 
 def neighbours(key: Categorical, spec: TableSpec, source: Table | None = None) -> np.ndarray:

@@ -25,6 +25,7 @@ from cubetally.query.coverage.expected import Limits, Parts, Stretches, limits_o
 from cubetally.query.coverage.series import Series, SeriesFinder, chained, time_keys, united
 from cubetally.query.groupers.base import EncodedGroups, Grouper
 from cubetally.query.groupers.registry import groupers_of
+from cubetally.query.groupers.shares import ShareGrouper
 from cubetally.query.predicates import select_predicates, where_predicates
 from cubetally.query.rows import number_rows
 from cubetally.query.validation.needs import FileGroup, Need
@@ -80,10 +81,7 @@ class _StepCounter:
                 self._series += finder.of_files(group, time, sources)
             else:
                 self._series += finder.of_table(group, time, sources)
-        # A key that is the same for all series, as the grid mostly is, changes no share.
-        owners = [each for each in others for _ in each.inputs]
-        columns = zip(owners, zip(*(each.keyed for each in self._series), strict=True), strict=False)
-        self._by_series = list(dict.fromkeys(owner for owner, values in columns if len(set(values)) > 1))
+        self._by_series = self._parting(others, [group for group, _ in timed])
         self._chains = list(chained(self._series, by_keys=True))
 
     def lacking_range(self) -> str | None:
@@ -155,6 +153,30 @@ class _StepCounter:
         return all(
             each and dims.isdisjoint(each.variable.dims) and self._archive.coordinate(at, each.source) for each in found
         )
+
+    def _parting(self, groupers: Sequence[Grouper], groups: Sequence[FileGroup]) -> list[Grouper]:
+        """The keys that tell series apart. The grid does not, if it is the same for all that labels put in one row."""
+        values: dict[Grouper, list[tuple[Hashable, ...]]] = {}
+        start = 0
+        for grouper in groupers:
+            own = slice(start, start := start + len(grouper.inputs))
+            values[grouper] = [series.keyed[own] for series in self._series]
+
+        def distinct(keys: Sequence[Grouper]) -> int:
+            return len(set(zip(*map(values.__getitem__, keys), strict=True))) or 1
+
+        labels = [
+            each
+            for each in groupers
+            if each.name not in self._table.groupings
+            and not any(_resolved(group, each.name).variable.dims for group in groups)
+        ]
+        parted = distinct(labels)
+        return [
+            each
+            for each in groupers
+            if (distinct([each]) > 1 if each in labels else distinct([*labels, each]) > parted)
+        ]
 
     def _selected(self, meta: VariableMeta) -> tuple[Limits, list[int]]:
         select = self._table.select
@@ -237,6 +259,11 @@ class _StepCounter:
             return spread(name.of(values), name.variable.dims, dims)
 
         for grouper in self._by_series:
+            if isinstance(grouper, ShareGrouper):
+                raise UserError(
+                    f"tables.{self._table.name}: the coverage by '{grouper.name}' cannot be told, for a row may pool "
+                    "grids that lack different steps. Put a label that tells the grids apart in `by`."
+                )
             inputs = [found[name] for name in grouper.inputs]
             groups.append(grouper.factorize(list(map(values_of, inputs)), [each.variable.meta for each in inputs]))
         shape = np.broadcast_shapes(*(each.codes.shape for each in groups))
