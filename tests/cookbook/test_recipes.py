@@ -217,6 +217,66 @@ def _yearly_maxima(workspace, run):
     assert_allclose(workspace.table("mean_hottest").txx, np.ravel(expected))
 
 
+def in_box(model, values, south, north, west, east):
+    """The area mean over the last two axes, with each cell's part inside a box. NaN if there is none."""
+    lat = np.pad(model.lat, 1, "reflect", reflect_type="odd")
+    edges = np.clip((lat[1:] + lat[:-1]) / 2, south, north)
+    half = (model.lon[1] - model.lon[0]) / 2
+    widths = sum(np.diff(np.clip(np.add.outer(model.lon + turn, [-half, half]), west, east)) for turn in (-360, 0, 360))
+    areas = np.outer(np.abs(np.diff(np.sin(np.radians(edges)))), widths)
+    with np.errstate(invalid="ignore"):
+        return (values * areas).sum((-2, -1)) / areas.sum()
+
+
+@checks("An ensemble on a common grid")
+def _ensemble(workspace, run):
+    import xarray
+
+    (_, first), (_, second), (_, other) = write_runs(workspace, "tas", "Amon")
+    run()
+    means = [
+        (model, weighted(values[3:5], np.reshape(model.month_lengths, (12, 1, 1)), (0, 1)))
+        for model, values in ((CANESM, (first + second) / 2), (UKESM, other))
+    ]
+    found = xarray.load_dataset(workspace.results / "tables/ensemble.nc")
+    for south, west in ((0, 30), (-2.5, 210), (87.5, 357.5), (-90, 0)):
+        each = np.array([in_box(*mean, south, south + 2.5, west, west + 2.5) for mean in means])
+        cell = found.sel(lat=south + 1.25, lon=west + 1.25)
+        assert_allclose([cell.tas, cell.spread, cell.models], [np.nanmean(each), np.nanstd(each), sum(each == each)])
+
+
+@checks("Bias and RMSE against observations")
+def _skill(workspace, run):
+    (model, values), *_ = write_runs(workspace, "tas", "Amon")
+    stations = Model("observed", "360_day", [30] * 12, np.array([-60.0, 0, 60]), np.array([-135.0, -45, 45, 135]))
+    observed = np.random.default_rng(6).normal(285, 10, (2, 12, 3, 4))
+    time = ("time", 15.0 + 30 * np.arange(24), days_since("2010-01-01", calendar="360_day"))
+    tas = ("time lat lon", observed.reshape(24, 3, 4), {"units": "K"})
+    workspace.netcdf("../observed/tas.nc", time=time, **stations.grid(), tas=tas)
+    run()
+    cells = [in_box(model, values[3:5], y - 30, y + 30, x - 45, x + 45) for y in stations.lat for x in stations.lon]
+    errors = np.stack(cells, -1).reshape(observed.shape) - observed
+    seasons = np.roll(errors, 1, 1).reshape(2, 4, 3, 3, 4)
+    assert_allclose(workspace.table("skill").bias, weighted(seasons, stations.area, (0, 2, 3, 4)))
+    assert_allclose(workspace.table("skill").rmse, weighted(seasons**2, stations.area, (0, 2, 3, 4)) ** 0.5)
+
+
+@checks("Basin means from a shapefile")
+def _basins(workspace, run):
+    import shapely
+
+    (model, values), *_ = write_runs(workspace, "pr", "Amon")
+    boxes = {"Amazon": (-15, 3, -78, -50), "Thames": (51, 52, -2, 1)}
+    outlines = [shapely.box(west, south, east, north).wkb for south, north, west, east in boxes.values()]
+    fields = np.array(outlines, object), [np.array(list(boxes), object)], ["NAME"]
+    pytest.importorskip("pyogrio").raw.write(
+        workspace.folder / "basins.shp", *fields, crs="EPSG:4326", geometry_type="Polygon"
+    )
+    run()
+    expected = [weighted(in_box(model, values, *ends), model.month_lengths, 1) for ends in boxes.values()]
+    assert_allclose(workspace.table("basins").pr, np.ravel(expected))
+
+
 @checks("Normalisation statistics")
 def _normalisation(workspace, run):
     random, grid, area = np.random.default_rng(5), UKESM.grid(), UKESM.area
