@@ -46,6 +46,18 @@ def test_a_doubt_concerns_the_tables_that_use_its_variable_until_attributes_sett
         cubetally.table(path, attributes={"w": {"units": "K"}})
 
 
+def test_lazy_datasets_and_samples_warn_once_of_what_the_values_show(workspace):
+    for day in range(3):
+        values = [[*np.linspace(1, 30, 60), -9999, -9999]]
+        workspace.netcdf(f"{day}.nc", time=("time", [day], days_since()), v=("time x", values))
+    with pytest.warns(DataWarning, match="-9999.*missing_values") as caught:
+        cubetally.open_files(workspace.folder / "data").load(scheduler="synchronous")
+    assert len(caught) == 1
+    workspace.ask({})
+    with pytest.warns(DataWarning, match="-9999.*missing_values"):
+        cubetally.Samples(workspace.results, "d", dim="time")[0]
+
+
 def test_compound_variables_and_scalars_that_only_carry_attributes_give_no_warning(workspace):
     with netCDF4.Dataset(workspace.netcdf("a.nc", v=("x", [1.0])), "a") as file:
         pair = file.createCompoundType(np.dtype([("r", "f4"), ("i", "f4")]), "pair")

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cubetally.cf.dataset import Dataset
+from cubetally.cf.doubts import warn_or_stop
 from cubetally.cf.opening import decode_source
 from cubetally.combined import forking
 from cubetally.config.specs import Reading
 from cubetally.config.urls import is_url
-from cubetally.errors import UserError
+from cubetally.errors import UserError, warn
 from cubetally.expressions.values import Values
 from cubetally.io.bytestores.registry import store_of
 from cubetally.io.opening import open_source
@@ -75,6 +76,7 @@ class OpenFiles:
         self.locations, self._reading = locations, reading
         self._lock, self._process = threading.Lock(), os.getpid()
         self._open: OrderedDict[int, _OpenFile] = OrderedDict()
+        self._reported: set[tuple[str, str]] = set()  # kinds of doubts, and their variables
         weakref.finalize(self, _close_idle, self._open, 0)
         if not all(location.is_store for location in locations):
             forking.expect_hdf5()
@@ -83,10 +85,17 @@ class OpenFiles:
         return OpenFiles, (self.locations, self._reading)
 
     def read(self, at: int, name: str, box: Box | None = None) -> Values:
-        """The decoded values of a file's variable, or of a box of it. The caller may write to them."""
+        """The decoded values of a file's variable, or of a box of it. The caller may write to them.
+
+        Warns of each doubt that the values raise, for the first file that shows it.
+        """
         with self.opened(at) as (_, ds):
             variable = ds.variables[name]
             values = variable.read(box)
+            doubts = [doubt for doubt in variable.doubts() if (doubt.kind, doubt.variable) not in self._reported]
+        for warning in warn_or_stop(doubts) if doubts else ():
+            warn(warning)
+        self._reported.update((doubt.kind, doubt.variable) for doubt in doubts)
         return values if variable.stored else values.rearranged(lambda array: array.copy())
 
     @contextmanager
