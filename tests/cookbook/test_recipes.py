@@ -13,6 +13,8 @@ from support.workspace import LATITUDE, LONGITUDE, days_since
 
 RECIPES = configs_in("cookbook.md")
 CHECKS = {}
+# The runs below have a few scattered years, so the tables that want a range of them are rightly warned of.
+LACKING_YEARS = {"Niño 3.4 anomalies": ["tables.climatology"], "A trend map": ["tables.yearly", "tables.trend"]}
 
 
 def checks(heading):
@@ -22,7 +24,8 @@ def checks(heading):
 @pytest.mark.parametrize("heading", RECIPES)
 def test_recipe(workspace, heading):
     CHECKS[heading](workspace, lambda: follow(workspace, RECIPES[heading]))
-    assert workspace.warnings() == []
+    lacking = [warning.partition(":")[0] for warning in workspace.warnings() if "`min_coverage`" in warning]
+    assert len(lacking) == len(workspace.warnings()) and lacking == LACKING_YEARS.get(heading, [])
 
 
 def test_no_check_has_lost_its_recipe():
