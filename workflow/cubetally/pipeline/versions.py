@@ -7,8 +7,8 @@ made anew. tests/versions notices such a change in common cases only.
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
-HEADERS = 1  # what is read from a file's header and coordinates
-ARITHMETIC = 1  # the values that are decoded, the states in partials, and the tables made of them
+HEADERS = 2  # what is read from a file's header and coordinates
+ARITHMETIC = 2  # the values that are decoded, the states in partials, and the tables made of them
 DRAWING = 1  # the figures and the report
 
 COMPUTING_LIBRARIES = ("numpy", "numba", "cftime", "cf-units", "shapely", "pyarrow")
