@@ -30,7 +30,7 @@ def test_a_store_with_one_variable_of_a_ratio(workspace, kept, by):
     assert "aborted.zarr" in str(workspace.warnings())
 
 
-@pytest.mark.parametrize("gap", ["", "n/a"])
+@pytest.mark.parametrize("gap", ["", "n/a", "#DIV/0!", "1 200.5"])
 def test_a_gap_in_a_column_of_numbers_is_named_by_its_line(workspace, gap):
     for name in "abc":
         workspace.netcdf(f"{name}.nc", v=("x", [1.0]))

@@ -130,6 +130,7 @@ def test_nczarr_shuffle_and_typed_attributes(tmp_path):
     group.create_array("v", data=np.int16([1000, 3000, 20000]), attributes=attrs, **codecs)
     node = json.loads((path := tmp_path / "a.zarr/v/.zarray").read_text())
     node |= {"filters": [{"id": "shuffle", "elementsize": "0"}], "compressor": {"id": "zlib", "level": "1"}}
+    node["fill_value"] = -32767
     path.write_text(json.dumps(node))
     assert cubetally.table(tmp_path / "a.zarr", columns={"m": "mean(v)"}).m[0] == 20
 

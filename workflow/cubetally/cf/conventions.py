@@ -1,5 +1,6 @@
 """Restates in CF's attributes the packing and markers of other conventions, and doubts what is ambiguous in them."""
 
+import math
 import posixpath
 from collections.abc import Iterator, Mapping
 from copy import copy
@@ -45,7 +46,7 @@ class Conventions:
             changes = self._hdf_eos_packing(raw)
             self._doubts += self._unapplied_packing(raw)
         if self._global_markers and not raw.is_axis:
-            markers += [marker for marker in self._global_markers if abs(marker) >= LEAST_GLOBAL_MARKER]
+            markers += [marker for marker in self._global_markers if abs(float(marker)) >= LEAST_GLOBAL_MARKER]
         if markers:
             changes["missing_value"] = [*numbers(attrs, "missing_value"), *markers]
         if not changes:
@@ -58,7 +59,7 @@ class Conventions:
         """A value that the file may or may not mean as this variable's marker."""
         if "_FillValue" in raw.array.attrs or "missing_value" in raw.array.attrs:
             return None
-        small = [marker for marker in self._global_markers if abs(marker) < LEAST_GLOBAL_MARKER]
+        small = [marker for marker in self._global_markers if abs(float(marker)) < LEAST_GLOBAL_MARKER]
         return next(iter(small + numbers({"fill": raw.array.doubtful_fill}, "fill")), None)
 
     def _is_packing_told(self, raw: RawVariable) -> bool:
@@ -94,7 +95,7 @@ class Conventions:
         """HDF-EOS means scale * (stored - offset). That is applied where CF's reading is impossible."""
         attrs = raw.array.attrs
         scales, offsets = numbers(attrs, "scale_factor"), numbers(attrs, "add_offset")
-        if len(scales) != 1 or len(offsets) != 1 or not offsets[0] or not np.isfinite(scales + offsets).all():
+        if len(scales) != 1 or len(offsets) != 1 or not offsets[0] or not all(map(math.isfinite, scales + offsets)):
             return {}
         scale, offset = float(scales[0]), float(offsets[0])
         is_impossible = scale > 0 and np.iinfo(raw.array.dtype).max * scale + offset < 0 and is_kelvin(raw.units)

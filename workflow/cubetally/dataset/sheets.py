@@ -22,6 +22,7 @@ NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _CODE = re.compile(r"[-+]?0[0-9]|\+|[0-9]+[eE][0-9]")  # 007 and 12E4 are names
+_FAILED_NUMBER = re.compile(r"#.*[!?]|[-+]?(?:inf|infinity|\d[\d.,'\s]*)", re.IGNORECASE)  # #DIV/0!, or 1,200.5
 # Spreadsheets rewrite ISO dates in their locale's order. Each pattern comes with the way back.
 _DATES = [
     (re.compile(rf"\A{date}((?:[T ].+)?)\Z", re.ASCII), iso + r"\4")
@@ -106,17 +107,24 @@ def read_rows(path: str, needed: Sequence[str]) -> Sheet:
 
 
 def gap_warnings(path: str, used: Collection[str]) -> list[str]:
-    """Names the cells without a value that turn a `used` column of numbers or times into text, in a sheet of files."""
+    """Names the cells of a sheet of files that turn a `used` column of numbers or times into text."""
     sheet, warnings = read_rows(path, [FILE_KEY]), []
     for name in sorted({name.lower() for name in used}.intersection(sheet.names) - {FILE_KEY}):
         texts = sheet.texts(name)
-        gaps = {line: text for line, text in zip(sheet.lines, texts, strict=True) if text.lower() in NO_VALUE}
-        others = _labels_of([text for text in texts if text.lower() not in NO_VALUE], sheet.separator) if gaps else []
+        if not isinstance(sheet.labels(name)[0], str):
+            continue
+        gaps = {
+            line: text
+            for line, text, number in zip(sheet.lines, texts, numbers_of(texts, sheet.separator), strict=True)
+            if text.lower() in NO_VALUE or (number is None and _FAILED_NUMBER.fullmatch(text) and not _times([text]))
+        }
+        rest = [text for line, text in zip(sheet.lines, texts, strict=True) if line not in gaps]
+        others = _labels_of(rest, sheet.separator) if gaps else []
         if others and not isinstance(others[0], str):
             cells = listing(f"line {line} ({repr(text) if text else 'blank'})" for line, text in gaps.items())
             warnings.append(
-                f"{path}, {cells}: the column '{name}' has no value there, so all of it is read as text. "
-                "Fill in the cell, or remove the row."
+                f"{path}, {cells}: the column '{name}' has no plain value there, so all of it is read as text. "
+                "Mend the cell, or remove the row."
             )
     return warnings
 
