@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 from cubetally.config.keywords import DATASET, TABLE, config_of, reworded, rewording_errors
@@ -13,6 +14,7 @@ from cubetally.engine.compute import compute
 from cubetally.errors import UserError, warn
 from cubetally.io.xarray_source import UNNAMED, lend
 from cubetally.system.threads import core_count
+from cubetally.tables.cube import Cube
 from cubetally.tables.table import Table
 
 if TYPE_CHECKING:
@@ -139,23 +141,33 @@ def grid(source: Any = None, **keywords: Any) -> "xr.Dataset":
 
     The arguments are those of `cubetally.table`. The result is what opening the table's netCDF file would give.
     """
-    made = computed(source, **keywords)
+    made = _computed(source, True, **keywords)
     from cubetally.tables.xarray_dataset import to_dataset
 
     with rewording_errors():
         return to_dataset(made)
 
 
-def computed(source: Any = None, cores: int | None = None, **keywords: Any) -> Table:
-    """The table that `table` and `grid` return, with its warnings issued."""
+def computed(source: Any = None, **keywords: Any) -> Table:
+    """The rows that `table` returns, with the warnings issued."""
+    made = _computed(source, False, **keywords)
+    assert isinstance(made, Table)
+    return made
+
+
+def _computed(source: Any, as_grid: bool, /, cores: int | None = None, **keywords: Any) -> Table | Cube:
     with ExitStack() as lent, rewording_errors():
         if source is not None:
             keywords["files"] = lent.enter_context(lend(_as_dataset(source))) if _is_xarray(source) else source
         if isinstance(attach := keywords.get("attach"), Mapping):
             keywords["attach"] = {name: _attachment(name, given, lent) for name, given in attach.items()}
         settings = load_settings(config_of(keywords))
+        spec = settings.tables[TABLE]
         made, warnings = compute(
-            settings.tables[TABLE], settings.datasets[DATASET], settings.memory_mb, core_count(cores)
+            replace(spec, formats=() if as_grid else (*spec.formats, "csv")),
+            settings.datasets[DATASET],
+            settings.memory_mb,
+            core_count(cores),
         )
     for warning in warnings:
         warn(reworded(warning))

@@ -67,7 +67,9 @@ def _provenance(paths: OutputPaths) -> tuple[dict[str, Any], list[str]]:
 
 
 def _table_problems(paths: OutputPaths, catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[str]:
-    from cubetally.pipeline.cache.markers import checksum
+    from cubetally.pipeline.cache.markers import checksum, read_marker
+    from cubetally.tables.shards import is_whole
+    from cubetally.tables.stored import shard_folder
 
     for table in provenance.get("tables", {}).values():
         for path, recorded in table["files"].items():
@@ -75,6 +77,12 @@ def _table_problems(paths: OutputPaths, catalog: "Catalog", provenance: dict[str
                 yield f"{paths.output / path}: missing: the whole table"
             elif found != recorded:
                 yield f"{paths.output / path}: altered: its checksum is not that in {paths.provenance.name}"
+    for name in provenance.get("tables", {}):
+        for shard in read_marker(paths.table_marker(name)).get("shards", ()):
+            if not (path := shard_folder(paths.stored_table(name)) / shard).exists():
+                yield f"{path}: missing: a part of the table '{name}'"
+            elif not is_whole(path):
+                yield f"{path}: altered: this part of the table '{name}' fails its checksums. Delete it"
     for dataset, inputs in provenance.get("inputs", {}).items():
         tallied = {(file["file"], file["fingerprint"]) for file in inputs}
         if tallied != {(file.path, file.fingerprint) for file in catalog.datasets.get(dataset, ())}:

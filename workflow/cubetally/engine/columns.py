@@ -33,7 +33,7 @@ def finished_column(
 
 def in_dtype(values: Values, spec: TableSpec, column: ColumnSpec) -> Values:
     """The values in the column's `dtype`. Floats may be rounded; any other change raises a UserError."""
-    dtype, data = np.dtype(column.dtype), values.data
+    dtype, data = np.dtype(str(column.dtype)), values.data
     if data.dtype == dtype:
         return values
     if dtype.kind == "f":

@@ -1,41 +1,47 @@
 """Files and a table's definition go in, and the table comes out. Nothing is kept.
 
 The steps are `plan_table`, then `bind_task` and `reduce_queries` for each file, then `aggregate`. The workflow takes
-the same steps, in separate jobs.
+the same steps, in separate jobs. A large gridded table takes them for each of its regions: see `regions.py`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from cubetally.config.specs import DatasetSpec, Label, TableSpec
+from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, Label, TableSpec
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.engine.aggregation import aggregate
-from cubetally.engine.budget import LIBRARIES_MB, MEGABYTE, Budget, decoded_bytes, require_fit, slab_count
+from cubetally.engine.budget import LIBRARIES_MB, MEGABYTE, Budget, decoded_bytes, slab_count
+from cubetally.engine.companions import has_companions, inherited, read_companions
+from cubetally.engine.cube_planning import CubePlan, Holdings, plan_cube
 from cubetally.engine.files import bind_task, open_joined
 from cubetally.engine.neighbours import Neighbours
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reduction import Reduction, reduce_queries
+from cubetally.engine.regions import KeepRegions, RegionMaker, assemble, in_memory
 from cubetally.engine.spilling import Spill
 from cubetally.errors import BadFile, UserError
+from cubetally.expressions.tree import Name, Operation, aggregates, names
 from cubetally.io.fingerprints import fingerprint
 from cubetally.io.xarray_source import any_lent
-from cubetally.query.binding import bind
+from cubetally.query.binding import BoundQuery, bind
 from cubetally.query.planning import plan_over_table, plan_table
 from cubetally.query.tasks import FileTask, TablePlan, unforeseen
 from cubetally.system import serialization
 from cubetally.system.isolation import Crash, isolated_in_parallel
 from cubetally.system.progress import with_progress
-from cubetally.tables.as_dataset import as_dataset
+from cubetally.tables.as_dataset import as_dataset, cube_as_dataset
+from cubetally.tables.cube import PRESENT, Cube
 from cubetally.tables.table import Table
 
 # Small files keep the interpreter busy, so they are shared among processes. Large ones gain as much from threads.
 SMALL_BYTES = 16 * MEGABYTE
 SLABS_PER_PROCESS = 100  # at least, for each takes time to start
 PROCESS_MB = LIBRARIES_MB + 200  # with a small file's blocks and states
+MOST_EXACT_CELLS = 2**22  # to a row, for quantiles over a cube
 
 
 @dataclass(frozen=True)
@@ -48,37 +54,101 @@ class Slab:
     part: tuple[int, int]
 
 
-def compute(table: TableSpec, dataset: DatasetSpec, memory_mb: int, cores: int) -> tuple[Table, list[str]]:
-    """The table and its warnings. The files are read in place."""
+def compute(table: TableSpec, dataset: DatasetSpec, memory_mb: int, cores: int) -> tuple[Table | Cube, list[str]]:
+    """The table and its warnings. The files are read in place. A large table without rows as a format is a cube."""
     files, bad = scan_files(dataset, cores)
     while True:
         skipped = skip_or_stop(dataset, files, bad)
         plan = plan_table(table, dataset, files, table.groupings)
-        require_fit(table, plan.rows, memory_mb)
-        slabs = list(_slabs(plan, files))
-        with Spill(Budget.of(memory_mb).state_bytes) as spill:
-            outcomes = _reduce_slabs(table, dataset, slabs, memory_mb, cores, spill.keep)
-            costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in slabs]
-            results = list(with_progress(outcomes, costs, "Reducing"))
-            reductions = [result for result in results if isinstance(result, Reduction)]
-            if len(reductions) == len(results):
-                made, warnings = aggregate(
-                    table, reductions, memory_mb, plan.cells_per_row, plan.units, steps=plan.steps
-                )
-                return made, [*skipped, *plan.warnings, *unforeseen(warnings, plan.warnings)]
+        if cube := plan_cube(table, plan, memory_mb):
+            outcome = _by_regions(table, dataset, files, plan, cube, memory_mb, cores)
+        else:
+            outcome = _by_files(table, dataset, files, plan, memory_mb, cores)
+        if isinstance(outcome, tuple):
+            made, warnings = outcome
+            leads = [files[task.members[0]] for task in plan.tasks]
+            if has_companions(table, (file.header for file in leads)):
+                made = replace(made, companions=read_companions(table, leads[0].path, dataset.reading))
+            return made, [*skipped, *plan.warnings, *unforeseen(warnings, plan.warnings)]
         # Joins and overlap were settled with the damaged files in place, so the table is planned anew.
-        bad |= {result.path: result.cause for result in results if isinstance(result, BadFile)}
+        bad |= {error.path: error.cause for error in outcome}
         files = [file for file in files if file.path not in bad]
 
 
-def compute_over_table(table: TableSpec, source: Table, memory_mb: int, threads: int) -> tuple[Table, list[str]]:
-    """As `compute`, for a table whose cells are the rows of another."""
-    ds = as_dataset(source)
-    plan = plan_over_table(table, ds)
-    queries = [query for task in plan.tasks for query in bind(ds, table, task, over_table=True)]
-    reductions = reduce_queries([queries], memory_mb, threads)
-    made, warnings = aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units, source, plan.steps)
+def compute_over_table(
+    table: TableSpec, source: Table | Cube, memory_mb: int, threads: int, keep: KeepRegions = in_memory
+) -> tuple[Table | Cube, list[str]]:
+    """As `compute`, for a table whose cells are the rows of another. `keep` stores the regions of a cube."""
+    if isinstance(source, Table):
+        ds, outline, asked = as_dataset(source), source, table
+    else:
+        ds, outline, asked = cube_as_dataset(source), source.outline, _on_rows(table, source)
+    plan = plan_over_table(asked, ds)
+    is_exact = isinstance(source, Table) or plan.cells_per_row <= MOST_EXACT_CELLS
+    queries = [query for task in plan.tasks for query in bind(ds, asked, task, over_table=is_exact)]
+    made: Table | Cube
+    if isinstance(source, Cube) and (cube := plan_cube(table, plan, memory_mb, outline)):
+        with RegionMaker[int](table, cube, lambda _: nullcontext(queries), memory_mb, threads, outline) as maker:
+            made, warnings = assemble(table, cube, keep((at, maker.make(at, [0])) for at in cube.grid.indexes()))
+    else:
+        reductions = reduce_queries([queries], memory_mb, threads)
+        made, warnings = aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units, outline, plan.steps)
+    made = replace(made, companions=inherited(table, source.companions))
     return made, [*plan.warnings, *unforeseen(warnings, plan.warnings)]
+
+
+def _on_rows(table: TableSpec, source: Cube) -> TableSpec:
+    """The table with a condition that keeps the cells which are rows, and that brings in all the cube's dimensions."""
+    columns = {EACH_VARIABLE, *(column.name for column in source.columns)}
+    wanted = aggregates(*(column.tree for column in table.columns))
+    if source.is_complete and not table.variables and all(columns.intersection(names(each)) for each in wanted):
+        return table
+    return replace(table, where=Operation("and", (table.where, Name(PRESENT))) if table.where else Name(PRESENT))
+
+
+Outcome = tuple[Table | Cube, list[str]] | list[BadFile]
+
+
+def _by_files(
+    table: TableSpec, dataset: DatasetSpec, files: Sequence[ArchiveFile], plan: TablePlan, memory_mb: int, cores: int
+) -> Outcome:
+    slabs = list(_slabs(plan, files))
+    with Spill(Budget.of(memory_mb).state_bytes) as spill:
+        outcomes = _reduce_slabs(table, dataset, slabs, memory_mb, cores, spill.keep)
+        costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in slabs]
+        results = list(with_progress(outcomes, costs, "Reducing"))
+        reductions = [result for result in results if isinstance(result, Reduction)]
+        if len(reductions) < len(results):
+            return [result for result in results if isinstance(result, BadFile)]
+        return aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units, steps=plan.steps)
+
+
+def _by_regions(
+    table: TableSpec,
+    dataset: DatasetSpec,
+    files: Sequence[ArchiveFile],
+    plan: TablePlan,
+    cube: CubePlan,
+    memory_mb: int,
+    cores: int,
+) -> Outcome:
+    @contextmanager
+    def bound(at: int) -> Iterator[list[BoundQuery]]:
+        task = plan.tasks[at]
+        paths, labels = [files[member].path for member in task.members], files[task.members[0]].labels
+        with open_joined(paths, labels, dataset.reading) as ds:
+            yield bind_task(ds, labels, dataset, table, task, memory_mb, neighbours=neighbours)
+
+    holdings, indexes = Holdings(cube, plan), list(cube.grid.indexes())
+    neighbours = Neighbours(partial(open_joined, reading=dataset.reading), memory_mb)
+    try:
+        with closing(neighbours), RegionMaker(table, cube, bound, memory_mb, cores) as maker:
+            regions = ((index, maker.make(index, holdings.tasks(index))) for index in indexes)
+            return assemble(table, cube, in_memory(with_progress(regions, [1] * len(indexes), "Reducing")))
+    except BadFile as error:
+        if all(error.path != file.path for file in files):  # an attachment, which the table cannot do without
+            raise UserError(str(error)) from None
+        return [error]
 
 
 def _slabs(plan: TablePlan, files: Sequence[ArchiveFile]) -> Iterator[Slab]:

@@ -17,6 +17,7 @@ from cubetally.query.along.variables import ALONE
 from cubetally.query.attachments.attaching import Attached, attach
 from cubetally.query.binding import BoundQuery, bind
 from cubetally.query.tasks import FileTask
+from cubetally.tables.cube import Cube
 from cubetally.tables.table import Table
 
 
@@ -46,7 +47,7 @@ def bind_task(
     task: FileTask,
     memory_mb: int,
     slab: tuple[int, int] = (0, 1),
-    load_table: Callable[[str], Table] = _no_table,
+    load_table: Callable[[str], Table | Cube] = _no_table,
     groupings: Mapping[str, Grouping] | None = None,
     neighbours: Neighbours | None = None,
 ) -> list[BoundQuery]:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cubetally import limits
 from cubetally.combined.inputs import DatasetInputs, dataset_inputs
 from cubetally.combined.open_files import Location, OpenFiles, locate
 from cubetally.config.loading import load_settings
@@ -22,6 +23,7 @@ from cubetally.query.groupers.base import Grouper
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.system.checksummed import DamagedFile
 from cubetally.system.threads import WAITING_THREADS, map_ahead
+from cubetally.tables.cube import Cube
 from cubetally.tables.display import TABLE_FORMAT, field_text
 from cubetally.tables.stored import load_table
 from cubetally.tables.table import Table
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 Folder = str | os.PathLike[str]
+LAZY_CELLS = 2**24  # a cube of this size is opened with dask
 
 # The dataset keys that say how files are read. The others name files and environment variables, which may be gone.
 READING_KEYS = (
@@ -63,7 +66,7 @@ def read_grid(paths: OutputPaths, name: str) -> "xr.Dataset":
         path = paths.tables / f"{name}{SUFFIXES[kind]}"
         if path.exists() and not paths.stored_table(name).exists():
             return xr.open_dataset(_unaltered(paths, path), engine=engine, decode_timedelta=False)
-    return to_dataset(stored_table(paths, name))
+    return to_dataset(_stored(paths, name), LAZY_CELLS)
 
 
 def read_frame(paths: OutputPaths, name: str) -> "pd.DataFrame":
@@ -99,7 +102,19 @@ def output_paths(output: Folder) -> OutputPaths:
 
 
 def stored_table(paths: OutputPaths, name: str) -> Table:
-    """The workflow's own copy of a table. Unlike the public formats, it records what the keys mean."""
+    """The rows of the workflow's own copy of a table. Unlike the public formats, it records what the keys mean."""
+    found = _stored(paths, name)
+    if isinstance(found, Table):
+        return found
+    if len(found) > limits.TABLE_ROWS:
+        raise UserError(
+            f"the table '{name}' has {len(found):,} rows, and the limit for holding rows in memory is "
+            f"{limits.TABLE_ROWS:,}. Open it with `cubetally.open_grid`, which reads it as it is used."
+        )
+    return found.to_table()
+
+
+def _stored(paths: OutputPaths, name: str) -> Table | Cube:
     _require_table(paths, name)
     if not paths.stored_table(name).exists():
         raise UserError(f"{paths.hidden} lacks its copy of the table '{name}'. Run the workflow again to restore it.")

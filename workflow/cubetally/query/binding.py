@@ -77,7 +77,12 @@ def bind(
                 query = _with_steps(query, own, task, aggregates)
                 if variable:
                     query = replace(query, keys={**query.keys, EACH_VARIABLE: _constant(EACH_VARIABLE, variable)})
-                yield _with_area(replace(query, exact=over_table), own, table, next(iter(actual.values()), ""))
+                yield _with_area(
+                    replace(query, exact=over_table or _is_on_grid(query, own, table)),
+                    own,
+                    table,
+                    next(iter(actual.values()), ""),
+                )
 
 
 def _on_grid_of(ds: Dataset, operands: Iterable[str]) -> Dataset:
@@ -176,6 +181,15 @@ def _with_steps(query: BoundQuery, ds: Dataset, task: FileTask, aggregates: list
             steps, series = step_numbers(ds, track, sizes), series_numbers(ds, track, sizes, task.exclusions)
             query = replace(query, operands={**query.operands, STEP + track.along: steps, SERIES + track.along: series})
     return query
+
+
+def _is_on_grid(query: BoundQuery, ds: Dataset, table: TableSpec) -> bool:
+    """Whether each row is one cell of a grid: of latitude and longitude, or else of all dimensions but one."""
+    keyed = {dim for name, key in query.keys.items() if name not in table.groupings for dim in key.dims}
+    if not keyed:
+        return False
+    horizontal = _dims(filter(None, map(ds.find, ("lat", "lon"))))
+    return horizontal <= keyed if horizontal else len(keyed) > 1 and len(query.sizes().keys() - keyed) <= 1
 
 
 def _with_area(query: BoundQuery, ds: Dataset, table: TableSpec, variable: str) -> BoundQuery:

@@ -5,6 +5,7 @@ dataset's `overlap` narrow those files and their cells. What is left of each fil
 """
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 
@@ -25,6 +26,7 @@ from cubetally.query.attachments.paths import used_attachments
 from cubetally.query.coverage.counting import count_steps
 from cubetally.query.coverage.counts import coverage_of
 from cubetally.query.groupers.registry import groupers_of
+from cubetally.query.key_levels import key_levels
 from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for
 from cubetally.query.validation.agreement import AgreementChecker
 from cubetally.query.validation.doubts import header_doubts
@@ -63,7 +65,7 @@ def plan_over_table(table: TableSpec, ds: Dataset) -> TablePlan:
     if 0 in ds.sizes.values():
         return TablePlan(())
     archive = Archive([ArchiveFile(ds.path, {}, header_of(ds))], None, lambda _, name: ds.variables[name].read())
-    return TablePlanner(table, DatasetSpec(table.source), archive).plan(())
+    return TablePlanner(table, DatasetSpec(table.source), archive, ds).plan(())
 
 
 def _read_coordinate(reading: Reading, path: str, name: str) -> Values:
@@ -77,7 +79,9 @@ def _read_coordinate(reading: Reading, path: str, name: str) -> Values:
 class TablePlanner:
     """Plans one table over an archive, and collects the warnings and the notes on files that arise."""
 
-    def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive) -> None:
+    def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive, source: Dataset | None = None) -> None:
+        """`source` is the archive's one dataset, if that is a table."""
+        self._source = source
         self._table, self._dataset, self._archive = table, dataset, archive
         self._attached = used_attachments(dataset.attach, table)
         self._added = {*self._attached, *table.define}  # the variables that no header has
@@ -132,7 +136,28 @@ class TablePlanner:
             cells=cells,
             steps=steps,
             paired=frozenset(joined | overlapping | paired),
+            float32=self._float32_variables(),
+            levels=cache(partial(key_levels, table, archive, needs, self._added, self._open)),
         )
+
+    @contextmanager
+    def _open(self, at: int) -> Iterator[Dataset]:
+        if self._source is not None:
+            yield self._source
+            return
+        from cubetally.cf.labels import with_path
+        from cubetally.cf.opening import decode_source
+        from cubetally.io.opening import open_source
+
+        path, labels, _ = self._archive.files[at]
+        with open_source(path) as source:
+            yield with_path(decode_source(source, self._dataset.reading), path, labels, self._dataset.reading)
+
+    def _float32_variables(self) -> frozenset[str]:
+        schemas = (self._archive.files[group.files[0]].header.schema for group in self._archive.schema_groups)
+        found = [each for schema in schemas for each in schema.variables]
+        others = {each.name for each in found if each.item_size != 4 or not each.meta.is_float32}
+        return frozenset(each.name for each in found).difference(others, self._dataset.reading.units)
 
     def _needs(self) -> list[Need]:
         """Those that some files meet. Only a table of all variables may go without the others."""

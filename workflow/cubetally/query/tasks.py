@@ -1,8 +1,11 @@
 """The result of planning a table: one task for each file that gives it cells."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from cubetally.cf.categorical import Categorical
 from cubetally.dataset.masks import Exclusion
 from cubetally.expressions.tree import Aggregate
 from cubetally.query.along.tracks import Track
@@ -30,6 +33,15 @@ class FileTask:
         return tuple(dict.fromkeys(path for track in self.tracks for path in track.neighbours))
 
 
+@dataclass(frozen=True, eq=False)
+class KeyLevels:
+    """The levels that one key will have."""
+
+    key: Categorical  # with one code for each level
+    of_files: dict[FileSet, np.ndarray]  # the codes of those that each file set holds
+    per_chunk: int | None  # the most that one chunk holds; None if a cell's one level does not follow from coordinates
+
+
 @dataclass(frozen=True)
 class TablePlan:
     """A table's tasks, and all else that the files' headers tell about it."""
@@ -42,6 +54,8 @@ class TablePlan:
     cells: int = 0  # selected, of the aggregate that has most
     paired: frozenset[int] = frozenset()  # files that are joined or paired with another, overlap one, or share a halo
     steps: tuple[StepCounts, ...] = ()  # where steps are absent and a column depends on its coverage
+    float32: frozenset[str] = frozenset()  # the variables that decode to that type in every file
+    levels: Callable[[], dict[str, KeyLevels] | None] = lambda: None  # worked out on request
 
     @property
     def cells_per_row(self) -> float:

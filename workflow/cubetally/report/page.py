@@ -15,6 +15,7 @@ from cubetally.errors import counted
 from cubetally.report.markup import Html, file_link, folded, grid, joined, tag
 from cubetally.report.wording import as_yaml, byte_size, duration, number, value_at
 from cubetally.system.atomic import write_bytes
+from cubetally.tables.cube import Cube
 from cubetally.tables.display import field_text, key_units, shown_levels
 from cubetally.tables.table import Key, Table
 from cubetally.tables.writing import SUFFIXES
@@ -24,6 +25,7 @@ POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 SHOWN_AT_ONCE = 5
 MOST_LISTED = 500
 FIRST_ROWS = 10
+CUBE_CELLS_READ = 2**18  # to find its first rows
 SHOWN_WHOLE = 24
 DIGITS = 6
 FORMAT_NAMES = {"csv": "CSV", "parquet": "Parquet", "netcdf": "netCDF", "zarr": "Zarr"}
@@ -33,7 +35,7 @@ EMPTY = tag("span", "\N{EN DASH}", class_="muted", title="missing")
 Item = TypeVar("Item")
 
 
-def write_report(output: Path, load_table: Callable[[str], Table]) -> None:
+def write_report(output: Path, load_table: Callable[[str], Table | Cube]) -> None:
     """Writes the page from provenance.json, files.csv and the figures in `output`. `load_table` takes a name."""
     provenance = json.loads((output / "provenance.json").read_bytes())
     inputs = _read_inputs(output / "files.csv")
@@ -182,22 +184,23 @@ def _listed(items: Sequence[Item], show: Callable[[Item], str], complete: str) -
     return joined([first, folded(f"{len(items) - SHOWN_AT_ONCE:,} more", more, rest)])
 
 
-def _table_section(table: Table, anchor: str, config: dict[str, Any], output: Path) -> Html:
+def _table_section(whole: Table | Cube, anchor: str, config: dict[str, Any], output: Path) -> Html:
     """A table's figure, definition and first rows, with links to its files."""
+    table = whole if isinstance(whole, Table) else whole.to_table(whole.first_box(CUBE_CELLS_READ))
     definition = config["tables"].get(table.name, {})
     figure = output / "figures" / f"{table.name}.png"
     has_figure = definition.get("plot") is not False and figure.is_file()
     links = _table_links(table.name, output)
     if has_figure:
         links += [file_link(f"figures/{table.name}.{suffix}", suffix.upper()) for suffix in ("png", "pdf")]
-    shown = len(table) if len(table) <= SHOWN_WHOLE else FIRST_ROWS
-    caption = f"First {shown} rows" if shown < len(table) else "Rows"
+    shown = min(len(table), len(whole) if len(whole) <= SHOWN_WHOLE else FIRST_ROWS)
+    caption = f"First {shown} rows" if shown < len(whole) else "Rows"
     return tag(
         "section",
         tag(
             "div",
             tag("h2", table.name),
-            tag("span", counted(len(table), "row"), class_="muted"),
+            tag("span", counted(len(whole), "row"), class_="muted"),
             tag("span", *links, class_="links"),
             class_="heading",
         ),
@@ -205,7 +208,11 @@ def _table_section(table: Table, anchor: str, config: dict[str, Any], output: Pa
         tag(
             "div",
             tag("div", tag("h3", "Definition"), tag("pre", _definition(definition, config.get("groupings") or {}))),
-            tag("div", tag("h3", caption), _first_rows(table, shown) if shown else tag("p", "No cell was selected.")),
+            tag(
+                "div",
+                tag("h3", caption),
+                _first_rows(table, shown) if len(whole) else tag("p", "No cell was selected."),
+            ),
             class_="pair",
         ),
         id=anchor,

@@ -285,7 +285,7 @@ def _described(
     yield variable
     if months and series:
         others = [axis for axis in range(len(variable.dims)) if axis not in months.axes]
-        dims, shape = (tuple(each[axis] for axis in others) for each in (variable.dims, variable.shape))
+        dims, shape = tuple(variable.dims[at] for at in others), tuple(variable.shape[at] for at in others)
         name, pieces = coordinates.names.new(f"{variable.name}_series"), months.along_time(make().pieces)
         shape = (len(months.bounds), *shape)
         yield OutputVariable(name, (series, *dims), shape, variable.dtype, variable.attributes, pieces, variable.fill)

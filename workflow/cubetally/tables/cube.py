@@ -166,7 +166,7 @@ def _pruned(key: Key) -> Key:
     if len(used) == len(key.levels):
         return key
     units = key.level_units and tuple(key.level_units[at] for at in used)
-    return replace(key.pruned(), level_units=units)
+    return replace(key.pruned(), level_units=units, bounds=None if key.bounds is None else key.bounds[used])
 
 
 def widened(values: Values) -> Values:

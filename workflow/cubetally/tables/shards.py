@@ -7,6 +7,7 @@ place, type, shape and checksum. An array of a few bytes stands in the index its
 import os
 import struct
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -66,6 +67,19 @@ def read_index(path: Path) -> list[tuple[Entries, Any]] | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return serialization.loads(content) if xxh3_64_intdigest(content) == checksum else None
+
+
+def is_whole(path: Path, with_arrays: bool = True) -> bool:
+    """Whether a shard's index has its checksum, and `with_arrays`, whether its arrays have theirs."""
+    if (index := read_index(path)) is None:
+        return False
+    try:
+        for entries, _ in index if with_arrays else ():
+            for piece in pieces_of(path, entries).values():
+                piece.check()
+    except DamagedShard:
+        return False
+    return True
 
 
 class DamagedShard(UserError):
@@ -132,3 +146,5 @@ def remove_others(folder: Path, kept: Iterable[str]) -> None:
     """Removes the shards in `folder` but for those with these names."""
     for path in set(folder.glob("[!.]*")) - {folder / name for name in kept}:
         remove(path)
+    with suppress(OSError):  # unless it holds some
+        folder.rmdir()

@@ -114,7 +114,8 @@ class Leftovers:
 
     def size(self) -> int:
         """The bytes that would be freed."""
-        files = [*self.records, *(path for store in self.stores for path in store.rglob("*") if path.is_file())]
+        inner = (path for folder in (*self.stores, *self.records) for path in folder.rglob("*") if path.is_file())
+        files = [*self.records, *inner]
         files += [path for path, (kept, _) in self.packs.items() if not kept]
         entries = [packs.entry_of(plain) for kept, dropped in self.packs.values() if kept for plain in dropped.values()]
         return sum(path.lstat().st_size for path in files) + sum(e.length for each in entries for e in each.extents)

@@ -7,7 +7,7 @@ A table reaches a job in three steps. `query.planning` gives it a `FileTask` for
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from cubetally.config.specs import DatasetSpec, Grouping, Label, TableSpec
+from cubetally.config.specs import DatasetSpec, Grouping, Label, Reading, TableSpec
 from cubetally.errors import UserError
 from cubetally.expressions.tree import Aggregate
 from cubetally.pipeline.paths import OutputPaths
@@ -15,6 +15,7 @@ from cubetally.query.coverage.counts import StepCounts
 from cubetally.system import checksummed
 
 if TYPE_CHECKING:
+    from cubetally.engine.cube_planning import CubePlan
     from cubetally.query.tasks import FileTask
 
 MARK = "cubetally job 3"
@@ -121,6 +122,24 @@ class ReduceParams:
 
 
 @dataclass(frozen=True)
+class ShardItem:
+    """Some regions of a cube that are made and kept together: an item of a reduce job."""
+
+    key: str
+    regions: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]  # each one's index, and the tasks that it reads
+
+
+@dataclass(frozen=True)
+class ShardParams:
+    """What all the shards of a reduce job have in common."""
+
+    common: ReduceParams  # with one table
+    cube: "CubePlan"
+    passes: dict[int, list[Any]]  # a plain FilePass for each task that the job reads
+    last: str  # the key of the job's last shard
+
+
+@dataclass(frozen=True)
 class FailureScope:
     """Which recorded failures concern a dataset now."""
 
@@ -168,6 +187,9 @@ class AggregateParams:
     partials: tuple[PartialLocation, ...] = ()
     cells_per_row: float = 1.0
     units: dict[str, str | None] = field(default_factory=dict)
+    cube: "CubePlan | None" = None  # if it is made of shards. Its partials then only give it its key
+    shards: tuple[str, ...] = ()  # the planned key of each of `cube.shards()`
+    described_by: tuple[InputFile, Reading] | None = None  # the file that gives the companions of its axes
     steps: tuple[StepCounts, ...] = ()
 
 

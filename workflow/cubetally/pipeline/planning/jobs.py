@@ -55,22 +55,18 @@ def plan_reductions(
 
     `packs` gives the pack of each cached partial, and `conversions` the job that converts a file, by their keys.
     """
-    passes = _passes(missing, dataset, packs)
+    passes = file_passes(missing, dataset, packs)
     sizes = list(map(_bytes_read, passes))
     jobs: dict[str, str] = {}
     for batch in schedule.divide(list(map(_reduction_seconds, passes, sizes))):
         own = [passes[at] for at in batch.items]
         partials = [partial for file_pass in own for partial in file_pass.partials]
-        params = _reduce_params(partials, dataset, settings)
-        read = (file for each in own for file in (*each.files, *each.neighbours))
-        converting = (conversions[file.key] for file in read if file.key in conversions)
-        attached = sorted({name for names in params.attached.values() for name in names})
-        tables = [schedule.paths.relative(schedule.paths.stored_table(name)) for name in attached]
+        params = reduce_params(partials, dataset, settings)
         job = Job(
             "reduce",
             serialization.dumps(params),
             tuple(serialization.dumps(file_pass.to_plain()) for file_pass in own),
-            (*schedule.markers(converting), *tables),
+            reduce_inputs(own, params, conversions, schedule),
             threads=batch.threads,
             seconds=batch.seconds,
             sizes=tuple(sizes[at] for at in batch.items),
@@ -80,7 +76,18 @@ def plan_reductions(
     return jobs
 
 
-def _passes(missing: Iterable[PlannedPartial], dataset: PlannedDataset, packs: Mapping[str, str]) -> list[FilePass]:
+def reduce_inputs(
+    passes: Iterable[FilePass], params: ReduceParams, conversions: Mapping[str, str], schedule: Schedule
+) -> tuple[str, ...]:
+    """What a reduce job waits for: the conversion of its files, and the tables that it attaches."""
+    read = (file for each in passes for file in (*each.files, *each.neighbours))
+    converting = (conversions[file.key] for file in read if file.key in conversions)
+    attached = sorted({name for names in params.attached.values() for name in names})
+    tables = [schedule.paths.relative(schedule.paths.stored_table(name)) for name in attached]
+    return (*schedule.markers(converting), *tables)
+
+
+def file_passes(missing: Iterable[PlannedPartial], dataset: PlannedDataset, packs: Mapping[str, str]) -> list[FilePass]:
     """One pass for each slab that any of the partials needs, in the order of the files."""
     by_slab: dict[tuple[tuple[int, ...], tuple[int, int]], dict[str, PlannedPartial]] = {}
     for partial in missing:
@@ -96,7 +103,8 @@ def _passes(missing: Iterable[PlannedPartial], dataset: PlannedDataset, packs: M
     return passes
 
 
-def _reduce_params(partials: list[PlannedPartial], dataset: PlannedDataset, settings: Settings) -> ReduceParams:
+def reduce_params(partials: list[PlannedPartial], dataset: PlannedDataset, settings: Settings) -> ReduceParams:
+    """What a job must know to make these partials."""
     tables = {partial.table: dataset.tables[partial.table] for partial in partials}
     for rollup in dataset.rollups:
         if rollup.name in tables:

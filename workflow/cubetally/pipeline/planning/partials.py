@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from cubetally.cf.dataset import Dataset
 from cubetally.config.specs import Settings, TableSpec
 from cubetally.dataset.archive import ArchiveFile
-from cubetally.engine.budget import decoded_bytes, require_fit, slab_count
+from cubetally.engine.budget import decoded_bytes, slab_count
 from cubetally.engine.rollups import rollup_aggregates
 from cubetally.errors import UserError, bad_files
 from cubetally.pipeline.cache.keys import key_of
@@ -44,7 +44,6 @@ class PartialPlanner:
     def plan(self, table: TableSpec) -> tuple[TablePlan, list[PlannedPartial]]:
         """Checks a table against the headers, and gives its plan and its partials in the order of the files."""
         table_plan = self._plan_table(table)
-        require_fit(table, table_plan.rows, self._settings.memory_mb)
         self.attachments |= shape_files(table)
         attachments = list(used_attachments(self.dataset.spec.attach, table).values())
         may_roll_up = self._rollups and not rollups.lends_areas(self._settings, table.name)

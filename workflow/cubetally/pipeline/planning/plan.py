@@ -11,6 +11,9 @@ from typing import Any
 
 from cubetally.config.naming import needed_tables
 from cubetally.config.specs import Settings, TableSpec
+from cubetally.engine.budget import require_fit
+from cubetally.engine.companions import has_companions
+from cubetally.engine.cube_planning import CubePlan, has_rows, plan_cube
 from cubetally.errors import listing
 from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.keys import RECORD, aggregate_name, listing_key, partial_key, record_key, table_key
@@ -34,12 +37,17 @@ from cubetally.pipeline.planning.inputs import PlannedDataset
 from cubetally.pipeline.planning.jobs import aggregation_seconds, plan_conversions, plan_reductions
 from cubetally.pipeline.planning.partials import PartialPlanner
 from cubetally.pipeline.planning.schedule import RunOptions, Schedule
+from cubetally.pipeline.planning.shards import intact_shards, plan_shard_jobs, plan_shards
 from cubetally.pipeline.versions import driver_versions
 from cubetally.query.tasks import TablePlan
 from cubetally.system import checksummed, serialization
 from cubetally.tables import stored
 
+CUBE_ROWS_PER_SECOND = 2e7  # that a job writes, or reads for a table over it
 CHECKED_PACK_BYTES = 2**28  # beyond these, a damaged partial shows only in the job that reads it, and stops that run
+MOST_ROLLED_UP_ROWS = (
+    2**20
+)  # a table that rollups answer is no cube up to this size, for its regions would read the files
 
 
 @dataclass
@@ -54,6 +62,7 @@ class PlannedTable:
     plan: TablePlan = field(default_factory=lambda: TablePlan(()))
     partials: list[PlannedPartial] = field(default_factory=list)
     partial_keys: list[str] = field(default_factory=list)  # of the partials, given the attached tables as planned
+    cube: CubePlan | None = None  # if it is made region by region, in place of its partials
     job: str | None = None  # that made it, if it is up to date
 
 
@@ -74,6 +83,10 @@ def _planned_tables(
             planner = planners[spec.source]
             must_stop = bool(planner.dataset.bad) and not planner.dataset.skips
             table.plan, table.partials = planner.plan(spec)
+            if all(partial.rollup for partial in table.partials) and table.plan.rows <= MOST_ROLLED_UP_ROWS:
+                require_fit(spec, table.plan.rows, settings.memory_mb)
+            else:
+                table.cube = plan_cube(spec, table.plan, settings.memory_mb)
             check_attached_tables(settings, spec, table.plan, {key: each.dataset for key, each in planners.items()})
             if table.plan.steps:  # files that give it no cell can decide which steps are expected
                 table.definition = serialization.digest(table.definition, table.plan.steps)
@@ -83,6 +96,9 @@ def _planned_tables(
         if not must_stop and not is_forced and all(other.job for other in needed):
             job = schedule.finished_job(schedule.paths.table_marker(name), table.key)
             table.job = job if job and checksummed.is_whole(schedule.paths.stored_table(name), stored.MARK) else None
+            shards = read_marker(schedule.paths.table_marker(name)).get("shards", ()) if table.job else ()
+            if len(intact_shards(stored.shard_folder(schedule.paths.stored_table(name)), shards)) < len(shards):
+                table.job = None
     return tables
 
 
@@ -98,6 +114,7 @@ class Plan:
         self._planners: dict[str, PartialPlanner] = {}
         self._tables: dict[str, PlannedTable] = {}
         self._pending: dict[str, str] = {}  # the jobs that will make the missing partials, by their planned key
+        self._shards: dict[str, tuple[str, ...]] = {}  # the planned keys of each cube that will be made
         if not options.stores_only:
             self._planners = {name: PartialPlanner(settings, dataset) for name, dataset in self.datasets.items()}
             self._tables = _planned_tables(settings, self._planners, schedule)
@@ -213,7 +230,7 @@ class Plan:
         for name, planner in self._planners.items():
             missing = [rollup for rollup in planner.rollups() if phase == 0 and rollup.key not in self._packs]
             for table in stale:
-                if table.spec.source == name:
+                if table.spec.source == name and not table.cube:
                     pairs, unsure = zip(table.partials, table.partial_keys, strict=True), self._keys_may_change(table)
                     missing += [partial for partial, key in pairs if unsure or key not in self._packs]
             jobs = plan_reductions(
@@ -222,7 +239,25 @@ class Plan:
             self._pending.update(jobs)
             reading[name] = {member for partial in missing for member in partial.task.members}
             names += dict.fromkeys(jobs.values())
+            for table in stale:
+                if table.spec.source == name and table.cube:
+                    names += self._make_shards(table, table.cube)
+                    reading[name].update(member for task in table.plan.tasks for member in task.members)
         return reading, names
+
+    def _make_shards(self, table: PlannedTable, cube: CubePlan) -> list[str]:
+        """Schedules the jobs for the shards that a cube lacks, and returns their names."""
+        spec, options = table.spec, self.schedule.options
+        planned = plan_shards(spec, table.plan, cube, table.partials)
+        self._shards[spec.name] = tuple(shard.key for shard in planned.shards)
+        needed = [self._tables[name].key for name in table.needs]
+        names = [partial_key(shard.key, needed) for shard in planned.shards]
+        intact = intact_shards(stored.shard_folder(self.paths.stored_table(spec.name)), names)
+        if options.forced or "reduce" in options.forced_steps or self._keys_may_change(table):
+            intact = set()
+        missing = [shard for shard, name in zip(planned.shards, names, strict=True) if name not in intact]
+        dataset, conversions = self.datasets[spec.source], self.conversions[spec.source]
+        return plan_shard_jobs(missing, planned, cube, dataset, conversions, self._settings, self.schedule)
 
     def _keys_may_change(self, table: PlannedTable) -> bool:
         """Whether an attached table is being made from files of which one may yet be skipped."""
@@ -251,7 +286,7 @@ class Plan:
         for table in self._tables.values():
             if table.spec.source == dataset:
                 members |= table.plan.paired
-                if table.job or table.phase < phase:
+                if table.job or table.phase < phase or table.cube:  # a cube's regions pool their files
                     members.update(member for task in table.plan.tasks for member in task.members)
         return members
 
@@ -264,7 +299,7 @@ class Plan:
             partials = tuple(
                 PartialLocation(
                     partial.key,
-                    self._pending.get(partial.key) or self._packs[key],
+                    "" if table.cube else self._pending.get(partial.key) or self._packs[key],
                     tuple(dataset.good[member].key for member in partial.task.members),
                 )
                 for partial, key in zip(table.partials, table.partial_keys, strict=True)
@@ -278,13 +313,21 @@ class Plan:
                 units=found.units,
                 steps=found.steps,
             )
+            leads = [dataset.good[task.members[0]] for task in found.tasks]
+            if dataset.headers and has_companions(table.spec, (dataset.headers[file.key] for file in leads)):
+                params = replace(params, described_by=(leads[0], dataset.spec.reading))
+            params = replace(params, cube=table.cube, shards=self._shards.get(table.spec.name, ()))
         needed = [self.paths.relative(self.paths.stored_table(name)) for name in table.needs]
         root = table
         while root.spec.source not in self.datasets:  # a table over a table has at most that one's rows to work through
             root = self._tables[root.spec.source]
         seconds = aggregation_seconds(len(params.partials), root.plan.rows, table.plan.cells)
         after = (*self.schedule.markers([audit]), *needed)
-        job = Job("aggregate", self._serialized(params), after=after, seconds=seconds)
+        threads = 1
+        if root.cube and not has_rows(root.spec):
+            seconds = root.plan.rows / CUBE_ROWS_PER_SECOND
+            threads = 1 if root is table else self.schedule.divide([seconds])[0].threads
+        job = Job("aggregate", self._serialized(params), after=after, threads=threads, seconds=seconds)
         self.job_by_table[table.spec.name] = self.schedule.add(job, aggregate_name(audit, table.spec.name))
 
     @cached_property

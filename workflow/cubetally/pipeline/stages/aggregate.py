@@ -1,7 +1,14 @@
 """The stage `aggregate`: merges a table's partials, in the order of the sorted files, and writes the table."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from cubetally.engine.aggregation import aggregate
 from cubetally.errors import UserError, listing
+from cubetally.io.source import Shape
 from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.keys import partial_key, table_key
 from cubetally.pipeline.cache.manifests import AggregateParams
@@ -9,8 +16,14 @@ from cubetally.pipeline.cache.markers import checksums, load_failures, table_key
 from cubetally.pipeline.cache.packs import load_reduction
 from cubetally.pipeline.stages.main import RunningJob
 from cubetally.system.atomic import remove
-from cubetally.tables.stored import load_table, save_table
+from cubetally.tables.cube import Cube
+from cubetally.tables.shards import DamagedShard, pieces_of, read_index, remove_others, write_shard
+from cubetally.tables.stored import load_table, save_table, shard_folder
+from cubetally.tables.table import Table
 from cubetally.tables.writing import SUFFIXES, write_table
+
+if TYPE_CHECKING:
+    from cubetally.engine.regions import KeptRegion, Region
 
 
 def run(running: RunningJob) -> str:
@@ -19,23 +32,50 @@ def run(running: RunningJob) -> str:
     paths, spec = running.paths, params.table
     needed = table_keys(paths, params.needs)
     keys: list[str] = []
+    folder = shard_folder(paths.stored_table(spec.name))
+    shards = [partial_key(key, needed) for key in params.shards]
+    table: Table | Cube
     if params.scope is None:
         from cubetally.engine.compute import compute_over_table
 
+        def keep(regions: Iterable[tuple[Shape, "Region"]]) -> Iterator["KeptRegion"]:
+            indexes: list[Shape] = []
+
+            def noting() -> Iterator["Region"]:
+                for index, region in regions:
+                    indexes.append(index)
+                    yield region
+
+            shards.append(table_key(params.definition, needed, ()))
+            write_shard(folder / shards[0], noting())
+            return _kept_regions(folder / shards[0], indexes)
+
         source = load_table(paths.stored_table(spec.source))
-        table, warnings = compute_over_table(spec, source, running.job.memory_mb, running.threads)
+        table, warnings = compute_over_table(spec, source, running.job.memory_mb, running.threads, keep)
     else:
         failed = load_failures(paths, params.scope)
         partials = [partial for partial in params.partials if failed.keys().isdisjoint(partial.files)]
         if params.partials and not partials:
             raise UserError(f"tables.{spec.name}: all of its files are bad: {listing(sorted(set(failed.values())))}.")
         keys = [partial_key(partial.key, needed) for partial in partials]
-        reductions = [
-            load_reduction(paths.pack(partial.pack), key) for partial, key in zip(partials, keys, strict=True)
-        ]
-        table, warnings = aggregate(
-            spec, reductions, running.job.memory_mb, params.cells_per_row, params.units, steps=params.steps
-        )
+        if params.cube:
+            from cubetally.engine.regions import assemble
+
+            kept = map(_kept_regions, (folder / name for name in shards), params.cube.shards())
+            table, warnings = assemble(spec, params.cube, chain.from_iterable(kept))
+        else:
+            reductions = [
+                load_reduction(paths.pack(partial.pack), key) for partial, key in zip(partials, keys, strict=True)
+            ]
+            table, warnings = aggregate(
+                spec, reductions, running.job.memory_mb, params.cells_per_row, params.units, steps=params.steps
+            )
+        if params.described_by and params.described_by[0].key not in failed:
+            from cubetally.engine.companions import read_companions
+
+            file, reading = params.described_by
+            path = str(paths.output / file.store) if file.store else file.path
+            table = replace(table, companions=read_companions(spec, path, reading))
 
     remove(paths.table_marker(spec.name))  # it must never describe other files than those that are there
     save_table(table, paths.stored_table(spec.name))
@@ -45,7 +85,17 @@ def run(running: RunningJob) -> str:
         key=table_key(params.definition, needed, keys),
         job=running.name,
         rows=len(table),
+        shards=shards if isinstance(table, Cube) else [],
         files=checksums(paths, [paths.tables / f"{spec.name}{SUFFIXES[name]}" for name in spec.formats]),
         warnings=warnings,
     )
-    return f"wrote {len(table):,} rows from {len(keys):,} partials"
+    remove_others(folder, shards)
+    return f"wrote {len(table):,} rows from {f'{len(shards):,} shards' if shards else f'{len(keys):,} partials'}"
+
+
+def _kept_regions(path: Path, indexes: Sequence[Shape]) -> Iterator["KeptRegion"]:
+    """The regions in a shard, which have these indexes."""
+    if (index := read_index(path)) is None:
+        raise DamagedShard(path)
+    for at, (entries, notes) in zip(indexes, index, strict=True):
+        yield at, pieces_of(path, entries), notes

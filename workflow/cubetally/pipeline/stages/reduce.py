@@ -4,7 +4,7 @@ from typing import Any
 
 from cubetally.errors import UserError, listing
 from cubetally.pipeline.cache import packs
-from cubetally.pipeline.cache.manifests import FilePass, ReduceParams
+from cubetally.pipeline.cache.manifests import FilePass, ReduceParams, ShardParams
 from cubetally.pipeline.cache.markers import Failure, save_failures
 from cubetally.pipeline.stages.main import RunningJob
 from cubetally.system import serialization
@@ -14,7 +14,9 @@ from cubetally.system.isolation import Crash
 
 def run(running: RunningJob) -> str:
     """Writes the job's pack, records the bad files, and returns a line for the log."""
-    params: ReduceParams = running.params()
+    params: ReduceParams | ShardParams = running.params()
+    if isinstance(params, ShardParams):
+        return _make_shards(running, params)
     pack = running.paths.pack(running.name)
     if pack.exists():  # other jobs may be reading it
         return "its partials were already made"
@@ -31,6 +33,18 @@ def run(running: RunningJob) -> str:
         packs.finish_pack(draft, index)
         save_failures(running.paths, running.name, params.dataset.name, failures)
     return f"made {len(index):,} partials in {len(running.job.items):,} passes; {len(failures):,} met a bad file"
+
+
+def _make_shards(running: RunningJob, params: ShardParams) -> str:
+    failures: dict[str, Failure] = {}
+    definitions = tuple(params.common.definitions.values())
+    for result in running.run_isolated("cubetally.pipeline.stages.shard_worker"):
+        if isinstance(result, Crash):
+            (table,) = params.common.tables
+            raise UserError(f"a file of tables.{table}: {result.cause}. `cubetally verify` checks the converted files.")
+        failures |= {key: Failure(key, cause, definitions) for key, cause in result}
+    save_failures(running.paths, running.name, params.common.dataset.name, list(failures.values()))
+    return f"worked on {len(running.job.items):,} shards, and met {len(failures):,} bad files"
 
 
 def _failures(file_pass: FilePass, result: Crash | list[list[str]], params: ReduceParams) -> list[Failure]:

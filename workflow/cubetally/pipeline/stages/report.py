@@ -3,14 +3,23 @@
 import json
 
 from cubetally.pipeline.paths import OutputPaths
+from cubetally.tables.cube import Cube
 from cubetally.tables.stored import load_table
+
+MOST_DRAWN_ROWS = 2**22  # of a cube
 
 
 def run_figure(paths: OutputPaths, table: str, plot: str) -> None:
     """Draws one table. `plot` is the table's key of that name, as JSON."""
     from cubetally.report.figures import draw
 
-    draw(load_table(paths.stored_table(table)), json.loads(plot), paths.figures)
+    found, overrides = load_table(paths.stored_table(table)), json.loads(plot)
+    if isinstance(found, Cube):
+        part = found.to_table(found.first_box(MOST_DRAWN_ROWS))
+        if len(part) < len(found):
+            overrides["title"] = f"{overrides.get('title', table)} (the first {len(part):,} of {len(found):,} rows)"
+        found = part
+    draw(found, overrides, paths.figures)
 
 
 def run(paths: OutputPaths) -> None:

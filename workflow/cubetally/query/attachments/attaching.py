@@ -14,6 +14,7 @@ from cubetally.query.attachments.from_file import open_variable
 from cubetally.query.attachments.from_table import table_column
 from cubetally.query.attachments.paths import area_names, attachment_paths, used_attachments
 from cubetally.query.groupers.registry import grouper_for
+from cubetally.tables.cube import Cube
 from cubetally.tables.table import Table
 
 
@@ -31,7 +32,7 @@ def attach(
     specs: Mapping[str, Attachment],
     labels: dict[str, Label],
     reading: Reading,
-    load_table: Callable[[str], Table],
+    load_table: Callable[[str], Table | Cube],
     table: TableSpec,
     groupings: Mapping[str, Grouping] | None = None,
 ) -> Attached:

@@ -13,18 +13,22 @@ from cubetally.dataset.indexing import ABSENT, RowIndex, dimension_order
 from cubetally.dataset.reindexing import Aligned, Indexer, LookupKey, key_by_value, reindexed
 from cubetally.errors import UserError, listing, unknown
 from cubetally.expressions.values import Values
+from cubetally.io.source import Box
 from cubetally.query.groupers.base import EncodedGroups, Grouper, ResolvedGrouper
+from cubetally.tables.cube import PRESENT, Cube
 from cubetally.tables.table import Key, Table
 
 _indexes: dict[str, tuple[Table, RowIndex]] = {}  # a job attaches the same table to each of its files
 
 
-def table_column(table: Table, column_name: str, ds: Dataset, groupers: Mapping[str, Grouper]) -> Aligned:
+def table_column(table: Table | Cube, column_name: str, ds: Dataset, groupers: Mapping[str, Grouper]) -> Aligned:
     """The column's value for each cell of `ds`. `groupers` are those of the keys that come from groupings."""
     source = f"table '{table.name}'"
     columns = {column.name: column for column in table.columns}
     if column_name not in columns:
         raise UserError(f"in {source}, {unknown('column', column_name, columns)}")
+    if isinstance(table, Cube):
+        return _cube_column(table, column_name, ds, groupers, source)
     column = columns[column_name]
     meta = VariableMeta("float" if column.values.data.dtype.kind == "f" else "integer", column.units)
     variable = in_memory(column_name, ("row",), column.values, meta, "other")
@@ -36,6 +40,23 @@ def table_column(table: Table, column_name: str, ds: Dataset, groupers: Mapping[
         _indexes[table.name] = table, RowIndex([key.codes for key in keys], [len(key.levels) for key in keys])
     links = tuple(_lookup_key(key, ds, groupers.get(key.origin), source) for key in keys)
     return reindexed(variable, [Indexer(("row",), links, _indexes[table.name][1])], dimension_order(ds), source)
+
+
+def _cube_column(cube: Cube, name: str, ds: Dataset, groupers: Mapping[str, Grouper], source: str) -> Aligned:
+    """Each key finds the position along its own axis, so only the chunks in use are read."""
+    keys = [key for key in cube.keys if _tells_rows_apart(key, source)]
+    indexers = [Indexer((key.name,), (_lookup_key(key, ds, groupers.get(key.origin), source),), None) for key in keys]
+    aligned = reindexed(replace(cube.variable(name), role="other"), indexers, dimension_order(ds), source)
+    if cube.is_complete:
+        return aligned
+    present = reindexed(cube.variable(PRESENT), indexers, dimension_order(ds), source).variable
+
+    def matches(box: Box) -> Values:
+        rows = present.read(box)
+        found = 1 if aligned.matched is None else aligned.matched.read(box).data
+        return Values(np.where(rows.missing(), found, rows.data).astype(np.uint8))
+
+    return Aligned(aligned.variable, replace(present, name=name, reader=matches))
 
 
 def _tells_rows_apart(key: Key, source: str) -> bool:

@@ -1,0 +1,185 @@
+"""Decides whether a table is made as a cube, and cuts it into regions.
+
+A region is a box of the result that one step makes, from that part of every input. It becomes one chunk of the cube.
+Its shape starts from the rows that one chunk of the input spans, so that few input chunks are decoded twice.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from math import ceil, log2, prod
+
+import numpy as np
+
+from cubetally.cf.levels import locate
+from cubetally.config.naming import key_columns
+from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.engine import dense
+from cubetally.engine.budget import AMPLE_MB, COMBINE_COPIES, MEGABYTE, Budget, require_fit, spare_bytes
+from cubetally.engine.finalize import row_state_bytes
+from cubetally.expressions.tree import Aggregate, Name, aggregates
+from cubetally.expressions.values import Values
+from cubetally.io.source import Shape, counts, shrunk
+from cubetally.query.accumulators import accumulator_of
+from cubetally.query.coverage.counts import StepCounts
+from cubetally.query.groupers.registry import groupers_of
+from cubetally.query.groupers.unique import ConstantGrouper
+from cubetally.query.tasks import KeyLevels, TablePlan
+from cubetally.statistics.quantiles import Quantiles
+from cubetally.tables.cf_layout import SPARSE_CELLS_PER_ROW, axis_order
+from cubetally.tables.cube import CubeGrid
+from cubetally.tables.table import Key, Table
+
+ROW_FORMATS = ("csv", "parquet")
+# With partials smaller than this, a table is made in the usual way, which shares its pass over each file with other
+# tables, and reads only new files on a rerun.
+PARTIAL_BYTES = 64 * MEGABYTE
+FEWEST_ROWS = 1024  # of a cube, and of a region that holds all the values of its rows
+REGION_ROWS = 2**21  # aimed at
+OWN_REGION_ROWS = 2**18  # an input chunk that spans this many rows, and no fewer than it has cells, is a region
+MOST_REGION_ROWS = 2**23
+SHARD_CELLS = 2**27  # of the input, for the regions of one shard
+BYTES_PER_ROW = 120  # while a region's rows are sorted and laid out
+DENSE_BYTES_PER_AGGREGATE = 24
+
+
+@dataclass(frozen=True)
+class CubePlan:
+    """All that is needed to make any region of a table."""
+
+    grid: CubeGrid
+    axes: dict[str, int]  # of each name in `by` that is one axis
+    is_dense: bool  # its statistics suit `engine.dense`
+    cells_per_row: float
+    units: dict[str, str | None]
+    steps: Sequence[StepCounts]
+
+    def shards(self) -> Iterator[list[Shape]]:
+        """The regions that are made and kept together. They stay the same when the first axis grows."""
+        along = counts(self.grid.shape, self.grid.chunks)
+        most = max(SHARD_CELLS // prod(self.grid.chunks) >> round(log2(self.cells_per_row)), 1)
+        step = _filled((1,) * len(along), along, most, range(len(along)))
+        for corner in product(*(range(0, count, length) for count, length in zip(along, step, strict=True))):
+            spans = (range(at, min(at + n, count)) for at, n, count in zip(corner, step, along, strict=True))
+            yield list(product(*spans))
+
+
+class Holdings:
+    """Which of a table's tasks give cells to a region."""
+
+    def __init__(self, cube: CubePlan, plan: TablePlan) -> None:
+        levels, grid = plan.levels() or {}, cube.grid
+        self._count = len(plan.tasks)
+        self._touches: dict[int, np.ndarray] = {}  # for some axes, a flag for each region along it and each task
+        for name, axis in cube.axes.items():
+            if grid.chunks[axis] < grid.shape[axis]:
+                key, own = grid.axes[axis], levels[name]
+                regions = locate(Values(own.key.levels), own.key.meta, key.levels, key.meta) // grid.chunks[axis]
+                self._touches[axis] = flags = np.zeros((regions.max() + 1, self._count), bool)
+                for at, task in enumerate(plan.tasks):
+                    flags[regions[own.of_files[task.members]], at] = True
+
+    def tasks(self, index: Shape) -> list[int]:
+        """The positions among the plan's tasks of those that may have a cell in this region."""
+        flags = np.ones(self._count, bool)
+        for axis, touches in self._touches.items():
+            flags &= touches[index[axis]]
+        return np.flatnonzero(flags).tolist()
+
+
+def plan_cube(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table | None = None) -> CubePlan | None:
+    """The plan of a table that is made region by region; None for one that is made in the usual way.
+
+    Raises a UserError if the table would have to be whole in memory, and does not fit.
+    """
+    cube = _cube_plan(spec, plan, min(memory_mb, AMPLE_MB), source)
+    if cube is None or has_rows(spec):
+        require_fit(spec, plan.rows, memory_mb)
+    return cube
+
+
+def has_rows(spec: TableSpec) -> bool:
+    """Whether the table is written as rows, for which it is whole in memory."""
+    return any(name in spec.formats for name in ROW_FORMATS)
+
+
+def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table | None) -> CubePlan | None:
+    wanted = aggregates(*(column.tree for column in spec.columns))
+    copies = min(len(plan.tasks), plan.cells_per_row)
+    partial_bytes = plan.rows * (copies * row_state_bytes(spec, plan.cells_per_row / max(copies, 1)) + BYTES_PER_ROW)
+    if partial_bytes < min(PARTIAL_BYTES, spare_bytes(memory_mb) // 2) or plan.rows < FEWEST_ROWS or not spec.by:
+        return None
+    room, stacked = spare_bytes(memory_mb) // 3, _stacked_bytes(wanted, plan)
+    is_dense = _suits_dense(spec, wanted) and stacked * FEWEST_ROWS <= room
+    if has_rows(spec) and not (is_dense and stacked):
+        return None
+    if (levels := plan.levels()) is None:
+        return None
+    keys, places = _keys(spec, levels, plan, source)
+    order = axis_order(keys)
+    axes = {name: order.index(at) for name, at in places.items()}
+    shape = tuple(len(keys[at].levels) for at in order)
+    if not 0 < prod(shape) <= SPARSE_CELLS_PER_ROW * plan.rows or (has_rows(spec) and prod(shape) > 2 * plan.rows):
+        return None
+
+    if is_dense:
+        most = aimed = int(room / (DENSE_BYTES_PER_AGGREGATE * len(wanted) + stacked))
+    else:  # states that outgrow the memory go to scratch, which is cheaper than decoding the inputs again
+        most = int(room / (row_state_bytes(spec, 1) + BYTES_PER_ROW))
+        aimed = int(COMBINE_COPIES * Budget.of(memory_mb).state_bytes / row_state_bytes(spec, plan.cells_per_row) / 2)
+    cut = [name for name in axes if name not in spec.window]  # a window pools the rows of neighbouring levels
+    spans = {axes[name]: span for name in cut if (span := levels[name].per_chunk)}
+    unit = tuple(min(spans.get(axis, size), size) for axis, size in enumerate(shape))
+    most = max(min(most, MOST_REGION_ROWS), 1)
+    if prod(unit) > most:
+        chunks = shrunk(unit, most, [axis for axis in range(len(shape)) if axis not in spans])
+    elif prod(unit) >= OWN_REGION_ROWS and all(span > 1 for axis, span in spans.items() if shape[axis] > 1):
+        chunks = unit
+    else:
+        chunks = _filled(unit, shape, min(aimed, most, REGION_ROWS), sorted(spans))
+    return CubePlan(CubeGrid(keys, order, chunks), axes, is_dense, plan.cells_per_row, plan.units, plan.steps)
+
+
+def _suits_dense(spec: TableSpec, wanted: Sequence[Aggregate]) -> bool:
+    is_plain = not (spec.weights or spec.window or spec.min_coverage)
+    return is_plain and all(aggregate.function in dense.FUNCTIONS for aggregate in wanted)
+
+
+def _stacked_bytes(wanted: Sequence[Aggregate], plan: TablePlan) -> float:
+    """The memory for all the values of one row, for the operands of quantiles."""
+    accumulators = {accumulator_of(aggregate, False) for aggregate in wanted}
+    operands = [each.operands[0] for each in accumulators if each.kind is Quantiles]
+    sizes = (4 if isinstance(operand, Name) and operand.name in plan.float32 else 8 for operand in operands)
+    return sum(sizes) * ceil(plan.cells_per_row)
+
+
+def _keys(
+    spec: TableSpec, levels: dict[str, KeyLevels], plan: TablePlan, source: Table | None
+) -> tuple[tuple[Key, ...], dict[str, int]]:
+    """The table's key columns, and the place among them of each name in `by` that has just one."""
+    names = dict(zip(spec.by, key_columns(spec), strict=True))
+    groupers = {EACH_VARIABLE: ConstantGrouper(EACH_VARIABLE), **groupers_of(spec)}
+    keys: list[Key] = []
+    places = {}
+    for name, own in levels.items():
+        columns = groupers[name].key_columns(own.key, names.get(name, name), source)
+        if len(columns) == 1:
+            places[name] = len(keys)
+        keys += map(_as_axis, columns)
+    if spec.per_variable:
+        keys[-1] = replace(keys[-1], level_units=tuple(plan.units.get(name) for name in keys[-1].levels.tolist()))
+    return tuple(keys), places
+
+
+def _as_axis(key: Key) -> Key:
+    """The key with one code for each level. Empty bins stay on the axis, as in a table's files."""
+    levels = key.levels if key.edges is None else key.edges[:-1]
+    return replace(key, levels=levels, codes=np.arange(len(levels), dtype=np.int32))
+
+
+def _filled(unit: Shape, shape: Shape, cells: int, axes: Sequence[int]) -> Shape:
+    """The largest multiple of `unit` along `axes` that has at most `cells` cells. The last axis grows first."""
+    result = list(unit)
+    for axis in reversed(axes):
+        result[axis] = min(result[axis] * max(cells // prod(result), 1), shape[axis])
+    return tuple(result)
