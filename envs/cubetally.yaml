@@ -20,6 +20,8 @@ dependencies:
   - numpy=2.4.6
   - orjson=3.12.0
   - pyarrow=25.0.0
+  - pyogrio=0.13.0
+  - pyproj=3.7.2
   - python=3.11.17
   - python-xxhash=3.7.0
   - pyyaml=6.0.3

@@ -113,3 +113,10 @@ def test_a_table_of_stations_can_be_attached(workspace):
     config["groupings"]["s"]["method"] = "bilinear"
     (workspace.folder / "s.csv").write_text("id;lat;lon\na;1;2\nb;2;3\n")
     assert "no one match" in workspace.refusal(config)
+
+
+def test_scattered_sites_reach_only_so_far(at):
+    sites = triangular(6).drop_vars(["lats", "lons"])
+    with pytest.warns(cubetally.DataWarning, match="no rows for 001"):
+        found = at(sites, [float(sites.lat[0]) + 1, 90], [float(sites.lon[0]), 0], "nearest")
+    assert found.m.tolist() == [sites.v[0]]

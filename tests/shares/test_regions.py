@@ -133,3 +133,13 @@ def test_unusable_files_are_explained(tmp_path):
     for layer in ("one", "two"):
         layers = write_vector(tmp_path / "r.gpkg", "EPSG:4326", layer, a=shapely.box(0, 0, 1, 1))
     refused(layers, "layers one.* two")
+
+
+def test_corners_that_a_curvilinear_grid_lacks_are_a_doubt(tmp_path):
+    ds, columns = curvilinear(3).isel(y=slice(15, 45), x=slice(0, 30)), {"m": "mean(v)", "cells": "sum(v * 0 + 1)"}
+    grouping = write_regions(tmp_path / "r.json", r=[box(-40, -20, 30, 65)])
+    with pytest.warns(cubetally.DataWarning, match="half way between their centres"):
+        estimated = by_region(ds.drop_vars(["lats", "lons"]), grouping, columns=columns)
+    np.testing.assert_allclose(estimated[[*columns]], by_region(ds, grouping, columns=columns)[[*columns]], rtol=1e-3)
+    with pytest.raises(UserError, match="where each cell ends"):
+        by_region(triangular(20).drop_vars(["lats", "lons"]), grouping)

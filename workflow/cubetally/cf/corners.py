@@ -19,6 +19,12 @@ def unit_vectors(lats: np.ndarray, lons: np.ndarray) -> np.ndarray:
     return np.stack([radius * np.cos(lons), radius * np.sin(lons), np.sin(lats)])
 
 
+def lat_lon(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of `unit_vectors`, for vectors of any length."""
+    x, y, z = vectors
+    return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
+
+
 def chords(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """The straight distances between unit vectors."""
     return np.asarray(np.sqrt(((one - other) ** 2).sum(axis=0)))

@@ -1,12 +1,12 @@
 """Where the cells of a horizontal grid lie: their centres, and their bounds or corners. Angles are in degrees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
 from cubetally.cf.areas import column_bounds, row_bounds
-from cubetally.cf.corners import is_blank
+from cubetally.cf.corners import around_cells, is_blank, lat_lon, unit_vectors
 from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.levels import EASTERN_ROUNDING, NOISE
 from cubetally.expressions.values import Values
@@ -65,6 +65,16 @@ class Mesh:
     def rounding(self) -> float:
         """How far a corner may lie from where it was meant to."""
         return _rounding(*(self.corners or (self.lat, self.lon)))
+
+    def outlined(self) -> "Mesh":
+        """A curvilinear grid that lacks corners, with each taken to lie amid four centres. Any other as it is."""
+        if self.corners or len(self.shape) != 2:
+            return self
+        centres = unit_vectors(self.lat, self.lon).reshape(3, *self.shape)
+        padded = np.pad(centres, [(0, 0), (1, 1), (1, 1)], "reflect", reflect_type="odd")
+        lats, lons = (around_cells(nodes).reshape(-1, 4) for nodes in lat_lon(around_cells(padded).sum(axis=-1)))
+        lacking = np.isnan(lats).any(axis=1, keepdims=True)
+        return replace(self, corners=_mended(self.lat, self.lon, np.where(lacking, np.nan, lats), lons))
 
     def whole_cells(self, wanted: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The cells that have three corners or more, and their corners. One that is padding repeats the first."""

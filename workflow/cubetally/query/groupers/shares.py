@@ -16,7 +16,8 @@ import numpy as np
 
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta
-from cubetally.cf.grids import NUMBERS, Grid, grid_of
+from cubetally.cf.doubts import Doubt
+from cubetally.cf.grids import NUMBERS, Grid, Mesh, grid_of
 from cubetally.cf.lookup import lookup
 from cubetally.config.specs import Points, Regridding, Shapes
 from cubetally.errors import UserError, listing
@@ -54,6 +55,16 @@ class ShareGrouper(Grouper):
         lat, lon = resolved.variables
         self.check([lat.meta, lon.meta])
         grid, numbers = grid_of(ds, lat, lon)
+        if self.needs_outlines and isinstance(grid, Mesh) and (outlined := grid.outlined()) is not grid:
+            doubt = Doubt(
+                "corners from centres",
+                lat.name,
+                f"'{lat.name}' and '{lon.name}' have no bounds, so groupings.{self.name} takes the cells' corners to "
+                "lie half way between their centres.",
+                "That is right if the grid is smooth. Otherwise add the corners, and name them in `attributes`.",
+                path=ds.path,
+            )
+            grid, numbers = outlined, replace(numbers, doubts=lambda: [doubt])
         if self.needs_outlines and not grid.has_outlines:
             raise UserError(
                 f"groupings.{self.name} needs to know where each cell ends, but in {ds.path}, '{lat.name}' and "

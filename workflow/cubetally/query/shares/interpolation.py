@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from cubetally.cf.corners import around_cells, unit_vectors
+from cubetally.cf.corners import unit_vectors
 from cubetally.cf.grids import Grid, Mesh, Rectilinear
 from cubetally.query.shares.matrix import Triplets, joined
-from cubetally.query.shares.outlines import cell_rings, lat_lon, wrapped
+from cubetally.query.shares.outlines import cell_rings, wrapped
 
 NEIGHBOURS = 24  # the centres around a point among whose cells it is looked for
 MARGIN = 1e-4  # degrees by which a point may lie outside, as bounds are rounded
+FARTHEST = 10  # degrees from a point to the nearest of scattered centres
 POLAR = 80  # the latitude from which longitude and latitude are too crooked to interpolate in
 NEWTON_STEPS = 12
 
@@ -90,21 +91,12 @@ def _neighbours(grid: Mesh, lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarra
     centres = unit_vectors(grid.lat[known], grid.lon[known]).T
     tree, ranks = KDTree(centres, balanced_tree=False), range(1, min(NEIGHBOURS, len(known)) + 1)
     distances, around = tree.query(unit_vectors(lat, lon).T, list(ranks))
-    if (corners := grid.corners or _corners_between_centres(grid)) is not None:
-        inside = _is_in_cells(Mesh(grid.shape, grid.lat, grid.lon, corners), np.unique(known[around]), lat, lon)
+    if (outlined := grid.outlined()).has_outlines:
+        inside = _is_in_cells(outlined, np.unique(known[around]), lat, lon)
     else:  # scattered points: no farther from the nearest than that is from its own neighbours
-        inside = distances[:, 0] <= tree.query(centres[around[:, 0]], list(ranks[:4]))[0][:, -1] + np.radians(MARGIN)
+        spacing = tree.query(centres[around[:, 0]], list(ranks[:4]))[0][:, -1]
+        inside = distances[:, 0] <= np.minimum(spacing, np.radians(FARTHEST)) + np.radians(MARGIN)
     return np.flatnonzero(inside), known[around[inside]]
-
-
-def _corners_between_centres(grid: Mesh) -> tuple[np.ndarray, np.ndarray] | None:
-    """Corners that are good enough to tell where a curvilinear grid ends."""
-    if len(grid.shape) != 2:
-        return None
-    centres = unit_vectors(grid.lat, grid.lon).reshape(3, *grid.shape)
-    padded = np.pad(centres, [(0, 0), (1, 1), (1, 1)], "reflect", reflect_type="odd")
-    lats, lons = (around_cells(nodes).reshape(-1, 4) for nodes in lat_lon(around_cells(padded).sum(axis=-1)))
-    return lats, lons
 
 
 def _is_in_cells(grid: Mesh, cells: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubetally.cf.corners import unit_vectors
+from cubetally.cf.corners import lat_lon, unit_vectors
 from cubetally.statistics.ragged import ranges
 
 POLE = 90 - 1e-5  # which allows for float32 radians
@@ -26,12 +26,6 @@ class Rings(NamedTuple):
 def wrapped(degrees: np.ndarray) -> np.ndarray:
     """A difference of longitudes, the short way round."""
     return np.asarray(degrees - 360 * np.round(degrees / 360))
-
-
-def lat_lon(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse of `unit_vectors`, for vectors of any length."""
-    x, y, z = vectors
-    return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
 
 
 def closed(points: Rings) -> Rings:
