@@ -26,4 +26,6 @@ def test_a_ratio_never_keeps_a_numerator_whose_denominator_was_skipped(workspace
         write(workspace, f"v{part}.nc", "v", days, torn=part == 1)
     config = one_table({"columns": {"ratio": "sum(u) / sum(v)"}}, on_bad_file="skip", convert=convert)
     assert "data/v1.nc" in workspace.refusal(config)
-    assert "do not pair up" in workspace.refusal(config)
+    workspace.tally(config)
+    assert workspace.table().ratio.tolist() == [1]
+    assert "skipped data/u1.nc" in str(workspace.warnings())
