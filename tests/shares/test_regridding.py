@@ -112,6 +112,7 @@ def test_the_grid_of_a_file_keeps_its_coordinates(tmp_path):
     target, ds = regular(30, -180).isel(lat=[1, 2], lon=[5, 6]), regular(9)
     target.to_netcdf(tmp_path / "target.nc")
     table = regrid(ds, tmp_path / "target.nc")
+    assert regrid(ds, target.v).equals(table)
     assert table[["lat", "lon"]].values.tolist() == [[15, -15], [15, 15], [45, -15], [45, 15]]
     shares = [box_shares(ds, south, south + 30, west, west + 30) for south in (0, 30) for west in (-30, 0)]
     np.testing.assert_allclose(table.m, [np.average(ds.v, weights=each * cell_areas(ds)) for each in shares])

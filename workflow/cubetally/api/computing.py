@@ -82,7 +82,7 @@ def table(
         min_coverage: An aggregate is missing where its `coverage` is less. 0 only ends the warning of absent steps.
         variables: In place of `columns`: the variables that get a row each. By default, all numeric ones.
         statistics: The columns of those rows. By default count, missing, min, max, mean and std.
-        groupings: Further keys for `by`, by name.
+        groupings: Further keys for `by`, by name. A `grid` may be an xarray object on that grid.
         sheet: In place of `source`: a CSV file of files and their labels.
         storage: How `s3://`, `gs://` and `az://` are reached, such as `{"anonymous": True}`.
         labels: A pattern that reads labels from each path, such as `tas_{model}_*.nc`.
@@ -161,6 +161,8 @@ def _computed(source: Any, as_grid: bool, /, cores: int | None = None, **keyword
             keywords["files"] = lent.enter_context(lend(_as_dataset(source))) if _is_xarray(source) else source
         if isinstance(attach := keywords.get("attach"), Mapping):
             keywords["attach"] = {name: _attachment(name, given, lent) for name, given in attach.items()}
+        if isinstance(groupings := keywords.get("groupings"), Mapping):
+            keywords["groupings"] = {name: _grouping(given, lent) for name, given in groupings.items()}
         settings = load_settings(config_of(keywords))
         spec = settings.tables[TABLE]
         made, warnings = compute(
@@ -185,6 +187,12 @@ def _as_dataset(source: Any) -> "xr.Dataset":
     if source.name is not None and source.name in source.coords:  # a coordinate, such as `ds.lat`
         return source.coords.to_dataset()
     return source.to_dataset(name=UNNAMED if source.name is None else source.name)
+
+
+def _grouping(given: Any, lent: ExitStack) -> Any:
+    if isinstance(given, Mapping) and _is_xarray(given.get("grid")):
+        return {**given, "grid": lent.enter_context(lend(_as_dataset(given["grid"])))}
+    return given
 
 
 def _attachment(name: str, given: Any, lent: ExitStack) -> Any:
