@@ -154,7 +154,7 @@ def _is_spare_store(store: Path, usage: CacheUsage) -> bool:
 def _records(paths: OutputPaths, usage: CacheUsage) -> Iterator[Path]:
     for folder in (paths.jobs, paths.markers, paths.progress):
         yield from (folder / name for name in names_in(folder) if name not in usage.jobs)
-    yield from (paths.errors / name for name in names_in(paths.errors))
+    yield from (folder / name for folder in (paths.errors, paths.shares) for name in names_in(folder))
     yield from (paths.headers / name for name in names_in(paths.headers) if name not in usage.datasets)
     yield from (paths.results / name for name in names_in(paths.results) if Path(name).stem not in usage.tables)
     for name in names_in(paths.failures):
