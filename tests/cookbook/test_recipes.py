@@ -280,6 +280,32 @@ def _basins(workspace, run):
     assert_allclose(workspace.table("basins").pr, np.ravel(expected))
 
 
+@checks("De-accumulating a forecast")
+def _deaccumulation(workspace, run):
+    hours = np.array([3, 3, 6, 12])
+    rates = np.random.default_rng(6).random((2, 4, *UKESM.area.shape))
+    for day, own in enumerate(rates, 1):
+        tp = ("step lat lon", (own * hours[:, None, None]).cumsum(0))
+        step = ("step", hours.cumsum(), {"units": "hours"})
+        workspace.netcdf(f"../forecasts/tp_2024010{day}00.nc", step=step, **UKESM.grid(), tp=tp)
+    run()
+    assert_allclose(workspace.table("rain_by_lead").per_hour, weighted(rates, UKESM.area, (0, 2, 3)))
+
+
+@checks("A smoothed daily climatology with anomalies")
+def _daily_anomalies(workspace, run):
+    tas = np.random.default_rng(7).normal(280, 5, (31, 365, 2, 2))
+    grid = {"lat": ("lat", [-45.0, 45], LATITUDE), "lon": ("lon", [90.0, 270], LONGITUDE)}
+    for name, years in {"1991": tas[:30], "2021": tas[30:]}.items():
+        time = ("time", np.arange(365.0 * len(years)), days_since(f"{name}-01-01", calendar="noleap"))
+        workspace.netcdf(f"../daily/tas_{name}.nc", time=time, **grid, tas=("time lat lon", np.concatenate(years)))
+    run()
+    normal = np.mean([np.roll(tas[:30].mean(0), shift, 0) for shift in range(-15, 16)], 0)
+    anomaly, found = (tas - normal).mean((2, 3)).ravel(), workspace.table("anomalies")
+    assert_allclose(found.anomaly, anomaly, atol=1e-9)
+    assert_allclose(found.last_30_days[29:], np.convolve(anomaly, np.full(30, 1 / 30), "valid"), atol=1e-9)
+
+
 @checks("Normalisation statistics")
 def _normalisation(workspace, run):
     random, grid, area = np.random.default_rng(5), UKESM.grid(), UKESM.area
