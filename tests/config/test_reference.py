@@ -11,7 +11,7 @@ import yaml
 from cubetally import limits
 from cubetally.config import models
 from cubetally.config.loading import load_settings, read_config
-from cubetally.config.naming import TIME_PARTS
+from cubetally.config.naming import PERIODS, TIME_PARTS
 from cubetally.config.paths import DIRECTIVES
 from cubetally.config.schema import schema_text
 from cubetally.expressions.tree import FUNCTIONS
@@ -45,7 +45,7 @@ def test_the_manual_has_every_key_with_its_default_and_choices(model):
 
 def test_the_manual_has_every_function_part_and_limit():
     assert all(f"`{name}`" in section("Expressions") for name in [*FUNCTIONS, *STATISTICS])
-    assert re.findall(r"`time\.(\w+)`", section("Keys")) == list(TIME_PARTS)
+    assert re.findall(r"`time\.(\w+)`", section("Keys")) == [*TIME_PARTS, *PERIODS]
     assert set(re.findall(r"%(\w)", section("Labels"))) == set(DIRECTIVES)
     stated = [int(number.replace(",", "")) for number in re.findall(r"\| ([\d,]+) \|", section("Limits"))]
     assert sorted(stated) == sorted(value for name, value in vars(limits).items() if name.isupper())
