@@ -11,7 +11,7 @@ from benchmarks.bench import Bench, StageReached
 from benchmarks.meter import CommandFailed
 from benchmarks.results import append, markdown
 from benchmarks.scales import SCALES
-from benchmarks.workloads import climate, indices, loader, occupancy, places, small_files
+from benchmarks.workloads import climate, cubes, indices, loader, occupancy, places, small_files
 
 GROUPS = {
     "speed": [
@@ -27,6 +27,7 @@ GROUPS = {
         loader.loader,
     ],
     "places": [places.regridding, places.polygons],
+    "cubes": [cubes.daily_maxima, cubes.cell_quantiles, cubes.combined_array],
     "scale": [
         small_files.many_files,
         climate.large_file,

@@ -5,6 +5,7 @@ from pathlib import Path
 import dask
 import numpy as np
 import xarray as xr
+from numcodecs import Blosc
 
 from benchmarks.peers.common import TV_BAND, band_areas
 
@@ -38,6 +39,25 @@ def quantiles(paths: list[Path], folder: Path, cores: int) -> None:
     t2m = open_climate(paths, {"time": CHUNK_STEPS}).chunk(time=-1, lat=16)
     cells = {"mean": t2m.mean("time"), "p95": t2m.quantile(0.95, "time", skipna=False).drop_vars("quantile")}
     _write(folder, cores, cells=xr.Dataset(cells))
+
+
+def quantiles_in_memory(paths: list[Path], folder: Path, cores: int) -> None:
+    t2m = open_climate(paths, {"time": CHUNK_STEPS}).load(num_workers=cores)
+    cells = {"mean": t2m.mean("time", skipna=False, dtype="f8"), "p95": t2m.quantile(0.95, "time", skipna=False)}
+    xr.Dataset(cells).drop_vars("quantile").to_netcdf(folder / "cells.nc")
+
+
+def daily_maxima(paths: list[Path], folder: Path, cores: int) -> None:
+    high = open_climate(paths, {"time": CHUNK_STEPS}).resample(time="D").max()
+    _write(folder, cores, monthly=high.resample(time="MS").mean().to_dataset(name="mean"))
+
+
+def combined_array(paths: list[Path], folder: Path, cores: int) -> None:
+    first, *others = (xr.open_zarr(path, group="arr", mask_and_scale=False) for path in paths)
+    total = sum(others, first.astype("u4")).drop_encoding()
+    encoding = {name: {"compressors": Blosc("lz4", 5, Blosc.SHUFFLE)} for name in total.data_vars}
+    with dask.config.set(num_workers=cores):
+        total.to_zarr(folder / "combined.zarr", zarr_format=2, encoding=encoding)
 
 
 def conversion(paths: list[Path], folder: Path, cores: int) -> None:

@@ -100,7 +100,9 @@ class _CompanionReader:
         if bounds and (found := self._ds.variables.get(bounds.name)) and prod(found.shape) <= MOST_CELLS:
             spans = {dim: slice(0, size) for dim, size in zip(owner.dims, owner.shape, strict=True)}
             vertices = read_vertices(found.reader, found.dims, prod(found.shape) // max(prod(owner.shape), 1), spans)
-            yield self._on(name, owner.dims, vertices.data, {}, "bounds")
+            # A table's axes ascend, whichever way the file's run.
+            values = np.sort(vertices.data) if vertices.data.shape[1:] == (2,) else vertices.data
+            yield self._on(name, owner.dims, values, {}, "bounds")
 
     def _on(self, name: str, dims: Sequence[str], values: np.ndarray | None, attributes: dict, role: str) -> Companion:
         keys = {self._axes[dim][0]: self._axes[dim][1].read().data for dim in dims}
