@@ -26,6 +26,7 @@ from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.tasks import KeyLevels, TablePlan
 from cubetally.statistics.quantiles import Quantiles
+from cubetally.statistics.window_quantiles import WIDEST
 from cubetally.tables.cf_layout import SPARSE_CELLS_PER_ROW, axis_order
 from cubetally.tables.cube import CubeGrid
 from cubetally.tables.table import Key, Table
@@ -141,7 +142,11 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
 
 
 def _suits_dense(spec: TableSpec, wanted: Sequence[Aggregate]) -> bool:
-    is_plain = not (spec.weights or spec.window or spec.min_coverage)
+    is_plain = not (spec.weights or spec.min_coverage)
+    if spec.window:  # only for quantiles, such as each calendar day's thresholds
+        (name, width), *others = spec.window.items()
+        is_plain &= not others and width <= WIDEST and name not in spec.groupings
+        is_plain &= all(accumulator_of(aggregate, False).kind is Quantiles for aggregate in wanted)
     return is_plain and all(aggregate.function in dense.FUNCTIONS for aggregate in wanted)
 
 

@@ -32,6 +32,7 @@ from cubetally.statistics.extremes import Extremes
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.registry import finalize
 from cubetally.statistics.sums import Counts, Sums
+from cubetally.statistics.window_quantiles import window_quantiles
 from cubetally.system.threads import map_ahead
 from cubetally.tables.cube import CubeGrid
 
@@ -59,6 +60,13 @@ class Part(NamedTuple):
     within: Box  # the block
     target: Box  # in the region
     flipped: tuple[int, ...]  # the axes of the region along which the cells run backwards
+
+
+class Window(NamedTuple):
+    """The axis of a region along which a table's `window` pools rows."""
+
+    axis: int
+    members: np.ndarray  # for each place in the window and each level, the level there or -1
 
 
 class PlacedQuery:
@@ -283,6 +291,24 @@ class Stack:
             pass
         return list(map(Values, results))
 
+    def pooled(self, wanted: Sequence[Aggregate], threads: int, window: Window) -> list[Values]:
+        """As `finalized`, where each cell also takes the values of the others in its window."""
+        data = np.moveaxis(self._data[: int(self._filled.max())], (window.axis + 1, 0), (-2, -1))
+        places, results = data.shape[:-2], [np.empty(data.shape[:-1]) for _ in wanted]
+        tile = shrunk(places, max(SORTED_AT_ONCE // max(prod(data.shape[-2:]), 1), 16))
+        options = [dict(aggregate.options) for aggregate in wanted]
+        quantiles = [(float(own.get("q", 0.5)), str(own.get("method", "linear"))) for own in options]
+
+        def finalize_tile(index: Shape) -> None:
+            box = chunk_box(index, tile, places)
+            own = data[box].reshape(prod(lengths(box)), *data.shape[-2:])
+            for result, found in zip(results, window_quantiles(own, window.members, quantiles), strict=True):
+                result[box] = found.reshape(result[box].shape)
+
+        for _ in map_ahead(finalize_tile, product(*map(range, counts(places, tile))), threads):
+            pass
+        return [Values(np.ascontiguousarray(np.moveaxis(result, -1, window.axis))) for result in results]
+
 
 @dataclass(frozen=True)
 class _Update:
@@ -411,12 +437,13 @@ class DenseRegion:
         """As `Cube.area`; NaN where it is not known."""
         return self._array(None, "area") if (None, "area") in self._arrays else self._number(0) * np.nan
 
-    def finalized(self) -> dict[Aggregate, Values]:
+    def finalized(self, window: Window | None = None) -> dict[Aggregate, Values]:
         """The value of each aggregate. Types may be narrower than a table's, and then hold every value."""
         found: dict[Aggregate, Values] = {}
         for accumulator, stack in self._stacks.items():
             wanted = [each for each in self._aggregates if accumulator_of(each, False) == accumulator]
-            found |= dict(zip(wanted, stack.finalized(wanted, self._threads), strict=True))
+            results = stack.pooled(wanted, self._threads, window) if window else stack.finalized(wanted, self._threads)
+            found |= dict(zip(wanted, results, strict=True))
         for aggregate in self._aggregates:
             if aggregate not in found:
                 with np.errstate(all="ignore"):

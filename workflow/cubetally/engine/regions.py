@@ -10,6 +10,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
+from cubetally.cf.categorical import Categorical
 from cubetally.cf.doubts import Doubt
 from cubetally.cf.levels import locate
 from cubetally.config.specs import TableSpec
@@ -19,11 +20,12 @@ from cubetally.engine.budget import Budget
 from cubetally.engine.columns import column_units, in_dtype
 from cubetally.engine.combine import CombineTree
 from cubetally.engine.cube_planning import CubePlan, has_rows
-from cubetally.engine.dense import DenseRegion, NotDense, PlacedQuery, masked
+from cubetally.engine.dense import DenseRegion, NotDense, PlacedQuery, Window, masked
 from cubetally.engine.finalize import finalize_table
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.spilling import Spill
+from cubetally.engine.windows import neighbours
 from cubetally.errors import UserError
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate, aggregates
@@ -122,7 +124,7 @@ class RegionMaker(Generic[Task]):
             ]
             for placed in own.placed:
                 region.add(placed)
-        found, present = region.finalized(), region.present()
+        found, present = region.finalized(self._window(box)), region.present()
         columns = {}
         for column in self._spec.columns:
             if isinstance(column.tree, Aggregate):
@@ -131,6 +133,16 @@ class RegionMaker(Generic[Task]):
                 values = evaluate(column.tree, lambda aggregate: widened(found[aggregate]))  # type: ignore[index]
             columns[column.name] = masked(values, ~present)
         return self._finished(box, columns, present, region.area(), region.findings)
+
+    def _window(self, box: Box) -> Window | None:
+        for name in self._spec.window:
+            axis = self._plan.axes[name]
+            key = self._plan.grid.axes[axis]
+            if lengths(box)[axis] < len(key.levels):
+                raise NotDense
+            members = neighbours(Categorical(name, key.levels, key.codes, key.meta), self._spec, self._source)
+            return Window(axis, members[:, :-1])
+        return None
 
     def _by_partials(self, box: Box, tasks: Sequence[Task]) -> Region:
         """The usual steps, with one more condition for each key along which the region is cut."""

@@ -144,7 +144,7 @@ class Quantiles(State):
         for rows, index in ragged.equal_length_batches(self.offsets):
             values, *masses = (array[index].reshape(len(rows), -1) for array in self.points)
             if not masses:
-                results[rows] = _interpolated(np.sort(values), None, _positions(self.cells[rows], q, method))
+                results[rows] = interpolated(np.sort(values), None, positions_of(self.cells[rows], q, method))
                 continue
             order = values.argsort()
             values = np.take_along_axis(values, order, 1)
@@ -152,7 +152,7 @@ class Quantiles(State):
             if self.weighted:
                 results[rows] = _inverted_cdf(values, ranks, q)
             else:
-                results[rows] = _interpolated(values, ranks, _positions(self.cells[rows], q, method))
+                results[rows] = interpolated(values, ranks, positions_of(self.cells[rows], q, method))
         return Values(results + 0.0)  # -0.0 and 0.0 sort in any order
 
     def _point_array(self, index: int) -> np.ndarray:
@@ -186,7 +186,7 @@ def _inverted_cdf(values: np.ndarray, ranks: np.ndarray, q: float) -> np.ndarray
     return values[np.arange(len(values)), (ranks / ranks[:, -1:] < q).sum(axis=1)]
 
 
-def _positions(cells: np.ndarray, q: float, method: str) -> np.ndarray:
+def positions_of(cells: np.ndarray, q: float, method: str) -> np.ndarray:
     """Where the quantile lies among each row's sorted cells, counted from 0."""
     linear = (cells - 1) * q
     match method:
@@ -208,7 +208,7 @@ def _positions(cells: np.ndarray, q: float, method: str) -> np.ndarray:
     return np.clip(found, 0, cells - 1)
 
 
-def _interpolated(values: np.ndarray, ranks: np.ndarray | None, positions: np.ndarray) -> np.ndarray:
+def interpolated(values: np.ndarray, ranks: np.ndarray | None, positions: np.ndarray) -> np.ndarray:
     """Linear between the two cells on either side of each row's position."""
 
     def cell(position: np.ndarray) -> np.ndarray:
