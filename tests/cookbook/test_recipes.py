@@ -324,3 +324,33 @@ def _normalisation(workspace, run):
         mean = weighted(cells, area, None)
         expected = [mean, weighted((cells - mean) ** 2, area, None) ** 0.5, cells.min(), cells.max(), 0]
         assert_allclose(table.loc[row, ["mean", "std", "min", "max", "missing"]].astype(float), expected)
+
+
+@checks("The combined occupancy array")
+def _combined_array(workspace, run):
+    master, counter = write_observations(workspace)
+    run()
+    combined = zarr.open_group(workspace.results / "tables" / "combined.zarr")
+    for name, counts in {"master": master, "counter": counter}.items():
+        assert combined[name].dtype == "uint32"
+        np.testing.assert_array_equal(combined[name][:], counts.sum(0))
+
+
+@checks("Hourly to daily to monthly")
+def _hourly_to_monthly(workspace, run):
+    import xarray
+
+    t2m = np.random.default_rng(6).normal(280, 5, (59 * 24, 2, 3))
+    for first, last in ((0, 100), (100, len(t2m))):
+        workspace.netcdf(
+            f"../era5/{first}.nc",
+            time=("time", np.arange(first, last) / 24, days_since()),
+            lat=("lat", [0.0, 10], LATITUDE),
+            lon=("lon", [0.0, 10, 20], LONGITUDE),
+            t2m=("time lat lon", t2m[first:last], {"units": "K"}),
+        )
+    run()
+    monthly = xarray.load_dataset(workspace.results / "tables" / "monthly.nc").tasmax
+    daily = t2m.reshape(59, 24, 2, 3).max(1)
+    assert_allclose(monthly, [daily[:31].mean(0), daily[31:].mean(0)], rtol=1e-7)
+    assert monthly.units == "K" and monthly.time.dt.month.values.tolist() == [1, 2]

@@ -10,6 +10,8 @@ from cubetally.tables.cf_layout import OutputVariable, global_attributes, variab
 from cubetally.tables.cube import Cube
 from cubetally.tables.table import Table
 
+CDO_YEARS = "year as %Y.%f"
+
 
 def write(table: Table | Cube, path: Path) -> None:
     """Write the table to `path`."""
@@ -21,11 +23,12 @@ def write(table: Table | Cube, path: Path) -> None:
     with netCDF4.Dataset(path, "w") as file:
         file.setncatts(global_attributes(table))
         described = list(variables(table, with_series=True))
-        # CDO takes a dimension for time if it is unlimited, or if its own coordinate is a time.
         times = [each for each in described if each.attributes.get("axis") == "T"]
         for variable in times:
             if variable.dims != (variable.name,):
+                # CDO takes whole years for times if their dimension is unlimited, and they have its own units.
                 file.createDimension(variable.dims[0], None)
+                next(each for each in described if each.name == variable.dims[0]).attributes["units"] = CDO_YEARS
         for variable in described:
             if variable.dtype.kind == "U":
                 text_dims.append(variable.name)
