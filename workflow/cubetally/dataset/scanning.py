@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from cubetally.config.specs import DatasetSpec
+from cubetally.config.urls import is_url
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.files import LabelledPath, list_files
 from cubetally.dataset.header import Header
@@ -10,6 +11,7 @@ from cubetally.dataset.header_reading import FILES_PER_PROCESS, read_header, rea
 from cubetally.errors import UserError, bad_files, counted
 from cubetally.io.xarray_source import is_lent
 from cubetally.system.progress import with_progress
+from cubetally.system.threads import WAITING_THREADS, map_ahead
 
 
 def scan_files(dataset: DatasetSpec, cores: int) -> tuple[list[ArchiveFile], dict[str, str]]:
@@ -19,7 +21,8 @@ def scan_files(dataset: DatasetSpec, cores: int) -> tuple[list[ArchiveFile], dic
     paths = [file.path for file in found]
     headers: Iterable[Header | str]
     if len(paths) <= FILES_PER_PROCESS:
-        headers = (read_header(path, dataset.reading) for path in paths)
+        threads = WAITING_THREADS if any(map(is_url, paths)) else 1
+        headers = map_ahead(lambda path: read_header(path, dataset.reading), paths, threads)
     else:
         headers = read_headers(paths, dataset.reading, cores)
     good, bad = [], {}

@@ -10,6 +10,7 @@ import numpy as np
 from cubetally.cf.dataset import ChunkAccess, Variable
 from cubetally.engine.block_grid import BlockGrid, cut, outer
 from cubetally.expressions.values import Values
+from cubetally.io.bytestores.prefetching import Prefetch
 from cubetally.io.source import Box, lengths
 from cubetally.statistics.summaries import Summary, SummaryRequest, summarize
 
@@ -54,6 +55,7 @@ class VariableReader:
         self._whole = small.read(variable, grid) if small.covers([variable], grid) else None
         self._selections = [[selected[axis] for axis in self._axes] for selected in selections]
         self._is_all_selected = any(all(along.all() for along in selected) for selected in self._selections)
+        self.is_remote = self._whole is None and variable.stored is not None and variable.stored.array.is_remote
         self.is_shared = len(selections) > 1
         # A block that is just one chunk is read into a reused buffer, or as a `Constant`.
         self.is_chunk = (
@@ -82,6 +84,13 @@ class VariableReader:
             return self.spread(stored.decode(self._read_selected(stored, own)))
         return self.spread(self.variable.read(own))
 
+    def prefetch(self, index: tuple[int, ...]) -> Prefetch:
+        """Begins to fetch the selected chunks of the block at this index."""
+        assert self.variable.stored is not None
+        own = tuple(self._grid.span(axis, index[axis]) for axis in self._axes)
+        boxes = [own] if self._is_all_selected else self._selected_boxes(self.variable.stored, own)
+        return self.variable.stored.array.prefetch(boxes)
+
     def read_summary(self, index: tuple[int, ...], buffers: "Buffers", request: SummaryRequest) -> Summary | Values:
         """The summary of a block that is one whole chunk, or its values if it is constant."""
         stored = self.variable.stored
@@ -97,6 +106,18 @@ class VariableReader:
 
     def _read_selected(self, stored: ChunkAccess, box: Box) -> np.ndarray:
         """The stored values in a box. Chunks that no query selects are not read, and repeat one that is."""
+        if (boxes := self._selected_boxes(stored, box)) == [box]:
+            return stored.array.read(box)
+        shape, block = lengths(box), None
+        for source in boxes:
+            part = stored.array.read(source)
+            if block is None:  # zeros would be taken for values of the file, by the watch for markers
+                block = np.full(shape, part.flat[0], part.dtype)
+            block[tuple(slice(s.start - b.start, s.stop - b.start) for s, b in zip(source, box, strict=True))] = part
+        return np.zeros(shape, stored.array.dtype) if block is None else block
+
+    def _selected_boxes(self, stored: ChunkAccess, box: Box) -> list[Box]:
+        """The parts of a box that lie in chunks of which some query selects a cell."""
         starts = [
             np.maximum(np.arange(span.start // step * step, span.stop, step), span.start) - span.start
             for span, step in zip(box, stored.array.chunks, strict=True)
@@ -106,17 +127,12 @@ class VariableReader:
             axes = zip(selected, box, starts, strict=True)
             wanted |= outer([np.asarray(np.logical_or.reduceat(along[span], at)) for along, span, at in axes])
         if wanted.all():
-            return stored.array.read(box)
-        shape, block = lengths(box), None
-        edges = [[*along.tolist(), length] for along, length in zip(starts, shape, strict=True)]
-        for runs in _boxes(wanted):
-            inner = tuple(slice(edge[first], edge[last]) for edge, (first, last) in zip(edges, runs, strict=True))
-            source = (slice(s.start + i.start, s.start + i.stop) for s, i in zip(box, inner, strict=True))
-            part = stored.array.read(tuple(source))
-            if block is None:  # zeros would be taken for values of the file, by the watch for markers
-                block = np.full(shape, part.flat[0], part.dtype)
-            block[inner] = part
-        return np.zeros(shape, stored.array.dtype) if block is None else block
+            return [box]
+        edges = [[*(along + span.start).tolist(), span.stop] for along, span in zip(starts, box, strict=True)]
+        return [
+            tuple(slice(edge[first], edge[last]) for edge, (first, last) in zip(edges, runs, strict=True))
+            for runs in _boxes(wanted)
+        ]
 
 
 def _boxes(wanted: np.ndarray) -> Iterable[Sequence[Sequence[int]]]:
