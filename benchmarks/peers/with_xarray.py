@@ -1,6 +1,7 @@
 """xarray with dask's threads: slice first, share intermediate results, compute once. flox serves `groupby`."""
 
 from pathlib import Path
+from typing import Any
 
 import dask
 import numpy as np
@@ -24,7 +25,10 @@ def occupancy(paths: list[Path], folder: Path, cores: int) -> None:
 
 
 def climate(paths: list[Path], folder: Path, cores: int) -> None:
-    t2m = open_climate(paths, {"time": CHUNK_STEPS})
+    climate_tables(open_climate(paths, {"time": CHUNK_STEPS}), folder, cores)
+
+
+def climate_tables(t2m: xr.DataArray, folder: Path, cores: int) -> None:
     zonal = t2m.mean("lon")
     maps = {"mean": t2m.mean("time"), "std": t2m.std("time"), "min": t2m.min("time"), "max": t2m.max("time")}
     seasons = zonal.groupby("time.season").mean().to_dataset(name="mean")
@@ -68,11 +72,11 @@ def conversion(paths: list[Path], folder: Path, cores: int) -> None:
     dask.compute(*writes, num_workers=cores)
 
 
-def open_climate(paths: list[Path], chunks: dict[str, int]) -> xr.DataArray:
+def open_climate(paths: list[Any], chunks: dict[str, int], engine: str = "netcdf4") -> xr.DataArray:
     """Open without comparing the files' coordinates, as xarray's manual advises for speed."""
     return xr.open_mfdataset(
         paths,
-        engine="netcdf4",
+        engine=engine,
         chunks=chunks,
         combine="nested",
         concat_dim="time",

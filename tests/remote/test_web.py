@@ -24,7 +24,7 @@ from support.workspace import one_table
 
 MEAN = {"m": "mean(v)"}
 DATA = np.random.default_rng(0).random((200, 40, 100), "f4")
-CUBE = {"t": ("t", np.arange(200)), "v": ("t y x", DATA)}
+CUBE = {"t": ("t", np.arange(200, dtype="i4")), "v": ("t y x", DATA)}
 CHUNKED = {"v": {"zlib": True, "chunksizes": (1, 40, 100)}}
 
 

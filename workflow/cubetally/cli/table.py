@@ -110,7 +110,11 @@ def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _is_column(word: str) -> bool:
     """Every column calls an aggregate, but a path may have brackets too."""
-    return bool(CALL.search(word)) and not (DATA_SUFFIX.search(word) or os.path.lexists(word) or glob.glob(word))
+    return (
+        bool(CALL.search(word))
+        and "://" not in word
+        and not (DATA_SUFFIX.search(word) or os.path.lexists(word) or glob.glob(word))
+    )
 
 
 def _assignment(option: str, given: str, example: str) -> tuple[str, str]:
@@ -149,9 +153,10 @@ def _print_config(keywords: dict[str, Any]) -> None:
 
     from cubetally.config.keywords import config_of, rewording_errors
     from cubetally.config.loading import load_settings
+    from cubetally.config.paths import concealed
 
     with rewording_errors():
-        load_settings(config := config_of(keywords))
+        load_settings(config := concealed(config_of(keywords)))
     print(yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=120), end="")
 
 

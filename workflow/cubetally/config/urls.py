@@ -130,7 +130,7 @@ def use_storage(url: str, storage: Storage) -> None:
 
 def storage_of(url: str) -> Storage:
     """The `storage` of a URL's bucket."""
-    return Storage(**_recall(split_url(url)[0]) or {})
+    return Storage() if is_web(url) else Storage(**_recall(split_url(url)[0]) or {})
 
 
 def _parts(url: str) -> tuple[str, ...]:

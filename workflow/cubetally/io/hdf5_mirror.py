@@ -4,6 +4,7 @@ The library is given a temporary file of the same size, which holds only the byt
 from any source, so it goes first, and shows which those are. The values of large variables bypass both.
 """
 
+import gc
 import io
 import os
 import struct
@@ -84,10 +85,18 @@ class Mirror(ByteFile):
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Raises what went wrong in fetching during the block. h5py may take that for damage, or pass over it."""
+        """Raises what went wrong in fetching during the block. h5py may take that for damage, or pass over it.
+
+        The block waits for other threads while it holds HDF5's locks. Garbage is not collected meanwhile, since a
+        thread that frees an HDF5 object waits for those locks in turn.
+        """
+        was_collecting = gc.isenabled()
+        gc.disable()
         try:
             yield
         finally:
+            if was_collecting:
+                gc.enable()
             failure, self._failure = self._failure, None
             if failure:
                 raise failure from None

@@ -97,10 +97,10 @@ class Handle:
         """A local copy with what the library needs to open the file."""
         self.mirror = mirror = self._closing.enter_context(Mirror(self.file))
         is_classic = self.file.get_range(0, 3) == b"CDF"
-        if copies_all or is_classic:
-            mirror.fill([(0, mirror.size)])
-        if not is_classic:
-            with mirror.reporting():
+        with mirror.reporting():
+            if copies_all or is_classic:
+                mirror.fill([(0, mirror.size)])
+            if not is_classic:
                 visit_metadata(self.path, self.hdf5())
         return mirror.copy
 

@@ -1,14 +1,17 @@
 """The files of the last run, as plain JSON: what `open_dataset`, `Samples`, `verify` and `clean` start from."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from cubetally.config.paths import expanded
+from cubetally.config.naming import FILE_KEY
+from cubetally.config.paths import expanded, storage_from
 from cubetally.config.specs import Label
-from cubetally.config.urls import Storage, is_url, use_storage
+from cubetally.config.urls import absolute, is_url, is_web, use_storage
+from cubetally.dataset.sheets import read_rows
 from cubetally.errors import UserError
 from cubetally.pipeline.cache.keys import listing_key
 from cubetally.pipeline.cache.manifests import RecordParams
@@ -76,15 +79,20 @@ def read_catalog(output: str | Path) -> Catalog:
     start = max(directories, key=lambda directory: sum((directory / path).exists() for path in samples))
     datasets = {name: [_file(plain, start, paths) for plain in files] for name, files in content["datasets"].items()}
     for name, files in datasets.items():
-        _restore_access(content["config"]["datasets"][name], files)
+        _restore_access(content["config"]["datasets"][name], files, start)
     return Catalog(content["config"], start, datasets)
 
 
-def _restore_access(dataset: dict[str, Any], files: list[CataloguedFile]) -> None:
-    """Reach a dataset's URLs as its run did: with its `storage`, and with secrets from the variables that it names."""
+def _restore_access(dataset: dict[str, Any], files: list[CataloguedFile], start: Path) -> None:
+    """Reach a dataset's URLs as its run did: with its `storage`, and with the secrets that were not stored."""
     typed = [*dataset.get("files", ()), *(each.get("file", "") for each in dataset.get("attach", {}).values())]
+    storage = storage_from(dataset.get("storage", {}))
+    if (sheet := dataset.get("sheet")) and any(is_web(file.path) for file in files):
+        with suppress(UserError):  # the URLs may need no secret
+            use_storage(sheet := absolute(expanded(sheet), start), storage)
+            typed += read_rows(sheet, [FILE_KEY]).texts(FILE_KEY)
     for path in [*map(expanded, typed), *(file.path for file in files)]:
-        use_storage(path, Storage(**dataset.get("storage", {})))
+        use_storage(path, storage)
 
 
 def _plain(label: Label) -> Any:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from textwrap import shorten
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from cubetally.cli.starter.draft import DraftSection
 from cubetally.cli.starter.families import families_of, name_for, patterns_for
 from cubetally.cli.starter.headers import arrays_of, read_headers, sampled, schema_examples
 from cubetally.cli.starter.tables import as_section, tables_for
+from cubetally.config.loading import load_settings
+from cubetally.config.paths import concealed
 from cubetally.config.specs import DatasetSpec, Reading, Settings
+from cubetally.config.urls import is_url
 from cubetally.dataset.files import list_files
 from cubetally.errors import UserError, bad_files, counted, listing
 from cubetally.expressions.tree import Name, show
@@ -34,8 +38,13 @@ OPENING = (
 )
 
 
-def starter_config(patterns: Sequence[str], say: Callable[[str], None]) -> str:
+def starter_config(patterns: Sequence[str], say: Callable[[str], None], storage: dict[str, Any] | None = None) -> str:
     """The config as commented YAML. `say` is told of slow steps, and of choices that change the numbers."""
+    if any(map(is_url, patterns)):
+        load_settings({"datasets": {"data": {"files": patterns, "storage": storage}}})  # sets how they are reached
+    if (shown := concealed(patterns)) != list(patterns):
+        say("Note: the config leaves out each URL's password and query. Put them back, best as a $VARIABLE.")
+        patterns = shown
     is_inside = any(f"{os.path.relpath(each or '.')}/".startswith(f"{Settings.output}/") for each in patterns)
     output = OTHER_OUTPUT if is_inside else Settings.output
     datasets = _datasets(patterns, output, say)
@@ -48,6 +57,8 @@ def starter_config(patterns: Sequence[str], say: Callable[[str], None]) -> str:
                 draft.comment,
             )
         stops = [f"A run will stop until this is mended: {dataset.refusal}"] if dataset.refusal else []
+        if storage:
+            dataset.keys.add("storage", storage)
         described.add(dataset.name, dataset.keys, *stops, _file_count(dataset), *_contents(dataset))
         for caution in (*dataset.cautions, *dataset.doubts(), *stops):
             say(f"Note: {caution}")
