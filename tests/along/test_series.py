@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import cubetally
+from cubetally.engine import cube_planning
 from cubetally.errors import UserError
 from cubetally.io import compressors
 from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
@@ -146,11 +147,16 @@ def test_along_another_dimension_within_files_and_across_them(workspace):
     assert_allclose(found, [NAN, 3, 6, NAN, 6, 12])
 
 
-def test_over_a_table_each_combination_of_the_other_keys_is_a_series(workspace):
+@pytest.mark.parametrize("formats", [["parquet"], []], ids=["rows", "cube"])
+def test_over_a_table_each_combination_of_the_other_keys_is_a_series(workspace, monkeypatch, formats):
+    for name, small in {"PARTIAL_BYTES": 0, "FEWEST_ROWS": 1, "REGION_ROWS": 18, "MOST_REGION_ROWS": 18}.items():
+        monkeypatch.setattr(cube_planning, name, small)
     v = np.random.default_rng(0).normal(size=(20, 2, 3))
     axes = {"lat": ("lat", [0.0, 9], LATITUDE), "lon": ("lon", [0.0, 9, 18], LONGITUDE)}
     workspace.netcdf("a.nc", time=("time", np.arange(20) / 2, days_since()), v=("time lat lon", v), **axes)
-    config = one_table({"by": ["time.daily", "lat", "lon"], "columns": {"high": "max(v)"}}, convert=False)
+    config = one_table(
+        {"by": ["time.daily", "lat", "lon"], "columns": {"high": "max(v)"}, "formats": formats}, convert=False
+    )
     columns = {"jump": "max(rolling_mean(diff(high), '2d'))", "n": "spell_steps(high > 0, 1)"}
     config["tables"]["over"] = {"from": "t", "by": ["lat", "lon"], "columns": columns}
     config["tables"]["all"] = {"from": "t", "columns": {"n": "spells(high > -99, 10)"}}
@@ -175,6 +181,38 @@ def test_a_new_or_changed_file_costs_itself_and_its_neighbours(workspace):
     assert reduced() == (2, 16, 5)
     days(workspace, "0.nc", 0, [1, 1])
     assert reduced() == (2, 20, 7)
+
+
+def test_a_damaged_neighbour_that_is_skipped_leaves_a_gap(workspace):
+    for number in range(3):
+        values, time = np.random.default_rng(number).random((2, 5000)), 2.0 * number + np.arange(2)
+        variables = {"time": ("time", time, days_since()), "v": ("time x", values)}
+        path = workspace.netcdf(f"{number}.nc", storage={"v": {"zlib": True}}, **variables)
+        if number == 0:
+            content = path.read_bytes()
+            path.write_bytes(content[:-9000] + bytes(4000) + content[-5000:])
+    table = {"select": {"time.day": {"min": 3}}, "columns": {"n": "count(diff(v))"}}
+    with pytest.warns(cubetally.DataWarning, match="0.nc"):
+        assert cubetally.table(workspace.folder / "data", on_bad_file="skip", **table)["n"].tolist() == [15000]
+    assert "0.nc" in workspace.refusal(one_table(table, convert=False))
+
+
+def test_doubts_about_values_pass_through_functions(workspace):
+    days(workspace, "a.nc", 0, [1, 2, -9999, 3, 2, -9999, 1])
+    with pytest.warns(cubetally.DataWarning, match="-9999"):
+        each(workspace, "lag(v * 2, 1)")
+
+
+def test_spells_in_the_cells_of_another_grid(workspace):
+    v = np.random.default_rng(1).random((30, 2, 4)) < 0.7
+    axes = {"lat": ("lat", [-45.0, 45], LATITUDE), "lon": ("lon", [45.0, 135, 225, 315], LONGITUDE)}
+    for first in (0, 15):
+        time = ("time", first + np.arange(15.0), days_since())
+        workspace.netcdf(f"{first}.nc", time=time, v=("time lat lon", v[first : first + 15].astype("i1")), **axes)
+    columns = {"n": "spell_steps(v, 2)"}
+    found = cubetally.table(workspace.folder / "data", by="half", groupings={"half": {"grid": 180}}, columns=columns)
+    padded = np.pad(v, ((1, 1), (0, 0), (0, 0)))
+    assert found["n"].tolist() == (v & (padded[2:] | padded[:-2])).reshape(60, 2, 2).sum((0, 2)).tolist()
 
 
 def test_no_chunk_is_inflated_twice(workspace):

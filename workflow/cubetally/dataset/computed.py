@@ -1,11 +1,13 @@
 """Variables whose values are computed from others as they are read."""
 
 from collections.abc import Iterable
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from cubetally.cf.dataset import Dataset, Role, Variable, VariableMeta
+from cubetally.cf.doubts import Doubt
 from cubetally.cf.lookup import as_operand, known_names, lookup, require_one_grid
 from cubetally.cf.rounding import Rounding
 from cubetally.cf.snapshots import are_snapshots
@@ -34,8 +36,14 @@ def computed(ds: Dataset, name: str, expression: Node) -> Variable:
         return values.rearranged(lambda array: np.broadcast_to(array, lengths(box)))
 
     role: Role = "data" if any(each.role == "data" for each in inputs.values()) else "other"
+    used = tuple(inputs.values())
     shape, meta = tuple(sizes.values()), meta_of(ds, expression)
-    return Variable(name, dims, shape, meta, role, read, inputs=tuple(inputs.values()))
+    return Variable(name, dims, shape, meta, role, read, doubts=partial(doubts_of, used), inputs=used)
+
+
+def doubts_of(variables: Iterable[Variable]) -> list[Doubt]:
+    """The doubts that reading any of the variables gave rise to."""
+    return [doubt for variable in variables for doubt in variable.doubts()]
 
 
 def operands_of(ds: Dataset, wanted: Iterable[str], place: str) -> dict[str, Variable]:

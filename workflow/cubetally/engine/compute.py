@@ -18,7 +18,7 @@ from cubetally.engine.budget import LIBRARIES_MB, MEGABYTE, Budget, decoded_byte
 from cubetally.engine.companions import has_companions, inherited, read_companions
 from cubetally.engine.cube_planning import CubePlan, Holdings, plan_cube
 from cubetally.engine.files import bind_task, open_joined
-from cubetally.engine.neighbours import Neighbours
+from cubetally.engine.neighbours import Neighbours, halo_within
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.regions import KeepRegions, RegionMaker, assemble, in_memory
@@ -85,7 +85,7 @@ def compute_over_table(
         ds, outline, asked = cube_as_dataset(source), source.outline, _on_rows(table, source)
     plan = plan_over_table(asked, ds)
     is_exact = isinstance(source, Table) or plan.cells_per_row <= MOST_EXACT_CELLS
-    queries = [query for task in plan.tasks for query in bind(ds, asked, task, over_table=is_exact)]
+    queries = [query for task in plan.tasks for query in bind(ds, asked, task, is_exact, halo_within(memory_mb))]
     made: Table | Cube
     if isinstance(source, Cube) and (cube := plan_cube(table, plan, memory_mb, outline)):
         with RegionMaker[int](table, cube, lambda _: nullcontext(queries), memory_mb, threads, outline) as maker:

@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from cubetally.cf.dataset import Dataset, Variable
+from cubetally.cf.dataset import Dataset
 from cubetally.config.specs import Label
 from cubetally.engine.budget import AMPLE_MB, Budget, spare_bytes
 from cubetally.io.chunk_cache import ChunkCache
@@ -20,6 +20,11 @@ Opener = Callable[[tuple[str, ...], dict[str, Label]], AbstractContextManager[Da
 Attacher = Callable[[Dataset, dict[str, Label]], Dataset]
 
 
+def halo_within(memory_mb: int) -> Halo:
+    """The halo of a dataset that has no neighbours, such as a table."""
+    return Halo(Budget.of(memory_mb).block_cells, ChunkCache(spare_bytes(min(memory_mb, AMPLE_MB)) // CACHE_SHARE))
+
+
 @dataclass
 class _Opened:
     closer: ExitStack
@@ -31,14 +36,13 @@ class Neighbours:
     """The open files and decoded chunks of one job. With `most_open` at 0, it needs no closing."""
 
     def __init__(self, opener: Opener, memory_mb: int, most_open: int = MOST_OPEN) -> None:
-        self._opener, self._memory_mb, self._most_open = opener, memory_mb, most_open
+        self._opener, self._halo, self._most_open = opener, halo_within(memory_mb), most_open
         self._opened: dict[tuple[str, ...], _Opened] = {}  # the most recently used last
         self._lock = threading.RLock()  # held while a neighbour is read, so that no thread closes it meanwhile
-        self._chunks = ChunkCache(spare_bytes(min(memory_mb, AMPLE_MB)) // CACHE_SHARE)
 
     def halo(self, table: str, attach: Attacher) -> Halo:
         """The neighbours as one table sees them. `attach` adds that table's attachments to a file."""
-        return Halo(partial(self._open, table, attach), self._keep_chunks, Budget.of(self._memory_mb).block_cells)
+        return replace(self._halo, open=partial(self._open, table, attach))
 
     def close(self) -> None:
         """Closes all files."""
@@ -63,8 +67,3 @@ class Neighbours:
     def _close_beyond(self, count: int) -> None:
         while len(self._opened) > count:
             self._opened.pop(next(iter(self._opened))).closer.close()
-
-    def _keep_chunks(self, variable: Variable) -> None:
-        for each in variable.sources():
-            if each.stored and each.role == "data":
-                each.stored.array.keep_chunks(self._chunks)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.lookup import as_operand
-from cubetally.dataset.computed import computed, meta_of, operands_of, sizes_of
+from cubetally.dataset.computed import computed, doubts_of, meta_of, operands_of, sizes_of
 from cubetally.dataset.indexing import spread
 from cubetally.dataset.masks import Exclusion, on
 from cubetally.errors import UserError
@@ -20,6 +20,7 @@ from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.operators import Operand, apply
 from cubetally.expressions.tree import Along, Node, leaf_names, leaves, names, walk
 from cubetally.expressions.values import Values
+from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.source import Box, lengths
 from cubetally.query.along.positions import axis_of, position_codes, shared_dim
 from cubetally.query.along.tracks import Holder, Track, offsets, places_in, steps_read
@@ -30,20 +31,26 @@ MOST_READS = 16  # of one file for one box; steps that are more scattered are re
 INTEGER = VariableMeta("integer")
 
 
-@dataclass(frozen=True)
-class Halo:
-    """How a file's neighbours are reached, and how much of them may be read at a time."""
-
-    open: Callable[[Holder], AbstractContextManager[Dataset]]
-    keep_chunks: Callable[[Variable], None]  # is told of each variable whose chunks will be read more than once
-    most_cells: int
-
-
 def _no_neighbours(holder: Holder) -> AbstractContextManager[Dataset]:
     raise LookupError(f"{holder.paths[0]} cannot be reached from here")
 
 
-ALONE = Halo(_no_neighbours, lambda _variable: None, 2**22)
+@dataclass(frozen=True)
+class Halo:
+    """How much may be read at a time for a window, and how a file's neighbours are reached."""
+
+    most_cells: int = 2**22
+    chunks: ChunkCache | None = None  # for the variables whose chunks are read more than once
+    open: Callable[[Holder], AbstractContextManager[Dataset]] = _no_neighbours
+
+    def keep_chunks(self, variable: Variable) -> None:
+        """Lets the cache serve the data that the variable is made of."""
+        for each in variable.sources():
+            if self.chunks and each.stored and each.role == "data":
+                each.stored.array.keep_chunks(self.chunks)
+
+
+ALONE = Halo()
 
 
 def with_expressions(
@@ -113,7 +120,16 @@ class _Function:
         for variable in inputs:
             halo.keep_chunks(variable)
         shape = tuple(sizes.values())
-        self.variable = Variable(node.name, tuple(sizes), shape, meta_of(ds, node), "data", self._read, inputs=inputs)
+        self.variable = Variable(
+            node.name,
+            tuple(sizes),
+            shape,
+            meta_of(ds, node),
+            "data",
+            self._read,
+            doubts=partial(doubts_of, inputs),
+            inputs=inputs,
+        )
 
     def _read(self, box: Box) -> Values:
         spans = dict(zip(self.variable.dims, box, strict=True))
