@@ -8,10 +8,12 @@ import pytest
 import xarray as xr
 
 import cubetally
-from cubetally.engine import layout
+from cubetally.engine import budget, cube_planning, layout
 from cubetally.query.shares import conservative, matrix
 from cubetally.statistics import kernels
-from support.grids import box, box_shares, cell_areas, regular, write_regions
+from cubetally.tables.cube import Cube
+from cubetally.tables.stored import load_table
+from support.grids import box, box_shares, cell_areas, regular, triangular, write_regions
 from support.workspace import one_table
 
 BOXES = {"a": (-20, 33, -31, 40), "b": (10, 70.5, 25, 200), "c": (1, 2, 3, 4), "d": (-80, 5, 7, 350)}
@@ -137,3 +139,53 @@ def test_spells_and_functions_along_time_follow_each_cell_with_a_share(tmp_path,
         lengths = [len(list(run)) for series in wet[:, shares > 0].T for holds, run in groupby(series) if holds]
         assert (row.longest, row.number) == (max(lengths), sum(length >= 3 for length in lengths))
         assert row.change == pytest.approx((shares * (1.0 * wet[-1] - wet[0])).sum())
+
+
+@pytest.mark.parametrize("block_cells", [128, 1024])
+@pytest.mark.parametrize("by", [[], ["time"]])
+def test_blocks_smaller_than_the_grid_or_than_a_row(tmp_path, monkeypatch, block_cells, by):
+    """With the first, a grid is too large to be held whole. With the second, a running state spans the blocks."""
+    monkeypatch.setattr(budget, "LARGEST_BLOCK", block_cells)
+    monkeypatch.setattr(matrix, "MOST_LISTED_CELLS", block_cells)
+    monkeypatch.setattr(kernels, "FEWEST_CELLS", 1)
+    monkeypatch.setattr(layout, "MANY_ROWS", 1)
+    grid = regular(12, -180)
+    values = np.random.default_rng(2).random((7, *grid.v.shape))
+    ds = grid.assign(v=(("time", "lat", "lon"), values))
+    areas = [box_shares(grid, y, y + 90, x, x + 90) * cell_areas(grid) for y in (-90, 0) for x in range(0, 360, 90)]
+    totals = np.einsum("tyx,ryx->tr", values, areas)
+    found = cubetally.table(ds, by=[*by, "to"], groupings={"to": {"grid": 90}}, columns={"s": "sum(v)"})
+    np.testing.assert_allclose(found.s, totals.ravel() if by else totals.sum(axis=0))
+
+    region = write_regions(tmp_path / "r.json", r=[box(*BOXES["c"])])
+    found = cubetally.table(ds, by=[*by, "r"], groupings={"r": region}, columns={"s": "sum(v)"})
+    totals = (values * box_shares(grid, *BOXES["c"])).sum(axis=(1, 2))
+    np.testing.assert_allclose(found.s, totals if by else totals.sum())
+
+
+def test_a_regridded_table_may_be_a_cube(workspace, monkeypatch):
+    monkeypatch.setattr(cube_planning, "PARTIAL_BYTES", 0)
+    monkeypatch.setattr(cube_planning, "REGION_ROWS", 2000)
+    (workspace.folder / "data").mkdir()
+    ds = regular(12, -180).expand_dims(time=pd.date_range("2001", periods=6))
+    ds["v"] = ds.v * np.arange(1, 7)[:, None, None]
+    ds.to_netcdf(workspace.folder / "data" / "a.nc")
+    table, groupings = {"by": ["time", "to"], "columns": {"m": "mean(v)"}}, {"to": {"grid": 6}}
+    config = one_table(table | {"formats": ["netcdf"]}, {"groupings": groupings})
+    config["tables"]["again"] = {"from": "t", "by": ["whole"], "columns": {"s": "sum(m)"}}
+    groupings["whole"] = {"grid": 360}
+    workspace.tally(config)
+    assert isinstance(load_table(workspace.results / ".cubetally" / "results" / "t.table"), Cube)
+    written = xr.load_dataset(workspace.results / "tables" / "t.nc")
+    np.testing.assert_allclose(
+        written.m, ds.v.sel(lat=written.lat, lon=(written.lon + 180) % 360 - 180, method="nearest")
+    )
+    assert written.lon_bnds[-1].values.tolist() == [354, 360]
+    assert workspace.table("again").s[0] == pytest.approx(float((ds.v * cell_areas(ds)).sum()))
+
+
+def test_groups_that_no_cell_is_in(tmp_path):
+    region = write_regions(tmp_path / "r.json", far=[box(-50, -40, 0, 10)])
+    for source in (regular(10).isel(lat=[0, 1]), (mesh := triangular()).isel(cell=mesh.lat > 60)):
+        with pytest.warns(cubetally.DataWarning, match="no cell is left"):
+            assert cubetally.table(source, by="r", groupings={"r": region}, columns={"m": "mean(v)"}).empty

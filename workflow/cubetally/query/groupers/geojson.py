@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +51,7 @@ def _features(path: str) -> tuple[list[Any], str | None]:
     except OSError as error:
         raise UserError(f"{path}: cannot read the `shapes` file: {error.strerror}.") from None
     try:
-        try:
-            document = json.loads(content)
-        except UnicodeDecodeError:
-            document = json.loads(content.decode("latin-1"))
+        document = _parsed(content)
     except (ValueError, RecursionError) as error:
         raise UserError(
             f"{path}: `shapes` must be .shp, .gpkg or GeoJSON, and this is not JSON ({error}). {_CONVERT}"
@@ -63,6 +61,18 @@ def _features(path: str) -> tuple[list[Any], str | None]:
     if not isinstance(document, dict) or not isinstance(document.get("features"), list):
         raise UserError(f"{path}: `shapes` must be a GeoJSON FeatureCollection or Feature. {_CONVERT}")
     return list(document["features"]), _projection(document)
+
+
+def _parsed(content: bytes) -> Any:
+    """orjson is twice as fast, but takes only strict JSON in plain UTF-8."""
+    import orjson
+
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(content)
+    try:
+        return json.loads(content)
+    except UnicodeDecodeError:
+        return json.loads(content.decode("latin-1"))
 
 
 def _projection(document: dict[str, Any]) -> str | None:
