@@ -52,8 +52,10 @@ def test_a_sheet_its_files_and_an_attachment_are_waited_for(workspace):
     (workspace.folder / "data/w.csv").write_text("x,w\n1,2\n2,3\n")
     attach = {"w": {"file": "./got/w.csv", "match": "x"}}
     config = one_table({"columns": {"s": "sum(v * w)"}}, sheet="got/sheet.csv", attach=attach, convert=False)
+    workspace.tally(one_table(SUM, files="data/a.nc") | {"tables": {"old": SUM}})
     status, console = snakemake(workspace, MODULE.format(project=PROJECT, config=config, also=""))
     assert status == 0, console
+    assert "Warning: results/tables/old.csv" in console  # though `record`, which gathers warnings, is no target
     assert workspace.table().s.tolist() == [32]
 
 
@@ -94,8 +96,8 @@ def test_files_that_appear_or_change_after_they_were_read_are_named(workspace, m
 
 
 def test_a_link_that_leads_to_another_file_of_equal_size_and_times(workspace, monkeypatch):
-    def alike(path, mode="chunks"):
-        return replace(fingerprint(path, mode), digest="0")
+    def alike(*arguments):
+        return replace(fingerprint(*arguments), digest="0")
 
     for module in ("planning.inputs", "stages.convert"):
         monkeypatch.setattr(f"cubetally.pipeline.{module}.fingerprint", alike)

@@ -1,14 +1,17 @@
 """A run replaces and removes only what it wrote."""
 
+import random
 import shutil
 from pathlib import Path
 
 import pytest
 
+from cubetally.cli.main import main
 from cubetally.errors import UserError
 from cubetally.pipeline import ownership
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.system.atomic import write_bytes
+from support.damage import damage
 from support.workspace import one_table
 
 SUM = {"columns": {"s": "sum(v)"}, "formats": ["csv", "parquet", "zarr"]}
@@ -139,3 +142,14 @@ def test_inputs_under_the_output_are_named_but_not_our_own_stores(archive):
     shutil.copy(archive.folder / "data/a.nc", archive.results / "b.nc")
     assert archive.ask(SUM, files=".").s.tolist() == [3]
     assert "also matches ./results/b.nc, but" in archive.warnings()[0]
+
+
+def test_notes_in_a_store_that_proves_damaged_or_is_no_longer_used(archive):
+    archive.tally(one_table(SUM))
+    store = archive.results / archive.files().store[0]
+    notes = plant(archive, store / "notes.txt")
+    damage(next(store.glob("v/c*")), random.Random(1))
+    assert "it holds notes.txt" in archive.refusal(one_table({"columns": {"m": "max(v)"}}))
+    archive.tally(one_table(SUM, convert=False))
+    assert main(["clean", str(archive.results)]) == 0
+    assert notes.read_text() == "mine"

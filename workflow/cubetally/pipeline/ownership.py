@@ -109,6 +109,12 @@ def guarded(paths: OutputPaths) -> AbstractContextManager[None]:
     return before_publishing(partial(_claim, paths))
 
 
+def refuse_added_files(store: Path) -> None:
+    """Raises a UserError if replacing a converted store would lose a file that was put into it."""
+    if store.is_dir() and added_files(store):
+        raise _clash({store: _why_the_users(store)})
+
+
 def discard(paths: OutputPaths, path: Path) -> None:
     """Removes a file or store if it is as cubetally wrote it."""
     if owner(paths, path) is Owner.CUBETALLY:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cubetally.errors import UserError
-from cubetally.io.store_manifest import MANIFEST
+from cubetally.io.store_manifest import MANIFEST, edited_files
+from cubetally.pipeline import ownership
 from cubetally.pipeline.cache import packs
 from cubetally.pipeline.cache.keys import partial_key
 from cubetally.pipeline.cache.manifests import AggregateParams, Job, RecordParams, load_job
@@ -20,7 +21,6 @@ from cubetally.system import serialization
 from cubetally.system.atomic import published, remove
 
 CONVERTING = ("convert", "audit", "listing")  # the stages of the `zarr` target, which ends with the catalog
-STORE = re.compile(r".*-[0-9a-f]{12}\.zarr")
 JOB_LOG = re.compile(r"((?:convert|reduce|audit|listing)-[0-9a-f]{12})\.log")
 TABLE_LOG = re.compile(r"(?:aggregate|figure)-(.+)\.log")
 
@@ -135,20 +135,20 @@ class Leftovers:
 def find_leftovers(paths: OutputPaths, catalog: Catalog) -> Leftovers:
     """All that the catalog's run and later ones do not use."""
     usage = CacheUsage(paths, catalog)
-    written = [folder / name for folder in (paths.tables, paths.figures) for name in names_in(folder)]
     return Leftovers(
         [store for store in sorted(paths.stores.glob("*/*.zarr")) if _is_spare_store(store, usage)],
         list(_records(paths, usage)),
         dict(_packs(paths, usage)),
         bool(usage.unfinished),
-        [path for path in written if path.stem not in usage.tables],
+        [path for path in ownership.written(paths) if path.stem not in usage.tables],
     )
 
 
 def _is_spare_store(store: Path, usage: CacheUsage) -> bool:
-    if store in usage.stores or store.is_symlink() or not STORE.fullmatch(store.name):
+    if store in usage.stores or store.is_symlink() or not ownership.CONVERTED_STORE.fullmatch(store.name):
         return False
-    return (store / MANIFEST).exists() and store.resolve() not in usage.attachments
+    is_ours = (store / MANIFEST).exists() and not ownership.added_files(store) and not edited_files(store)
+    return is_ours and store.resolve() not in usage.attachments
 
 
 def _records(paths: OutputPaths, usage: CacheUsage) -> Iterator[Path]:
@@ -163,7 +163,8 @@ def _records(paths: OutputPaths, usage: CacheUsage) -> Iterator[Path]:
             yield paths.failures / name
     for name in names_in(paths.logs):
         job, table = JOB_LOG.fullmatch(name), TABLE_LOG.fullmatch(name)
-        if (job and job[1] not in usage.jobs) or (table and table[1] not in usage.tables):
+        is_spare = (job and job[1] not in usage.jobs) or (table and table[1] not in usage.tables)
+        if is_spare and ownership.owner(paths, paths.logs / name) is ownership.Owner.CUBETALLY:
             yield paths.logs / name
 
 

@@ -3,7 +3,7 @@
 import atexit
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from cubetally.pipeline.cache.markers import read_marker
 from cubetally.pipeline.driver.snakemake_adapter import complain, printable, say, warn
 from cubetally.pipeline.paths import OutputPaths, names_in
 from cubetally.pipeline.planning.forecast import forecast
+from cubetally.query.tasks import unforeseen
 from cubetally.system.atomic import remove
 from cubetally.system.disks import FULL, write_error
 from cubetally.system.explanations import explanation
@@ -34,8 +35,7 @@ def announce(plan: "Plan") -> None:
     if not plan.schedule.jobs and not options.stores_only:
         say("The tables are up to date.")
         summarise_tables(plan.paths)
-        if plan.paths.report.exists():
-            point_to_report(plan.paths)
+        point_to_report(plan.paths)
         return
     if options.stores_only and not plan.listing:
         say("The stores are up to date.")
@@ -67,16 +67,23 @@ def summarise_tables(paths: OutputPaths) -> None:
         say("\n".join([f"The tables are in {paths.tables}:", *lines]))
 
 
-def repeat_warnings(paths: OutputPaths, job: str) -> None:
-    """Prints the warnings of the record job if it has run. For a module, whose `onsuccess` is never called."""
-    record = read_marker(paths.record)
-    for warning in record["warnings"] if record.get("job") == job else ():
-        print(f"Warning: {printable(warning)}", file=sys.stderr)
+def warn_without_record(plan: "Plan", tables: Iterable[str]) -> None:
+    """Gives the warnings that the job `record` would have gathered, where only these tables were asked for."""
+    from cubetally.pipeline.stages.record import changed_inputs
+
+    of_jobs = [text for name in tables for text in read_marker(plan.paths.table_marker(name)).get("warnings", ())]
+    for warning in (
+        *plan.warnings,
+        *unforeseen(of_jobs, plan.warnings),
+        *changed_inputs(plan.paths, plan.record_params),
+    ):
+        warn(warning)
 
 
 def point_to_report(paths: OutputPaths) -> None:
-    """Says where report.html is."""
-    say(f"Open {paths.report} in a browser to see them, with their figures.")
+    """Says where report.html is, if it was made."""
+    if paths.report.exists():
+        say(f"Open {paths.report} in a browser to see them, with their figures.")
 
 
 def summarise_stores(paths: OutputPaths) -> None:

@@ -16,6 +16,7 @@ from cubetally.config.loading import load_settings, reread
 from cubetally.pipeline import lock, ownership
 from cubetally.pipeline.cache.keys import RECORD
 from cubetally.pipeline.cache.manifests import Job, load_job
+from cubetally.pipeline.cache.markers import TIMESTAMP
 from cubetally.pipeline.driver import messages, options
 from cubetally.pipeline.driver.other_rules import OtherRules
 from cubetally.pipeline.driver.progress import show_progress
@@ -66,6 +67,8 @@ class Run:
         self._checked: set[Path] = set()  # the outputs that may be replaced
         self._plan: Plan | None = None
         self._is_started = False
+        self._due: set[Path] = set()  # the outputs of our jobs that have yet to run
+        self._made: list[Path] = []
         if snakemake.is_main_process:
             snakemake.on_unlock(self._unlock)
             snakemake.on_command(self._refuse)
@@ -108,7 +111,7 @@ class Run:
         snakemake.before_jobs(self._check_jobs)
         snakemake.on_delete_all_output(self._delete_all_output)
         snakemake.amend_summary(self.paths.hidden, lambda: options.summary_of_stores(self._plan) if self._plan else ())
-        snakemake.keep_stores_plain(self.paths.tables)
+        snakemake.after_job(self._finish_job)
 
     def _make_plan(self) -> "Plan":
         from cubetally.pipeline.planning.plan import Plan
@@ -120,8 +123,6 @@ class Run:
         messages.announce(plan)
         if self._options.executes and jobs:
             show_progress(self.paths, jobs)
-            if not self.snakemake.calls_handlers:
-                atexit.register(messages.repeat_warnings, self.paths, plan.job_by_table.get(RECORD, ""))
         drawings = [self.paths.report, *(path for name in self.drawn for path in self.paths.figures.glob(f"{name}.*"))]
         altered = [path for path in drawings if ownership.is_altered(self.paths, path)]
         # Snakemake looks for changed inputs only where it has records, and not below a job that runs anyway.
@@ -131,6 +132,7 @@ class Run:
     def _check_jobs(self, jobs: list[SnakemakeJob]) -> None:
         """Stops the run if the jobs to come would replace a user's file, or make an input that the plan lacks."""
         own = [job for job in jobs if self.other_rules.are_ours(job.outputs)]
+        self._due = {path for job in own for path in job.outputs}
         with messages.exit_on_error():
             if self._plan:
                 self.other_rules.refuse_late_inputs(jobs)
@@ -139,6 +141,21 @@ class Run:
                 outputs += [path for path in self._plan.outputs() if own and path.is_relative_to(self.paths.stores)]
                 outputs += [self.paths.file_list for path in outputs if path.match("listing-*.log")]
             self._make_way(outputs, self._options.executes)
+
+    def _finish_job(self, job: SnakemakeJob) -> None:
+        """Keeps Zarr tables plain, and gives the warnings where no summary will."""
+        if not self._plan or not self._options.executes or self._due.isdisjoint(job.outputs):
+            return
+        self._due.difference_update(job.outputs)
+        self._made += job.outputs
+        for store in filter(Path.is_dir, job.outputs):
+            (store / TIMESTAMP).unlink(missing_ok=True)  # readers of Zarr would warn of it
+            os.utime(store)
+        markers = {self.paths.table_marker(name): name for name in self.settings.tables}
+        if self.paths.provenance in job.outputs and not self.snakemake.calls_handlers:
+            messages.summarise_tables(self.paths)
+        elif markers.keys() & job.outputs and self._due.isdisjoint([*markers, self.paths.provenance]):
+            messages.warn_without_record(self._plan, [markers[path] for path in self._made if path in markers])
 
     def _make_way(self, outputs: Iterable[Path], executes: bool) -> None:
         new = [path for path in dict.fromkeys(outputs) if path not in self._checked]
@@ -265,7 +282,7 @@ class Run:
         targets = self.snakemake.targets
         if targets == {"zarr"}:
             messages.summarise_stores(self.paths)
-        elif self._plan and self._plan.schedule.jobs:  # otherwise `announce` has given the summary
+        elif self.paths.provenance in self._made:  # otherwise `announce` has given the summary
             messages.summarise_tables(self.paths)
         if not targets or "all" in targets:
             messages.point_to_report(self.paths)

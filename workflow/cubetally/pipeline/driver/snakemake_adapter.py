@@ -19,8 +19,6 @@ from snakemake.exceptions import IncompleteCheckpointException
 from snakemake.io import directory
 from snakemake.logging import LogEvent, logger
 
-from cubetally.pipeline.cache.markers import TIMESTAMP
-
 COMMANDS = {  # the workflow's method for each
     "--list-untracked": "list_untracked",
     "--archive": "archive",
@@ -228,17 +226,14 @@ class SnakemakeWorkflow:
 
         dag.summary = replacement
 
-    def keep_stores_plain(self, folder: Path) -> None:
-        """Removes the file that Snakemake puts into each output in `folder`, and that readers of Zarr warn of."""
+    def after_job(self, callback: Callable[[SnakemakeJob], None]) -> None:
+        """Calls `callback` with each job that has succeeded, once Snakemake has touched its outputs."""
         dag = self._workflow.dag
         check = dag.check_and_touch_output
 
         async def replacement(job: Any, *arguments: Any, **options: Any) -> None:
             await check(job, *arguments, **options)
-            for path in map(Path, job.output):
-                if path.parent == folder and path.is_dir():
-                    (path / TIMESTAMP).unlink(missing_ok=True)
-                    os.utime(path)
+            callback(_described(job))
 
         dag.check_and_touch_output = replacement
 

@@ -126,7 +126,7 @@ class Plan:
     @cached_property
     def listing(self) -> tuple[str, ...]:
         """The markers that the target `zarr` waits for. Asking for them schedules its jobs."""
-        params = replace(self._record_params, tables=None)
+        params = replace(self.record_params, tables=None)
         is_listed = read_marker(self.paths.catalog).get("key") == listing_key(params)
         is_listed &= self.paths.file_list.exists() and not ownership.is_altered(self.paths, self.paths.file_list)
         is_listed &= self.schedule.options.forced_steps.isdisjoint(("audit", "listing"))
@@ -199,11 +199,11 @@ class Plan:
             for table in stale:
                 self._aggregate(table, audits[-1])
         tables = [self.paths.relative(self.paths.table_marker(name)) for name in self._tables]
-        params = replace(self._record_params, jobs=tuple(self.schedule.jobs), versions=driver_versions())
+        params = replace(self.record_params, jobs=tuple(self.schedule.jobs), versions=driver_versions())
         self.job_by_table[RECORD] = self._add("record", params, (*self.schedule.markers(audits), *tables))
 
     def _is_recorded(self) -> bool:
-        key = record_key(self._record_params, (table.key for table in self._tables.values()))
+        key = record_key(self.record_params, (table.key for table in self._tables.values()))
         is_due = self._must_stop() or "record" in self.schedule.options.forced_steps
         if not is_due and (job := self.schedule.finished_job(self.paths.record, key)):
             self.job_by_table[RECORD] = job
@@ -331,7 +331,8 @@ class Plan:
         self.job_by_table[table.spec.name] = self.schedule.add(job, aggregate_name(audit, table.spec.name))
 
     @cached_property
-    def _record_params(self) -> RecordParams:
+    def record_params(self) -> RecordParams:
+        """What the record job writes down about the run."""
         datasets = []
         for name, dataset in self.datasets.items():
             notes: dict[str, list[str]] = {}

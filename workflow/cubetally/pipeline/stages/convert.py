@@ -7,6 +7,7 @@ from typing import Any
 from cubetally.config.specs import DatasetSpec
 from cubetally.errors import BadFile
 from cubetally.io.fingerprints import fingerprint
+from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.links import without_target
 from cubetally.pipeline.cache.manifests import InputFile
 from cubetally.pipeline.cache.markers import CHANGED, Failure, save_failures
@@ -59,6 +60,7 @@ def convert_file(output: Path, dataset: DatasetSpec, threads: int, memory_mb: in
     assert file.store
     if has_changed(file, dataset):
         return CHANGED
+    ownership.refuse_added_files(output / file.store)  # the plan has not looked at one that proves damaged later
     try:
         with patience(file.path, PATIENCE_SECONDS, BYTES_PER_SECOND):
             convert(file.path, output / file.store, dataset.store, file.origin, threads, memory_mb)

@@ -66,16 +66,11 @@ def write_listing(paths: OutputPaths, planned: RecordParams) -> tuple[RecordPara
     write_bytes(paths.file_list, text.encode(errors="backslashreplace"))
     write_catalog(paths, params)
     warnings = [f"{listing(files, 3)}: {omission}." for omission, files in omissions.items()]
-    if changed := _changed_inputs(paths, params):
-        warnings.append(
-            f"these inputs appeared, changed or went during the run: {listing(changed, 10)}. "
-            "The results are those of the inputs as they were at its start. Run again."
-        )
-    return params, warnings
+    return params, [*warnings, *changed_inputs(paths, params)]
 
 
-def _changed_inputs(paths: OutputPaths, params: RecordParams) -> list[str]:
-    """The inputs that differ from those that the run was planned for."""
+def changed_inputs(paths: OutputPaths, params: RecordParams) -> list[str]:
+    """A warning if inputs differ from those that the run was planned for."""
     changed = {path for path, digest in params.attachments.items() if attachment_digest(path) != digest}
     for listed in params.datasets:
         try:
@@ -85,7 +80,12 @@ def _changed_inputs(paths: OutputPaths, params: RecordParams) -> list[str]:
             continue
         differing = {(file.path, file.key) for file in now} ^ {(file.path, file.key) for file in listed.files}
         changed.update(path for path, _ in differing)
-    return sorted(changed)
+    if not changed:
+        return []
+    return [
+        f"these inputs appeared, changed or went during the run: {listing(sorted(changed), 10)}. "
+        "The results are those of the inputs as they were at its start. Run again."
+    ]
 
 
 def _omission(paths: OutputPaths, file: InputFile) -> str | None:
