@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -168,3 +169,16 @@ def test_a_regridded_table_is_a_grid_for_others(workspace):
         assert written.m.dims == ("lat", "lon") and written.lat.units == "degrees_north"
         assert written[written.lat.bounds].values.tolist() == [[low, low + 30] for low in range(south, 90, 30)]
         assert written[written.lon.bounds].values.tolist() == [[low, low + 30] for low in range(0, 360, 30)]
+
+
+def test_a_table_on_the_files_grid_can_be_regridded_unless_it_has_several(workspace):
+    (workspace.folder / "data").mkdir()
+    ds = regular(10)
+    ds.to_netcdf(workspace.folder / "data" / "a.nc")
+    native = {"by": ["file", "lat", "lon"], "where": "abs(lat) > 30", "columns": MEAN}
+    config = one_table(native, {"groupings": {"to": {"grid": 15}}})
+    config["tables"]["over"] = {"from": "t", "by": ["to"], "columns": {"m": "mean(m)"}}
+    workspace.tally(config)
+    pd.testing.assert_frame_equal(workspace.table("over"), regrid(ds, 15, where="abs(lat) > 30"))
+    regular(18).to_netcdf(workspace.folder / "data" / "b.nc")
+    assert "several grids" in workspace.refusal(config)

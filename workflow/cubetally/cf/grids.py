@@ -5,14 +5,16 @@ from math import prod
 
 import numpy as np
 
-from cubetally.cf.areas import column_bounds, row_bounds
+from cubetally.cf.areas import band_heights, column_bounds, row_bounds
 from cubetally.cf.corners import around_cells, is_blank, lat_lon, unit_vectors
 from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.levels import EASTERN_ROUNDING, NOISE
+from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
 
 NUMBERS = VariableMeta("integer")
+OVERSIZED = 1.5  # times the room between its neighbours, for the area of a cell of another grid
 SPECK = 2**-10  # degrees
 SPARSEST = 20  # a table that fills less of the grid of its latitudes and longitudes holds scattered points
 
@@ -103,6 +105,25 @@ def grid_of(ds: Dataset, lat: Variable, lon: Variable) -> tuple[Grid, Variable]:
     lats, lons = (_spread(values, axis.dims, sizes) for values, axis in ((lats, lat), (lons, lon)))
     corners = None if lat_bounds is None or lon_bounds is None else _mended(lats, lons, lat_bounds, lon_bounds)
     return Mesh(tuple(size for size in sizes.values() if size > 1), lats, lons, corners), _numbers(sizes)
+
+
+def require_single_grid(ds: Dataset, grid: Grid, numbers: Variable) -> None:
+    """Refuses a table whose cells are far larger than the steps of its axes, as when it pools several models' grids."""
+    if not isinstance(grid, Rectilinear) or "area" not in ds.measures:
+        return
+    try:
+        area = ds.measures["area"]("")
+    except UserError:
+        return
+    room = np.outer(band_heights(grid.lat, grid.lat_bounds), np.diff(grid.lon_bounds))
+    others = tuple(axis for axis, dim in enumerate(area.dims) if dim not in numbers.dims)
+    largest = np.fmax.reduce(area.read().floats(), others)
+    is_aligned = tuple(dim for dim in area.dims if dim in numbers.dims) == numbers.dims
+    if is_aligned and (largest > OVERSIZED * np.append(room, np.nan)[numbers.read().data]).any():
+        raise UserError(
+            f"{ds.path} holds the cells of several grids, or too few of one to tell where they end. Put this "
+            "grouping in that table's own `by`, in place of lat and lon."
+        )
 
 
 def _mended(lat: np.ndarray, lon: np.ndarray, lats: np.ndarray, lons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,9 +15,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cubetally.cf.categorical import Categorical
-from cubetally.cf.dataset import Dataset, Variable, VariableMeta
+from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta
 from cubetally.cf.doubts import Doubt
-from cubetally.cf.grids import NUMBERS, Grid, Mesh, grid_of
+from cubetally.cf.grids import NUMBERS, Grid, Mesh, grid_of, require_single_grid
 from cubetally.cf.lookup import lookup
 from cubetally.config.specs import Points, Regridding, Shapes
 from cubetally.errors import UserError, listing
@@ -27,6 +27,7 @@ from cubetally.query.groupers.shapes import ShapeGrouper
 from cubetally.query.groupers.targets import Stations, TargetGrid, load_points, load_target
 from cubetally.query.shares import conservative, interpolation
 from cubetally.query.shares.matrix import CACHE, Shares, Triplets
+from cubetally.tables.cube import PRESENT
 from cubetally.tables.table import Key, Table
 
 
@@ -55,6 +56,8 @@ class ShareGrouper(Grouper):
         lat, lon = resolved.variables
         self.check([lat.meta, lon.meta])
         grid, numbers = grid_of(ds, lat, lon)
+        if ROW in lat.dims or PRESENT in ds.variables:  # a table, as rows or as a cube
+            require_single_grid(ds, grid, numbers)
         if self.needs_outlines and isinstance(grid, Mesh) and (outlined := grid.outlined()) is not grid:
             doubt = Doubt(
                 "corners from centres",
