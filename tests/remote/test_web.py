@@ -93,6 +93,22 @@ def test_what_is_fetched_ahead_is_bounded():
         bytes_of_item.release()
 
 
+def test_a_box_across_many_chunks_is_not_held_whole(workspace, server, monkeypatch):
+    monkeypatch.setattr("cubetally.io.arrays.AHEAD_BYTES", DATA.nbytes // 10)
+    write_cube(workspace, "chunked")
+    box = np.s_[0:200, 0:1, 0:1]
+    with open_source(f"{server.url}/data/a.nc") as source, source.arrays["v"].prefetch([box]) as held:
+        assert 0 < held.nbytes <= DATA.nbytes // 10
+        np.testing.assert_array_equal(source.arrays["v"].read(box), DATA[box])
+
+
+def test_a_remote_file_is_converted(workspace, server, monkeypatch):
+    monkeypatch.setattr("cubetally.io.conversion.CHUNK_CELLS", 50_000)  # so that it is read in several regions
+    write_cube(workspace, "chunked")
+    workspace.ask({"columns": MEAN}, files=f"{server.url}/data/a.nc", zarr={"chunks": {"t": 7}})
+    np.testing.assert_array_equal(zarr.open_group(workspace.results / workspace.files().store[0])["v"][:], DATA)
+
+
 def write_oddities(path):
     """Small variables of many kinds, which lie scattered between the chunks of a large one."""
     with netCDF4.Dataset(path, "w") as file:

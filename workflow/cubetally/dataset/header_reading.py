@@ -13,9 +13,9 @@ from cubetally.errors import BadFile
 from cubetally.io.opening import open_source
 from cubetally.system import serialization
 from cubetally.system.isolation import Crash, isolated_in_parallel, patience
+from cubetally.system.threads import waiting_processes
 
 FILES_PER_PROCESS = 100  # at least, for each takes time to start
-REMOTE_PROCESSES, REMOTE_FILES_PER_PROCESS = 8, 25  # these mostly wait, so they need no core each
 MOST_PROCESSES = 16  # this may be a login node
 # Far more than a header takes. The rate allows for large coordinates.
 PATIENCE_SECONDS, BYTES_PER_SECOND = 15, 5e6
@@ -33,7 +33,7 @@ def read_header(path: str, reading: Reading) -> Header | str:
 def read_headers(paths: Sequence[str], reading: Reading, cores: int) -> Iterator[Header | str]:
     """`read_header` of each path, in order. A file that crashes or hangs a library is a bad file."""
     processes = max(min(cores, MOST_PROCESSES, ceil(len(paths) / FILES_PER_PROCESS)), 1)
-    processes = max(processes, min(REMOTE_PROCESSES, ceil(sum(map(is_url, paths)) / REMOTE_FILES_PER_PROCESS)))
+    processes = max(processes, waiting_processes(sum(map(is_url, paths))))
     items = list(map(serialization.dumps, paths))
     shared: dict[object, object] = {}
     with closing(isolated_in_parallel(__name__, serialization.dumps(reading), items, processes)) as results:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, Label, TableSpec
+from cubetally.config.urls import is_url
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.engine.aggregation import aggregate
@@ -33,6 +34,7 @@ from cubetally.query.tasks import FileTask, TablePlan, unforeseen
 from cubetally.system import serialization
 from cubetally.system.isolation import Crash, isolated_in_parallel
 from cubetally.system.progress import with_progress
+from cubetally.system.threads import waiting_processes
 from cubetally.tables.as_dataset import as_dataset, cube_as_dataset
 from cubetally.tables.cube import PRESENT, Cube
 from cubetally.tables.table import Table
@@ -112,7 +114,7 @@ Outcome = tuple[Table | Cube, list[str]] | list[BadFile]
 def _by_files(
     table: TableSpec, dataset: DatasetSpec, files: Sequence[ArchiveFile], plan: TablePlan, memory_mb: int, cores: int
 ) -> Outcome:
-    slabs = list(_slabs(plan, files))
+    slabs = list(_slabs(plan, files, dataset.fingerprint))
     with Spill(Budget.of(memory_mb).state_bytes) as spill:
         outcomes = _reduce_slabs(table, dataset, slabs, memory_mb, cores, spill.keep)
         costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in slabs]
@@ -151,11 +153,12 @@ def _by_regions(
         return [error]
 
 
-def _slabs(plan: TablePlan, files: Sequence[ArchiveFile]) -> Iterator[Slab]:
+def _slabs(plan: TablePlan, files: Sequence[ArchiveFile], mode: str) -> Iterator[Slab]:
     for task in plan.tasks:
         own = [files[at] for at in task.members]
         decoded = sum(decoded_bytes(file.header) for file in own)
-        count = 1 if decoded <= SMALL_BYTES else slab_count(sum(fingerprint(file.path).size for file in own), decoded)
+        sizes = (fingerprint(file.path, mode).size for file in own)
+        count = 1 if decoded <= SMALL_BYTES else slab_count(sum(sizes), decoded)
         yield from (Slab(tuple(file.path for file in own), own[0].labels, task, (at, count)) for at in range(count))
 
 
@@ -168,7 +171,8 @@ def _reduce_slabs(
     keep: Callable[[Partial], PartialRef],
 ) -> Iterator[Reduction | BadFile]:
     """The outcome of each slab, in order."""
-    processes = min(cores, len(slabs) // SLABS_PER_PROCESS, memory_mb // PROCESS_MB - 1)
+    waiting = waiting_processes(sum(is_url(slab.paths[0]) for slab in slabs))
+    processes = min(max(min(cores, len(slabs) // SLABS_PER_PROCESS), waiting), memory_mb // PROCESS_MB - 1)
     if processes < 2 or any_lent() or any(slab.task.decoded_bytes > SMALL_BYTES for slab in slabs):
         with closing(Neighbours(partial(open_joined, reading=dataset.reading), memory_mb)) as neighbours:
             yield from map(partial(_reduce_slab, table, dataset, memory_mb, cores, keep, neighbours), slabs)

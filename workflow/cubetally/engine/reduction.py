@@ -26,9 +26,9 @@ from cubetally.engine.combine import combine
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reading import Block, Buffers, SmallVariables, VariableReader
 from cubetally.engine.reducer import PartResult, Reducer
-from cubetally.io.bytestores.prefetching import Prefetch, prefetched
+from cubetally.io.bytestores.prefetching import Prefetch, map_prefetched
 from cubetally.query.binding import BoundQuery
-from cubetally.system.threads import Result, map_ahead
+from cubetally.system.threads import map_ahead
 
 MOST_BLOCKS_PER_BATCH = 32  # that a thread takes at a time
 MOST_BYTES_AHEAD = 64 * MEGABYTE  # of remote blocks that no thread has yet
@@ -141,7 +141,12 @@ def _scan(
 
     threads, step = _threads_and_batch(reducers, len(indexes), threads, room)
     if remote := [reader for reader in readers.values() if reader.is_remote]:
-        outcomes = _map_prefetched(reduce_batch, indexes, remote, threads, min(room // 4, MOST_BYTES_AHEAD))
+
+        def prefetch(batch: Sequence[Index]) -> Prefetch:
+            return Prefetch.of_all(reader.prefetch(index) for index in batch for reader in remote)
+
+        ahead = min(room // 4, MOST_BYTES_AHEAD)
+        outcomes = map_prefetched(reduce_batch, ([index] for index in indexes), prefetch, threads, ahead)
     else:
         outcomes = map_ahead(reduce_batch, (indexes[at : at + step] for at in range(0, len(indexes), step)), threads)
     for results in outcomes:
@@ -149,23 +154,6 @@ def _scan(
             collector.add(result)
     for collector in collectors:
         collector.close()
-
-
-def _map_prefetched(
-    reduce_batch: Callable[[Sequence[Index]], Result],
-    indexes: Sequence[Index],
-    readers: Sequence[VariableReader],
-    threads: int,
-    most_bytes: int,
-) -> Iterator[Result]:
-    """Reduces one block at a time on each thread, while the bytes of the next blocks are on their way."""
-
-    def reduce_held(item: tuple[Index, Prefetch]) -> Result:
-        with item[1]:
-            return reduce_batch([item[0]])
-
-    blocks = prefetched(indexes, lambda index: Prefetch.of_all(each.prefetch(index) for each in readers), most_bytes)
-    return map_ahead(reduce_held, blocks, threads)
 
 
 def _active_blocks(reducers: Sequence[Reducer], slab: tuple[int, int]) -> list[Index]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import accumulate, islice
 from math import prod
 
 import numpy as np
@@ -61,8 +61,10 @@ class ChunkedArray(Array):
         return Prefetch()
 
     def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
+        indexes = (index for box in boxes for index, _, _ in overlaps(box, self.chunks))
+        most = max(AHEAD_BYTES // (prod(self.chunks) * self.dtype.itemsize), 1)
         with blaming(self.file, self.path):
-            return self._prefetch([index for box in boxes for index, _, _ in overlaps(box, self.chunks)])
+            return self._prefetch(list(islice(indexes, most)))
 
     def _prefetching(self, box: Box) -> Iterator[tuple[Shape, Box, Box]]:
         """The `overlaps` of a box, each while its chunk is held and later ones are on their way."""
@@ -229,7 +231,9 @@ class StridedArray(Array):
                 yield piece
 
     def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
-        return self._file.prefetch(span for box in boxes for span, _ in self._pieces(box))
+        spans = [span for box in boxes for span, _ in self._pieces(box)]
+        totals = accumulate(size for _, size in spans)
+        return self._file.prefetch(span for span, total in zip(spans, totals, strict=True) if total <= AHEAD_BYTES)
 
     def _span(self, shape: Shape) -> int:
         """The bytes from the first to the last cell of a box of this shape."""

@@ -11,6 +11,7 @@ import xxhash
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, UserError
 from cubetally.io import json_attributes, store_layout
+from cubetally.io.bytestores.prefetching import AHEAD_BYTES, Prefetch, map_prefetched
 from cubetally.io.codecs import as_bytes, with_crc32c
 from cubetally.io.fingerprints import METADATA_FILES, fingerprint
 from cubetally.io.opening import open_source
@@ -211,5 +212,14 @@ def map_chunks(
     places = (place for place, _, _ in overlaps(whole(array.shape), region))
     thread_bytes = (COPIES * prod(region) + 3 * prod(array.chunks)) * array.dtype.itemsize
     yield from work(next(places))
-    for results in map_ahead(work, places, min(threads, spare // thread_bytes)):
+    threads = min(threads, spare // thread_bytes)
+    if array.is_remote:
+
+        def prefetch(place: Shape) -> Prefetch:
+            return array.prefetch([chunk_box(place, region, array.shape)])
+
+        outcomes = map_prefetched(work, places, prefetch, threads, min(spare // 4, AHEAD_BYTES))
+    else:
+        outcomes = map_ahead(work, places, threads)
+    for results in outcomes:
         yield from results

@@ -56,7 +56,7 @@ class Array(ABC):
         """Keep decoded chunks in `cache` from now on, since they will be read again. An array may ignore this."""
 
     def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
-        """Begins to fetch the bytes of boxes that will be read."""
+        """Begins to fetch the bytes of boxes that will be read, as far as they are few enough to hold."""
         return Prefetch()
 
 

@@ -11,7 +11,8 @@ from cubetally.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-WAITING_THREADS = 16  # for work that mostly waits for the network
+# Work on remote files mostly waits for the network, so it needs no core for each thread or process.
+WAITING_THREADS, WAITING_PROCESSES, FILES_PER_WAITING_PROCESS = 16, 8, 25
 
 
 def core_count(given: int | None = None) -> int:
@@ -21,6 +22,11 @@ def core_count(given: int | None = None) -> int:
     if not isinstance(given, Integral) or int(given) < 1:
         raise UserError(f"cores: expected a whole number from 1 up, not {given!r}. Leave it out to use all.")
     return int(given)
+
+
+def waiting_processes(remote_files: int) -> int:
+    """How many processes are worth starting for so many small remote files."""
+    return min(WAITING_PROCESSES, remote_files // FILES_PER_WAITING_PROCESS)
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

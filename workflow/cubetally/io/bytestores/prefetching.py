@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
-Item = TypeVar("Item")
+from cubetally.system.threads import Item, Result, map_ahead
+
 Range = tuple[int, int]  # an offset and a size
 
 MERGED_GAP = 2**14  # unwanted bytes between two ranges that share a request
@@ -57,6 +58,22 @@ def prefetched(
     finally:
         for _, unused in ahead:
             unused.release()
+
+
+def map_prefetched(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    prefetch: Callable[[Item], Prefetch],
+    threads: int,
+    most_bytes: int,
+) -> Iterator[Result]:
+    """Like `map_ahead`, while the bytes of the next items are on their way."""
+
+    def work(held: tuple[Item, Prefetch]) -> Result:
+        with held[1]:
+            return function(held[0])
+
+    return map_ahead(work, prefetched(items, prefetch, most_bytes), threads)
 
 
 def merged(ranges: Iterable[Range]) -> Iterator[tuple[Range, list[Range]]]:
