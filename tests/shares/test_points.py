@@ -120,3 +120,11 @@ def test_scattered_sites_reach_only_so_far(at):
     with pytest.warns(cubetally.DataWarning, match="no rows for 001"):
         found = at(sites, [float(sites.lat[0]) + 1, 90], [float(sites.lon[0]), 0], "nearest")
     assert found.m.tolist() == [sites.v[0]]
+
+
+@pytest.mark.parametrize("method", ["nearest", "bilinear"])
+def test_coordinates_that_are_repeated_at_every_time(at, method):
+    ds = curvilinear(10).drop_vars(["lats", "lons"])
+    repeated = ds.reset_coords().expand_dims(t=3).set_coords(["lat", "lon"])
+    once, thrice = (at(source, LAT[:9], LON[:9], method, {"s": "sum(v)"}) for source in (ds, repeated))
+    np.testing.assert_allclose(thrice.s, 3 * once.s)

@@ -129,8 +129,8 @@ def test_what_cannot_be_regridded_is_refused(tmp_path):
     ):
         with pytest.raises(UserError, match=rf"groupings\.to\.grid.*{said}"):
             regrid(regular(30), grid)
-    with pytest.raises(UserError, match="corners"):
-        regrid(curvilinear(30).drop_vars(["lats", "lons"]), 10)
+    with pytest.raises(UserError, match="where each cell ends"):
+        regrid(triangular(20).drop_vars(["lats", "lons"]), 10)
     with pytest.raises(UserError, match="shares are weights too"):
         regrid(regular(30), 90, {"s": "std(v, ddof=1)"})
     with pytest.raises(UserError, match="both give cells shares"):
@@ -182,3 +182,10 @@ def test_a_table_on_the_files_grid_can_be_regridded_unless_it_has_several(worksp
     pd.testing.assert_frame_equal(workspace.table("over"), regrid(ds, 15, where="abs(lat) > 30"))
     regular(18).to_netcdf(workspace.folder / "data" / "b.nc")
     assert "several grids" in workspace.refusal(config)
+
+
+def test_a_curvilinear_grid_without_corners_or_areas_is_a_doubt():
+    ds, columns = curvilinear(3).isel(y=slice(15, 45), x=slice(0, 30)), MEAN | {"s": "sum(v)"}
+    with pytest.warns(cubetally.DataWarning, match="half way between their centres"):
+        estimated = regrid(ds.drop_vars(["lats", "lons"]), 90, columns)
+    np.testing.assert_allclose(estimated, regrid(ds, 90, columns), rtol=5e-3)

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from cubetally.cf.areas import band_heights, column_bounds, row_bounds
+from cubetally.cf.areas import band_heights, column_bounds, polygon_areas, row_bounds
 from cubetally.cf.corners import around_cells, is_blank, lat_lon, unit_vectors
 from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.levels import EASTERN_ROUNDING, NOISE
@@ -103,8 +103,27 @@ def grid_of(ds: Dataset, lat: Variable, lon: Variable) -> tuple[Grid, Variable]:
         lats, lons = lats.ravel(), lons.ravel()
         return Rectilinear(lats, lons, row_bounds(lats, lat_bounds), column_bounds(lons, lon_bounds)), _numbers(sizes)
     lats, lons = (_spread(values, axis.dims, sizes) for values, axis in ((lats, lat), (lons, lon)))
-    corners = None if lat_bounds is None or lon_bounds is None else _mended(lats, lons, lat_bounds, lon_bounds)
+    kept, sizes = _without_copies(lats, lons, sizes)
+    lats, lons = lats[kept], lons[kept]
+    corners = (
+        None if lat_bounds is None or lon_bounds is None else _mended(lats, lons, lat_bounds[kept], lon_bounds[kept])
+    )
     return Mesh(tuple(size for size in sizes.values() if size > 1), lats, lons, corners), _numbers(sizes)
+
+
+def areas_or_estimates(ds: Dataset, variable: str) -> Variable:
+    """A variable's cell areas. A curvilinear grid that has none gets those of `Mesh.outlined`."""
+    try:
+        return ds.measures["area"](variable)
+    except UserError:
+        lat, lon = ds.find("lat"), ds.find("lon")
+        if lat is None or lon is None:
+            raise
+        grid, numbers = grid_of(ds, lat, lon)
+        if not isinstance(grid, Mesh) or (corners := grid.outlined().corners) is None:
+            raise
+    areas = polygon_areas(*corners).reshape(numbers.shape)
+    return in_memory("area", numbers.dims, Values(areas), VariableMeta("float", "m2"), "other")
 
 
 def require_single_grid(ds: Dataset, grid: Grid, numbers: Variable) -> None:
@@ -134,6 +153,21 @@ def _mended(lat: np.ndarray, lon: np.ndarray, lats: np.ndarray, lons: np.ndarray
         lats = np.where(lacking[:, np.newaxis], np.clip(lat[:, np.newaxis] + SPECK * np.sin(angles), -90, 90), lats)
         lons = np.where(lacking[:, np.newaxis], lon[:, np.newaxis] + SPECK * np.cos(angles), lons)
     return lats, lons
+
+
+def _without_copies(lat: np.ndarray, lon: np.ndarray, sizes: dict[str, int]) -> tuple[np.ndarray, dict[str, int]]:
+    """The flat positions and the dimensions of one copy of a grid, which WRF, for one, repeats at every time."""
+    kept, left = np.arange(len(lat)).reshape(tuple(sizes.values())), dict(sizes)
+    for dim, size in sizes.items():
+        axis = list(left).index(dim)
+        steps = (kept.take(at, axis) for at in range(1, size))
+        first = kept.take(0, axis) if size > 1 else None
+        if first is not None and all(
+            np.array_equal(each[step], each[first], True) for step in steps for each in (lat, lon)
+        ):
+            kept = first
+            del left[dim]
+    return kept.ravel(), left
 
 
 def _spread(values: np.ndarray, dims: tuple[str, ...], sizes: dict[str, int]) -> np.ndarray:

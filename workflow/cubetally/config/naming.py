@@ -64,6 +64,11 @@ def has_shares(grouping: Grouping) -> bool:
     return isinstance(grouping, Points) or has_fractions(grouping)
 
 
+def regrids(table: TableSpec) -> bool:
+    """Whether the table is keyed on a `grid`."""
+    return any(isinstance(grouping, Regridding) for grouping in table.groupings.values())
+
+
 def has_fractions(grouping: Grouping) -> bool:
     """Whether a cell may count in part. The nearest cell to a point counts whole, and so needs no weight."""
     if isinstance(grouping, Shapes):

@@ -13,8 +13,8 @@ from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.lookup import known_names, lookup, own_axis, require_one_grid
 from cubetally.cf.snapshots import timed_as
 from cubetally.cf.units import conversion
-from cubetally.config.naming import AXES, SHARE
-from cubetally.config.specs import EACH_VARIABLE, Regridding, TableSpec
+from cubetally.config.naming import AXES, SHARE, regrids
+from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.dataset.computed import sizes_of
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import Aggregate, leaf_names, names
@@ -159,12 +159,16 @@ def _required(ds: Dataset, table: TableSpec, name: str) -> Variable:
 def _weight(ds: Dataset, table: TableSpec, name: str, variable: str) -> Variable:
     if name == SHARE:
         return in_memory(SHARE, (), Values(np.ones(())), VariableMeta("float"))
+    if name == "area" and name in ds.measures and regrids(table):
+        from cubetally.cf.grids import areas_or_estimates
+
+        return areas_or_estimates(ds, variable)
     return ds.measures[name](variable) if name in ds.measures else _required(ds, table, name)
 
 
 def _area_once(table: TableSpec, weights: tuple[Variable, ...]) -> tuple[Variable, ...]:
     """Regridding brings `area` with it, unless the table names a variable of areas."""
-    if len(weights) < 2 or not any(isinstance(grouping, Regridding) for grouping in table.groupings.values()):
+    if len(weights) < 2 or not regrids(table):
         return weights
     others = tuple(weight for name, weight in zip(table.weights, weights, strict=True) if name != "area")
     has_areas = any(

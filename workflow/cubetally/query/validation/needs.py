@@ -7,7 +7,7 @@ from functools import cache
 from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.lookup import lookup, require_one_grid
 from cubetally.cf.snapshots import timed_as
-from cubetally.config.naming import FILE_KEY, MEASURES
+from cubetally.config.naming import FILE_KEY, MEASURES, regrids
 from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive, SchemaGroup
 from cubetally.dataset.joining import joined
@@ -254,7 +254,8 @@ class NeedFinder:
         require_one_grid(ds, broadcast, f"tables.{table.name}")
         weighted = max(operands, key=lambda name: len(variables[name].dims), default="")
         for measure in table.weights:
-            if measure in ds.measures and not (measure == "area" and area_names(self._attached)):
+            # Regridding may estimate areas, from coordinates that headers do not hold.
+            if measure in ds.measures and not (measure == "area" and (area_names(self._attached) or regrids(table))):
                 broadcast.append(ds.measures[measure](weighted))
         dims = dict.fromkeys([*lead_dims, *(dim for found in broadcast for dim in found.dims)])
         for grouper in self._groupers:
