@@ -68,6 +68,8 @@ def write_archive(workspace, seed=0, chunk=None):
 PLAIN = {f"{name}_{x}": f"{name}({x})" for name in ("count", "missing", "min", "max", "sum", "mean") for x in "vn"}
 PLAIN |= {"q": "quantile(v, 0.9)", "m": "median(n)", "r": "sum(v > 0) / count(n) - max(abs(v))", "d": "max(diff(v))"}
 DAILY = ["time.daily", "lat", "lon"]
+DAYS = ["time.dayofyear", "lat", "lon"]
+QUANTILES = {"q": "quantile(v, 0.9, method='median_unbiased')", "m": "median(n)"}
 ZONES = {"zone": {"subsets": {"north": {"lat": {"min": 0}}, "middle": {"lat": {"min": -30, "max": 30}}}}}
 TABLES = {
     "daily": ("dense", {"by": DAILY, "columns": PLAIN}),
@@ -96,6 +98,11 @@ TABLES = {
     "regridded": (
         "partials",
         {"by": ["time.daily", "g"], "columns": {"m": "mean(v)"}, "groupings": {"g": {"grid": 45}}},
+    ),
+    "thresholds": ("dense", {"by": DAYS, "columns": QUANTILES, "window": {"time.dayofyear": 5}}),
+    "sparse_thresholds": (
+        "partials",
+        {"by": DAYS, "columns": QUANTILES, "window": {"time.dayofyear": 3}, "where": "n > 99"},
     ),
     "window": (
         "partials",
@@ -151,6 +158,18 @@ def test_a_cube_is_read_as_any_table_is(workspace, first):
         xr.testing.assert_identical(grid.load(), usual)
     if not first:
         np.testing.assert_array_equal(usual.high, np.fmax.reduce(v.reshape(70, 4, 5, 6), 1))
+
+
+def test_a_window_wraps_round_between_regions():
+    data = np.random.default_rng(7).normal(size=(3, 365, 2, 3))
+    time = xr.date_range("2001", periods=3 * 365, calendar="noleap", use_cftime=True)
+    array = xr.DataArray(data.reshape(-1, 2, 3), {"time": time}, ("time", "y", "x"), "v").chunk(time=10)
+    with in_regions(600) as made:
+        found = cubetally.grid(
+            array, by=["time.dayofyear", "y", "x"], window={"time.dayofyear": 5}, columns={"m": "median(v)"}
+        )
+    assert made["dense"] > 2
+    np.testing.assert_allclose(found.m, np.median([np.roll(data, k, 1) for k in range(-2, 3)], axis=(0, 1)))
 
 
 def made_shards(plan):

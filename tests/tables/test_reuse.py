@@ -10,6 +10,7 @@ from cubetally.errors import UserError
 from cubetally.system import checksummed
 from cubetally.tables.as_dataset import as_dataset
 from cubetally.tables.stored import load_table, save_table
+from cubetally.tables.table import Companion
 from support.tables import column, key, stamp, table
 
 SOURCE = table(
@@ -26,9 +27,17 @@ SOURCE = table(
 def test_a_stored_table_comes_back_with_every_field(tmp_path):
     depth = key("depth", [1.0, 2, 3], units="m", is_float32=True)
     variable = replace(key("variable", ["a", "b", "b"]), level_units=("K", None))
-    full = replace(SOURCE, keys=(*SOURCE.keys, depth, variable))
+    depth = replace(depth, bounds=np.ones((3, 2)))
+    time = key("time", [stamp(2001)] * 3, kind="time")
+    time = replace(time, meta=replace(time.meta, year_start=10, period="daily"))
+    named = replace(SOURCE.columns[0], long_name="Mean", dtype="float32")
+    bounds = Companion("depth", "bounds", {"depth": depth.levels}, np.ones((3, 2)), {"positive": "down"})
+    keys = (*SOURCE.keys, depth, time, variable)
+    full = replace(SOURCE, keys=keys, columns=(*SOURCE.columns, named), companions=(bounds,))
     for alike in ([full], full.keys, full.columns, [each.meta for each in full.keys]):
         for field in fields(alike[0]):
+            if field.name in ("rounding", "is_snapshot"):  # these describe a file's variable, and end with its reading
+                continue
             is_set = field.default is MISSING or any(getattr(each, field.name) is not field.default for each in alike)
             assert is_set, f"Store `{field.name}` in tables/stored.py, and give it a value in this test."
     save_table(full, tmp_path / "t")

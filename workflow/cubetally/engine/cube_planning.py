@@ -11,12 +11,14 @@ from math import ceil, log2, prod
 
 import numpy as np
 
+from cubetally.cf.categorical import Categorical
 from cubetally.cf.levels import locate
 from cubetally.config.naming import key_columns
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.engine import dense
 from cubetally.engine.budget import AMPLE_MB, COMBINE_COPIES, MEGABYTE, Budget, require_fit, spare_bytes
 from cubetally.engine.finalize import row_state_bytes
+from cubetally.engine.windows import neighbours
 from cubetally.expressions.tree import Aggregate, Name, aggregates
 from cubetally.expressions.values import Values
 from cubetally.io.source import Shape, counts, shrunk
@@ -54,6 +56,13 @@ class CubePlan:
     cells_per_row: float
     units: dict[str, str | None]
     steps: Sequence[StepCounts]
+    window: tuple[int, np.ndarray] | None  # a windowed axis that may be cut, and the `neighbours` of its levels
+
+    def levels_read(self, axis: int, span: slice) -> np.ndarray:
+        """Flags the levels of an axis whose cells count in the rows of `span`: those, and any in their windows."""
+        flags = np.zeros(self.grid.shape[axis] + 1, bool)  # the last takes the -1s
+        flags[self.window[1][:, span] if self.window and self.window[0] == axis else span] = True
+        return flags[:-1]
 
     def shards(self) -> Iterator[list[Shape]]:
         """The regions that are made and kept together. They stay the same when the first axis grows."""
@@ -75,10 +84,13 @@ class Holdings:
         for name, axis in cube.axes.items():
             if grid.chunks[axis] < grid.shape[axis]:
                 key, own = grid.axes[axis], levels[name]
-                regions = locate(Values(own.key.levels), own.key.meta, key.levels, key.meta) // grid.chunks[axis]
-                self._touches[axis] = flags = np.zeros((regions.max() + 1, self._count), bool)
+                places, step = locate(Values(own.key.levels), own.key.meta, key.levels, key.meta), grid.chunks[axis]
+                self._touches[axis] = flags = np.zeros((ceil(len(key.levels) / step), self._count), bool)
                 for at, task in enumerate(plan.tasks):
-                    flags[regions[own.of_files[task.members]], at] = True
+                    held = places[own.of_files[task.members]]
+                    if cube.window and cube.window[0] == axis:  # a level is in the windows of those in its own
+                        held = cube.window[1][:, held]
+                    flags[held[held >= 0] // step, at] = True
 
     def tasks(self, index: Shape) -> list[int]:
         """The positions among the plan's tasks of those that may have a cell in this region."""
@@ -124,12 +136,20 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
         return None
 
     if is_dense:
-        most = aimed = int(room / (DENSE_BYTES_PER_AGGREGATE * len(wanted) + stacked))
+        # The values of quantiles are never copied, and so may take twice the room, or as much again for a window.
+        most = aimed = int(room / (DENSE_BYTES_PER_AGGREGATE * len(wanted) + stacked / (1 if spec.window else 2)))
     else:  # states that outgrow the memory go to scratch, which is cheaper than decoding the inputs again
         most = int(room / (row_state_bytes(spec, 1) + BYTES_PER_ROW))
         aimed = int(COMBINE_COPIES * Budget.of(memory_mb).state_bytes / row_state_bytes(spec, plan.cells_per_row) / 2)
-    cut = [name for name in axes if name not in spec.window]  # a window pools the rows of neighbouring levels
+    window = None
+    if is_dense and spec.window:
+        (name,) = spec.window
+        key = keys[places[name]]
+        window = axes[name], neighbours(Categorical(name, key.levels, key.codes, key.meta), spec, source)[:, :-1]
+    cut = [name for name in axes if window or name not in spec.window]
     spans = {axes[name]: span for name in cut if (span := levels[name].per_chunk)}
+    if window and window[0] in spans:  # so that the halo is no larger than the region
+        spans[window[0]] = max(spans[window[0]], len(window[1]))
     unit = tuple(min(spans.get(axis, size), size) for axis, size in enumerate(shape))
     most = max(min(most, MOST_REGION_ROWS), 1)
     if prod(unit) > most:
@@ -138,7 +158,7 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
         chunks = unit
     else:
         chunks = _filled(unit, shape, min(aimed, most, REGION_ROWS), sorted(spans))
-    return CubePlan(CubeGrid(keys, order, chunks), axes, is_dense, plan.cells_per_row, plan.units, plan.steps)
+    return CubePlan(CubeGrid(keys, order, chunks), axes, is_dense, plan.cells_per_row, plan.units, plan.steps, window)
 
 
 def _suits_dense(spec: TableSpec, wanted: Sequence[Aggregate]) -> bool:

@@ -8,7 +8,7 @@ they do not vary, so that a region of empty chunks costs next to nothing.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import pairwise, product
+from itertools import accumulate, count, pairwise, product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -60,13 +60,6 @@ class Part(NamedTuple):
     within: Box  # the block
     target: Box  # in the region
     flipped: tuple[int, ...]  # the axes of the region along which the cells run backwards
-
-
-class Window(NamedTuple):
-    """The axis of a region along which a table's `window` pools rows."""
-
-    axis: int
-    members: np.ndarray  # for each place in the window and each level, the level there or -1
 
 
 class PlacedQuery:
@@ -260,54 +253,75 @@ class Stack:
     def __init__(self, shape: Shape, depth: int) -> None:
         self._shape, self._depth = shape, depth
         self._filled = np.zeros(shape, np.int32)
-        self._data = np.empty((0, *shape), np.float32)
+        self.layers: list[np.ndarray] = []  # the first is as deep as expected, so that none is ever copied to grow
 
     def add(self, target: Box, values: np.ndarray) -> None:
         """Takes floats whose first axis is pooled."""
         start = int(self._filled[target].max())
-        stop = self._filled[target] = start + len(values)
-        dtype = np.result_type(self._data, values)
-        if stop > len(self._data) or dtype != self._data.dtype:
-            depth = max(stop, self._depth, len(self._data) * (9 if stop > len(self._data) else 8) // 8)
-            grown = np.full((depth, *self._shape), np.nan, dtype)
-            grown[: len(self._data)] = self._data
-            self._data = grown
-        self._data[(slice(start, stop), *target)] = values
+        self._filled[target] = start + len(values)
+        for at in count():
+            if at == len(self.layers):
+                self.layers.append(
+                    np.full((self._depth // 8 + 1 if at else self._depth, *self._shape), np.nan, values.dtype)
+                )
+            layer = self.layers[at] = self.layers[at].astype(np.result_type(self.layers[at], values), copy=False)
+            taken = max(min(len(layer) - start, len(values)), 0)
+            layer[(slice(start, start + taken), *target)] = values[:taken]
+            start, values = max(start - len(layer), 0), values[taken:]
+            if not len(values):
+                return
 
-    def finalized(self, wanted: Sequence[Aggregate], threads: int) -> list[Values]:
-        """The values of the aggregates, from the state that the usual way would have."""
-        data = self._data[: int(self._filled.max())]
-        tile = shrunk(self._shape, max(SORTED_AT_ONCE // max(len(data), 1), 1))
-        results = [np.empty(self._shape) for _ in wanted]
 
-        def finalize_tile(index: Shape) -> None:
-            box = chunk_box(index, tile, self._shape)
-            own = np.ascontiguousarray(data[(slice(None), *box)]).reshape(len(data), prod(lengths(box)))
-            state = Quantiles.chunk(Cells(own.shape, (Values(own),), exact=True), (0,), None, own.shape[1])
-            for result, aggregate in zip(results, wanted, strict=True):
-                result[box] = finalize(aggregate, state).floats().reshape(lengths(box))
+def _quantiles(layers: Sequence[np.ndarray], wanted: Sequence[Aggregate], threads: int) -> np.ndarray:
+    """For each aggregate, its value in each cell of the layers, from the state that the usual way would have."""
+    shape, depth = layers[0].shape[1:], sum(map(len, layers))
+    tile, results = shrunk(shape, max(SORTED_AT_ONCE // depth, 1)), np.empty((len(wanted), *shape))
 
-        for _ in map_ahead(finalize_tile, product(*map(range, counts(self._shape, tile))), threads):
-            pass
-        return list(map(Values, results))
+    def finalize_tile(index: Shape) -> None:
+        box = chunk_box(index, tile, shape)
+        own = np.concatenate([layer[(slice(None), *box)] for layer in layers]).reshape(depth, -1)
+        state = Quantiles.chunk(Cells(own.shape, (Values(own),), exact=True), (0,), None, own.shape[1])
+        for result, aggregate in zip(results, wanted, strict=True):
+            result[box] = finalize(aggregate, state).floats().reshape(lengths(box))
 
-    def pooled(self, wanted: Sequence[Aggregate], threads: int, window: Window) -> list[Values]:
-        """As `finalized`, where each cell also takes the values of the others in its window."""
-        data = np.moveaxis(self._data[: int(self._filled.max())], (window.axis + 1, 0), (-2, -1))
-        places, results = data.shape[:-2], [np.empty(data.shape[:-1]) for _ in wanted]
-        tile = shrunk(places, max(SORTED_AT_ONCE // max(prod(data.shape[-2:]), 1), 16))
-        options = [dict(aggregate.options) for aggregate in wanted]
-        quantiles = [(float(own.get("q", 0.5)), str(own.get("method", "linear"))) for own in options]
+    for _ in map_ahead(finalize_tile, product(*map(range, counts(shape, tile))), threads):
+        pass
+    return results
 
-        def finalize_tile(index: Shape) -> None:
-            box = chunk_box(index, tile, places)
-            own = data[box].reshape(prod(lengths(box)), *data.shape[-2:])
-            for result, found in zip(results, window_quantiles(own, window.members, quantiles), strict=True):
-                result[box] = found.reshape(result[box].shape)
 
-        for _ in map_ahead(finalize_tile, product(*map(range, counts(places, tile))), threads):
-            pass
-        return [Values(np.ascontiguousarray(np.moveaxis(result, -1, window.axis))) for result in results]
+def _window_quantiles(
+    stacks: Sequence[tuple[slice, list[np.ndarray]]],
+    shape: Shape,
+    members: np.ndarray,
+    wanted: Sequence[Aggregate],
+    threads: int,
+) -> np.ndarray:
+    """As `_quantiles`, where each level also takes the values of its `members`.
+
+    Each stack holds a span of the levels, and its layers end in those and depth. `shape` ends in the first levels.
+    """
+    results, levels = np.full((len(wanted), *shape), np.nan), members.shape[1]
+    if not stacks:
+        return results
+    depth = max(sum(layer.shape[-1] for layer in layers) for _, layers in stacks)
+    dtype = np.result_type(*{layer.dtype for _, layers in stacks for layer in layers})
+    tile = shrunk(shape[:-1], max(SORTED_AT_ONCE // (levels * depth), 16))
+    options = [dict(aggregate.options) for aggregate in wanted]
+    quantiles = [(float(own.get("q", 0.5)), str(own.get("method", "linear"))) for own in options]
+
+    def finalize_tile(index: Shape) -> None:
+        box = chunk_box(index, tile, shape[:-1])
+        own = np.full((*lengths(box), levels, depth), np.nan, dtype)
+        for span, layers in stacks:
+            for layer, start in zip(layers, accumulate((each.shape[-1] for each in layers), initial=0), strict=False):
+                own[..., span, start : start + layer.shape[-1]] = layer[box]
+        found = window_quantiles(own.reshape(-1, levels, depth), members, quantiles)
+        for result, values in zip(results, found, strict=True):
+            result[box] = values.reshape(own.shape[:-1])[..., : shape[-1]]
+
+    for _ in map_ahead(finalize_tile, product(*map(range, counts(shape[:-1], tile))), threads):
+        pass
+    return results
 
 
 @dataclass(frozen=True)
@@ -437,18 +451,43 @@ class DenseRegion:
         """As `Cube.area`; NaN where it is not known."""
         return self._array(None, "area") if (None, "area") in self._arrays else self._number(0) * np.nan
 
-    def finalized(self, window: Window | None = None) -> dict[Aggregate, Values]:
+    def finalized(self) -> dict[Aggregate, Values]:
         """The value of each aggregate. Types may be narrower than a table's, and then hold every value."""
         found: dict[Aggregate, Values] = {}
         for accumulator, stack in self._stacks.items():
-            wanted = [each for each in self._aggregates if accumulator_of(each, False) == accumulator]
-            results = stack.pooled(wanted, self._threads, window) if window else stack.finalized(wanted, self._threads)
-            found |= dict(zip(wanted, results, strict=True))
+            wanted = self._aggregates_of(accumulator)
+            found |= dict(zip(wanted, map(Values, _quantiles(stack.layers, wanted, self._threads)), strict=True))
         for aggregate in self._aggregates:
             if aggregate not in found:
                 with np.errstate(all="ignore"):
                     found[aggregate] = self._finalized(accumulator_of(aggregate, False), aggregate.function)
         return found
+
+    def windowed(self, halo: Sequence["DenseRegion"], axis: int, neighbours: np.ndarray) -> dict[Aggregate, Values]:
+        """As `finalized`, for quantiles over a window. `halo` has the levels beyond this region along `axis`."""
+        regions = (self, *halo)
+        levels = np.concatenate([np.arange(each._region[axis].start, each._region[axis].stop) for each in regions])
+        places = np.full(neighbours.shape[1] + 1, -1)
+        places[levels] = np.arange(len(levels))
+        members, found = places[neighbours[:, levels]], {}
+        starts = accumulate((each._shape[axis] for each in regions), initial=0)
+        spans = [slice(*ends) for ends in pairwise(starts)]
+        for accumulator in self._functions:
+            stacks = [(span, each._stacks.get(accumulator)) for span, each in zip(spans, regions, strict=True)]
+            layers = [
+                (span, [np.moveaxis(layer, (axis + 1, 0), (-2, -1)) for layer in stack.layers])
+                for span, stack in stacks
+                if stack
+            ]
+            wanted, others = self._aggregates_of(accumulator), self._shape[:axis] + self._shape[axis + 1 :]
+            results = _window_quantiles(layers, (*others, self._shape[axis]), members, wanted, self._threads)
+            found |= {
+                each: Values(np.moveaxis(own, -1, axis).copy()) for each, own in zip(wanted, results, strict=True)
+            }
+        return found
+
+    def _aggregates_of(self, accumulator: Accumulator) -> list[Aggregate]:
+        return [each for each in self._aggregates if accumulator_of(each, False) == accumulator]
 
     def _finalized(self, accumulator: Accumulator, function: str) -> Values:
         valid = self._array(accumulator, "valid")
@@ -456,7 +495,7 @@ class DenseRegion:
             return Values(valid)
         if function == "missing":
             return Values(self._array(accumulator, "cells").astype(np.int64) - valid)
-        if function in ("mean", "median", "quantile"):  # the last two only where no cell came
+        if function in ("mean", "median", "quantile"):  # quantiles only where no cell came
             return Values(self._array(accumulator, "sum") / valid + 0.0)
         data = self._array(accumulator, function)
         if data.dtype.kind == "f":

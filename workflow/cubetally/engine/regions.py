@@ -5,12 +5,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from math import ceil, prod
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from cubetally.cf.categorical import Categorical
 from cubetally.cf.doubts import Doubt
 from cubetally.cf.levels import locate
 from cubetally.config.specs import TableSpec
@@ -20,12 +20,11 @@ from cubetally.engine.budget import Budget
 from cubetally.engine.columns import column_units, in_dtype
 from cubetally.engine.combine import CombineTree
 from cubetally.engine.cube_planning import CubePlan, has_rows
-from cubetally.engine.dense import DenseRegion, NotDense, PlacedQuery, Window, masked
+from cubetally.engine.dense import DenseRegion, NotDense, PlacedQuery, masked
 from cubetally.engine.finalize import finalize_table
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.spilling import Spill
-from cubetally.engine.windows import neighbours
 from cubetally.errors import UserError
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate, aggregates
@@ -116,15 +115,23 @@ class RegionMaker(Generic[Task]):
 
     def _dense(self, box: Box, tasks: Sequence[Task]) -> Region:
         plan = self._plan
-        region = DenseRegion(plan.grid, box, self._aggregates, ceil(plan.cells_per_row), self._threads)
+        boxes = [box]
+        if plan.window:
+            axis = plan.window[0]
+            beyond = plan.levels_read(axis, box[axis])
+            beyond[box[axis]] = False
+            stretches = np.flatnonzero(np.diff(beyond, prepend=False, append=False)).reshape(-1, 2).tolist()
+            boxes += [(*box[:axis], slice(*ends), *box[axis + 1 :]) for ends in stretches]
+        depth = ceil(plan.cells_per_row)
+        region, *halo = (DenseRegion(plan.grid, each, self._aggregates, depth, self._threads) for each in boxes)
         for task in tasks:
             own = self._opened(task)
             own.placed = own.placed or [
                 PlacedQuery(query, plan.grid, plan.axes, self._budget.block_cells) for query in own.queries
             ]
-            for placed in own.placed:
-                region.add(placed)
-        found, present = region.finalized(self._window(box)), region.present()
+            for placed, each in product(own.placed, (region, *halo)):
+                each.add(placed)
+        found, present = region.windowed(halo, *plan.window) if plan.window else region.finalized(), region.present()
         columns = {}
         for column in self._spec.columns:
             if isinstance(column.tree, Aggregate):
@@ -133,16 +140,6 @@ class RegionMaker(Generic[Task]):
                 values = evaluate(column.tree, lambda aggregate: widened(found[aggregate]))  # type: ignore[index]
             columns[column.name] = masked(values, ~present)
         return self._finished(box, columns, present, region.area(), region.findings)
-
-    def _window(self, box: Box) -> Window | None:
-        for name in self._spec.window:
-            axis = self._plan.axes[name]
-            key = self._plan.grid.axes[axis]
-            if lengths(box)[axis] < len(key.levels):
-                raise NotDense
-            members = neighbours(Categorical(name, key.levels, key.codes, key.meta), self._spec, self._source)
-            return Window(axis, members[:, :-1])
-        return None
 
     def _by_partials(self, box: Box, tasks: Sequence[Task]) -> Region:
         """The usual steps, with one more condition for each key along which the region is cut."""
@@ -172,7 +169,7 @@ class RegionMaker(Generic[Task]):
     def _restricted(self, query: BoundQuery, box: Box) -> BoundQuery:
         grid = self._plan.grid
         conditions = [
-            Predicate(key.variables, partial(_is_within, key, grid.axes[axis], box[axis]))
+            Predicate(key.variables, partial(_is_within, key, grid.axes[axis], self._plan.levels_read(axis, box[axis])))
             for name, axis in self._plan.axes.items()
             if grid.chunks[axis] < grid.shape[axis] and (key := query.keys[name])
         ]
@@ -181,22 +178,24 @@ class RegionMaker(Generic[Task]):
     def _laid_out(self, box: Box, table: Table, findings: Reduction) -> Region:
         """The region from its rows."""
         grid, shape = self._plan.grid, lengths(box)
-        cells = np.zeros(len(table), np.intp)
+        cells, inside = np.zeros(len(table), np.intp), np.ones(len(table), bool)  # a halo's rows are outside
         for at, axis, span in zip(grid.order, grid.axes, box, strict=True) if len(table) else ():
             key = table.keys[at]
             places = np.append(locate(Values(key.levels), key.meta, axis.levels, axis.meta), -1)[key.codes]
-            if places.min() < span.start or places.max() >= span.stop:
+            if places.min() < 0:
                 raise UserError(
                     f"tables.{self._spec.name}: the files hold a value of '{key.name}' that their headers did not "
                     "show. Run again, or add csv or parquet to its `formats`."
                 )
             cells = cells * (span.stop - span.start) + (places - span.start)
-        if not len(table):
+            inside &= (places >= span.start) & (places < span.stop)
+        kept = slice(None) if inside.all() else inside
+        if not inside.any():
             shape = (1,) * len(shape)
 
         def spread(rows: np.ndarray, absent: object) -> np.ndarray:
             array = np.full(prod(shape), absent, rows.dtype)
-            array[cells] = rows
+            array[cells[kept]] = rows[kept]
             return array.reshape(shape)
 
         present = spread(np.ones(len(table), bool), False)
@@ -237,11 +236,11 @@ class RegionMaker(Generic[Task]):
         return arrays, notes
 
 
-def _is_within(key: ResolvedGrouper, axis: Key, span: slice, *values: Values) -> np.ndarray:
-    """Flags the cells whose key has one of these levels of the axis, or one that it lacks, which is an error."""
+def _is_within(key: ResolvedGrouper, axis: Key, wanted: np.ndarray, *values: Values) -> np.ndarray:
+    """Flags the cells whose key has a `wanted` level of the axis, or one that it lacks, which is an error."""
     groups = key.factorize(*values)
     places = locate(Values(groups.levels), groups.meta, axis.levels, axis.meta)
-    return np.asarray(np.append((places < 0) | ((places >= span.start) & (places < span.stop)), False)[groups.codes])
+    return np.asarray(np.append(np.append(wanted, True)[places], False)[groups.codes])
 
 
 def _has_value(values: Values) -> bool:

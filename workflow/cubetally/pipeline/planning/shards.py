@@ -38,7 +38,9 @@ def plan_shards(spec: TableSpec, plan: TablePlan, cube: CubePlan, partials: Sequ
     """A shard's key holds its own levels and files alone, so that files for later times leave it as it is."""
     tasks = [replace(each, slab=(0, 1), rollup=None) for each in partials if each.slab[0] == 0]
     holdings, grid, shards = Holdings(cube, plan), cube.grid, []
-    common = serialization.digest(spec.columns, "zarr" in spec.formats, grid.order, cube.is_dense, cube.steps)
+    common = serialization.digest(
+        spec.columns, "zarr" in spec.formats, grid.order, cube.is_dense, cube.steps, cube.window
+    )
     for indexes in cube.shards():
         regions = tuple((index, tuple(holdings.tasks(index))) for index in indexes)
         spans = zip(grid.axes, grid.box(indexes[0]), grid.box(indexes[-1]), strict=True)
