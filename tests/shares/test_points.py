@@ -128,3 +128,8 @@ def test_coordinates_that_are_repeated_at_every_time(at, method):
     repeated = ds.reset_coords().expand_dims(t=3).set_coords(["lat", "lon"])
     once, thrice = (at(source, LAT[:9], LON[:9], method, {"s": "sum(v)"}) for source in (ds, repeated))
     np.testing.assert_allclose(thrice.s, 3 * once.s)
+    moving = repeated.rename(t="time").assign_coords(
+        lon=lambda own: own.lon.copy(data=own.lon + np.arange(3)[:, None, None])
+    )
+    with pytest.raises(UserError, match="stays in place"):
+        at(moving, [0], [0], method)

@@ -58,6 +58,11 @@ class ShareGrouper(Grouper):
         grid, numbers = grid_of(ds, lat, lon)
         if ROW in lat.dims or PRESENT in ds.variables:  # a table, as rows or as a cube
             require_single_grid(ds, grid, numbers)
+        if isinstance(grid, Mesh) and not grid.has_outlines and _moves(ds, numbers):
+            raise UserError(
+                f"groupings.{self.name} needs a grid that stays in place, but in {ds.path}, '{lat.name}' and "
+                f"'{lon.name}' change with time. Save each step as a file of its own, or use bins of lat and lon."
+            )
         if self.needs_outlines and isinstance(grid, Mesh) and (outlined := grid.outlined()) is not grid:
             doubt = Doubt(
                 "corners from centres",
@@ -93,6 +98,13 @@ class ShareGrouper(Grouper):
     def _bound_levels(self) -> tuple[np.ndarray, VariableMeta]:
         assert self.shares is not None
         return self.levels_of(self.shares.targets)
+
+
+def _moves(ds: Dataset, numbers: Variable) -> bool:
+    """Whether a grid of two dimensions lies elsewhere at each time, as a nest that follows a storm does."""
+    time = ds.find("time")
+    long = [dim for dim, size in zip(numbers.dims, numbers.shape, strict=True) if size > 1]
+    return len(long) > 2 and any(dim.lower() == "time" or (time and time.dims == (dim,)) for dim in long)
 
 
 class FractionGrouper(ShareGrouper, ShapeGrouper):
