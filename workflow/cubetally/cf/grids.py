@@ -165,7 +165,7 @@ def _without_copies(lat: np.ndarray, lon: np.ndarray, sizes: dict[str, int]) -> 
         if first is not None and all(
             np.array_equal(each[step], each[first], True) for step in steps for each in (lat, lon)
         ):
-            kept = first
+            kept = np.asarray(first)
             del left[dim]
     return kept.ravel(), left
 
