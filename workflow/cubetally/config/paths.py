@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cubetally.config.urls import SCHEMES, Storage, holds_secret, is_url, public
@@ -32,7 +32,8 @@ def concealed(config: Any) -> Any:
 
 def storage_from(keys: dict[str, Any]) -> Storage:
     """The Storage for a dataset's `storage`, whose endpoint may name an environment variable."""
-    return Storage(**keys | {"endpoint": keys.get("endpoint") and expanded(keys["endpoint"])})
+    storage = Storage(**keys)
+    return replace(storage, endpoint=storage.endpoint and expanded(storage.endpoint))
 
 
 def path_problem(path: str, may_be_url: bool = False) -> str | None:
