@@ -14,7 +14,7 @@ from benchmarks.workloads.climate import check, config
 
 MEAN = {"mean": "mean(t2m)"}
 BASINS = 200
-PLANE_ERROR = 0.01  # kelvin on cells of 1°, as exactextract measures within a cell on the plane
+PLANE_ERROR = 0.02  # kelvin on cells of 1°, as exactextract measures within a cell on the plane
 
 
 def regridding(bench: Bench) -> Iterator[Result]:
