@@ -1,6 +1,6 @@
 """Lists the partials that a dataset's tables are made of, each under a key made of all that it depends on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 
 from cubetally.cf.dataset import Dataset
@@ -11,7 +11,7 @@ from cubetally.engine.rollups import rollup_aggregates
 from cubetally.errors import UserError, bad_files
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.links import attachment_digest
-from cubetally.pipeline.cache.manifests import InputFile, PlannedPartial
+from cubetally.pipeline.cache.manifests import PlannedPartial
 from cubetally.pipeline.planning import rollups
 from cubetally.pipeline.planning.definitions import shape_files
 from cubetally.pipeline.planning.inputs import PlannedDataset
@@ -55,7 +55,9 @@ class PartialPlanner:
         partials: list[PlannedPartial] = []
         for task in table_plan.tasks:
             labels = self._files[task.members[0]].labels
-            halo = [self._files_by_path[path].labels for path in task.neighbours]  # a date may choose an attachment
+            halo = [
+                self._files[self._positions[path]].labels for path in task.neighbours
+            ]  # a date may choose an attachment
             paths = [
                 path for source in attachments for own in (labels, *halo) for path in attachment_paths(source, own)
             ]
@@ -80,9 +82,13 @@ class PartialPlanner:
         assert self.dataset.headers is not None
         return [ArchiveFile(file.path, file.labels, self.dataset.headers[file.key]) for file in self._files]
 
+    def files_read(self, tasks: Iterable[FileTask]) -> set[int]:
+        """The positions of the tasks' files, and of their neighbours."""
+        return {at for task in tasks for at in (*task.members, *(self._positions[path] for path in task.neighbours))}
+
     @cached_property
-    def _files_by_path(self) -> dict[str, InputFile]:
-        return {file.path: file for file in self._files}
+    def _positions(self) -> dict[str, int]:
+        return {file.path: at for at, file in enumerate(self._files)}
 
     def _fingerprint(self, path: str) -> str:
         if path not in self.attachments:
@@ -100,7 +106,10 @@ class PartialPlanner:
         definition = self.dataset.definitions[table.name]
         inputs = (definition, aggregates_key, excluded, *(file.key for file in files), *attachments)
         if task.tracks:
-            inputs += (serialization.digest(task.tracks), *(self._files_by_path[path].key for path in task.neighbours))
+            inputs += (
+                serialization.digest(task.tracks),
+                *(self._files[self._positions[path]].key for path in task.neighbours),
+            )
         for at in range(count):
             rollup = rolled[at].key if rolled else None
             key = key_of(*inputs, f"{at}/{count}", rollup or "")

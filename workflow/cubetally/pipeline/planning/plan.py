@@ -237,12 +237,12 @@ class Plan:
                 missing, planner.dataset, self._packs, self.conversions[name], self._settings, self.schedule
             )
             self._pending.update(jobs)
-            reading[name] = {member for partial in missing for member in partial.task.members}
+            reading[name] = planner.files_read(partial.task for partial in missing)
             names += dict.fromkeys(jobs.values())
             for table in stale:
                 if table.spec.source == name and table.cube:
                     names += self._make_shards(table, table.cube)
-                    reading[name].update(member for task in table.plan.tasks for member in task.members)
+                    reading[name] |= planner.files_read(table.plan.tasks)
         return reading, names
 
     def _make_shards(self, table: PlannedTable, cube: CubePlan) -> list[str]:
