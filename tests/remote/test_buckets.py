@@ -156,6 +156,7 @@ def test_a_google_key_file_gives_a_token(archive, server, metadata, tmp_path):
 
 
 def test_azure_requests_are_signed_as_its_own_library_signs(archive, server):
+    pytest.importorskip("azure.storage.blob", reason="not a test dependency, for it slows every start of Snakemake")
     from azure.core.rest import HttpRequest
     from azure.storage.blob._shared.authentication import SharedKeyCredentialPolicy
 

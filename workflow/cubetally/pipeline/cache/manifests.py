@@ -11,11 +11,11 @@ from cubetally.config.specs import DatasetSpec, Grouping, Label, Reading, TableS
 from cubetally.errors import UserError
 from cubetally.expressions.tree import Aggregate
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.query.coverage.counts import StepCounts
 from cubetally.system import checksummed
 
 if TYPE_CHECKING:
     from cubetally.engine.cube_planning import CubePlan
+    from cubetally.query.coverage.counts import StepCounts
     from cubetally.query.tasks import FileTask
 
 MARK = "cubetally job 3"
@@ -190,7 +190,7 @@ class AggregateParams:
     cube: "CubePlan | None" = None  # if it is made of shards. Its partials then only give it its key
     shards: tuple[str, ...] = ()  # the planned key of each of `cube.shards()`
     described_by: tuple[InputFile, Reading] | None = None  # the file that gives the companions of its axes
-    steps: tuple[StepCounts, ...] = ()
+    steps: tuple["StepCounts", ...] = ()
 
 
 @dataclass(frozen=True)
