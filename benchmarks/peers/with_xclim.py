@@ -1,6 +1,7 @@
 """xclim's indices on dask's threads, without the checks of its indicators, and computed in one go."""
 
 from pathlib import Path
+from typing import Any
 
 import dask
 import xarray as xr
@@ -33,7 +34,7 @@ def warm_days(paths: list[Path], folder: Path, cores: int) -> None:
 
 def _open(paths: list[Path], name: str) -> xr.DataArray:
     own = [path for path in paths if path.name.startswith(f"{name}_")]
-    settings = {"data_vars": "minimal", "coords": "minimal", "compat": "override", "join": "override"}
+    settings: dict[str, Any] = {"data_vars": "minimal", "coords": "minimal", "compat": "override", "join": "override"}
     return xr.open_mfdataset(own, chunks={"time": -1}, combine="nested", concat_dim="time", **settings)[name]
 
 

@@ -11,6 +11,10 @@ from support.blocks import chunked, combined, finalized
 
 
 def operands_of(state, shape, seed=0):
+    if state == "spells":  # a condition, steps that go on from those of the seed before, series, and a least length
+        steps, series = np.indices(shape)
+        condition = np.random.default_rng(seed).integers(2, size=shape)
+        return np.array([condition, steps + seed * shape[0], series, np.full(shape, 2)])
     return np.random.default_rng(seed).normal(280, 9, (STATES[state].operands, *shape)).astype(np.float32)
 
 
@@ -42,7 +46,8 @@ def test_combining_gives_the_same_bits_in_tiles_and_with_rows_spelled_out(state)
 @pytest.mark.parametrize("name", STATISTICS)
 def test_a_row_without_cells_is_missing_but_for_its_counts(name):
     state = STATISTICS[name].state.combine([], [], 2)
-    assert finalized(name, state, q=0.5) == [0 if name in ("count", "missing") else None] * 2
+    counts = ("count", "missing", "coverage", "longest_spell", "spells", "spell_steps")
+    assert finalized(name, state, q=0.5) == [0 if name in counts else None] * 2
 
 
 @pytest.mark.parametrize(

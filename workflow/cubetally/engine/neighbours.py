@@ -42,7 +42,7 @@ class Neighbours:
 
     def halo(self, table: str, attach: Attacher) -> Halo:
         """The neighbours as one table sees them. `attach` adds that table's attachments to a file."""
-        return replace(self._halo, open=partial(self._open, table, attach))
+        return replace(self._halo, open=partial(self._open, table, attach), table=table)
 
     def close(self) -> None:
         """Closes all files."""

@@ -1,5 +1,6 @@
 """The state of longest_spell, spells and spell_steps."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -71,6 +72,7 @@ class Spells(State):
     def chunk(cls, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> Self:
         condition, steps, series, least = cells.operands
         true = holds(condition) if cells.keep is None else holds(condition) & cells.keep
+        size = math.prod(cells.positions(axes)) if rows is None else size
         row_of = (np.arange(size) if rows is None else rows).reshape(cells.positions(axes))
         for mask in (steps.mask, series.mask):
             row_of = row_of if mask is None else np.where(mask, -1, row_of)

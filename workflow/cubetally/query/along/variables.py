@@ -1,7 +1,7 @@
 """Makes a variable of each function along time and of each definition, and numbers the steps and series of spells."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import pairwise
@@ -42,6 +42,7 @@ class Halo:
     most_cells: int = 2**22
     chunks: ChunkCache | None = None  # for the variables whose chunks are read more than once
     open: Callable[[Holder], AbstractContextManager[Dataset]] = _no_neighbours
+    table: str = ""  # whose attachments the neighbours are opened with
 
     def keep_chunks(self, variable: Variable) -> None:
         """Lets the cache serve the data that the variable is made of."""
@@ -103,6 +104,10 @@ class _Piece(NamedTuple):
 
     values: Values
     places: tuple[slice | np.ndarray, ...]
+
+    @property
+    def has_all_series(self) -> bool:
+        return all(isinstance(along, slice) for along in self.places[1:])
 
 
 class _Function:
@@ -201,20 +206,38 @@ class _Function:
     def _fetch(self, node: Node, steps: np.ndarray, box: Box) -> Values:
         """An expression that each file can compute on its own, from the files that hold these steps."""
         pieces: list[_Piece] = []
-        is_alike = True  # all pieces have all of the box's series
         for holder, held, places in reversed(self._held):
             if not len(held) or held[0] > steps[-1] or held[-1] < steps[0]:
                 continue
             known, wanted = places_in(held, steps)
             if not len(wanted):
                 continue
-            with self._halo.open(holder) if holder.paths else nullcontext(self._ds) as ds:
-                for piece in self._pieces(ds, holder, node, places[known], wanted, box):
-                    is_alike &= all(isinstance(along, slice) for along in piece.places[1:])
-                    pieces.append(piece)
-        is_full = is_alike and bool(pieces) and len(places_in(self._present, steps)[1]) == len(steps)
+            pieces += self._remembered(holder, node, places[known], wanted, box)
+        is_full = bool(pieces) and all(piece.has_all_series for piece in pieces)
+        is_full = is_full and len(places_in(self._present, steps)[1]) == len(steps)
         is_full = is_full and sum(len(piece.values.data) for piece in pieces) == len(steps)
         return _assembled(pieces, (len(steps), *lengths(box)), meta_of(self._ds, node), is_full)
+
+    def _remembered(
+        self, holder: Holder, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
+    ) -> list[_Piece]:
+        """`_pieces` of a holder. Files of one step are in many windows, so their values are kept."""
+        if not holder.paths:
+            return list(self._pieces(self._ds, holder, node, places, targets, box))
+        cache = self._halo.chunks if len(places) == 1 else None
+        key = (self._halo.table, holder.paths, node, int(places[0]), self._grid, *((at.start, at.stop) for at in box))
+        if cache and (data := cache.get(key)) is not None:
+            return [_Piece(Values(data), (_as_slice(targets),))]
+        with self._halo.open(holder) as ds:
+            pieces = list(self._pieces(ds, holder, node, places, targets, box))
+        if cache and pieces and pieces[0].has_all_series and pieces[0].values.mask is None:
+            cache.put(key, pieces[0].values.data)
+        return pieces
+
+    @cached_property
+    def _grid(self) -> int:
+        """Equal for files that follow one coordinate, and store the same series in the same order."""
+        return hash((self._track.along, *(position_codes(self._ds, dim).tobytes() for dim in self._dims)))
 
     def _pieces(
         self, ds: Dataset, holder: Holder, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
