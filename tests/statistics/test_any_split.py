@@ -48,7 +48,7 @@ def combined_at_random(kind, states, size, random):
 @given(data=st.data(), seed=st.integers(0, 2**32))
 def test_any_split_and_combining_tree_gives_numpys_answer(name, data, seed):
     statistic, random = STATISTICS[name], np.random.default_rng(seed)
-    case = data.draw(cases(statistic.signature.operands, statistic.weighted))
+    case = data.draw(cases(statistic.signature.operands, statistic.weighted and not statistic.why_not_weighted))
     choices = {"q": [0, 0.1, 0.25, 0.5, 0.95, 1], "ddof": [0, 1] if case.cells.weights is None else [0]}
     choices["method"] = METHODS
     options = {option: random.choice(choices[option]).item() for option, _ in statistic.signature.options}
@@ -62,7 +62,7 @@ def test_any_split_and_combining_tree_gives_numpys_answer(name, data, seed):
 @given(data=st.data())
 def test_combining_joins_and_drops_rows(name, data):
     statistic = STATISTICS[name]
-    case = data.draw(cases(statistic.signature.operands, statistic.weighted))
+    case = data.draw(cases(statistic.signature.operands, statistic.weighted and not statistic.why_not_weighted))
     state = case.chunked(statistic.state)
     targets = np.random.default_rng(case.size).integers(-1, 3, case.size)
     case.rows, case.size = (targets if case.rows is None else np.append(targets, -1)[case.rows]), 3

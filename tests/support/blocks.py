@@ -149,9 +149,19 @@ def _of_valid_cells(name, data, weights, ddof=0, q=0.5, method="linear"):
     (xx, xy), (_, yy) = np.cov(x - x[counted][0], y - y[counted][0], aweights=weights, ddof=ddof).tolist()
     if name == "corr":
         return xy / math.sqrt(xx * yy) if xx and yy else None
+    if name == "intercept":
+        return float(np.average(x, weights=weights) - xy / yy * np.average(y, weights=weights)) if yy else None
+    if name == "pvalue":
+        return _pvalue(x, y) if xx and yy and len(x) > 2 else None
     if name == "slope":
         return xy / yy if yy else None
     return {"var": xx, "std": math.sqrt(xx), "cov": xy}[name]
+
+
+def _pvalue(y, x):
+    from scipy.stats import linregress
+
+    return float(linregress(x - x[0], y - y[0]).pvalue)
 
 
 def finalized(name, state, **options):
@@ -167,6 +177,7 @@ def assert_same(name, got, wanted, case):
     """Integers must be equal. Floats may differ by rounding, on the scale of the data where terms cancel."""
     sizes = [np.abs(np.nan_to_num(each.floats(), posinf=0, neginf=0)).max(initial=1) for each in case.cells.operands]
     scale = {"cov": sizes[0] * sizes[-1], "slope": sizes[0] / sizes[-1] * 100, "corr": 1, "sum": sizes[0] * 100}
+    scale |= {"intercept": sizes[0] * 1e4, "pvalue": 1e5}
     margin = 0 if name in ("var", "std", "min", "max") else 1e-12 * scale.get(name, sizes[0])
     assert [type(value) for value in got] == [type(value) for value in wanted]
     for ours, theirs in zip(got, wanted, strict=True):

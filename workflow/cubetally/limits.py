@@ -5,5 +5,7 @@ EXPRESSION_DEPTH = 100
 WINDOW_STEPS = 1_000_000  # the n of a function along time
 FINEST_GRID = 0.001  # degrees
 TABLE_ROWS = 100_000_000
+SAMPLES = 100_000  # of an `interval`
+RESAMPLED_BYTES = 2**36  # the partials of an `interval` with a quantile, times its samples
 CHUNK_BYTES = 2**31 - 1  # decoded; also what Blosc can hold
 NAME_BYTES = 100  # of a dataset or table, which becomes part of file names

@@ -37,6 +37,7 @@ def table(
     weights: Names | None = None,
     window: Mapping[str, int] | None = None,
     min_coverage: float | None = None,
+    interval: Mapping[str, Any] | None = None,
     variables: Names | None = None,
     statistics: Names | None = None,
     groupings: Mapping[str, Mapping[str, Any]] | None = None,
@@ -80,6 +81,7 @@ def table(
         weights: `area`, `time` or variables, multiplied.
         window: For keys of `by`, the odd number of neighbouring values that each row pools.
         min_coverage: An aggregate is missing where its `coverage` is less. 0 only ends the warning of absent steps.
+        interval: Such as `{"over": "file", "level": 0.95}`: adds NAME_low and NAME_high to each column, by bootstrap.
         variables: In place of `columns`: the variables that get a row each. By default, all numeric ones.
         statistics: The columns of those rows. By default count, missing, min, max, mean and std.
         groupings: Further keys for `by`, by name. A `grid` may be an xarray object on that grid.

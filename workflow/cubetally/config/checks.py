@@ -15,6 +15,7 @@ from cubetally.config.naming import (
     needed_tables,
     output_columns,
     split_part,
+    value_columns,
 )
 from cubetally.config.paths import expanded, label_names, path_problem, placeholders
 from cubetally.config.specs import Bins, DatasetSpec, Points, Regridding, Settings, Shapes, TableAttachment, TableSpec
@@ -118,7 +119,7 @@ def _dataset_problems(settings: Settings, dataset: DatasetSpec) -> Iterator[str]
 def _attached_table_problems(settings: Settings, source: TableAttachment) -> Iterator[str]:
     if source.table not in settings.tables:
         yield f"table: {unknown('table', source.table, settings.tables)}"
-    elif source.column not in (columns := [column.name for column in settings.tables[source.table].columns]):
+    elif source.column not in (columns := value_columns(settings.tables[source.table])):
         yield f"column: in the table '{source.table}', {unknown('column', source.column, columns)}"
 
 
@@ -148,6 +149,7 @@ def _table_problems(settings: Settings, table: TableSpec) -> Iterator[str]:
             "meet. Make a table by the grid first, and one by the other `from` that."
         )
     yield from _window_problems(table)
+    yield from _interval_problems(table)
     yield from _plot_problems(table)
     yield from _grouping_misuses(settings, table)
     if table.source not in settings.datasets:
@@ -162,8 +164,23 @@ def _window_problems(table: TableSpec) -> Iterator[str]:
             yield f"window: the values of '{key}' have no neighbours. Name a time, a part of one, a number or bins."
 
 
+def _interval_problems(table: TableSpec) -> Iterator[str]:
+    if not table.interval:
+        return
+    over = table.interval.over
+    if over in table.by:
+        yield f"interval.over: each row has just one '{over}', so there is nothing to resample. Take it out of `by`."
+    for column in table.columns:
+        for aggregate in aggregates(column.tree):
+            if why := STATISTICS[aggregate.function].why_not_resampled:
+                yield (
+                    f"interval: {aggregate.function} cannot be resampled, for {why}. Move '{column.name}' to a table "
+                    f"by '{over}', and take the interval of its mean in a table `from` that."
+                )
+
+
 def _plot_problems(table: TableSpec) -> Iterator[str]:
-    plot, columns = table.plot or {}, [column.name for column in table.columns]
+    plot, columns = table.plot or {}, value_columns(table)
     yield from (f"plot.columns: {unknown('column', n, columns)}" for n in plot.get("columns", ()) if n not in columns)
     keys = output_columns(table)[: -len(columns)]
     named = [(axis, plot[axis]) for axis in "xy" if axis in plot] + [("facet", key) for key in plot.get("facet", ())]

@@ -237,6 +237,7 @@ def _table(name: str, config: models.Config, problems: list[str]) -> specs.Table
         weights=_weights(table.weights, groupings.values()),
         window={key: size for key, size in table.window.items() if size > 1},
         min_coverage=table.min_coverage,
+        interval=specs.Interval(**table.interval.model_dump()) if table.interval else None,
         formats=tuple(table.formats),
         plot=None if table.plot is False else overrides,
     )

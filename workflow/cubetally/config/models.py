@@ -329,6 +329,25 @@ class ColumnSection(Section):
 ColumnOrText = Annotated[Annotated[ColumnSection, AsMapping] | Annotated[Text, AsValue], ByForm]
 
 
+class IntervalSection(Section):
+    """A percentile bootstrap of every column."""
+
+    over: Text = "file"
+    """What is resampled whole: `file`, a label, `time.year` or another coordinate."""
+    level: Share = 0.95
+    """The share of the resamples that the interval holds."""
+    samples: Whole = 1000
+    """The number of resamples."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.level in (0, 1):
+            raise ValueError("`level` must lie between 0 and 1, as 0.68 and 0.95 do.")
+        if not 2 <= self.samples <= limits.SAMPLES:
+            raise ValueError(f"`samples` must lie between 2 and {limits.SAMPLES:,}.")
+        return self
+
+
 class TableSection(Section):
     """Statistics of a dataset or of another table."""
 
@@ -346,6 +365,8 @@ class TableSection(Section):
     """For keys of `by`, how many neighbouring values each row pools, its own included."""
     min_coverage: Share | None = None
     """An aggregate is missing where its coverage is less than this share."""
+    interval: IntervalSection | None = None
+    """Adds NAME_low and NAME_high to each column."""
     columns: Annotated[dict[Text, ColumnOrText], Filled] | None = None
     """An expression for each column, or a mapping with the expression and its metadata."""
     variables: Annotated[Names, Filled] | None = None

@@ -43,6 +43,20 @@ def key_columns(table: TableSpec) -> tuple[str, ...]:
     )
 
 
+def bound_names(column: str) -> tuple[str, str]:
+    """The columns that an `interval` adds to this one."""
+    return f"{column}_low", f"{column}_high"
+
+
+def value_columns(table: TableSpec) -> tuple[str, ...]:
+    """The names of the columns that are not keys."""
+    return tuple(
+        name
+        for column in table.columns
+        for name in (column.name, *(bound_names(column.name) if table.interval else ()))
+    )
+
+
 def output_columns(table: TableSpec) -> tuple[str, ...]:
     """The header of the written table."""
     variable = (EACH_VARIABLE,) if table.per_variable else ()
@@ -50,7 +64,7 @@ def output_columns(table: TableSpec) -> tuple[str, ...]:
         GRID_COLUMNS if isinstance(table.groupings.get(key), Regridding) else (name,)
         for key, name in zip(table.by, key_columns(table), strict=True)
     ]
-    return (*chain(*keys), *variable, *(column.name for column in table.columns))
+    return (*chain(*keys), *variable, *value_columns(table))
 
 
 def grouping_inputs(grouping: Grouping) -> tuple[str, ...]:
@@ -87,6 +101,8 @@ def _as_written(table: TableSpec) -> list[tuple[str, str]]:
     found += [("where", name) for name in (names(table.where) if table.where else ())]
     for key in table.by:
         found += [("by", name) for name in (grouping_inputs(table.groupings[key]) if key in table.groupings else [key])]
+    if table.interval:
+        found.append(("interval.over", table.interval.over))
     found += [("weights", name) for name in table.weights if name not in MEASURES]
     if table.per_variable:
         return found + [("variables", name) for name in table.variables or ()]

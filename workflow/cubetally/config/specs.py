@@ -136,6 +136,15 @@ class ColumnSpec:
     dtype: str | None = None  # as NumPy names it
 
 
+@dataclass(frozen=True)
+class Interval:
+    """A percentile bootstrap that resamples the values of the key `over`."""
+
+    over: str
+    level: float = 0.95
+    samples: int = 1000
+
+
 # With `variables` and `statistics`, the columns are written on this name, which stands for each variable in turn.
 EACH_VARIABLE = "variable"
 
@@ -154,6 +163,7 @@ class TableSpec:
     weights: tuple[str, ...] = ()
     window: dict[str, int] = field(default_factory=dict)  # for keys of `by`, how many of their values a row pools
     min_coverage: float | None = None
+    interval: Interval | None = None
     formats: tuple[str, ...] = ("csv", "parquet")
     plot: dict[str, Any] | None = field(default_factory=dict)  # overrides; None turns the figure off
     # The defined variables that it names outside its expressions. Within those, definitions are written out.

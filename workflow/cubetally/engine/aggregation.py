@@ -24,8 +24,14 @@ def aggregate(
     """The table and its warnings. `reductions` are in the order of the files; `source` is the table that it is over."""
     partials = [partial for reduction in reductions for partial in reduction.pieces]
     table = finalize_table(spec, partials, memory_mb, cells_per_row, units, source, steps)
-    empty = [column.name for column in table.columns if column.values.missing().all()]
-    return table, checked(spec, table, reductions, bool(partials), empty)
+    blank = [column for column in table.columns if column.values.missing().all()]
+    empty = [column.name for column in blank if not column.interval_of]
+    warnings = checked(spec, table, reductions, bool(partials), empty)
+    if spec.interval and partials and any(column.interval_of not in (None, *empty) for column in blank):
+        warnings.append(
+            f"tables.{spec.name}.interval is empty: no row has several values of '{spec.interval.over}' to resample."
+        )
+    return table, warnings
 
 
 def checked(

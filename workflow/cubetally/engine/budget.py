@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from cubetally import limits
+from cubetally.config.naming import value_columns
 from cubetally.config.specs import TableSpec
 from cubetally.dataset.header import Header
 from cubetally.errors import UserError
@@ -51,7 +52,7 @@ def require_fit(table: TableSpec, rows: int, memory_mb: int) -> None:
         raise UserError(
             f"tables.{table.name} would have about {rows:,} rows, and the limit is {limits.TABLE_ROWS:,}. {remedy}."
         )
-    needed = rows * (BYTES_PER_ROW + BYTES_PER_KEY * len(table.by) + BYTES_PER_COLUMN * len(table.columns))
+    needed = rows * (BYTES_PER_ROW + BYTES_PER_KEY * len(table.by) + BYTES_PER_COLUMN * len(value_columns(table)))
     if needed > spare_bytes(memory_mb):
         wanted = ceil((needed / MEGABYTE + LIBRARIES_MB) / 50) * 50
         raise UserError(

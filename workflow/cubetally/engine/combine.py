@@ -19,6 +19,7 @@ from cubetally.query.rows import LARGEST_ID, number_rows
 
 FAN_IN = 256  # partials that are combined in one step, at most
 SAMPLES = 256  # rows of each piece, to find the tiles' bounds
+ALL_KEYS = slice(None)
 LEVELS_AT_ONCE = 256  # pieces whose levels are united in one step
 
 
@@ -109,14 +110,16 @@ class CombineTree:
         return combine(parts) if parts else None
 
 
-def combined_tiles(pieces: Sequence[PartialRef], budget: Budget, row_bytes: float) -> Iterator[Partial]:
+def combined_tiles(
+    pieces: Sequence[PartialRef], budget: Budget, row_bytes: float, ranked: slice = ALL_KEYS
+) -> Iterator[Partial]:
     """All the pieces of a table combined, as partials that share no row: one if its states fit the budget.
 
-    `row_bytes` estimates the states of one combined row.
+    `row_bytes` estimates the states of one combined row. Rows that agree in the `ranked` keys are in one tile.
     """
     total = sum(piece.nbytes for piece in pieces)
     if total > budget.state_bytes:
-        order = RowOrder(pieces)
+        order = RowOrder(pieces, ranked)
         count = min(ceil(min(total, order.most_rows * row_bytes) / budget.state_bytes), order.most_rows)
         if count > 1:
             yield from _tiles(pieces, order, count, budget)
@@ -131,7 +134,8 @@ def combined_tiles(pieces: Sequence[PartialRef], budget: Budget, row_bytes: floa
 class RowOrder:
     """Ranks the rows of any piece on one scale, on which equal keys have equal ranks."""
 
-    def __init__(self, pieces: Sequence[PartialRef]) -> None:
+    def __init__(self, pieces: Sequence[PartialRef], ranked: slice = ALL_KEYS) -> None:
+        self._ranked = ranked
         self._keys: Keys = ()
         rows = 0
         for at in range(0, len(pieces), LEVELS_AT_ONCE):
@@ -139,7 +143,9 @@ class RowOrder:
             for piece in pieces[at : at + LEVELS_AT_ONCE]:
                 partial = piece.load()
                 rows += partial.size
-                key_sets.append(tuple(replace(k, levels=k.levels.copy(), codes=np.empty(0)) for k in partial.keys))
+                key_sets.append(
+                    tuple(replace(k, levels=k.levels.copy(), codes=np.empty(0)) for k in partial.keys[ranked])
+                )
             united = [(column[0], common_levels(column)) for column in zip(*key_sets, strict=True)]
             self._keys = tuple(replace(key, levels=levels, meta=meta) for key, (levels, meta, _) in united)
         self.most_rows = min(rows, prod(max(len(key.levels), 1) for key in self._keys))
@@ -147,7 +153,7 @@ class RowOrder:
     def ranks(self, partial: Partial) -> np.ndarray:
         """The rank of each row. Where the keys have too many combinations, only the first few count."""
         ranks, bound = np.zeros(partial.size, np.int64), 1
-        for known, key in zip(self._keys, partial.keys, strict=True):
+        for known, key in zip(self._keys, partial.keys[self._ranked], strict=True):
             radix = len(known.levels) + 1
             if (bound := bound * radix) > LARGEST_ID:
                 break

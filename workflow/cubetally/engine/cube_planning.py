@@ -117,6 +117,8 @@ def has_rows(spec: TableSpec) -> bool:
 
 
 def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table | None) -> CubePlan | None:
+    if spec.interval:  # its rows are resampled from partials
+        return None
     wanted = aggregates(*(column.tree for column in spec.columns))
     copies = min(len(plan.tasks), plan.cells_per_row)
     partial_bytes = plan.rows * (copies * row_state_bytes(spec, plan.cells_per_row / max(copies, 1)) + BYTES_PER_ROW)

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
-from cubetally.config.naming import key_columns
+from cubetally.config.naming import key_columns, value_columns
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.engine import intervals
 from cubetally.engine.budget import Budget
 from cubetally.engine.columns import finished_column
 from cubetally.engine.combine import combined_tiles, unite
@@ -53,10 +55,17 @@ def finalize_table(
     key_sets, columns, areas = [], [], []
     budget = Budget.of(memory_mb)
     coverage = Coverage(spec, steps, source, budget)
-    tiles = combined_tiles(pieces, budget, row_state_bytes(spec, cells_per_row))
-    for tile in pooled(tiles, spec, source, budget) if spec.window else tiles:
+    if spec.interval:
+        tiles = intervals.unit_tiles(pieces, spec, source, budget)
+    else:
+        tiles = combined_tiles(pieces, budget, row_state_bytes(spec, cells_per_row))
+        tiles = pooled(tiles, spec, source, budget) if spec.window else tiles
+    for combined in tiles:
+        tile = intervals.without_units(combined) if spec.interval else combined
         key_sets.append(tuple(replace(key, levels=key.levels.copy(), codes=key.codes.copy()) for key in tile.keys))
         columns.append(_finalized_columns(spec, tile, coverage))
+        if spec.interval:
+            columns[-1] |= intervals.bounds(combined, spec.interval, columns[-1], partial(_finalized_columns, spec))
         has_area = accumulator_of(CELL_AREA, False).name in tile.states
         areas.append(_finalized(CELL_AREA, spec, tile).floats().copy() if has_area else np.full(tile.size, np.nan))
     if not columns:
@@ -64,9 +73,10 @@ def finalize_table(
             Categorical(name, np.array([], "U1"), np.array([], np.int32), VariableMeta("text")) for name in origins
         )
         nothing = Partial(keys, 0 if keys else 1, {})
+        blank = Values(np.full(nothing.size, np.nan))
         key_sets, columns, areas = (
             [keys],
-            [_finalized_columns(spec, nothing, coverage)],
+            [dict.fromkeys(value_columns(spec), blank) | _finalized_columns(spec, nothing, coverage)],
             [np.full(nothing.size, np.nan)],
         )
 
@@ -75,17 +85,16 @@ def finalize_table(
     off_grid = np.any([key.codes == len(key.levels) for key in table_keys], axis=0)
     has_areas = not np.isnan(area).all() and not (np.isnan(area) & ~off_grid).any()
     variables = table_keys[-1].levels.tolist() if spec.per_variable else []
-    finished = tuple(
-        finished_column(
-            spec,
-            column,
-            _concatenated([tile.pop(column.name) for tile in columns]).rearranged(lambda array: array[order]),
-            variables,
-            units,
-        )
-        for column in spec.columns
-    )
-    return Table(spec.name, table_keys, finished, area if has_areas else None)
+
+    def values_of(name: str) -> Values:
+        return _concatenated([tile.pop(name) for tile in columns]).rearranged(lambda array: array[order])
+
+    finished = []
+    for column in spec.columns:
+        finished.append(made := finished_column(spec, column, values_of(column.name), variables, units))
+        if spec.interval:
+            finished += intervals.bound_columns(made, spec.interval, values_of)
+    return Table(spec.name, table_keys, tuple(finished), area if has_areas else None)
 
 
 def _finalized(aggregate: Aggregate, spec: TableSpec, tile: Partial) -> Values:
@@ -94,10 +103,10 @@ def _finalized(aggregate: Aggregate, spec: TableSpec, tile: Partial) -> Values:
     return finalize(aggregate, state)
 
 
-def _finalized_columns(spec: TableSpec, tile: Partial, coverage: Coverage) -> dict[str, Values]:
+def _finalized_columns(spec: TableSpec, tile: Partial, coverage: Coverage | None = None) -> dict[str, Values]:
     trees = {column.name: column.tree for column in spec.columns}
     values = {one: _finalized(one, spec, tile) for one in aggregates(*trees.values())}
-    found: Mapping[Any, Values] = coverage.applied(values, tile)
+    found: Mapping[Any, Values] = coverage.applied(values, tile) if coverage else values
     return {
         name: evaluate(tree, found.__getitem__).rearranged(lambda array: np.array(np.broadcast_to(array, tile.size)))
         for name, tree in trees.items()

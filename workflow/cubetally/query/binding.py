@@ -25,7 +25,7 @@ from cubetally.query.attachments.paths import CELL_AREAS
 from cubetally.query.coverage.counts import coverage_of
 from cubetally.query.groupers.base import Grouper, ResolvedGrouper
 from cubetally.query.groupers.registry import groupers_of
-from cubetally.query.groupers.unique import ConstantGrouper
+from cubetally.query.groupers.unique import ConstantGrouper, UniqueGrouper
 from cubetally.query.predicates import Predicate, exclusion_predicate, select_predicates, where_predicates
 from cubetally.query.tasks import FileTask
 
@@ -77,12 +77,30 @@ def bind(
                 query = _with_steps(query, own, task, aggregates)
                 if variable:
                     query = replace(query, keys={**query.keys, EACH_VARIABLE: _constant(EACH_VARIABLE, variable)})
-                yield _with_area(
+                query = _with_area(
                     replace(query, exact=over_table or _is_on_grid(query, own, table)),
                     own,
                     table,
                     next(iter(actual.values()), ""),
                 )
+                yield _with_units(query, own, table, table.interval.over) if table.interval else query
+
+
+def _with_units(query: BoundQuery, ds: Dataset, table: TableSpec, over: str) -> BoundQuery:
+    """The query with a last key for what an `interval` resamples. That key must neither add cells nor drop any."""
+    unit = lookup(ds, over)
+    if unit is not None and set(unit.dims) <= set(query.sizes()):
+        if unit.role == "data" or (unit.dims and unit.read().missing().any()):
+            raise UserError(f"tables.{table.name}.interval.over: in {ds.path}, '{over}' is no coordinate, or has gaps.")
+        key = ResolvedGrouper(UniqueGrouper(over), (unit,))
+    elif table.per_variable:
+        key = _constant(over)
+    else:
+        raise UserError(
+            f"tables.{table.name}.interval.over: in {ds.path}, the cells of {', '.join(query.operands)} have no "
+            f"'{over}', so they cannot be resampled by it. Move that aggregate to another table."
+        )
+    return replace(query, keys={**query.keys, over: key})
 
 
 def _on_grid_of(ds: Dataset, operands: Iterable[str]) -> Dataset:

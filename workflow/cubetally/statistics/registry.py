@@ -37,6 +37,14 @@ class Statistic:
     weighted: bool = True  # uses the table's weights
     keeps_units: bool = False  # the result has the units of the operand
     options: tuple[Option, ...] = ()
+    why_not_weighted: str | None = None  # if a table with weights cannot have it
+
+    @property
+    def why_not_resampled(self) -> str | None:
+        """Why a table with an `interval` cannot have it, if so."""
+        if self.state is Spells:
+            return "a spell runs on from one file or year into the next"
+        return "the steps that are absent belong to no file" if self.finalize is _coverage else None
 
     @property
     def signature(self) -> Signature:
@@ -46,6 +54,8 @@ class Statistic:
 
     def problem(self, options: Mapping[str, float | str], weighted: bool) -> str | None:
         """Why these options cannot be used, if so."""
+        if weighted and self.why_not_weighted:
+            return self.why_not_weighted
         problems = (each.problem(options[each.name], weighted) for each in self.options if each.name in options)
         return next(filter(None, problems), None)
 
@@ -77,6 +87,10 @@ def _length_problem(n: float, weighted: bool) -> str | None:
     return None if 1 <= n < 2**31 and not n % 1 else f"n must be a whole number of steps from 1 up, not {n:g}."
 
 
+UNCOUNTED = (
+    "pvalue cannot be used with weights, which do not count observations. Make a table of the weighted means first, "
+    "and test those in a table `from` it."
+)
 DDOF = Option("ddof", 0, _ddof_problem)
 Q = Option("q", None, _q_problem)
 METHOD = Option("method", "linear", _method_problem)
@@ -152,6 +166,18 @@ def _slope(state: Comoments) -> Values:
     return defined_where(state.products / state.squares_b, (state.squares_b > 0) & (state.squares_b < np.inf))
 
 
+def _intercept(state: Comoments) -> Values:
+    return Values(state.mean_a - _slope(state).data * state.mean_b)
+
+
+def _pvalue(state: Comoments) -> Values:
+    """The two-sided t-test of the slope, for independent errors."""
+    from scipy.special import stdtr
+
+    freedom, r = state.weight - 2, np.abs(_corr(state).data)
+    return defined_where(2 * stdtr(freedom, -r * np.sqrt(freedom / ((1 - r) * (1 + r)))), freedom > 0)
+
+
 def _longest_spell(state: Spells, along: str) -> Values:
     return Values(state.tally().longest)
 
@@ -181,6 +207,8 @@ STATISTICS: dict[str, Statistic] = {
     "cov": Statistic(Comoments, finalize=_cov),
     "corr": Statistic(Comoments, finalize=_corr),
     "slope": Statistic(Comoments, finalize=_slope),
+    "intercept": Statistic(Comoments, finalize=_intercept, keeps_units=True),
+    "pvalue": Statistic(Comoments, finalize=_pvalue, why_not_weighted=UNCOUNTED),
     "longest_spell": Statistic(Spells, finalize=_longest_spell, weighted=False, options=(ALONG,)),
     "spells": Statistic(Spells, finalize=_spells, weighted=False, options=(LENGTH, ALONG)),
     "spell_steps": Statistic(Spells, finalize=_spell_steps, weighted=False, options=(LENGTH, ALONG)),

@@ -123,12 +123,14 @@ def _plain_column(column: Column) -> Plain:
         "units": column.units,
         "long_name": column.long_name,
         "dtype": column.dtype,
+        "interval_of": column.interval_of,
+        "level": column.level,
     }
 
 
 def _column(plain: Plain) -> Column:
     values = Values(plain["data"], plain["mask"])
-    metadata = {name: plain.get(name) for name in ("units", "long_name", "dtype")}
+    metadata = {name: plain.get(name) for name in ("units", "long_name", "dtype", "interval_of", "level")}
     return Column(name=plain["name"], expression=plain["expression"], values=values, **metadata)
 
 

@@ -30,6 +30,8 @@ class Column:
     units: str | None = None
     long_name: str | None = None
     dtype: str | None = None  # in which the config has it written; it holds every value
+    interval_of: str | None = None  # for NAME_low and NAME_high, which follow their column: NAME
+    level: float | None = None  # of that interval
 
 
 @dataclass(frozen=True, eq=False)

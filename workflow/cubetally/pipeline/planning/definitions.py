@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cubetally.config.specs import Settings, TableSpec
+from cubetally.config.specs import Interval, Settings, TableSpec
 from cubetally.engine.budget import AMPLE_MB
 from cubetally.pipeline.cache.links import attachment_digest
 from cubetally.pipeline.planning.schedule import RunOptions
@@ -25,7 +25,9 @@ def partial_definition(settings: Settings, table: TableSpec, options: RunOptions
         arithmetic_version(),
         options.environment,
         min(settings.memory_mb, AMPLE_MB),
-        replace(table, name="", columns=(), formats=(), plot=None),
+        replace(
+            table, name="", columns=(), formats=(), plot=None, interval=table.interval and Interval(table.interval.over)
+        ),
         shape_files(table),
         (dataset.reading, used_attachments(dataset.attach, table)) if dataset else None,
     )
@@ -33,4 +35,6 @@ def partial_definition(settings: Settings, table: TableSpec, options: RunOptions
 
 def table_definition(settings: Settings, table: TableSpec, options: RunOptions) -> str:
     """What a table's own files depend on, apart from its partials."""
-    return serialization.digest(partial_definition(settings, table, options), table.name, table.columns, table.formats)
+    return serialization.digest(
+        partial_definition(settings, table, options), table.name, table.columns, table.formats, table.interval
+    )

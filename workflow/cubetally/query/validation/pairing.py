@@ -50,6 +50,11 @@ def require_pairs(table: TableSpec, archive: Archive, needs: Sequence[Need], ove
                     f"share a '{key}'. Take that out of `by`, or use both variables inside one aggregate, which "
                     "joins their files."
                 )
+            if table.interval and table.interval.over == FILE_KEY and _leads(pair[0]).isdisjoint(_leads(pair[1])):
+                raise UserError(
+                    f"{place}: {titles[pair[0]]} and {titles[pair[1]]} come from different files, which `interval` "
+                    "would draw apart. Resample a label that they share, or use both variables inside each aggregate."
+                )
             selected = {need: [fileset for group in need.groups for fileset in group.selected] for need in pair}
             first, second = ({at for fileset in selected[need] for at in fileset} for need in pair)
             paired |= first ^ second
