@@ -180,7 +180,7 @@ class Spells(State):
 
     @classmethod
     def row_bytes(cls, cells_per_row: float) -> float:
-        return 32 + 28 * (1 + cells_per_row / 256)
+        return 36 + 28 * (1 + cells_per_row / 256)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
