@@ -14,7 +14,7 @@ from cubetally.errors import UserError
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.tables.cube import Cube
 from cubetally.tables.stored import load_table
-from support.workspace import LATITUDE, LONGITUDE, days_since
+from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::cubetally.DataWarning")
 LAT, LON, STEPS = np.linspace(60, -60, 5), np.arange(0.0, 360, 60), 4 * 70
@@ -203,12 +203,38 @@ def test_shards_are_kept_checked_and_made_again(workspace, capsys):
     np.testing.assert_array_equal(high, np.fmax.reduce(v.reshape(70, 4, 5, 6), 1))
 
 
+def test_a_damaged_file_is_named_and_then_skipped(workspace):
+    v = write_archive(workspace, chunk=(1, 5, 6))
+    steps = np.arange(STEPS, STEPS + 400) / 4
+    grid = {"lat": ("lat", LAT, LATITUDE), "lon": ("lon", LON, LONGITUDE)}
+    data = ("time lat lon", np.ones((400, 5, 6), "f4"), {"units": "K"})
+    store = workspace.zarr("bad.zarr", {"time": 200}, time=("time", steps, days_since()), v=data, **grid)
+    (store / "v" / "1.0.0").write_bytes(b"damaged")
+    table = {"by": DAILY, "columns": {"high": "max(v)"}, "formats": []}
+    with in_regions(900):
+        assert "bad.zarr: chunk [1, 0, 0] of v" in workspace.refusal(one_table(table, {"output": "stopped"}))
+        assert "Run the same command again" in workspace.refusal(one_table(table, on_bad_file="skip"))
+        workspace.tally(one_table(table, on_bad_file="skip"))
+        at_once = cubetally.grid(workspace.folder / "data", on_bad_file="skip", **table)
+    for found in (cubetally.open_grid(workspace.results, "t"), at_once):
+        np.testing.assert_array_equal(found.high, np.fmax.reduce(v.reshape(70, 4, 5, 6), 1))
+
+
+def test_only_rows_have_a_limit():
+    array = xr.DataArray(np.ones((40, 50)), dims=("y", "x"), name="v")
+    with in_regions(500), mock.patch("cubetally.limits.TABLE_ROWS", 1000):
+        assert cubetally.grid(array, by=["y", "x"], columns={"n": "sum(v)"}).n.sum() == 2000
+        with pytest.raises(UserError, match=r"the limit is 1,000.*no limit without csv and parquet"):
+            cubetally.table(array, by=["y", "x"], columns={"n": "sum(v)"})
+
+
 def test_a_cube_is_drawn_and_reported(workspace):
     from cubetally.pipeline.stages import report
 
     write_archive(workspace)
-    with in_regions():
-        workspace.tally(chain_of_tables())
+    config = {"datasets": {"d": {"files": "data"}}, "tables": {"daily": chain_of_tables()["tables"]["daily"]}}
+    with in_regions(900):
+        workspace.tally(config)
     with mock.patch.object(report, "MOST_DRAWN_ROWS", 60), mock.patch("cubetally.report.figures.draw") as draw:
         report.run_figure(OutputPaths(workspace.results), "daily", "{}")
     table, plot, _ = draw.call_args.args
@@ -230,3 +256,11 @@ def test_quantiles_for_each_cell_are_exact_however_long_the_series(as_cube):
     with in_regions(2) if as_cube else mock.patch.object(cube_planning, "FEWEST_ROWS", 5):
         table = cubetally.table(array, by=["y", "x"], columns={"q": "quantile(v, 0.95)"})
     np.testing.assert_allclose(table.q, np.quantile(data.astype("f8"), 0.95, axis=0).ravel(), rtol=1e-14)
+
+
+def test_a_key_that_pools_the_grid_leaves_quantiles_to_the_sketch():
+    data = np.random.default_rng(6).normal(size=(200, 200))
+    grid = {"lat": ("lat", np.linspace(-80, 80, 200), LATITUDE), "lon": ("lon", np.arange(200.0), LONGITUDE)}
+    ds = xr.Dataset({"v": (("lat", "lon"), data), "kind": (("lat", "lon"), np.ones(data.shape, int))}, grid)
+    (found,) = cubetally.table(ds, by="kind", columns={"q": "quantile(v, 0.7)"}).q
+    assert 0 < abs(found - np.quantile(data, 0.7)) < 0.01

@@ -49,7 +49,7 @@ def test_a_cut_file_is_noticed(tmp_path, kept):
     path = tmp_path / "t"
     save_table(SOURCE, path)
     path.write_bytes(path.read_bytes()[:kept])
-    with pytest.raises(checksummed.DamagedFile, match="Delete it"):
+    with pytest.raises(checksummed.DamagedFile, match="is damaged"):
         load_table(path)
 
 

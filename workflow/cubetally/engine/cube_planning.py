@@ -19,6 +19,7 @@ from cubetally.engine import dense
 from cubetally.engine.budget import AMPLE_MB, COMBINE_COPIES, MEGABYTE, Budget, require_fit, spare_bytes
 from cubetally.engine.finalize import row_state_bytes
 from cubetally.engine.windows import neighbours
+from cubetally.errors import UserError
 from cubetally.expressions.tree import Aggregate, Name, aggregates
 from cubetally.expressions.values import Values
 from cubetally.io.source import Shape, counts, shrunk
@@ -107,7 +108,13 @@ def plan_cube(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table | 
     """
     cube = _cube_plan(spec, plan, min(memory_mb, AMPLE_MB), source)
     if cube is None or has_rows(spec):
-        require_fit(spec, plan.rows, memory_mb)
+        try:
+            require_fit(spec, plan.rows, memory_mb)
+        except UserError as error:
+            remedy = "Keys that follow from coordinates or groupings, and that all its variables have, lift the limit."
+            if has_rows(spec):
+                remedy = "A gridded table has no limit without csv and parquet in `formats`, nor in `cubetally.grid`."
+            raise UserError(f"{error} {remedy}") from None
     return cube
 
 

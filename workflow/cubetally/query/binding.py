@@ -207,7 +207,11 @@ def _with_steps(query: BoundQuery, ds: Dataset, task: FileTask, aggregates: list
 
 def _is_on_grid(query: BoundQuery, ds: Dataset, table: TableSpec) -> bool:
     """Whether each row is one cell of a grid: of latitude and longitude, or else of all dimensions but one."""
-    keyed = {dim for name, key in query.keys.items() if name not in table.groupings for dim in key.dims}
+    variables = [each for name, key in query.keys.items() if name not in table.groupings for each in key.variables]
+    if {"lat", "lon"} <= {each.meta.axis for each in variables}:
+        return True
+    # A key such as `time.year` or a surface type pools many places along its dimensions.
+    keyed = _dims(each for each in variables if each.dims == (each.name,))
     if not keyed:
         return False
     horizontal = _dims(filter(None, map(ds.find, ("lat", "lon"))))
