@@ -2,6 +2,7 @@
 
 EXPRESSION_CHARACTERS = 4_000
 EXPRESSION_DEPTH = 100
+REPEATED_VALUES = 1_000_000  # that the aliases of a config stand for
 WINDOW_STEPS = 1_000_000  # the n of a function along time
 FINEST_GRID = 0.001  # degrees
 TABLE_ROWS = 100_000_000

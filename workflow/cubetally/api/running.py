@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from cubetally.config.aliases import require_few_repeats
 from cubetally.config.keywords import plain
 from cubetally.config.loading import load_settings
 from cubetally.config.paths import concealed
@@ -42,6 +43,7 @@ def run(config: str | os.PathLike[str] | Mapping[str, Any], *arguments: str, cor
     options = [] if cores is None else [f"--cores={core_count(cores)}"]
     with ExitStack() as stack:
         if isinstance(config, Mapping):
+            require_few_repeats(config)
             content = concealed(plain(config))
             load_settings(content)  # names a mistake at once, and no temporary file
             file = stack.enter_context(tempfile.NamedTemporaryFile("w", suffix=".json", dir=choose_scratch().folder))

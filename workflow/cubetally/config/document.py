@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from cubetally.config.aliases import require_few_repeats
 from cubetally.config.text_files import read_text
 from cubetally.config.urls import without_secrets
 from cubetally.errors import UserError
@@ -30,6 +31,10 @@ _REMEDIES = {
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        require_few_repeats(node)  # merge keys are written out as they are constructed
+        return super().construct_document(node)
+
     def construct_as_typed(self, node: yaml.ScalarNode) -> Any:
         """Text stays text unless its value would be written the same way. Where a number is needed, text serves."""
         typed = node.value
@@ -130,6 +135,7 @@ def reread(config: Mapping[str, Any], paths: Iterable[Path]) -> dict[str, Any]:
 
     What came from elsewhere, such as `--config`, stays as it is.
     """
+    require_few_repeats(config)
     plain: dict[str, Any] = {}
     meant: dict[str, Any] = {}
     for path in paths:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cubetally.config import models
+from cubetally.config.aliases import require_few_repeats
 from cubetally.errors import UserError, unknown
 
 DATASET, TABLE = "data", "table"  # their names in the config
@@ -23,6 +24,7 @@ _PLACES = {
 
 def config_of(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """A config with one dataset and one table. Each keyword goes where its key belongs; None counts as absent."""
+    require_few_repeats(keywords, "the call")
     top: dict[str, Any] = {}
     dataset: dict[str, Any] = {}
     table: dict[str, Any] = {}

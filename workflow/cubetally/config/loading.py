@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cubetally.config import checks, models, specs
+from cubetally.config.aliases import require_few_repeats
 from cubetally.config.definitions import parse_definitions, with_definitions
 from cubetally.config.document import read_config, reread
 from cubetally.config.fields import described
@@ -75,6 +76,7 @@ __all__ = ["load_settings", "read_config", "reread"]
 
 def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
     """Raises a UserError that names all the mistakes found. Opens no file, but sets how URLs are reached."""
+    require_few_repeats(raw)
     try:
         config = models.Config.model_validate(concealed(dict(raw) if isinstance(raw, Mapping) else raw))
     except ValidationError as error:
