@@ -469,7 +469,8 @@ class DenseRegion:
         levels = np.concatenate([np.arange(each._region[axis].start, each._region[axis].stop) for each in regions])
         places = np.full(neighbours.shape[1] + 1, -1)
         places[levels] = np.arange(len(levels))
-        members, found = places[neighbours[:, levels]], {}
+        members = places[neighbours[:, levels]]
+        found: dict[Aggregate, Values] = {}
         starts = accumulate((each._shape[axis] for each in regions), initial=0)
         spans = [slice(*ends) for ends in pairwise(starts)]
         for accumulator in self._functions:
