@@ -211,7 +211,7 @@ def test_mistakes_in_a_table(table, place, said):
         ("{labels: '{m}', attach: {m: {file: a.nc}}}", ".attach", "both an attachment and a label"),
         ("{labels: '{model}', attach: {a: {file: '{modle}.nc'}}}", ".attach.a.file", "Did you mean 'model'"),
         ("attach: {a: {file: a.csv}}", ".attach.a", "needs `match`"),
-        ("attach: {a: {table: t, match: x}}", ".attach.a", "only with `file`"),
+        ("attach: {a: {table: t, variable: x}}", ".attach.a", "only with `file`"),
         ("attach: {a: {table: u}}", ".attach.a.table", "unknown table 'u'"),
         ("attach: {a: {table: t, column: men}}", ".attach.a.column", "Did you mean 'mean'"),
     ],

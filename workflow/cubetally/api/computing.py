@@ -97,7 +97,8 @@ def table(
         attributes: For each variable, attributes that replace the files'. False removes one.
         time_shift: A duration that is added to every time, such as `-8h`.
         year_start: The month in which `time.year` and `time.yearly` begin.
-        attach: Further variables by name: each a DataArray, or a mapping as in the config.
+        attach: Further variables by name: each a DataArray, or a mapping as in the config. In that, `file` may be a
+            DataArray, and `dataset` is what `files` takes or the keys of a dataset: `{"dataset": "era5/*.nc"}`.
         define: Variables that are made from others, such as `{"wind": "sqrt(u**2 + v**2)"}`.
         units: For each variable, the units to convert it to.
         missing_values: For each variable, further stored values that mean missing.
@@ -165,13 +166,17 @@ def _computed(source: Any, as_grid: bool, /, cores: int | None = None, **keyword
             keywords["attach"] = {name: _attachment(name, given, lent) for name, given in attach.items()}
         if isinstance(groupings := keywords.get("groupings"), Mapping):
             keywords["groupings"] = {name: _grouping(given, lent) for name, given in groupings.items()}
-        settings = load_settings(config_of(keywords))
+        config = config_of(keywords)
+        config["datasets"] |= _attached_datasets(config["datasets"][DATASET].get("attach"))
+        config["tables"][TABLE]["from"] = DATASET
+        settings = load_settings(config)
         spec = settings.tables[TABLE]
         made, warnings = compute(
             replace(spec, formats=() if as_grid else (*spec.formats, "csv")),
             settings.datasets[DATASET],
             settings.memory_mb,
             core_count(cores),
+            {name: other for name, other in settings.datasets.items() if name != DATASET},
         )
     for warning in warnings:
         warn(reworded(warning))
@@ -197,7 +202,24 @@ def _grouping(given: Any, lent: ExitStack) -> Any:
     return given
 
 
+def _attached_datasets(attach: Any) -> dict[str, Any]:
+    """Takes the datasets out of the attachments, and leaves their names there."""
+    datasets = {}
+    for at, given in enumerate(attach.values() if isinstance(attach, dict) else ()):
+        if isinstance(given, dict) and (keys := given.get("dataset")) is not None:
+            name = given["dataset"] = f"attached_{at + 1}"
+            datasets[name] = keys if isinstance(keys, dict) else {"files": keys}
+    return datasets
+
+
 def _attachment(name: str, given: Any, lent: ExitStack) -> Any:
+    if isinstance(given, Mapping) and not _is_xarray(given):
+        for key in ("file", "dataset"):
+            if key in given and _is_xarray(source := given[key]):
+                others = {each: value for each, value in given.items() if each != key}
+                if hasattr(source, "data_vars"):
+                    return {**others, "file": lent.enter_context(lend(source))}
+                return {**others, **_attachment(name, source, lent), "variable": name}
     if not _is_xarray(given):
         return given
     if hasattr(given, "data_vars"):

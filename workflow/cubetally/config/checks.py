@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from cubetally.config.naming import (
@@ -18,7 +19,20 @@ from cubetally.config.naming import (
     value_columns,
 )
 from cubetally.config.paths import expanded, label_names, path_problem, placeholders
-from cubetally.config.specs import Bins, DatasetSpec, Points, Regridding, Settings, Shapes, TableAttachment, TableSpec
+from cubetally.config.specs import (
+    Attachment,
+    Bins,
+    CsvAttachment,
+    DatasetAttachment,
+    DatasetSpec,
+    FileAttachment,
+    Points,
+    Regridding,
+    Settings,
+    Shapes,
+    TableAttachment,
+    TableSpec,
+)
 from cubetally.config.urls import is_url, is_web, split_url
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import aggregates
@@ -64,9 +78,14 @@ def in_running_order(settings: Settings) -> dict[str, TableSpec]:
     return ordered
 
 
-def named_paths(dataset: DatasetSpec) -> list[str]:
-    """The patterns, the sheet and the attached files of a dataset."""
-    attached = (source.file for source in dataset.attach.values() if not isinstance(source, TableAttachment))
+def named_paths(settings: Settings, dataset: DatasetSpec) -> list[str]:
+    """The patterns, the sheet and the attached files of a dataset and its tables."""
+    own = (
+        source for table in settings.tables.values() if table.source == dataset.name for source in table.attach.values()
+    )
+    attached = (
+        each.file for each in (*dataset.attach.values(), *own) if isinstance(each, FileAttachment | CsvAttachment)
+    )
     return [*map(expanded, dataset.files), *filter(None, [dataset.sheet]), *attached]
 
 
@@ -74,7 +93,9 @@ def _storage_clashes(settings: Settings) -> Iterator[str]:
     """A URL must mean one thing in a run."""
     firsts: dict[str, DatasetSpec] = {}
     for dataset in settings.datasets.values():
-        for bucket in (split_url(path)[0] for path in named_paths(dataset) if is_url(path) and not is_web(path)):
+        for bucket in (
+            split_url(path)[0] for path in named_paths(settings, dataset) if is_url(path) and not is_web(path)
+        ):
             if (first := firsts.setdefault(bucket, dataset)).storage != dataset.storage:
                 yield f"datasets.{dataset.name}.storage: '{first.name}' also reads {bucket}. Give both the same."
 
@@ -105,15 +126,36 @@ def _dataset_problems(settings: Settings, dataset: DatasetSpec) -> Iterator[str]
     for key, what, names in [*given, ("define", "a defined variable", list(dataset.define))]:
         yield from (f"{key}: '{name}' is both {what} and {taken[name]}. Rename it." for name in names if name in taken)
         taken |= dict.fromkeys(names, what)
-    for name, source in dataset.attach.items():
+    yield from _attachment_problems(settings, dataset.attach, None if dataset.sheet else labels)
+
+
+def _attachment_problems(settings: Settings, attach: dict[str, Attachment], labels: list[str] | None) -> Iterator[str]:
+    """`labels` are None for those of a sheet, which are not known yet."""
+    for name, source in attach.items():
         if isinstance(source, TableAttachment):
             yield from (f"attach.{name}.{problem}" for problem in _attached_table_problems(settings, source))
+        elif isinstance(source, DatasetAttachment):
+            if (other := settings.datasets.get(source.dataset)) is None:
+                yield f"attach.{name}.dataset: {unknown('dataset', source.dataset, settings.datasets)}"
+            elif source.variable in (*other.define, *other.attach):
+                yield (
+                    f"attach.{name}.variable: '{source.variable}' is not in the files of '{other.name}', but defined "
+                    "or attached there. Attach what it is made from, or attach a table of it."
+                )
         elif unusable := list(_path_problems({f"attach.{name}.file": source.file}, may_be_url=True)):
             yield from unusable
         else:
-            # A sheet's labels are not known yet.
-            known = None if dataset.sheet else labels
-            yield from (f"attach.{name}.file: {problem}" for problem in _template_problems(source.file, known))
+            yield from (f"attach.{name}.file: {problem}" for problem in _template_problems(source.file, labels))
+
+
+def _own_attachment_problems(settings: Settings, table: TableSpec) -> Iterator[str]:
+    dataset = settings.datasets.get(table.source) or DatasetSpec(table.source)
+    for name in table.attach:
+        if name in (FILE_KEY, *settings.grouping_names, *dataset.define):
+            yield f"attach: '{name}' is also a key or a defined variable. Rename it."
+    with suppress(UserError):  # a mistake in the labels is the dataset's
+        labels = label_names(dataset.labels) if dataset.labels else []
+        yield from _attachment_problems(settings, table.attach, None if dataset.sheet else labels)
 
 
 def _attached_table_problems(settings: Settings, source: TableAttachment) -> Iterator[str]:
@@ -150,6 +192,7 @@ def _table_problems(settings: Settings, table: TableSpec) -> Iterator[str]:
         )
     yield from _window_problems(table)
     yield from _interval_problems(table)
+    yield from _own_attachment_problems(settings, table)
     yield from _plot_problems(table)
     yield from _grouping_misuses(settings, table)
     if table.source not in settings.datasets:
@@ -207,7 +250,7 @@ def _unknown_columns(table: TableSpec, source: TableSpec) -> Iterator[str]:
     # An axis can only be one of the source's plain keys.
     has_plain_key = any(split_part(key)[1] in (None, "date", *PERIODS) for key in source.by)
     times = (key.removesuffix(".date") for key in source.by)
-    findable = {*known, *source.by, *times, *(AXES if has_plain_key else ())}
+    findable = {*known, *table.attach, *source.by, *times, *(AXES if has_plain_key else ())}
     for key, name in dict.fromkeys(mentions(table)):
         if name not in findable and split_part(name)[0] not in findable:
             yield f"{key}: in the table '{source.name}', {unknown('column', name, known)}"

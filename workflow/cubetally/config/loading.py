@@ -94,7 +94,7 @@ def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
     }
     tables = {name: with_definitions(table, defined.get(table.source, {})) for name, table in tables.items()}
     settings = specs.Settings(
-        datasets={name: _dataset(name, dataset, tables, defined[name]) for name, dataset in config.datasets.items()},
+        datasets={name: _dataset(name, config, tables, defined[name]) for name in config.datasets},
         tables=tables,
         grouping_names=tuple(config.groupings),
         output=expanded(config.output).rstrip(os.sep) or os.sep,
@@ -105,15 +105,13 @@ def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
     if problems := list(dict.fromkeys(checks.problems(settings))):
         raise refusal(problems)
     for dataset in settings.datasets.values():
-        for path in checks.named_paths(dataset):
+        for path in checks.named_paths(settings, dataset):
             use_storage(path, dataset.storage)
     return replace(settings, tables=checks.in_running_order(settings))
 
 
-def _dataset(
-    name: str, dataset: models.DatasetSection, tables: dict[str, specs.TableSpec], define: dict[str, Node]
-) -> specs.DatasetSpec:
-    reading = specs.Reading(
+def _reading(dataset: models.DatasetSection) -> specs.Reading:
+    return specs.Reading(
         group=dataset.group,
         rename=dataset.rename,
         time=dataset.time,
@@ -127,8 +125,16 @@ def _dataset(
         lon=dataset.lon,
         attributes=dataset.attributes,
     )
+
+
+def _dataset(
+    name: str, config: models.Config, tables: dict[str, specs.TableSpec], define: dict[str, Node]
+) -> specs.DatasetSpec:
+    dataset = config.datasets[name]
+    own = (config.tables[table.name] for table in tables.values() if table.source == name)
+    attached = [*dataset.attach.values(), *(source for table in own for source in table.attach.values())]
     used = [split_part(each)[0] for table in tables.values() if table.source == name for each in table_names(table)]
-    used += [dataset.time or "", *(key for source in dataset.attach.values() for key in source.match or ())]
+    used += [dataset.time or "", *(key for source in attached for key in source.pairs.values())]
     # Stores keep the files' names for dimensions.
     lengths = dataset.zarr.chunks
     chunks = lengths | {old: lengths[new] for old, new in dataset.rename.items() if new in lengths}
@@ -138,8 +144,8 @@ def _dataset(
         sheet=dataset.sheet and expanded(dataset.sheet),
         after=tuple(dataset.after),
         labels=dataset.labels,
-        reading=reading,
-        attach={key: _attachment(key, source) for key, source in dataset.attach.items()},
+        reading=_reading(dataset),
+        attach={key: _attachment(key, source, config) for key, source in dataset.attach.items()},
         overlap=dataset.overlap,
         on_bad_file=dataset.on_bad_file,
         convert=dataset.convert,
@@ -152,13 +158,19 @@ def _dataset(
     )
 
 
-def _attachment(name: str, source: models.AttachmentSection) -> specs.Attachment:
+def _attachment(name: str, source: models.AttachmentSection, config: models.Config) -> specs.Attachment:
+    match, unmatched = tuple(source.pairs.items()), source.unmatched
     if source.table:
-        return specs.TableAttachment(source.table, source.column or name)
+        return specs.TableAttachment(source.table, source.column or name, match, unmatched)
+    if source.dataset:
+        other = config.datasets.get(source.dataset)  # an unknown one is refused later, with the other mistakes
+        reading, overlap = (_reading(other), other.overlap) if other else (specs.Reading(), "stop")
+        return specs.DatasetAttachment(source.dataset, source.variable or name, match, unmatched, reading, overlap)
     path = expanded(str(source.file))
-    if source.match:
-        return specs.CsvAttachment(path, tuple(source.match), source.column or name)
-    return specs.FileAttachment(path, source.variable or name)
+    if source.is_csv:
+        headers = tuple(source.match) if isinstance(source.match, dict) else ()
+        return specs.CsvAttachment(path, tuple(source.pairs.values()), source.column or name, headers, unmatched)
+    return specs.FileAttachment(path, source.variable or name, match, unmatched)
 
 
 def _selection(selection: models.Selection) -> specs.Selection:
@@ -239,6 +251,7 @@ def _table(name: str, config: models.Config, problems: list[str]) -> specs.Table
         weights=_weights(table.weights, groupings.values()),
         window={key: size for key, size in table.window.items() if size > 1},
         min_coverage=table.min_coverage,
+        attach={key: _attachment(key, source, config) for key, source in table.attach.items()},
         interval=specs.Interval(**table.interval.model_dump()) if table.interval else None,
         formats=tuple(table.formats),
         plot=None if table.plot is False else overrides,

@@ -158,27 +158,51 @@ class GroupingSection(Section):
         return self
 
 
+MappingOrNames = Annotated[
+    Annotated[dict[Text, Text], Filled, AsMapping] | Annotated[Names, Filled, AsValue],
+    ByForm,
+]
+
+
 class AttachmentSection(Section):
-    """A further variable, from a data file, a CSV file or another table."""
+    """A further variable, from a data file, a CSV file, another dataset or another table."""
 
     file: Text | None = None
     """A netCDF, Zarr or CSV file. `{label}` stands for that label of each input."""
+    dataset: Text | None = None
+    """A dataset of this config, over all its files."""
     variable: Text | None = None
-    """The variable in a netCDF or Zarr file. By default, the attachment's name."""
-    match: Annotated[Names, Filled] | None = None
-    """The coordinates or labels on which the rows of a CSV file are matched."""
+    """The variable in a netCDF or Zarr file, or in a dataset. By default, the attachment's name."""
+    match: MappingOrNames | None = None
+    """Its coordinates, keys or columns, each with the coordinate or label that it is matched on. A list if alike."""
+    unmatched: Annotated[Literal["stop", "missing"], AnyCase] = "stop"
+    """What a selected cell without a match does."""
     table: Text | None = None
     """A table of this config, matched on its keys."""
     column: Text | None = None
     """The column of the CSV file or table. By default, the attachment's name."""
 
+    @property
+    def is_csv(self) -> bool:
+        """Whether `file` is a sheet, by its suffix or by the keys that only a sheet has."""
+        is_text = str(self.file).lower().endswith((".csv", ".tsv"))
+        return bool(self.file and (is_text or self.column or isinstance(self.match, list)))
+
+    @property
+    def pairs(self) -> dict[str, str]:
+        """`match` as a mapping."""
+        return self.match if isinstance(self.match, dict) else {name: name for name in self.match or ()}
+
     @model_validator(mode="after")
     def _one_form(self) -> Self:
-        self._exactly_one("file", "table")
-        self._only_with("file", "variable", "match")
-        if self.match and self.variable:
-            raise ValueError("a CSV file has a `column`, not a `variable`.")
-        if self.file and not self.match and (self.column or self.file.lower().endswith((".csv", ".tsv"))):
+        self._exactly_one("file", "table", "dataset")
+        if self.table and self.variable:
+            raise ValueError("`variable` applies only with `file` or `dataset`. A table has a `column`.")
+        if self.dataset and self.column:
+            raise ValueError("a dataset has a `variable`, not a `column`.")
+        if self.is_csv and self.match and self.variable:
+            raise ValueError("a CSV file has a `column`, not a `variable`. For other files, `match` is a mapping.")
+        if self.is_csv and not self.match:
             raise ValueError("a CSV file needs `match`: the coordinates or labels that its rows are matched on.")
         return self
 
@@ -365,6 +389,8 @@ class TableSection(Section):
     """For keys of `by`, how many neighbouring values each row pools, its own included."""
     min_coverage: Share | None = None
     """An aggregate is missing where its coverage is less than this share."""
+    attach: dict[Text, AttachmentSection] = {}
+    """Further variables, by name, for this table alone."""
     interval: IntervalSection | None = None
     """Adds NAME_low and NAME_high to each column."""
     columns: Annotated[dict[Text, ColumnOrText], Filled] | None = None

@@ -121,8 +121,7 @@ def attachable_names(table: TableSpec) -> set[str]:
 
 def needed_tables(settings: Settings, table: TableSpec) -> tuple[str, ...]:
     """The tables that must be finished before this one."""
-    if table.source not in settings.datasets:
-        return (table.source,)
-    used = attachable_names(table)
-    attached = (source for name, source in settings.datasets[table.source].attach.items() if name in used)
-    return tuple(dict.fromkeys(source.table for source in attached if isinstance(source, TableAttachment)))
+    dataset, used = settings.datasets.get(table.source), attachable_names(table)
+    attached = (source for name, source in ((dataset.attach if dataset else {}) | table.attach).items() if name in used)
+    tables = [source.table for source in attached if isinstance(source, TableAttachment)]
+    return tuple(dict.fromkeys(tables if dataset else [table.source, *tables]))

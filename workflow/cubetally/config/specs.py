@@ -60,10 +60,16 @@ class Regridding:
 Grouping = Subsets | Bins | Shapes | Points | Regridding
 
 
+Match = tuple[tuple[str, str], ...]  # coordinates of an attachment, each with ours that it is matched on
+Unmatched = Literal["stop", "missing"]
+
+
 @dataclass(frozen=True)
 class FileAttachment:
     file: str  # may hold {label}
     variable: str
+    match: Match = ()
+    unmatched: Unmatched = "stop"
 
 
 @dataclass(frozen=True)
@@ -71,15 +77,16 @@ class CsvAttachment:
     file: str
     match: tuple[str, ...]
     column: str
+    headers: tuple[str, ...] = ()  # of the columns for `match`, if they have other names
+    unmatched: Unmatched = "stop"
 
 
 @dataclass(frozen=True)
 class TableAttachment:
     table: str
     column: str
-
-
-Attachment = FileAttachment | CsvAttachment | TableAttachment
+    match: Match = ()
+    unmatched: Unmatched = "stop"
 
 
 @dataclass(frozen=True)
@@ -98,6 +105,19 @@ class Reading:
     lat: str | None = None
     lon: str | None = None
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)  # False removes one
+
+
+@dataclass(frozen=True)
+class DatasetAttachment:
+    dataset: str
+    variable: str
+    match: Match
+    unmatched: Unmatched
+    reading: Reading  # these two are the attached dataset's
+    overlap: str
+
+
+Attachment = FileAttachment | CsvAttachment | TableAttachment | DatasetAttachment
 
 
 @dataclass(frozen=True)
@@ -164,6 +184,7 @@ class TableSpec:
     window: dict[str, int] = field(default_factory=dict)  # for keys of `by`, how many of their values a row pools
     min_coverage: float | None = None
     interval: Interval | None = None
+    attach: dict[str, Attachment] = field(default_factory=dict)  # besides its dataset's, or in their place
     formats: tuple[str, ...] = ("csv", "parquet")
     plot: dict[str, Any] | None = field(default_factory=dict)  # overrides; None turns the figure off
     # The defined variables that it names outside its expressions. Within those, definitions are written out.

@@ -15,6 +15,7 @@ from cubetally.cf.dataset import Variable, VariableMeta
 from cubetally.cf.levels import KIND_WORDS, comparable_units, locate
 from cubetally.cf.units import conversion
 from cubetally.dataset.indexing import HELD_CELLS, REPEATED, RowIndex, spread
+from cubetally.dataset.mismatches import why_absent
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
@@ -28,6 +29,7 @@ class LookupKey:
 
     variables: tuple[Variable, ...]
     locate: Callable[..., np.ndarray]
+    why: Callable[[Spans], str] = lambda _: ""  # why the source lacks the value of one cell
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -83,7 +85,13 @@ def key_by_value(wanted: Variable, levels: np.ndarray, meta: VariableMeta, sourc
         change.apply(levels)
         levels = levels.astype(np.float32) if meta.is_float32 else levels
         meta = replace(meta, kind="float")
-    return LookupKey((wanted,), lambda values: locate(values, own, levels, meta))
+
+    def why(cell: Spans) -> str:
+        return why_absent(
+            wanted, wanted.read(tuple(cell[dim] for dim in wanted.dims)).data.ravel(), levels, meta, source
+        )
+
+    return LookupKey((wanted,), lambda values: locate(values, own, levels, meta), why)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +122,7 @@ class Aligned:
 
     variable: Variable  # missing where there is no match
     matched: Variable | None = None  # 1 or 0; None if every cell has a match
+    why: Callable[[Spans], str] = lambda _: ""  # why one cell has none, if a single key is the cause
 
 
 def reindexed(variable: Variable, indexers: Sequence[Indexer], order: Sequence[str], source: str) -> Aligned:
@@ -150,22 +159,27 @@ def reindexed(variable: Variable, indexers: Sequence[Indexer], order: Sequence[s
         size = tuple(span.stop - span.start for span in box)
         if not (math.prod(size) and math.prod(variable.shape)):
             blank = {"float": np.float64, "text": np.str_}.get(variable.meta.kind, np.int64)
-            return _masked(Values(np.zeros(size, blank)), np.ones((), bool))
+            return masked(Values(np.zeros(size, blank)), np.ones((), bool))
         values = _take(variable, [positions.get(dim, np.zeros((), np.intp)) for dim in variable.dims])
         values = values.rearranged(lambda array: array if array.shape == size else np.broadcast_to(array, size))
-        return _masked(values, lost) if lost.any() else values
+        return masked(values, lost) if lost.any() else values
 
     def matches(box: Box) -> Values:
         flags = reduce(np.logical_and, ((rows.data >= 0) | rows.missing() for rows in rows_in(box)))
         return Values(np.broadcast_to(flags, [span.stop - span.start for span in box]).astype(np.uint8))
 
+    def why(cell: Spans) -> str:
+        keys = (key for indexer in indexers for key in indexer.keys)
+        return next((key.why(cell) for key in keys if (key.codes(cell).data < 0).any()), "")
+
     aligned = Variable(variable.name, dims, shape, variable.meta, variable.role, reader)
     if all(indexer.always_matches() for indexer in indexers):
         return Aligned(aligned)
-    return Aligned(aligned, Variable(variable.name, dims, shape, VariableMeta("integer"), "other", matches))
+    return Aligned(aligned, Variable(variable.name, dims, shape, VariableMeta("integer"), "other", matches), why)
 
 
-def _masked(values: Values, lost: np.ndarray) -> Values:
+def masked(values: Values, lost: np.ndarray) -> Values:
+    """The values, missing where they are `lost`."""
     if values.data.dtype.kind == "f":
         return Values(np.where(lost, values.data.dtype.type(np.nan), values.data))
     return Values(values.data, np.asarray(values.missing() | lost))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from cubetally.config.specs import DatasetSpec
+from cubetally.config.specs import DatasetSpec, Label, Reading
 from cubetally.config.urls import is_url
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.files import LabelledPath, list_files
@@ -15,22 +15,28 @@ from cubetally.system.threads import WAITING_THREADS, map_ahead
 
 
 def scan_files(dataset: DatasetSpec, cores: int) -> tuple[list[ArchiveFile], dict[str, str]]:
-    """The good files in path order, and the cause for each bad one. A few files are read in this process."""
+    """The good files in path order, and the cause for each bad one."""
     lent = [LabelledPath(path) for path in dataset.files if is_lent(path)]
-    found = lent or list_files(dataset, None)
-    paths = [file.path for file in found]
+    return scan_listed([(file.path, file.labels) for file in lent or list_files(dataset, None)], dataset.reading, cores)
+
+
+def scan_listed(
+    found: Sequence[tuple[str, dict[str, Label]]], reading: Reading, cores: int
+) -> tuple[list[ArchiveFile], dict[str, str]]:
+    """As `scan_files`, for these paths with their labels. A few files are read in this process."""
+    paths = [path for path, _ in found]
     headers: Iterable[Header | str]
     if len(paths) <= FILES_PER_PROCESS:
         threads = WAITING_THREADS if any(map(is_url, paths)) else 1
-        headers = map_ahead(lambda path: read_header(path, dataset.reading), paths, threads)
+        headers = map_ahead(lambda path: read_header(path, reading), paths, threads)
     else:
-        headers = read_headers(paths, dataset.reading, cores)
+        headers = read_headers(paths, reading, cores)
     good, bad = [], {}
-    for file, header in zip(found, with_progress(headers, [1] * len(paths), "Reading headers"), strict=True):
+    for (path, labels), header in zip(found, with_progress(headers, [1] * len(paths), "Reading headers"), strict=True):
         if isinstance(header, str):
-            bad[file.path] = header
+            bad[path] = header
         else:
-            good.append(ArchiveFile(file.path, file.labels, header))
+            good.append(ArchiveFile(path, labels, header))
     return good, bad
 
 

@@ -4,13 +4,13 @@ The steps are `plan_table`, then `bind_task` and `reduce_queries` for each file,
 the same steps, in separate jobs. A large gridded table takes them for each of its regions: see `regions.py`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, Label, TableSpec
+from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, Grouping, Label, TableSpec
 from cubetally.config.urls import is_url
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
@@ -18,8 +18,8 @@ from cubetally.engine.aggregation import aggregate
 from cubetally.engine.budget import LIBRARIES_MB, MEGABYTE, Budget, decoded_bytes, slab_count
 from cubetally.engine.companions import has_companions, inherited, read_companions
 from cubetally.engine.cube_planning import CubePlan, Holdings, plan_cube
-from cubetally.engine.files import bind_task, open_joined
-from cubetally.engine.neighbours import Neighbours, halo_within
+from cubetally.engine.files import bind_task, no_table, open_joined
+from cubetally.engine.neighbours import Neighbours
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.regions import KeepRegions, RegionMaker, assemble, in_memory
@@ -28,8 +28,8 @@ from cubetally.errors import BadFile, UserError
 from cubetally.expressions.tree import Name, Operation, aggregates, names
 from cubetally.io.fingerprints import fingerprint
 from cubetally.io.xarray_source import any_lent
-from cubetally.query.binding import BoundQuery, bind
-from cubetally.query.planning import plan_over_table, plan_table
+from cubetally.query.binding import BoundQuery
+from cubetally.query.planning import FilesOf, plan_over_table, plan_table
 from cubetally.query.tasks import FileTask, TablePlan, unforeseen
 from cubetally.system import serialization
 from cubetally.system.isolation import Crash, isolated_in_parallel
@@ -56,12 +56,21 @@ class Slab:
     part: tuple[int, int]
 
 
-def compute(table: TableSpec, dataset: DatasetSpec, memory_mb: int, cores: int) -> tuple[Table | Cube, list[str]]:
-    """The table and its warnings. The files are read in place. A large table without rows as a format is a cube."""
+def compute(
+    table: TableSpec, dataset: DatasetSpec, memory_mb: int, cores: int, others: Mapping[str, DatasetSpec] | None = None
+) -> tuple[Table | Cube, list[str]]:
+    """The table and its warnings. The files are read in place. A large table without rows as a format is a cube.
+
+    `others` are the datasets that it attaches.
+    """
     files, bad = scan_files(dataset, cores)
+    attached, left_out = {}, []
+    for name, other in (others or {}).items():
+        attached[name], unreadable = scan_files(other, cores)
+        left_out += skip_or_stop(other, attached[name], unreadable)
     while True:
         skipped = skip_or_stop(dataset, files, bad)
-        plan = plan_table(table, dataset, files, table.groupings)
+        plan = plan_table(table, dataset, files, table.groupings, attached.__getitem__)
         if cube := plan_cube(table, plan, memory_mb):
             outcome = _by_regions(table, dataset, files, plan, cube, memory_mb, cores)
         else:
@@ -71,23 +80,36 @@ def compute(table: TableSpec, dataset: DatasetSpec, memory_mb: int, cores: int) 
             leads = [files[task.members[0]] for task in plan.tasks]
             if has_companions(table, (file.header for file in leads)):
                 made = replace(made, companions=read_companions(table, leads[0].path, dataset.reading))
-            return made, [*skipped, *plan.warnings, *unforeseen(warnings, plan.warnings)]
+            return made, [*skipped, *left_out, *plan.warnings, *unforeseen(warnings, plan.warnings)]
         # Joins and overlap were settled with the damaged files in place, so the table is planned anew.
         bad |= {error.path: error.cause for error in outcome}
         files = [file for file in files if file.path not in bad]
 
 
 def compute_over_table(
-    table: TableSpec, source: Table | Cube, memory_mb: int, threads: int, keep: KeepRegions = in_memory
+    table: TableSpec,
+    source: Table | Cube,
+    memory_mb: int,
+    threads: int,
+    keep: KeepRegions = in_memory,
+    load_table: Callable[[str], Table | Cube] = no_table,
+    groupings: Mapping[str, Grouping] | None = None,
+    datasets: FilesOf | None = None,
 ) -> tuple[Table | Cube, list[str]]:
-    """As `compute`, for a table whose cells are the rows of another. `keep` stores the regions of a cube."""
+    """As `compute`, for a table whose cells are the rows of another. `keep` stores the regions of a cube.
+
+    The last three give what it attaches: tables, the groupings that those are keyed on, and datasets.
+    """
     if isinstance(source, Table):
         ds, outline, asked = as_dataset(source), source, table
     else:
         ds, outline, asked = cube_as_dataset(source), source.outline, _on_rows(table, source)
-    plan = plan_over_table(asked, ds)
+    plan = plan_over_table(asked, ds, datasets)
     is_exact = isinstance(source, Table) or plan.cells_per_row <= MOST_EXACT_CELLS
-    queries = [query for task in plan.tasks for query in bind(ds, asked, task, is_exact, halo_within(memory_mb))]
+    keyed = {key.origin for key in source.keys}  # the rows have these keys already
+    groupings = {name: grouping for name, grouping in (groupings or {}).items() if name not in keyed}
+    bound = partial(bind_task, ds, {}, DatasetSpec(table.source), asked, load_table=load_table, groupings=groupings)
+    queries = [query for task in plan.tasks for query in bound(task, memory_mb, exact=is_exact)]
     made: Table | Cube
     if isinstance(source, Cube) and (cube := plan_cube(table, plan, memory_mb, outline)):
         with RegionMaker[int](table, cube, lambda _: nullcontext(queries), memory_mb, threads, outline) as maker:

@@ -7,14 +7,16 @@ from functools import partial
 from cubetally.cf.dataset import Dataset
 from cubetally.cf.labels import with_path
 from cubetally.cf.opening import decode_source
-from cubetally.config.specs import DatasetSpec, Grouping, Label, Reading, TableSpec
+from cubetally.config.specs import DatasetAttachment, DatasetSpec, Grouping, Label, Reading, TableSpec
 from cubetally.dataset.joining import joined
+from cubetally.dataset.reindexing import Aligned
 from cubetally.engine.matching import require_matches
 from cubetally.engine.neighbours import Neighbours
 from cubetally.errors import UserError
 from cubetally.io.opening import open_source
 from cubetally.query.along.variables import ALONE
 from cubetally.query.attachments.attaching import Attached, attach
+from cubetally.query.attachments.from_dataset import dataset_variable
 from cubetally.query.binding import BoundQuery, bind
 from cubetally.query.tasks import FileTask
 from cubetally.tables.cube import Cube
@@ -35,7 +37,7 @@ def open_joined(
         yield with_path(joined(datasets), paths[0], labels, reading)
 
 
-def _no_table(name: str) -> Table:
+def no_table(name: str) -> Table:
     raise UserError(f"the table '{name}' exists only in a workflow. Compute it first, and attach it as a DataArray.")
 
 
@@ -47,25 +49,32 @@ def bind_task(
     task: FileTask,
     memory_mb: int,
     slab: tuple[int, int] = (0, 1),
-    load_table: Callable[[str], Table | Cube] = _no_table,
+    load_table: Callable[[str], Table | Cube] = no_table,
     groupings: Mapping[str, Grouping] | None = None,
     neighbours: Neighbours | None = None,
+    exact: bool = False,
 ) -> list[BoundQuery]:
     """The queries that give `task` its partials, with the attachments that the table uses.
 
     `load_table` gives the attached tables, and `groupings` are theirs. The first slab checks that all cells match.
-    Without `neighbours`, the files of a halo are opened anew for each read.
+    Without `neighbours`, the files of a halo are opened anew for each read. `exact` is as in `Cells`.
     """
 
+    if neighbours is None and (task.tracks or task.attached):
+        neighbours = Neighbours(partial(open_joined, reading=dataset.reading), memory_mb, most_open=0)
+
     def with_attachments(own: Dataset, own_labels: dict[str, Label]) -> Attached:
-        return attach(own, dataset.attach, own_labels, dataset.reading, load_table, table, groupings)
+        def of_dataset(name: str, spec: DatasetAttachment) -> Aligned:
+            assert neighbours is not None
+            return dataset_variable(spec, task.attached[name][own.path], own, neighbours.attached)
+
+        return attach(own, dataset.attach, own_labels, dataset.reading, load_table, table, groupings, of_dataset)
 
     halo = ALONE
-    if task.tracks:
-        neighbours = neighbours or Neighbours(partial(open_joined, reading=dataset.reading), memory_mb, most_open=0)
+    if task.tracks and neighbours:
         halo = neighbours.halo(table.name, lambda *file: with_attachments(*file).ds)
     attached = with_attachments(ds, labels)
-    queries = list(bind(attached.ds, table, task, halo=halo))
+    queries = list(bind(attached.ds, table, task, exact, halo))
     if slab[0] == 0:
-        require_matches(queries, attached, f"datasets.{dataset.name}.attach", memory_mb)
+        require_matches(queries, attached, table, memory_mb)
     return queries

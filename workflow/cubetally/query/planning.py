@@ -4,7 +4,7 @@ A table's aggregates are sorted into `Need`s, each with the files that hold its 
 dataset's `overlap` narrow those files and their cells. What is left of each file becomes its `FileTask`.
 """
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -12,7 +12,7 @@ from functools import cache, partial
 from cubetally.cf.dataset import Dataset
 from cubetally.cf.doubts import warn_or_stop
 from cubetally.config.naming import split_part, table_names
-from cubetally.config.specs import DatasetSpec, Reading, Selection, TableSpec
+from cubetally.config.specs import DatasetAttachment, DatasetSpec, Reading, Selection, TableSpec
 from cubetally.dataset.archive import Archive, ArchiveFile, SchemaGroup, concatenated
 from cubetally.dataset.header import header_of
 from cubetally.dataset.masks import Exclusion
@@ -22,7 +22,8 @@ from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
 from cubetally.query.along.planning import TrackPlanner
-from cubetally.query.attachments.paths import used_attachments
+from cubetally.query.attachments.dataset_files import AttachedFileFinder
+from cubetally.query.attachments.paths import attachment_place, used_attachments
 from cubetally.query.coverage.counting import count_steps
 from cubetally.query.coverage.counts import coverage_of
 from cubetally.query.groupers.registry import groupers_of
@@ -39,9 +40,15 @@ from cubetally.query.validation.repeats import RepeatFinder
 from cubetally.query.validation.selecting import Selector
 from cubetally.query.validation.sizing import RowCounter, cell_count, decoded_bytes
 
+FilesOf = Callable[[str], Sequence[ArchiveFile]]  # the readable files of an attached dataset, by its name
+
 
 def plan_table(
-    table: TableSpec, dataset: DatasetSpec, files: Sequence[ArchiveFile], grouping_names: Collection[str]
+    table: TableSpec,
+    dataset: DatasetSpec,
+    files: Sequence[ArchiveFile],
+    grouping_names: Collection[str],
+    datasets: FilesOf | None = None,
 ) -> TablePlan:
     """Plans a table over a dataset's readable `files`, given in path order. Raises UserError if it cannot be right.
 
@@ -52,7 +59,7 @@ def plan_table(
     used = [split_part(name)[0] for name in table_names(table)]
     gaps = gap_warnings(dataset.sheet, [*used, dataset.reading.time or ""]) if dataset.sheet else []
     try:
-        plan = TablePlanner(table, dataset, archive).plan(grouping_names)
+        plan = TablePlanner(table, dataset, archive, datasets=datasets).plan(grouping_names)
     except UserError as error:
         if gaps:  # the likely cause
             raise UserError("\n".join([str(error), *gaps])) from None
@@ -60,12 +67,12 @@ def plan_table(
     return replace(plan, warnings=(*plan.warnings, *gaps))
 
 
-def plan_over_table(table: TableSpec, ds: Dataset) -> TablePlan:
+def plan_over_table(table: TableSpec, ds: Dataset, datasets: FilesOf | None = None) -> TablePlan:
     """Plans a table over another table, whose rows are the cells of `ds`."""
     if 0 in ds.sizes.values():
         return TablePlan(())
     archive = Archive([ArchiveFile(ds.path, {}, header_of(ds))], None, lambda _, name: ds.variables[name].read())
-    return TablePlanner(table, DatasetSpec(table.source), archive, ds).plan(())
+    return TablePlanner(table, DatasetSpec(table.source), archive, ds, datasets).plan(())
 
 
 def _read_coordinate(reading: Reading, path: str, name: str) -> Values:
@@ -79,9 +86,16 @@ def _read_coordinate(reading: Reading, path: str, name: str) -> Values:
 class TablePlanner:
     """Plans one table over an archive, and collects the warnings and the notes on files that arise."""
 
-    def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive, source: Dataset | None = None) -> None:
+    def __init__(
+        self,
+        table: TableSpec,
+        dataset: DatasetSpec,
+        archive: Archive,
+        source: Dataset | None = None,
+        datasets: FilesOf | None = None,
+    ) -> None:
         """`source` is the archive's one dataset, if that is a table."""
-        self._source = source
+        self._source, self._datasets = source, datasets
         self._table, self._dataset, self._archive = table, dataset, archive
         self._attached = used_attachments(dataset.attach, table)
         self._added = {*self._attached, *table.define}  # the variables that no header has
@@ -119,6 +133,9 @@ class TablePlanner:
         tasks, cells = self._tasks(overlaps)
         doubts += warn_or_stop(self._repeat_finder.doubts)
         units |= agreement.attachment_units(self._attached, [task.members for task in tasks])
+        for name, spec in self._attached.items():
+            if isinstance(spec, DatasetAttachment):
+                tasks, units[name] = self._with_attached_files(tasks, name, spec)
         agreement.check_arithmetic(units)
         rows = self._row_count(needs)
         joined = {at for task in tasks if len(task.members) > 1 for at in task.members}
@@ -139,6 +156,25 @@ class TablePlanner:
             float32=self._float32_variables(),
             levels=cache(partial(key_levels, table, archive, needs, self._added, self._open)),
         )
+
+    def _with_attached_files(
+        self, tasks: Sequence[FileTask], name: str, spec: DatasetAttachment
+    ) -> tuple[tuple[FileTask, ...], str | None]:
+        """The tasks with the files that they read of an attached dataset, and the units of its variable."""
+        assert self._datasets is not None
+        archive, files = self._archive, self._datasets(spec.dataset)
+        place_of = {file.path: at for at, file in enumerate(archive.files)}
+        try:
+            finder = AttachedFileFinder(spec, Archive(files, spec.reading, partial(_read_coordinate, spec.reading)))
+            files_for = cache(lambda path: finder.files_for(archive.ds(place_of[path])))
+            paths = ((archive.path(task.members[0]), *task.neighbours) for task in tasks)
+            found = [{path: files_for(path) for path in own} for own in paths]
+            units = finder.units()
+        except UserError as error:
+            raise UserError(f"{attachment_place(self._table, name)}: {error}") from None
+        self._warnings += warn_or_stop(finder.doubts())
+        pairs = zip(tasks, found, strict=True)
+        return tuple(replace(task, attached={**task.attached, name: own}) for task, own in pairs), units
 
     @contextmanager
     def _open(self, at: int) -> Iterator[Dataset]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cubetally.cf.categorical import Categorical
+from cubetally.config.specs import Label
 from cubetally.dataset.masks import Exclusion
 from cubetally.expressions.tree import Aggregate
 from cubetally.query.along.tracks import Track
@@ -14,6 +15,24 @@ from cubetally.query.coverage.counts import StepCounts
 # A file, or several that are joined because each holds some of the variables, by their places in the dataset's sorted
 # files. The first is the lead: it gives the dimensions, the labels and the `file` key.
 FileSet = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class AttachedFile:
+    """A file of an attached dataset."""
+
+    path: str
+    labels: dict[str, Label]
+    spans: dict[str, tuple[int, int]]  # of the dimensions of the table's file, outside which it matches nothing
+
+
+@dataclass(frozen=True)
+class AttachedFiles:
+    """The files of an attached dataset that may match the cells of one file."""
+
+    files: tuple[AttachedFile, ...]  # in path order; if none may, its first, which gives the dimensions
+    scalars: tuple[str, ...]  # the labels and scalar coordinates that they are matched on
+    has_floats: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +45,8 @@ class FileTask:
     exclusions: tuple[Exclusion, ...] = ()  # cells that overlapping files supply instead
     decoded_bytes: int = 0  # of the chunks that the selection touches
     tracks: tuple[Track, ...] = ()  # for the functions and spells along time
+    # For each attachment that is a dataset, and for the paths of the lead and its neighbours.
+    attached: dict[str, dict[str, AttachedFiles]] = field(default_factory=dict)
 
     @property
     def neighbours(self) -> tuple[str, ...]:

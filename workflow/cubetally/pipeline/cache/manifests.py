@@ -92,7 +92,8 @@ class FilePass:
     def to_plain(self) -> list[Any]:
         """The pass as an item of a job. The aggregates are left out: the job's params hold them once for all files."""
         partials = [
-            [p.key, p.table, p.aggregates_key, p.task.exclusions, p.task.tracks, p.rollup] for p in self.partials
+            [p.key, p.table, p.aggregates_key, p.task.exclusions, p.task.tracks, p.task.attached, p.rollup]
+            for p in self.partials
         ]
         return [self.files, self.slab, partials, self.rollup_packs, self.neighbours]
 
@@ -103,8 +104,8 @@ class FilePass:
 
         files, slab, rows, rollup_packs, neighbours = plain
         partials = []
-        for key, table, aggregates_key, exclusions, tracks, rollup in rows:
-            task = FileTask((), *params.aggregates[aggregates_key], exclusions, tracks=tracks)
+        for key, table, aggregates_key, exclusions, tracks, attached, rollup in rows:
+            task = FileTask((), *params.aggregates[aggregates_key], exclusions, tracks=tracks, attached=attached)
             partials.append(PlannedPartial(key, table, task, aggregates_key, slab, rollup))
         return cls(files, tuple(partials), rollup_packs, neighbours)
 
@@ -190,6 +191,9 @@ class AggregateParams:
     cube: "CubePlan | None" = None  # if it is made of shards. Its partials then only give it its key
     shards: tuple[str, ...] = ()  # the planned key of each of `cube.shards()`
     described_by: tuple[InputFile, Reading] | None = None  # the file that gives the companions of its axes
+    # Over a table: the groupings of the tables that it attaches, and the files of the datasets.
+    groupings: dict[str, Grouping] = field(default_factory=dict)
+    datasets: dict[str, tuple[tuple[InputFile, ...], Reading]] = field(default_factory=dict)
     steps: tuple["StepCounts", ...] = ()
 
 

@@ -11,12 +11,13 @@ import numpy as np
 from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.lookup import lookup
 from cubetally.config.specs import Settings, TableAttachment, TableSpec
+from cubetally.dataset.mismatches import OTHER_GRID
 from cubetally.dataset.reindexing import key_by_value
 from cubetally.errors import UserError
 from cubetally.expressions.tree import names
 from cubetally.expressions.values import Values
 from cubetally.pipeline.planning.inputs import PlannedDataset
-from cubetally.query.attachments.paths import used_attachments
+from cubetally.query.attachments.paths import attachment_place, used_attachments
 from cubetally.query.tasks import TablePlan
 
 
@@ -26,10 +27,10 @@ def check_attached_tables(
     """Raises a UserError if a coordinate of the table's files has a value that the attached table cannot have."""
     dataset = datasets[table.source]
     for name, spec in used_attachments(dataset.spec.attach, table).items():
-        if not isinstance(spec, TableAttachment) or dataset.headers is None:
+        if not isinstance(spec, TableAttachment) or dataset.headers is None or spec.unmatched == "missing":
             continue
         attached = settings.tables[spec.table]
-        keys = [key for key in attached.by if key not in attached.groupings]
+        keys = [key for key in attached.by if key not in attached.groupings and not spec.match]
         while attached.source not in datasets:
             attached = settings.tables[attached.source]
             keys = [key for key in keys if key in attached.by and key not in attached.groupings]
@@ -44,9 +45,9 @@ def check_attached_tables(
             for ds, wanted in _coordinates(dataset, files, key, grids[0].meta.axis):
                 if wanted is not None and (value := _unmatched(table, ds, wanted, grids, spec)) is not None:
                     raise UserError(
-                        f"datasets.{table.source}.attach.{name}: table '{spec.table}' has no match for selected cells "
+                        f"{attachment_place(table, name)}: table '{spec.table}' has no match for selected cells "
                         f"of {ds.path}, first at {wanted.name} = {value}. Its files are on another grid. "
-                        "Extend the attachment, or narrow the table's `select`."
+                        f"Extend the attachment, or narrow the table's `select`. Otherwise: {OTHER_GRID}"
                     )
 
 

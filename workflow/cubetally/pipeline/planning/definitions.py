@@ -26,10 +26,16 @@ def partial_definition(settings: Settings, table: TableSpec, options: RunOptions
         options.environment,
         min(settings.memory_mb, AMPLE_MB),
         replace(
-            table, name="", columns=(), formats=(), plot=None, interval=table.interval and Interval(table.interval.over)
+            table,
+            name="",
+            columns=(),
+            formats=(),
+            plot=None,
+            attach={},
+            interval=table.interval and Interval(table.interval.over),
         ),
         shape_files(table),
-        (dataset.reading, used_attachments(dataset.attach, table)) if dataset else None,
+        (dataset.reading, used_attachments(dataset.attach, table)) if dataset else used_attachments({}, table),
     )
 
 

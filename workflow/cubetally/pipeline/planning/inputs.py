@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from cubetally.config.specs import DatasetSpec, Settings, TableSpec
+from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.files import LabelledPath, list_files
 from cubetally.dataset.header import Header
 from cubetally.errors import UserError, bad_files, unknown
@@ -89,6 +90,17 @@ class PlannedDataset:
     def good(self) -> list[InputFile]:
         """The files that are not known to be bad. `FileTask.members` are positions in this list."""
         return [file for file in self.files if file.key not in self.bad]
+
+    @cached_property
+    def archive_files(self) -> list[ArchiveFile]:
+        """The good files with their headers, which must have been read."""
+        assert self.headers is not None
+        return [ArchiveFile(file.path, file.labels, self.headers[file.key]) for file in self.good]
+
+    @cached_property
+    def by_path(self) -> dict[str, InputFile]:
+        """The good files."""
+        return {file.path: file for file in self.good}
 
     def bad_paths(self) -> dict[str, str]:
         """Why files are bad, by path."""

@@ -22,6 +22,7 @@ def plain_paths(settings: Settings) -> list[str]:
         paths += [*map(expanded, dataset.files), dataset.sheet or ""]
         paths += [getattr(source, "file", "") for source in dataset.attach.values()]
     for table in settings.tables.values():
+        paths += [getattr(source, "file", "") for source in table.attach.values()]
         paths += [path for grouper in groupers_of(table).values() for path in grouper.files]
     return [path for path in dict.fromkeys(paths) if _is_plain(path)]
 

@@ -1,11 +1,12 @@
 """Lists the partials that a dataset's tables are made of, each under a key made of all that it depends on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 
 from cubetally.cf.dataset import Dataset
-from cubetally.config.specs import Settings, TableSpec
+from cubetally.config.specs import Attachment, DatasetAttachment, Settings, TableSpec
 from cubetally.dataset.archive import ArchiveFile
+from cubetally.dataset.scanning import skip_or_stop
 from cubetally.engine.budget import decoded_bytes, slab_count
 from cubetally.engine.rollups import rollup_aggregates
 from cubetally.errors import UserError, bad_files
@@ -24,8 +25,8 @@ from cubetally.system import serialization
 class PartialPlanner:
     """Turns the tables and rollups of one dataset into partials, and collects the attachments that they read."""
 
-    def __init__(self, settings: Settings, dataset: PlannedDataset) -> None:
-        self._settings, self.dataset = settings, dataset
+    def __init__(self, settings: Settings, dataset: PlannedDataset, datasets: Mapping[str, PlannedDataset]) -> None:
+        self._settings, self.dataset, self._datasets = settings, dataset, datasets
         self._files = dataset.good
         self._labels = tuple(self._files[0].labels)
         self.attachments: dict[str, str] = {}  # fingerprints, by path
@@ -45,7 +46,7 @@ class PartialPlanner:
         """Checks a table against the headers, and gives its plan and its partials in the order of the files."""
         table_plan = self._plan_table(table)
         self.attachments |= shape_files(table)
-        attachments = list(used_attachments(self.dataset.spec.attach, table).values())
+        attachments = used_attachments(self.dataset.spec.attach, table)
         may_roll_up = self._rollups and not rollups.lends_areas(self._settings, table.name)
         usable = [
             self._rollups[rollup.name]
@@ -55,32 +56,62 @@ class PartialPlanner:
         partials: list[PlannedPartial] = []
         for task in table_plan.tasks:
             labels = self._files[task.members[0]].labels
-            halo = [
-                self._files[self._positions[path]].labels for path in task.neighbours
-            ]  # a date may choose an attachment
+            # A neighbour's date may choose another attachment.
+            halo = [self.dataset.by_path[path].labels for path in task.neighbours]
             paths = [
-                path for source in attachments for own in (labels, *halo) for path in attachment_paths(source, own)
+                path
+                for source in attachments.values()
+                for own in (labels, *halo)
+                for path in attachment_paths(source, own)
             ]
             rolled = (found for by_file in usable if (found := by_file.get(task.members[0])))
             answering = next((slabs for slabs in rolled if rollups.answers(task, slabs[0].task.variables)), None)
-            partials += self._slabs(table, task, list(map(self._fingerprint, paths)), answering)
+            partials += self._slabs(
+                table, task, [*map(self._fingerprint, paths), *self._attached_keys(task, attachments)], answering
+            )
         return table_plan, partials
 
+    def attached_to_rows(self, table: TableSpec) -> list[str]:
+        """The versions of all the files that a table over a table attaches. Any dataset's planner will do."""
+        found: list[str] = []
+        for source in used_attachments({}, table).values():
+            found += map(self._fingerprint, attachment_paths(source, {}))
+            if isinstance(source, DatasetAttachment):
+                found += (self._attached_key(source, file.path) for file in self._datasets[source.dataset].good)
+        return found
+
+    def _attached_keys(self, task: FileTask, attachments: Mapping[str, Attachment]) -> Iterator[str]:
+        """What a task reads of attached datasets: how their files are matched, and the version of each."""
+        for name, source in attachments.items():
+            if isinstance(source, DatasetAttachment):
+                for attached in task.attached.get(name, {}).values():
+                    yield repr((attached.scalars, attached.has_floats))
+                    yield from (self._attached_key(source, file.path) for file in attached.files)
+
+    def _attached_key(self, source: DatasetAttachment, path: str) -> str:
+        file = self._datasets[source.dataset].by_path[path]
+        if self._datasets[source.dataset].spec.fingerprint == "chunks":  # the audit compares this kind
+            self.attachments[path] = file.fingerprint
+        return file.key
+
+    def _attached_files(self, name: str) -> list[ArchiveFile]:
+        other = self._datasets[name]
+        skip_or_stop(other.spec, other.archive_files, other.bad_paths())
+        return other.archive_files
+
     def _plan_table(self, table: TableSpec) -> TablePlan:
-        dataset = self.dataset
-        if dataset.headers is None:
+        dataset, attached = self.dataset, used_attachments(self.dataset.spec.attach, table).values()
+        others = (self._datasets[source.dataset] for source in attached if isinstance(source, DatasetAttachment))
+        if any(each.headers is None for each in (dataset, *others)):
             return TablePlan(tuple(FileTask((at,), ()) for at in range(len(self._files))))
         try:
-            return plan_table(table, dataset.spec, self._archive_files, self._settings.grouping_names)
+            return plan_table(
+                table, dataset.spec, dataset.archive_files, self._settings.grouping_names, self._attached_files
+            )
         except UserError as error:
             if not dataset.bad:
                 raise
             raise UserError(f"{error}\nThese files could not be read:\n{bad_files(dataset.bad_paths())}") from None
-
-    @cached_property
-    def _archive_files(self) -> list[ArchiveFile]:
-        assert self.dataset.headers is not None
-        return [ArchiveFile(file.path, file.labels, self.dataset.headers[file.key]) for file in self._files]
 
     def files_read(self, tasks: Iterable[FileTask]) -> set[int]:
         """The positions of the tasks' files, and of their neighbours."""
@@ -108,7 +139,7 @@ class PartialPlanner:
         if task.tracks:
             inputs += (
                 serialization.digest(task.tracks),
-                *(self._files[self._positions[path]].key for path in task.neighbours),
+                *(self.dataset.by_path[path].key for path in task.neighbours),
             )
         for at in range(count):
             rollup = rolled[at].key if rolled else None

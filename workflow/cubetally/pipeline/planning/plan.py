@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cubetally.config.naming import needed_tables
-from cubetally.config.specs import Settings, TableSpec
+from cubetally.config.specs import DatasetAttachment, Settings, TableSpec
 from cubetally.engine.budget import require_fit
 from cubetally.engine.companions import has_companions
 from cubetally.engine.cube_planning import CubePlan, has_rows, plan_cube
@@ -39,6 +39,7 @@ from cubetally.pipeline.planning.partials import PartialPlanner
 from cubetally.pipeline.planning.schedule import RunOptions, Schedule
 from cubetally.pipeline.planning.shards import intact_shards, plan_shard_jobs, plan_shards
 from cubetally.pipeline.versions import driver_versions
+from cubetally.query.attachments.paths import used_attachments
 from cubetally.query.tasks import TablePlan
 from cubetally.system import checksummed, serialization
 from cubetally.tables import stored
@@ -91,6 +92,10 @@ def _planned_tables(
             if table.plan.steps:  # files that give it no cell can decide which steps are expected
                 table.definition = serialization.digest(table.definition, table.plan.steps)
             table.partial_keys = [partial_key(partial.key, keys) for partial in table.partials]
+        elif spec.attach:
+            table.definition = serialization.digest(
+                table.definition, next(iter(planners.values())).attached_to_rows(spec)
+            )
         table.key = table_key(table.definition, keys, table.partial_keys)
         is_forced = not schedule.options.forced_steps.isdisjoint(("reduce", "audit", f"aggregate_{name}"))
         if not must_stop and not is_forced and all(other.job for other in needed):
@@ -116,7 +121,9 @@ class Plan:
         self._pending: dict[str, str] = {}  # the jobs that will make the missing partials, by their planned key
         self._shards: dict[str, tuple[str, ...]] = {}  # the planned keys of each cube that will be made
         if not options.stores_only:
-            self._planners = {name: PartialPlanner(settings, dataset) for name, dataset in self.datasets.items()}
+            self._planners = {
+                name: PartialPlanner(settings, dataset, self.datasets) for name, dataset in self.datasets.items()
+            }
             self._tables = _planned_tables(settings, self._planners, schedule)
         self.conversions = {name: plan_conversions(dataset, schedule) for name, dataset in self.datasets.items()}
         self.job_by_table = {name: table.job for name, table in self._tables.items() if table.job}
@@ -317,6 +324,16 @@ class Plan:
             if dataset.headers and has_companions(table.spec, (dataset.headers[file.key] for file in leads)):
                 params = replace(params, described_by=(leads[0], dataset.spec.reading))
             params = replace(params, cube=table.cube, shards=self._shards.get(table.spec.name, ()))
+        else:
+            sources = used_attachments({}, table.spec).values()
+            others = (self.datasets[each.dataset] for each in sources if isinstance(each, DatasetAttachment))
+            params = replace(
+                params,
+                groupings={
+                    key: found for name in table.needs for key, found in self._tables[name].spec.groupings.items()
+                },
+                datasets={other.spec.name: (tuple(other.good), other.spec.reading) for other in others},
+            )
         needed = [self.paths.relative(self.paths.stored_table(name)) for name in table.needs]
         root = table
         while root.spec.source not in self.datasets:  # a table over a table has at most that one's rows to work through

@@ -52,7 +52,9 @@ def may_answer(table: TableSpec, coordinates: tuple[str, ...], labels: Collectio
     """Whether a table selects and groups by nothing but a rollup's coordinates and the labels."""
     offered = {*coordinates, *labels, FILE_KEY}
     wanted = [name for place, name in mentions(table) if place in ("select", "where", "by", "interval.over")]
-    is_plain = not (table.weights or table.define or (table.where and leaf_names(table.where) != names(table.where)))
+    is_plain = not (
+        table.weights or table.attach or table.define or (table.where and leaf_names(table.where) != names(table.where))
+    )
     if any(map(has_shares, table.groupings.values())):  # a rollup does not know the cells' bounds
         return False
     return is_plain and all(name in offered or split_part(name)[0] in offered for name in wanted)

@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cubetally.config.specs import DatasetSpec
 from cubetally.engine.aggregation import aggregate
 from cubetally.errors import UserError, listing
 from cubetally.io.source import Shape
@@ -23,6 +24,7 @@ from cubetally.tables.table import Table
 from cubetally.tables.writing import SUFFIXES, write_table
 
 if TYPE_CHECKING:
+    from cubetally.dataset.archive import ArchiveFile
     from cubetally.engine.regions import KeptRegion, Region
 
 
@@ -50,8 +52,27 @@ def run(running: RunningJob) -> str:
             write_shard(folder / shards[0], noting())
             return _kept_regions(folder / shards[0], indexes)
 
-        source = load_table(paths.stored_table(spec.source))
-        table, warnings = compute_over_table(spec, source, running.job.memory_mb, running.threads, keep)
+        def stored(name: str) -> Table | Cube:
+            return load_table(paths.stored_table(name))
+
+        def with_headers(name: str) -> list["ArchiveFile"]:
+            from cubetally.dataset.scanning import scan_listed, skip_or_stop
+
+            files, reading = params.datasets[name]
+            good, bad = scan_listed([(file.path, file.labels) for file in files], reading, running.threads)
+            skip_or_stop(DatasetSpec(name), good, bad)
+            return good
+
+        table, warnings = compute_over_table(
+            spec,
+            stored(spec.source),
+            running.job.memory_mb,
+            running.threads,
+            keep,
+            stored,
+            params.groupings,
+            with_headers,
+        )
     else:
         failed = load_failures(paths, params.scope)
         partials = [partial for partial in params.partials if failed.keys().isdisjoint(partial.files)]

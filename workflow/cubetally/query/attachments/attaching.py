@@ -4,8 +4,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from cubetally.cf.areas import in_square_metres
-from cubetally.cf.dataset import Dataset, Variable
-from cubetally.config.specs import Attachment, CsvAttachment, Grouping, Label, Reading, TableAttachment, TableSpec
+from cubetally.cf.dataset import Dataset
+from cubetally.config.specs import (
+    Attachment,
+    CsvAttachment,
+    DatasetAttachment,
+    FileAttachment,
+    Grouping,
+    Label,
+    Reading,
+    TableAttachment,
+    TableSpec,
+)
 from cubetally.dataset.alignment import Aligner
 from cubetally.dataset.reindexing import Aligned
 from cubetally.errors import BadFile, UserError
@@ -23,7 +33,7 @@ class Attached:
     """A file's dataset with the attachments among its variables, and where each has a match."""
 
     ds: Dataset
-    matched: dict[str, Variable]  # 1 where a cell has a match; only for attachments that may lack some
+    partly: dict[str, Aligned]  # the attachments that may lack a match for some cells, and must not
     sources: dict[str, str]  # for messages
 
 
@@ -34,9 +44,13 @@ def attach(
     reading: Reading,
     load_table: Callable[[str], Table | Cube],
     table: TableSpec,
-    groupings: Mapping[str, Grouping] | None = None,
+    groupings: Mapping[str, Grouping] | None,
+    of_dataset: Callable[[str, DatasetAttachment], Aligned],
 ) -> Attached:
-    """Attaches what `table` uses to `ds`, which has its labels already. `groupings` are those of attached tables."""
+    """Attaches what `table` uses to `ds`, which has its labels already.
+
+    `groupings` are those of attached tables, and `of_dataset` aligns the variable of an attached dataset.
+    """
     variables, matched, sources = {}, {}, {}
     for name, spec in used_attachments(specs, table).items():
         try:
@@ -45,7 +59,9 @@ def attach(
                 sources[name] = f"table '{spec.table}'"
                 known = {**table.groupings, **(groupings or {})}
                 groupers = {key: grouper_for(key, grouping) for key, grouping in known.items()}
-                aligned = table_column(load_table(spec.table), spec.column, ds, groupers)
+                aligned = table_column(load_table(spec.table), spec.column, ds, groupers, spec.match)
+            elif isinstance(spec, DatasetAttachment):
+                sources[name], aligned = f"dataset '{spec.dataset}'", of_dataset(name, spec)
             else:
                 (sources[name],) = attachment_paths(spec, labels)
                 aligned = _from_path(sources[name], spec, name, ds, reading)
@@ -55,8 +71,8 @@ def attach(
             raise UserError(f"attach.{name}: {error}") from None
         role = aligned.variable.role
         variables[name] = replace(aligned.variable, name=name, role=role if role == "coordinate" else "other")
-        if aligned.matched is not None:
-            matched[name] = aligned.matched
+        if aligned.matched is not None and spec.unmatched == "stop":
+            matched[name] = aligned
     if not variables:
         return Attached(ds, {}, {})
     measures = dict(ds.measures)
@@ -84,9 +100,10 @@ def require_unused(ds: Dataset, name: str) -> None:
         )
 
 
-def _from_path(path: str, spec: Attachment, name: str, ds: Dataset, reading: Reading) -> Aligned:
-    assert not isinstance(spec, TableAttachment)
+def _from_path(path: str, spec: FileAttachment | CsvAttachment, name: str, ds: Dataset, reading: Reading) -> Aligned:
     if isinstance(spec, CsvAttachment):
         return csv_column(path, spec, ds)
     source, variable = open_variable(path, spec.variable, name, reading)
-    return Aligner(source, ds).align(variable)
+    return Aligner(source, ds, {reading.rename.get(theirs, theirs): ours for theirs, ours in spec.match}).align(
+        variable
+    )

@@ -5,13 +5,13 @@ from functools import lru_cache
 import numpy as np
 
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
-from cubetally.cf.lookup import known_names, lookup
 from cubetally.config.naming import PERIODS, split_part
 from cubetally.config.specs import CsvAttachment
+from cubetally.dataset.alignment import matched_on
 from cubetally.dataset.indexing import RowIndex, dimension_order, factorised
 from cubetally.dataset.reindexing import Aligned, Indexer, key_by_value, reindexed
 from cubetally.dataset.sheets import NO_VALUE, Sheet, numbers_of, read_rows
-from cubetally.errors import UserError, unknown
+from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.query.attachments.paths import file_version
 from cubetally.query.comparison import period
@@ -21,11 +21,7 @@ IndexedColumn = tuple[Variable, list[tuple[np.ndarray, VariableMeta]], RowIndex]
 
 def csv_column(path: str, spec: CsvAttachment, ds: Dataset) -> Aligned:
     """The column's value for each cell of `ds`."""
-    wanted = []
-    for name in spec.match:
-        if (found := lookup(ds, name)) is None:
-            raise UserError(f"`match` names, in {ds.path}, an {unknown('coordinate', name, known_names(ds))}")
-        wanted.append(found)
+    wanted = [matched_on(ds, name) for name in spec.match]
     variable, keys, index = _indexed_column(path, file_version(path), spec, tuple(found.meta.kind for found in wanted))
     links = tuple(key_by_value(found, *key, path, ds.path) for found, key in zip(wanted, keys, strict=True))
     return reindexed(variable, [Indexer(variable.dims, links, index)], dimension_order(ds), path)
@@ -36,6 +32,7 @@ def _indexed_column(path: str, version: tuple[int, ...], spec: CsvAttachment, ki
     sheet = read_rows(path, [spec.column])
     # `time.month` may be headed `month`, as in the tables that we write.
     headers = [part if part and name.lower() not in sheet.names else name for name, part in _with_parts(spec.match)]
+    headers = list(spec.headers or headers)
     keys = [_key(sheet, header, kind) for header, kind in zip(headers, kinds, strict=True)]
     levels, codes = zip(*(factorised(values) for values, _ in keys), strict=True)
     values, meta = _column(sheet, spec.column)

@@ -1,14 +1,16 @@
 """A column of another table, matched on that table's keys."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.levels import locate
-from cubetally.cf.lookup import known_names, lookup
-from cubetally.config.naming import TIME_PARTS
+from cubetally.cf.lookup import known_names, lookup, time_part
+from cubetally.config.naming import TIME_PARTS, split_part
+from cubetally.config.specs import Match
+from cubetally.dataset.alignment import matched_on
 from cubetally.dataset.indexing import ABSENT, RowIndex, dimension_order
 from cubetally.dataset.reindexing import Aligned, Indexer, LookupKey, key_by_value, reindexed
 from cubetally.errors import UserError, listing, unknown
@@ -16,19 +18,28 @@ from cubetally.expressions.values import Values
 from cubetally.io.source import Box
 from cubetally.query.groupers.base import EncodedGroups, Grouper, ResolvedGrouper
 from cubetally.tables.cube import PRESENT, Cube
-from cubetally.tables.table import Key, Table
+from cubetally.tables.table import Key, Table, part_of
 
 _indexes: dict[str, tuple[Table, RowIndex]] = {}  # a job attaches the same table to each of its files
 
 
-def table_column(table: Table | Cube, column_name: str, ds: Dataset, groupers: Mapping[str, Grouper]) -> Aligned:
+def table_column(
+    table: Table | Cube, column_name: str, ds: Dataset, groupers: Mapping[str, Grouper], match: Match = ()
+) -> Aligned:
     """The column's value for each cell of `ds`. `groupers` are those of the keys that come from groupings."""
     source = f"table '{table.name}'"
     columns = {column.name: column for column in table.columns}
     if column_name not in columns:
         raise UserError(f"in {source}, {unknown('column', column_name, columns)}")
+    named = {_key_named(table, theirs): matched_on(ds, ours) for theirs, ours in match}
+
+    def link(key: Key) -> LookupKey:
+        if key.name in named:
+            return _named_key(key, named[key.name], ds, groupers.get(key.origin), source)
+        return _lookup_key(key, ds, groupers.get(key.origin), source)
+
     if isinstance(table, Cube):
-        return _cube_column(table, column_name, ds, groupers, source)
+        return _cube_column(table, column_name, ds, link, source)
     column = columns[column_name]
     meta = VariableMeta("float" if column.values.data.dtype.kind == "f" else "integer", column.units)
     variable = in_memory(column_name, ("row",), column.values, meta, "other")
@@ -38,14 +49,36 @@ def table_column(table: Table | Cube, column_name: str, ds: Dataset, groupers: M
     keys = keys or list(table.keys)
     if _indexes.get(table.name, (None,))[0] is not table:
         _indexes[table.name] = table, RowIndex([key.codes for key in keys], [len(key.levels) for key in keys])
-    links = tuple(_lookup_key(key, ds, groupers.get(key.origin), source) for key in keys)
+    links = tuple(map(link, keys))
     return reindexed(variable, [Indexer(("row",), links, _indexes[table.name][1])], dimension_order(ds), source)
 
 
-def _cube_column(cube: Cube, name: str, ds: Dataset, groupers: Mapping[str, Grouper], source: str) -> Aligned:
+def _key_named(table: Table | Cube, name: str) -> str:
+    """The key column that a name in `match` means."""
+    for key in table.keys:
+        if name in (key.name, key.origin, split_part(key.origin)[0]):
+            return key.name
+    raise UserError(
+        f"`match` names, in table '{table.name}', an {unknown('key', name, [key.name for key in table.keys])}"
+    )
+
+
+def _named_key(key: Key, own: Variable, ds: Dataset, grouper: Grouper | None, source: str) -> LookupKey:
+    """A key that `match` pairs with `own`. That is put in the key's bins, or is a time that gives the key's part."""
+    if grouper is not None and key.edges is not None:
+        resolved = ResolvedGrouper(grouper, (own,))
+        return LookupKey((own,), lambda values: _key_codes(key, resolved.factorize(values), source))
+    if own.meta.kind == "time" and (part := key.meta.period or part_of(key)):
+        own = time_part(
+            f"{own.name}.{part}", replace(own, meta=replace(own.meta, year_start=key.meta.year_start)), part
+        )
+    return key_by_value(own, key.levels, key.meta, source, ds.path)
+
+
+def _cube_column(cube: Cube, name: str, ds: Dataset, link: Callable[[Key], LookupKey], source: str) -> Aligned:
     """Each key finds the position along its own axis, so only the chunks in use are read."""
     keys = [key for key in cube.keys if _tells_rows_apart(key, source)]
-    indexers = [Indexer((key.name,), (_lookup_key(key, ds, groupers.get(key.origin), source),), None) for key in keys]
+    indexers = [Indexer((key.name,), (link(key),), None) for key in keys]
     aligned = reindexed(replace(cube.variable(name), role="other"), indexers, dimension_order(ds), source)
     if cube.is_complete:
         return aligned
@@ -56,7 +89,7 @@ def _cube_column(cube: Cube, name: str, ds: Dataset, groupers: Mapping[str, Grou
         found = 1 if aligned.matched is None else aligned.matched.read(box).data
         return Values(np.where(rows.missing(), found, rows.data).astype(np.uint8))
 
-    return Aligned(aligned.variable, replace(present, name=name, reader=matches))
+    return Aligned(aligned.variable, replace(present, name=name, reader=matches), aligned.why)
 
 
 def _tells_rows_apart(key: Key, source: str) -> bool:

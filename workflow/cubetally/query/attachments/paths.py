@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 
 from cubetally.config.naming import FILE_KEY, attachable_names, split_part
-from cubetally.config.specs import Attachment, Label, TableAttachment, TableSpec
+from cubetally.config.specs import Attachment, DatasetAttachment, Label, TableAttachment, TableSpec
 from cubetally.config.urls import is_url
 from cubetally.dataset.labels import fill
 from cubetally.errors import UserError
@@ -16,8 +16,8 @@ CELL_AREAS = ("areacella", "areacello", "areacellr", "cell_area")
 
 
 def used_attachments(specs: Mapping[str, Attachment], table: TableSpec) -> dict[str, Attachment]:
-    """The attachments that the table names, and those that may give it cell areas."""
-    if not specs:
+    """The attachments that the table names, and those that may give it cell areas. `specs` are its dataset's."""
+    if not (specs := {**specs, **table.attach}):
         return {}
     names = attachable_names(table)
     # A table that may be keyed on the grid keeps its cells' areas.
@@ -28,14 +28,19 @@ def used_attachments(specs: Mapping[str, Attachment], table: TableSpec) -> dict[
     return {name: spec for name, spec in specs.items() if name in names}
 
 
+def attachment_place(table: TableSpec, name: str) -> str:
+    """Where the config defines an attachment that the table uses."""
+    return f"tables.{table.name}.attach.{name}" if name in table.attach else f"datasets.{table.source}.attach.{name}"
+
+
 def area_names(attached: Collection[str]) -> list[str]:
     """The attachments that `weights: area` could mean."""
     return ["area"] if "area" in attached else [name for name in attached if name in CELL_AREAS]
 
 
 def attachment_paths(spec: Attachment, labels: dict[str, Label]) -> list[str]:
-    """The one file that these labels choose; none for a table."""
-    if isinstance(spec, TableAttachment):
+    """The one file that these labels choose; none for a table or a dataset."""
+    if isinstance(spec, TableAttachment | DatasetAttachment):
         return []
     return [fill(spec.file, labels)]
 

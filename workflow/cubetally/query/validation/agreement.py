@@ -17,7 +17,7 @@ from cubetally.dataset.sheets import read_rows
 from cubetally.errors import UserError
 from cubetally.expressions.tree import COMPARISONS, Aggregate, Name, Node, Operation, show, walk
 from cubetally.query.attachments.from_file import open_variable
-from cubetally.query.attachments.paths import attachment_paths
+from cubetally.query.attachments.paths import attachment_paths, attachment_place
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.names import is_attached, key_inputs
 from cubetally.query.validation.needs import FileGroup, Need
@@ -97,7 +97,7 @@ class AgreementChecker:
                         usages[path] = _Usage(self._attached_meta(path, name, spec, fileset[0]), path)
                     usages[path].filesets.append(fileset)
             except UserError as error:
-                raise UserError(f"datasets.{self._dataset.name}.attach.{name}: {error}") from None
+                raise UserError(f"{attachment_place(self._table, name)}: {error}") from None
             found[name] = self._common_units(name, list(usages.values()))
         return found
 
@@ -110,13 +110,21 @@ class AgreementChecker:
         used = [variable.name, *(each.name for each in source.variables.values() if each.role == "coordinate")]
         doubts = (doubt.in_file(path) for doubt in source.doubts() if doubt.concerns(used, variable.dims))
         self.warnings += warn_or_stop(doubts)
+        is_matched = any(source.find(own) is source.find("time") for own, _ in spec.match)
         theirs, ours = source.find("time"), self._archive.group_of[at].ds.find("time")
-        if theirs and ours and not theirs.dims and theirs.meta.kind == "time" and name not in self._dated:
+        if (
+            theirs
+            and ours
+            and not theirs.dims
+            and not is_matched
+            and theirs.meta.kind == "time"
+            and name not in self._dated
+        ):
             span, stamp = self._archive.coordinate(at, ours.name), theirs.read().data
             if span is not None and not span.low == span.high == stamp:
                 self._dated.add(name)
                 self.warnings.append(
-                    f"datasets.{self._dataset.name}.attach.{name}: {path} holds one time only "
+                    f"{attachment_place(self._table, name)}: {path} holds one time only "
                     f"({stamps.formatted(stamp)}), and is used for all the times of {self._archive.path(at)}."
                 )
         return variable.meta

@@ -14,6 +14,7 @@ from cubetally.config.specs import Condition, Range, Selection
 from cubetally.dataset.archive import Archive, Concatenate, ConcatenatedCoordinate, ResolvedName, SchemaGroup
 from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.masks import Cells, Mask, merged
+from cubetally.dataset.mismatches import nearest, shown
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.query.comparison import number, period
@@ -209,7 +210,24 @@ class Selector:
 
     def _matches_nothing(self, name: str, condition: Condition, applied: dict[_SchemaCondition, set[int]]) -> str:
         start = f"{self._place}.{name}: {_shown(condition)} matches nothing."
-        return f"{start} In the files, {name} is {self._extent(applied)}."
+        return f"{start} In the files, {name} is {self._extent(applied)}.{self._nearest(name, condition, applied)}"
+
+    def _nearest(self, name: str, condition: Condition, applied: dict[_SchemaCondition, set[int]]) -> str:
+        """A sentence that names the nearest number or time to the first value of the condition, if there is one."""
+        value, place = next((item for item in condition if not isinstance(item, Range)), None), f"{self._place}.{name}"
+        best = []
+        for each, files in applied.items():
+            meta = each.resolved.variable.meta
+            if value is None or each.coordinate is None or meta.kind == "text":
+                return ""
+            wanted = period(value, meta, place)[0] if meta.kind == "time" else number(value, place)
+            for at in {each.coordinate.entry[at]: at for at in files}.values():
+                values = each.resolved.of(self._archive.values(at, each.resolved.source))
+                if (present := values.data[~values.missing()]).size:
+                    best.append(nearest(wanted, present, meta))
+        return (
+            f" The nearest to {value} is {shown(nearest(wanted, np.concatenate(best), meta), meta)[0]}." if best else ""
+        )
 
     def _extent(self, applied: dict[_SchemaCondition, set[int]]) -> str:
         return extent([sample for each, files in applied.items() for sample in each.samples(self._archive, files)])
