@@ -26,7 +26,7 @@ GROUPS = {
         small_files.one_added,
         loader.loader,
     ],
-    "places": [places.regridding, places.polygons],
+    "places": [places.regridding, places.polygons, small_files.interval],
     "cubes": [cubes.daily_maxima, cubes.cell_quantiles, cubes.combined_array],
     "remote": [remote.s3_netcdf, remote.s3_zarr],
     "scale": [

@@ -49,6 +49,26 @@ def one_added(bench: Bench) -> Iterator[Result]:
     yield Result(f"One file added to {count:,}", second, "our first run", first, 2.5)
 
 
+def interval(bench: Bench) -> Iterator[Result]:
+    paths = daily_files(bench.archives / "daily", bench.scale.daily_files)
+    usages = []
+    for resampled in ({}, {"interval": {"over": "file"}}):
+        settings = config(paths, MONTHLY)
+        for dataset in settings["datasets"].values():
+            dataset["convert"] = False
+        settings["tables"] = {name: table | resampled for name, table in settings["tables"].items()}
+        usages.append(bench.cold_run(settings, paths))
+        table, known = bench.table("monthly"), known_monthly_means(len(paths))
+        require_equal(table[list(known)], known, "cubetally against the known means")
+    plain, ours = usages
+    name = known.columns[-1]
+    conditions = {
+        "adds under a fifth": ours.seconds < 1.2 * plain.seconds,
+        "holds the means": bool(table[name].between(table[f"{name}_low"], table[f"{name}_high"]).all()),
+    }
+    yield Result(f"An interval over {len(paths):,} files", ours, "our run without it", plain, conditions=conditions)
+
+
 def many_files(bench: Bench) -> Iterator[Result]:
     count = bench.scale.daily_files
     archives = [daily_files(bench.archives / "daily", files) for files in (count, 10 * count)]

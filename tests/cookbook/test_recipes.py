@@ -101,6 +101,43 @@ def _along_each_axis(workspace, run):
         assert list(table.observations) == list((~np.isnan(each)).sum(0))
 
 
+@checks("Combined and average occupancy")
+def _with_bands(workspace, run):
+    master, counter = (counts.sum((1, 3, 4, 5)) for counts in write_observations(workspace))
+    run()
+    table, drawn = workspace.table("spectrum"), np.indices((5,) * 5).reshape(5, -1)  # every possible resample
+    for name, of in {
+        "combined": lambda at: master[at].sum(0) / counter[at].sum(0),
+        "average": lambda at: (master / counter)[at].mean(0),
+    }.items():
+        assert_allclose(table[name], of(np.arange(5)))
+        for end, share in (("low", 0.16), ("high", 0.84)):
+            assert_allclose((of(drawn) < table[f"{name}_{end}"].to_numpy()).mean(0), share, atol=0.06)
+
+
+@checks("RMSE by lead time")
+def _by_lead_time(workspace, run):
+    random = np.random.default_rng(3)
+    truth, errors = random.normal(size=(8, 2, 4)), random.normal(size=(4, 3, 2, 4))
+    grid = {"lat": ("lat", [-45.0, 45], LATITUDE), "lon": ("lon", [0.0, 90, 180, 270], LONGITUDE)}
+    for first, end in ((0, 2), (2, 5)):
+        time = ("time", np.arange(first, end), days_since())
+        workspace.netcdf(f"../analysis/{first}.nc", time=time, **grid, t2m=("time lat lon", truth[first:end]))
+    for start, error in enumerate(errors):
+        workspace.netcdf(
+            f"../forecast/{start}.nc",
+            time=("", start, days_since(standard_name="forecast_reference_time")),
+            step=("step", [0, 24, 48], {"units": "hours"}),
+            valid_time=("step", start + np.arange(3), days_since(standard_name="time")),
+            **grid,
+            t2m=("step lat lon", truth[start : start + 3] + error, {"coordinates": "time valid_time"}),
+        )
+    run()
+    known = [errors[: 5 - step, step] for step in range(3)]
+    assert_allclose(workspace.table("skill").bias, [each.mean() for each in known])
+    assert_allclose(workspace.table("skill").rmse, [np.sqrt((each**2).mean()) for each in known])
+
+
 @checks("Occupancy by month")
 def _by_month(workspace, run):
     master, counter = (counts[:, :, within((925, 960))] for counts in write_observations(workspace))
