@@ -97,7 +97,7 @@ def test_a_map_puts_each_value_in_its_place():
     axes = figure.axes[0]
     assert (colour_at(axes, 100, -10), colour_at(axes, 140, 10)) == (LOWEST, HIGHEST)
     assert looks_missing(colour_at(axes, 100, 10))
-    assert {"t (K)", "lat (°N)", "lon (°E)", "Hatched: no value."} <= set(words(figure))
+    assert {"t (K)", "10°S", "120°E", "Hatched: no value."} <= set(words(figure))
 
 
 def test_a_region_across_the_seam_is_in_one_piece():

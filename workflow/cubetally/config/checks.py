@@ -225,6 +225,13 @@ def _interval_problems(table: TableSpec) -> Iterator[str]:
 def _plot_problems(table: TableSpec) -> Iterator[str]:
     plot, columns = table.plot or {}, value_columns(table)
     yield from (f"plot.columns: {unknown('column', n, columns)}" for n in plot.get("columns", ()) if n not in columns)
+    if "hatch" in plot and plot["hatch"]["column"] not in columns:
+        yield f"plot.hatch.column: {unknown('column', plot['hatch']['column'], columns)}"
+    if "colormap" in plot:
+        from matplotlib import colormaps
+
+        if plot["colormap"] not in colormaps:
+            yield f"plot.colormap: {unknown('colour map', plot['colormap'], colormaps)}"
     keys = output_columns(table)[: -len(columns)]
     named = [(axis, plot[axis]) for axis in "xy" if axis in plot] + [("facet", key) for key in plot.get("facet", ())]
     renamed = dict(zip(table.by, key_columns(table), strict=True))

@@ -12,6 +12,7 @@ from pydantic import (
     Field,
     PlainValidator,
     Tag,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -311,6 +312,33 @@ class DatasetSection(Section):
 Kind = Literal["line", "map", "sky", "heatmap", "histogram", "bars"]
 
 
+class ExtentSection(Section):
+    """A range of numbers. An end that is not given is left to the data."""
+
+    min: Number | None = None
+    """The least value."""
+    max: Number | None = None
+    """The greatest value."""
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        ends = [end for end in (self.min, self.max) if end is not None]
+        if not ends:
+            raise ValueError("give `min`, `max` or both.")
+        if not all(abs(end) < 1e150 for end in ends):
+            raise ValueError("`min` and `max` must be finite, and less than 1e150 in size. Leave an open end out.")
+        if len(ends) == 2 and ends[0] >= ends[1]:
+            raise ValueError("`min` must be less than `max`. Across the date line, count on past 180.")
+        return self
+
+
+class HatchSection(ExtentSection):
+    """The cells to hatch: those where a column lies in a range, its ends included."""
+
+    column: Text
+    """The column, such as one of `pvalue`."""
+
+
 class PlotSection(Section):
     """Overrides of the figure that is chosen from a table's keys."""
 
@@ -325,9 +353,51 @@ class PlotSection(Section):
     facet: Names | None = None
     """The keys that have a panel per value."""
     title: Text | None = None
-    """The title. By default, the table's name."""
+    """The title. By default, the long name of a lone column, or else the table's name."""
     log: bool | None = None
     """Whether values are drawn on a logarithmic scale."""
+    log_x: bool | None = None
+    """Whether the horizontal axis is logarithmic."""
+    limits: ExtentSection | None = None
+    """The range of the values' axis or colour scale."""
+    x_limits: ExtentSection | None = None
+    """The range of the horizontal axis."""
+    y_limits: ExtentSection | None = None
+    """The range of the vertical axis."""
+    label: Text | None = None
+    """The label of the values' axis or colour scale."""
+    x_label: Text | None = None
+    """The label of the horizontal axis."""
+    y_label: Text | None = None
+    """The label of the vertical axis."""
+    colormap: Text | None = None
+    """The name of one of Matplotlib's colour maps."""
+    together: bool | None = None
+    """Whether columns of one unit share a panel, or on maps a colour scale."""
+    hatch: HatchSection | None = None
+    """The cells to hatch, on a map, sky plot or heat map."""
+    coastlines: bool | None = None
+    """`false` draws a map without coastlines."""
+
+    @field_validator("limits", "x_limits", "y_limits", "hatch", mode="before")
+    @classmethod
+    def _is_a_mapping(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict):
+            example = "{column: p, max: 0.05}" if info.field_name == "hatch" else "{min: 0, max: 1}"
+            raise ValueError(f"write it like {example}.")
+        return given
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.hatch and self.kind in ("line", "histogram", "bars"):
+            raise ValueError(f"`hatch` needs a map, sky plot or heat map, not kind '{self.kind}'.")
+        if self.log_x and self.kind in ("map", "sky"):
+            raise ValueError(f"`log_x` does not apply to kind '{self.kind}'.")
+        for switch, key in (("log", "limits"), ("log_x", "x_limits")):
+            given = getattr(self, key)
+            if getattr(self, switch) and given and any(end is not None and end <= 0 for end in (given.min, given.max)):
+                raise ValueError(f"with `{switch}`, `{key}` must be above zero.")
+        return self
 
 
 Format = Annotated[Literal["csv", "parquet", "netcdf", "zarr"], AnyCase]

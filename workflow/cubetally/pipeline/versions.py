@@ -9,7 +9,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 HEADERS = 2  # what is read from a file's header and coordinates
 ARITHMETIC = 2  # the values that are decoded, the states in partials, and the tables made of them
-DRAWING = 1  # the figures and the report
+DRAWING = 2  # the figures and the report
 
 COMPUTING_LIBRARIES = ("numpy", "numba", "cftime", "cf-units", "shapely", "pyarrow")
 
@@ -26,7 +26,7 @@ def arithmetic_version() -> str:
 
 def drawing_version() -> str:
     """A param of the rules that draw, so that Snakemake runs them again when it changes."""
-    return f"drawing {DRAWING}, {_described(('numpy', 'matplotlib'))}"
+    return f"drawing {DRAWING}, {_described(('numpy', 'matplotlib', 'basemap-data'))}"
 
 
 def driver_versions() -> dict[str, str]:

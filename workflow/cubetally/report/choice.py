@@ -1,13 +1,13 @@
 """Chooses a table's figure from its keys, and from the overrides in its `plot` key."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cubetally.errors import UserError, listing, unknown
-from cubetally.report.dimensions import Dimension, dimensions_of
+from cubetally.report.dimensions import Dimension, Limits, dimensions_of, logarithmic
 from cubetally.report.measures import Measure, banded, statistic_of
-from cubetally.tables.table import Key, Table
+from cubetally.tables.table import Column, Key, Table
 
 MESHES = ("map", "sky", "heatmap")
 SKY_NAMES = {"azimuth": ("azimuth", "az", "azim"), "elevation": ("elevation", "el", "elev", "altitude", "alt")}
@@ -15,6 +15,8 @@ GRID_ROWS = ("y", "j", "nj", "ny", "yc", "rlat", "nlat", "south_north")  # of gr
 MOST_SERIES = 10
 FEWEST_SECTION_LEVELS = 6
 MOST_BARS = 40
+LAST_YEAR = 200_000  # that a time stamp holds
+ADJUSTMENTS = ("label", "limits", "x_label", "x_limits", "y_label", "y_limits", "log_x", "hatch")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ class Chart:
     measures: tuple[Measure, ...]
     title: str
     log: bool
+    together: bool = False  # measures of one unit share a panel, or in a mesh a colour scale
+    label: str | None = None  # of the values
+    limits: Limits = (None, None)  # of the values
+    colormap: str | None = None
+    hatch: tuple[Column, Limits] | None = None  # cells are hatched where the column is within the limits
+    coastlines: bool = False
+    unused: tuple[str, ...] = ()  # the keys of `plot` that do not apply to this kind and these keys
 
 
 def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
@@ -49,12 +58,72 @@ def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
         raise UserError(f"{place}.facet: that leaves no key for the x axis. Remove `facet`, or add a key to `by`.")
     if kind != "summary":
         x, y = _axes(kind, x, y, varying, [d for d in free if d not in varying], place)
+    if plot.get("together") and kind not in MESHES:  # the colours go to the columns
+        y = None
     rest = [d for d in dimensions if d not in (x, y)]
     facets = tuple(d for d in rest if d.varies or d.is_variable or d in given["facet"])
     constants = tuple(d for d in rest if d not in facets and d.size)
-    measures = _measures(table, plot.get("columns", []), kind, any(d.is_variable for d in dimensions))
-    title = str(plot.get("title", table.name))
-    return Chart(kind, x, y, facets, constants, tuple(measures), title, bool(plot.get("log")))
+    measures = _measures(table, plot, kind, any(d.is_variable for d in dimensions))
+    long_name = measures[0].columns[0].long_name if len(measures) == 1 and measures[0].column else None
+    title = str(plot.get("title", long_name or table.name))
+    chart = Chart(kind, x, y, facets, constants, tuple(measures), title, bool(plot.get("log")))
+    return _adjusted(chart, table, plot)
+
+
+def _adjusted(chart: Chart, table: Table, plot: Mapping[str, Any]) -> Chart:
+    """The chart with the limits, labels and marks that `plot` asks for."""
+    left = {option: plot[option] for option in ADJUSTMENTS if plot.get(option) not in (None, False)}
+    kind, x, y, log = chart.kind, chart.x, chart.y, chart.log
+    if not x:
+        return replace(chart, unused=tuple(left))
+    label, limits = left.pop("label", None), left.pop("limits", {})
+    if kind not in MESHES:  # one of the axes holds the values
+        axis = "x" if kind == "bars" else "y"
+        label, limits = left.pop(f"{axis}_label", label), left.pop(f"{axis}_limits", limits)
+    if kind == "bars":
+        x, log = replace(x, given_label=left.pop("y_label", None)), left.pop("log_x", log)
+    elif kind != "sky":
+        if "log_x" in left and kind != "map" and (logarithms := logarithmic(x)):
+            x = logarithms
+            del left["log_x"]
+        x = _with_axis_options(x, "x", left)
+        y = _with_axis_options(y, "y", left) if y and kind in MESHES else y
+    if log and any(end <= 0 for end in limits.values()):
+        raise UserError(f"tables.{table.name}.plot: on a logarithmic scale, the limits must be above zero.")
+    hatch = None
+    if kind in MESHES and (where := left.pop("hatch", None)):
+        hatch = next(column for column in table.columns if column.name == where["column"]), _limits(where)
+    on_earth = kind == "map" and y is not None and (x.key.meta.axis, y.key.meta.axis) == ("lon", "lat")
+    return replace(
+        chart,
+        x=x,
+        y=y,
+        log=log,
+        together=bool(plot.get("together")),
+        label=label,
+        limits=_limits(limits),
+        colormap=plot.get("colormap"),
+        hatch=hatch,
+        coastlines=on_earth and plot.get("coastlines", True),
+        unused=tuple(left),
+    )
+
+
+def _with_axis_options(dimension: Dimension, axis: str, options: dict[str, Any]) -> Dimension:
+    """The dimension with the label and limits of the axis "x" or "y", which are taken out of `options`."""
+    dimension = replace(dimension, given_label=options.pop(f"{axis}_label", None))
+    if dimension.positions is None:
+        return dimension
+    ends = _limits(options.get(f"{axis}_limits", {}))
+    if dimension.is_time and any(abs(end or 0) > LAST_YEAR for end in ends):
+        return dimension
+    options.pop(f"{axis}_limits", None)
+    low, high = (None if end is None else dimension.position(end) for end in ends)
+    return replace(dimension, limits=(low, high))
+
+
+def _limits(given: Mapping[str, Any]) -> Limits:
+    return given.get("min"), given.get("max")
 
 
 def _named(name: str, dimensions: Sequence[Dimension], place: str) -> Dimension:
@@ -137,11 +206,17 @@ def _axes(
     return x, y
 
 
-def _measures(table: Table, names: Sequence[str], kind: str, per_variable: bool) -> list[Measure]:
-    by_name = {column.name: column for column in table.columns}
-    columns = [by_name[name] for name in names] or list(table.columns)
-    measures = [Measure(column) for column in columns] if kind in (*MESHES, "summary") else banded(columns)
-    if per_variable and not names and kind != "summary":  # the panels go to the variables
-        typical = [m for m in measures if m.bands or (m.column and statistic_of(m.column) in ("mean", "median"))]
+def _measures(table: Table, plot: Mapping[str, Any], kind: str, per_variable: bool) -> list[Measure]:
+    by_name, names = {column.name: column for column in table.columns}, plot.get("columns", [])
+    columns = [by_name[name] for name in names] or [column for column in table.columns if not column.interval_of]
+    if kind in MESHES and "hatch" in plot and not names:
+        columns = [column for column in columns if column.name != plot["hatch"]["column"]] or columns
+    if kind == "summary":
+        return [banded([column], table.columns)[0] for column in columns]
+    measures = [Measure(column) for column in columns] if kind in MESHES else banded(columns, table.columns)
+    if per_variable and not names:  # the panels go to the variables
+        typical = [
+            m for m in measures if (m.bands and not m.has_interval) or statistic_of(m.columns[0]) in ("mean", "median")
+        ]
         return typical[:1] or measures
     return measures

@@ -1,8 +1,9 @@
 """What a figure lays along an axis: a key, or the parts of a time in any calendar, and how its levels are spaced."""
 
 import calendar
+import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
@@ -14,7 +15,7 @@ from cubetally.tables.display import key_units, shown_levels
 from cubetally.tables.table import Key, calendar_holding, date_stamps, part_of, stamp
 
 PRESSURE_UNITS = ("Pa", "hPa", "mb", "mbar", "millibar", "millibars", "dbar")
-DEGREES = {"lat": "°N", "lon": "°E"}
+HEMISPHERES = {"lat": "SN", "lon": "WE"}
 # The parts of a time that make one axis together, the longest run first.
 JOINING_PARTS = (
     ("year", "month", "day", "hour"),
@@ -24,6 +25,8 @@ JOINING_PARTS = (
     ("date", "hour"),
     ("date",),
 )
+
+Limits = tuple[float | None, float | None]  # the least and the greatest; None where the data decide
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,9 @@ class Dimension:
     edges: np.ndarray | None = None  # of bins, which are then the levels, empty ones included
     calendar: str | None = None
     times: np.ndarray | None = None  # the stamps of a time's levels or edges; its positions are days
+    is_log: bool = False  # the positions and edges are logarithms, to base 10
+    limits: Limits = (None, None)  # of its axis, as positions
+    given_label: str | None = None  # by the config
 
     @property
     def key(self) -> Key:
@@ -63,6 +69,11 @@ class Dimension:
         return self.times is not None
 
     @property
+    def is_geographic(self) -> bool:
+        """Whether its positions are latitudes or longitudes."""
+        return self.key.meta.axis in HEMISPHERES and self.positions is not None and not self.is_log
+
+    @property
     def points_down(self) -> bool:
         """Whether it is a pressure or a depth, which a section shows growing downward."""
         is_vertical = self.key.meta.units in PRESSURE_UNITS or "depth" in self.name.lower()
@@ -79,7 +90,58 @@ class Dimension:
             return f"no {self.name}"
         if self.positions is None or self.is_time or part_of(self.key) in ("year", "month"):
             return self.level_name(level)
-        return f"{self.name} {self.level_name(level)} {_units(self.key) or ''}".rstrip()
+        if self.is_geographic:
+            return self.level_name(level)
+        return f"{self.name} {self.level_name(level)} {key_units(self.key) or ''}".rstrip()
+
+    def position(self, value: float) -> float:
+        """Where a value lies on the axis. For a time, the value is a decimal year."""
+        if self.is_time:
+            start, end = days(stamp(math.floor(value) + np.arange(2)), self.calendar)
+            return float(start + value % 1 * (end - start))
+        return math.log10(value) if self.is_log else value
+
+    def shown(self, low: float, high: float) -> tuple[float, float]:
+        """The ends of its axis: the limits, and where there is none, `low` or `high`."""
+        return limited(self.limits, low, high)
+
+
+def limited(limits: Limits, low: float, high: float) -> tuple[float, float]:
+    """The range from `low` to `high`, with the limits in place of its ends. A lone limit may lie beyond them both."""
+    least, greatest = limits
+    if least is not None and greatest is not None:
+        return least, greatest
+    if least is not None:
+        return least, high if high > least else least + (abs(least) or 1) / 2
+    if greatest is not None:
+        return low if low < greatest else greatest - (abs(greatest) or 1) / 2, greatest
+    return low, high
+
+
+def logarithmic(dimension: Dimension) -> Dimension | None:
+    """The dimension on a logarithmic axis, without the levels that reach zero. None if it has no positive numbers."""
+    if dimension.positions is None or dimension.is_time:
+        return None
+    edges = dimension.edges
+    first = int(np.count_nonzero((dimension.positions if edges is None else edges[:-1]) <= 0))
+    if first == dimension.size:
+        return None
+    edges = None if edges is None else np.log10(edges[first:])
+    return replace(
+        dimension,
+        codes=np.where(dimension.codes < first, dimension.size, dimension.codes.astype(np.intp)) - first,
+        size=dimension.size - first,
+        level_name=lambda level: dimension.level_name(level + first),
+        positions=np.log10(dimension.positions[first:]) if edges is None else (edges[:-1] + edges[1:]) / 2,
+        edges=edges,
+        is_log=True,
+    )
+
+
+def degrees_name(value: float, axis: str) -> str:
+    """A latitude or longitude as maps have it: "100°W" for -100 and for 260."""
+    value = round((value + 180) % 360 - 180 if axis == "lon" else value, 4)
+    return f"{abs(value):.7g}°{'' if abs(value) in (0, 180) else HEMISPHERES[axis][int(value > 0)]}"
 
 
 def days(times: np.ndarray, calendar_name: str | None) -> np.ndarray:
@@ -141,7 +203,8 @@ def _stamp_offsets(key: Key) -> np.ndarray:
 
 
 def _single(key: Key) -> Dimension:
-    label = with_units(key.name, _units(key))
+    axis = key.meta.axis or ""
+    label = with_units(key.name, None if axis in HEMISPHERES else key_units(key))
     if key.meta.kind == "text":
         folder = _shared_folder(key)
         label = f"{label} in {shortened(folder, 40)}" if folder else label
@@ -160,6 +223,8 @@ def _single(key: Key) -> Dimension:
             return str(stamps.formatted(marks[index : index + 1])[0]).removesuffix("T00:00:00").replace("T", " ")
         if part_of(key) == "month":
             return calendar.month_abbr[marks[index]]
+        if axis in HEMISPHERES and np.isfinite(places[index]):
+            return degrees_name(float(places[index]), axis)
         return number(places[index], 7) if marks.dtype.kind == "f" else str(marks[index])
 
     if key.edges is None:
@@ -197,10 +262,6 @@ def _made_finite(places: np.ndarray) -> np.ndarray:
     if len(inner) < 2:
         inner = np.array([inner.sum(), inner.sum() + 1]) if len(inner) < len(places) else np.zeros(2)
     return np.nan_to_num(places, neginf=2 * inner[0] - inner[1], posinf=2 * inner[-1] - inner[-2])
-
-
-def _units(key: Key) -> str | None:
-    return DEGREES.get(key.meta.axis or "") or key_units(key)
 
 
 def regular_step(dimension: Dimension, places: np.ndarray) -> float | None:

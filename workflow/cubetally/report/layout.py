@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from cubetally.report import curves, meshes
-from cubetally.report.choice import MESHES, MOST_BARS, MOST_SERIES, Chart
-from cubetally.report.dimensions import Dimension
+from cubetally.report.choice import MESHES, MOST_BARS, Chart
+from cubetally.report.dimensions import Dimension, limited
 from cubetally.report.panels import Panel, arrange
 from cubetally.report.style import MUTED, mark_logarithms
 from cubetally.report.summary import draw_summary
@@ -30,6 +30,8 @@ def compose(table: Table, chart: Chart) -> Figure:
     figure = Figure()
     FigureCanvasAgg(figure)
     notes: dict[str, None] = {}
+    if chart.unused:
+        notes[f"These keys of plot do not apply to this figure: {', '.join(chart.unused)}."] = None
     panels, across = arrange(table, chart, notes) if chart.x else ([], 1)
     width = WIDTHS[across]
     if chart.x and panels:
@@ -53,7 +55,7 @@ def _draw_panels(figure: Figure, panels: list[Panel], across: int, width: float,
     scales: dict[Any, dict[Panel, Axes]] = {}
     for index, panel in enumerate(panels):
         axes = figure.add_subplot(cells[index], projection="polar" if chart.kind == "sky" else None)
-        axes.set_title(shortened(panel.title, 96 // across))
+        axes.set_title(textwrap.fill(shortened(panel.title, 192 // across), 96 // across))
         scales.setdefault(panel.scale, {})[panel] = axes
     for sharing in scales.values():
         if chart.kind in MESHES and chart.y:
@@ -81,8 +83,7 @@ def _panel_height(chart: Chart, x: Dimension, width: float, down: int) -> float:
         beside = 0.5 if len(chart.measures) == 1 and width < 4 else 1.2  # small maps share a colour bar
         return min((width - beside) * meshes.map_shape(x, chart.y), 5.5) + 0.4
     if chart.kind == "bars":
-        series = min(chart.y.size, MOST_SERIES) if chart.y else 1
-        return min(min(x.size, MOST_BARS) * (0.13 + 0.14 * series), 30 / down, 12) + 0.55
+        return min(min(x.size, MOST_BARS) * (0.13 + 0.14 * curves.bar_slots(chart)), 30 / down, 12) + 0.55
     usual = min(width * 0.8, 3.6) if down == 1 else 2.3
     if chart.kind == "heatmap" and chart.y and chart.y.positions is None:
         return max(usual, 0.16 * min(chart.y.size, meshes.MOST_NAMED_ROWS) + 0.4)
@@ -121,7 +122,7 @@ def _draw_curves(sharing: dict[Panel, Axes], x: Dimension, ticks: int) -> None:
     extremes: list[float] = []
     for panel, axes in sharing.items():
         CURVES[chart.kind](axes, panel, x, ticks)
-        values = np.concatenate([panel.values(column) for column in panel.measure.columns])
+        values = np.concatenate([panel.values(column) for column in panel.columns])
         if np.isnan(values).all():
             _say_empty(axes)
         else:
@@ -131,15 +132,31 @@ def _draw_curves(sharing: dict[Panel, Axes], x: Dimension, ticks: int) -> None:
         value_axis.set_ticks([])
     elif chart.log:
         margin = max(1.2, (max(extremes) / min(extremes)) ** 0.08)
-        limits = min(extremes) / margin, max(extremes) * margin
+        limits = limited(chart.limits, min(extremes) / margin, max(extremes) * margin)
         first.set(**{f"{name}lim": limits})
         first.set(**{f"{name}scale": "log"})
         mark_logarithms(value_axis, *limits)
+    elif chart.limits != (None, None):
+        first.set(**{f"{name}lim": limited(chart.limits, *getattr(first, f"get_{name}lim")())})
 
 
 def _say_empty(axes: Axes, text: str = "no values") -> Axes:
     axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color=MUTED)
     return axes
+
+
+def _subtitle(chart: Chart, most: int) -> str:
+    """The keys that have one value, after a lone measure's long name and formula as far as those fit uncut."""
+    parts = [constant.describe(0) for constant in chart.constants]
+    if chart.x and len(chart.measures) == 1:
+        (measure,) = chart.measures
+        long_name = "" if measure.title in (chart.title, measure.quantity, measure.name) else measure.title
+        fitting: list[str] = []
+        for text in filter(None, (long_name, measure.definition)):
+            if len(", ".join([*fitting, text, *parts])) <= most:
+                fitting.append(text)
+        parts = fitting + parts
+    return shortened(", ".join(parts), most)
 
 
 def _frame(figure: Figure, chart: Chart, notes: list[str], width: float, height: float) -> None:
@@ -149,9 +166,7 @@ def _frame(figure: Figure, chart: Chart, notes: list[str], width: float, height:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
             entries.setdefault(label, handle)
     columns = max(1, int(width / (0.7 + 0.075 * max(map(len, entries), default=0))))
-    subtitles = [chart.measures[0].definition] if chart.x and len(chart.measures) == 1 else []
-    subtitles += [constant.describe(0) for constant in chart.constants]
-    subtitle = shortened(", ".join(filter(None, subtitles)), int(width * 13))
+    subtitle = _subtitle(chart, int(width * 13))
     footer = textwrap.wrap(shortened(" ".join(notes), 1000), int(width * 15.5))
     heading = MARGIN + 0.3 + (0.2 if subtitle else 0)
     above = heading + 0.23 * math.ceil(len(entries) / columns)

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from cubetally.config.specs import EACH_VARIABLE
 from cubetally.errors import UserError
 from cubetally.expressions.parser import parse_column
-from cubetally.expressions.tree import Aggregate, aggregates, show
+from cubetally.expressions.tree import Aggregate, Node, Number, aggregates, show
 from cubetally.statistics.registry import SIGNATURES, STATISTICS
 from cubetally.tables.table import Column
 
 RANKS = {"min": 0.0, "median": 0.5, "max": 1.0}
+SIGNED_STATISTICS = ("slope", "corr", "cov")
+LONGEST_LABEL = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +32,30 @@ class Measure:
         return self.column.name if self.column else band_name(self.bands[0])
 
     @property
+    def title(self) -> str:
+        """The column's long name, or else its name."""
+        return (self.column and self.column.long_name) or self.name
+
+    @property
+    def has_interval(self) -> bool:
+        """Whether its band is that of the table's `interval`."""
+        return bool(self.bands and self.bands[0][0].interval_of)
+
+    @property
     def quantity(self) -> str:
-        """The name on the value axis. With bands, it is the expression that the columns are statistics of."""
-        if not self.bands:
+        """The name on the value axis. With quantiles, it is what the columns are statistics of, if that is short."""
+        if self.title != self.name and len(self.title) <= LONGEST_LABEL:
+            return self.title
+        if not self.bands or self.has_interval:
             return self.name
         aggregate, family = _parts(self.columns[0])
         operand = show(aggregate.operands[0]) if aggregate else ""
-        return operand if family == f"<{operand}>" and operand != EACH_VARIABLE else self.name
+        is_plain = family == f"<{operand}>" and operand != EACH_VARIABLE
+        return operand if is_plain and len(operand) <= LONGEST_LABEL else self.name
 
     @property
     def definition(self) -> str:
-        """The column's expression, for a title. Empty if that would say nothing."""
+        """The column's expression, for a subtitle. Empty if that would say nothing."""
         if not self.column or f"({EACH_VARIABLE})" in self.column.expression:
             return ""
         statistic = statistic_of(self.column)
@@ -49,7 +64,9 @@ class Measure:
 
 
 def band_name(band: tuple[Column, Column]) -> str:
-    """A band as the legend names it: "p05 to p95"."""
+    """A band as the legend names it: "p05 to p95", "95% interval"."""
+    if band[0].level:
+        return f"{100 * band[0].level:g}% interval"
     return f"{band[0].name} to {band[1].name}"
 
 
@@ -65,13 +82,42 @@ def keeps_units(column: Column) -> bool:
     return name is not None and STATISTICS[name].keeps_units
 
 
-def banded(columns: Sequence[Column]) -> list[Measure]:
-    """The columns as measures: one quantity's quantiles, minimum and maximum become bands around its centre."""
+def is_signed(column: Column, has_negatives: bool) -> bool:
+    """Whether zero is the column's natural middle: it is a trend or correlation, or a difference with negatives."""
+
+    def signed(node: Node) -> bool:
+        operands, operator = getattr(node, "operands", ()), getattr(node, "operator", None)
+        if isinstance(node, Aggregate):
+            return node.function in SIGNED_STATISTICS or (has_negatives and signed(node.operands[0]))
+        if operator == "-" and len(operands) == 2:  # less a number, it is a change of units
+            return has_negatives and not any(isinstance(operand, Number) for operand in operands)
+        return operator in ("*", "/") and any(map(signed, operands))
+
+    tree = _tree(column)
+    return tree is not None and signed(tree)
+
+
+def interval_around(column: Column, among: Sequence[Column]) -> tuple[Column, Column] | None:
+    """The columns that the table's `interval` adds to this one."""
+    bounds = [other for other in among if other.interval_of == column.name]
+    return (bounds[0], bounds[1]) if len(bounds) == 2 else None
+
+
+def banded(columns: Sequence[Column], among: Sequence[Column] = ()) -> list[Measure]:
+    """The columns as measures: one quantity's quantiles, minimum and maximum become bands around its centre.
+
+    A column whose interval is `among` those given has that as its band instead.
+    """
     families: dict[str, list[Column]] = {}
-    for column in columns:
-        if _rank(column) is not None or statistic_of(column) == "mean":
-            families.setdefault(_parts(column)[1], []).append(column)
     measures = {column.name: Measure(column) for column in columns}
+    for column in columns:
+        if interval := interval_around(column, among):
+            measure = Measure(column, (interval,))
+            measures.update(dict.fromkeys((each.name for each in measure.columns), measure))
+        elif column.interval_of:
+            continue
+        elif _rank(column) is not None or statistic_of(column) == "mean":
+            families.setdefault(_parts(column)[1], []).append(column)
     for family in families.values():
         ranked = sorted((column for column in family if _rank(column) is not None), key=lambda c: _rank(c) or 0)
         lows = [column for column in ranked if (_rank(column) or 0) < 0.5]
@@ -95,11 +141,14 @@ def _rank(column: Column) -> float | None:
 
 def _parts(column: Column) -> tuple[Aggregate | None, str]:
     """The column's only aggregate, and what is left of its expression without the choice of statistic."""
-    try:
-        tree = parse_column(column.expression, SIGNATURES)
-    except UserError:
-        return None, ""
-    found = aggregates(tree)
-    if len(found) != 1:
+    tree = _tree(column)
+    if tree is None or len(found := aggregates(tree)) != 1:
         return None, ""
     return found[0], show(tree).replace(show(found[0]), f"<{show(found[0].operands[0])}>")
+
+
+def _tree(column: Column) -> Node | None:
+    try:
+        return parse_column(column.expression, SIGNATURES)
+    except UserError:
+        return None

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cubetally.errors import counted
-from cubetally.report.choice import Chart
+from cubetally.report.choice import MESHES, Chart
 from cubetally.report.measures import Measure, keeps_units
-from cubetally.report.wording import with_units
+from cubetally.report.wording import shortened, with_units
 from cubetally.tables.table import Column, Table
 
 MOST_PANELS = 12
@@ -18,10 +18,10 @@ DRAWABLE = 1e150  # Matplotlib overflows on much more
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """One pair of axes: a measure, and the table's rows for one combination of the facets."""
+    """One pair of axes: one or more measures, and the table's rows for one combination of the facets."""
 
     chart: Chart
-    measure: Measure
+    measures: tuple[Measure, ...]
     rows: np.ndarray
     title: str
     units: str | None
@@ -29,12 +29,26 @@ class Panel:
     notes: dict[str, None] = field(repr=False)  # what the figure leaves out; one ordered set for all its panels
 
     @property
+    def columns(self) -> list[Column]:
+        """The columns that it draws. A mesh has one."""
+        return [column for measure in self.measures for column in measure.columns]
+
+    @property
     def label(self) -> str:
-        return with_units(self.measure.quantity, self.units)
+        """What its values are. Where measures share a scale, the legend or the titles name them."""
+        if self.chart.label:
+            return shortened(self.chart.label, 80)
+        if len(next(group for group in _groups(self.chart) if self.measures[0] in group)) > 1:
+            return shortened(self.units, 24) if self.units and self.units != "1" else ""
+        return with_units(self.measures[0].quantity, self.units)
+
+    def floats(self, column: Column) -> np.ndarray:
+        """A column's values in the panel's rows."""
+        return column.values.rearranged(lambda array: array[self.rows]).floats()
 
     def values(self, column: Column) -> np.ndarray:
         """A column's values in the panel's rows, with NaN for those that its scale cannot show."""
-        values = column.values.rearranged(lambda array: array[self.rows]).floats()
+        values = self.floats(column)
         if (unbounded := np.abs(values) > DRAWABLE).any():
             self.note("Infinite and huge values are drawn as missing.")
             values[unbounded] = np.nan
@@ -53,7 +67,8 @@ def arrange(table: Table, chart: Chart, notes: dict[str, None]) -> tuple[list[Pa
     placed = np.ones(len(table), bool)
     for axis in (chart.x, chart.y if chart.kind in ("map", "sky", "heatmap") else None):
         if axis and (empty := axis.codes == axis.size).any():
-            notes[f"Not drawn: {counted(int(empty.sum()), 'row')} without {axis.name}."] = None
+            lacking = f"a positive {axis.name}" if axis.is_log else axis.name
+            notes[f"Not drawn: {counted(int(empty.sum()), 'row')} without {lacking}."] = None
             placed &= ~empty
     groups = np.zeros(len(table), np.min_scalar_type(math.prod(facet.size + 1 for facet in chart.facets)))
     for facet in chart.facets:
@@ -62,30 +77,41 @@ def arrange(table: Table, chart: Chart, notes: dict[str, None]) -> tuple[list[Pa
     count = len(present)
 
     measures = chart.measures[:MOST_MEASURES]
-    shown = min(count, max(2, MOST_PANELS // len(measures)))
+    # The measures of each row of panels, and the name of their scale.
+    contents = [(group, group[0].name) for group in _groups(chart)]
+    if chart.kind in MESHES:
+        contents = [((measure,), scale) for group, scale in contents for measure in group]
+    shown = min(count, max(2, MOST_PANELS // len(contents)))
     if len(measures) < len(chart.measures):
         notes[f"Showing the first {len(measures)} of {len(chart.measures)} columns."] = None
     if shown < count:
         notes[f"Showing the first {shown} of {count:,} values of {', '.join(f.name for f in chart.facets)}."] = None
     members = [np.flatnonzero(placed & (groups == group)) for group in present[:shown]]
-    panels = [_panel(chart, measure, part, notes) for measure in measures for part in members]
-    if len(measures) > 1 and 1 < shown <= 4:
+    panels = [_panel(chart, *content, part, notes) for content in contents for part in members]
+    if len(contents) > 1 and 1 < shown <= 4:
         return panels, shown
     if not panels or (chart.kind == "line" and len(panels) <= 3):
         return panels, 1
     return panels, len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
 
 
-def _panel(chart: Chart, measure: Measure, rows: np.ndarray, notes: dict[str, None]) -> Panel:
+def _groups(chart: Chart) -> list[tuple[Measure, ...]]:
+    """The measures that are drawn, in the groups that share a scale."""
+    groups: dict[str, list[Measure]] = {}
+    for measure in chart.measures[:MOST_MEASURES]:
+        groups.setdefault((measure.columns[0].units or "1") if chart.together else measure.name, []).append(measure)
+    return [tuple(group) for group in groups.values()]
+
+
+def _panel(chart: Chart, measures: tuple[Measure, ...], scale: str, rows: np.ndarray, notes: dict[str, None]) -> Panel:
     levels = {facet: int(facet.codes[rows[0]]) for facet in chart.facets}
-    title = ", ".join(facet.describe(level) for facet, level in levels.items())
-    if len(chart.measures) > 1 and not title:
-        title = measure.definition
-    column, variable = measure.columns[0], -1
+    names = [measures[0].title] if len(measures) == 1 < len(chart.measures) else []
+    title = ", ".join(names + [facet.describe(level) for facet, level in levels.items()])
+    column, variable = measures[0].columns[0], -1
     units = column.units
     for facet, level in levels.items():
         if facet.is_variable:
             variable = level
             if facet.key.level_units and level < facet.size and keeps_units(column):
                 units = units or facet.key.level_units[level]
-    return Panel(chart, measure, rows, title, units, (measure.name, variable), notes)
+    return Panel(chart, measures, rows, title, units, (scale, variable), notes)

@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from cubetally.cf import stamps
 from cubetally.cf.calendars import DAY, MINUTE, MONTH, SECOND, YEAR
-from cubetally.report.dimensions import Dimension, days
+from cubetally.report.dimensions import Dimension, days, degrees_name
 from cubetally.report.wording import shortened, with_units
 from cubetally.tables.table import exists, part_of
 
@@ -55,22 +55,35 @@ SETTINGS: dict[Any, Any] = {
 }
 
 
-def colour_of(series: Dimension | None, level: int) -> Any:
+def colour_of(series: Dimension | None, level: int, colormap: str | None = None) -> Any:
     """The colour of one level's line or bar. Several numeric levels take theirs from a ramp, as they are ordered."""
     if series and level == series.size:
         return MUTED
+    if series and colormap:
+        ramp = colormaps[colormap]
+        is_palette = ramp.N <= 20  # such as tab10, whose colours are taken in turn
+        return ramp(level % ramp.N if is_palette else level / max(1, min(series.size, len(COLOURS)) - 1))
     if series and series.positions is not None and 3 < series.size <= len(COLOURS):
         return colormaps["viridis"](0.88 * level / (series.size - 1))
     return COLOURS[level % len(COLOURS)]
 
 
+def axis_label(dimension: Dimension) -> str:
+    """The label that the config gives its axis, or else its own."""
+    return shortened(dimension.given_label, 80) if dimension.given_label else dimension.label
+
+
 def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
     """Labels an axis, with about `most` ticks."""
-    axis.set_label_text(dimension.label)
+    axis.set_label_text(axis_label(dimension))
     upright = isinstance(axis, YAxis)
     if dimension.times is not None:
-        places, labels = _time_ticks(dimension.times, dimension.calendar, most)
-        axis.set_ticks(places, labels)
+        all_days = days(dimension.times, dimension.calendar)
+        first, last = dimension.shown(all_days[0], all_days[-1])
+        within = dimension.times[(first <= all_days) & (all_days <= last)]
+        axis.set_ticks(*_time_ticks(within if len(within) else dimension.times, dimension.calendar, most))
+    elif dimension.is_log:
+        _mark_powers(axis, dimension, most)
     elif dimension.positions is None:
         levels = range(0, dimension.size, math.ceil(dimension.size / ((3 if upright else 2) * most)))
         labels = [shortened(dimension.level_name(level), 28) for level in levels]
@@ -80,11 +93,14 @@ def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
         letters = 3 if upright or most >= dimension.size / 2 else 1
         axis.set_ticks(dimension.positions, [dimension.level_name(level)[:letters] for level in range(dimension.size)])
     else:
-        span, largest = float(np.ptp(dimension.positions)), float(np.abs(dimension.positions).max())
+        ends = dimension.shown(*dimension.positions[[0, -1]])
+        span, largest = ends[1] - ends[0], max(map(abs, ends))
         in_thirds = (dimension.key.meta.axis and span > 100) or part_of(dimension.key) == "hour"
         steps = [1, 2, 3, 6, 9, 10] if in_thirds else [1, 2, 5, 10]
         axis.set_major_locator(MaxNLocator(most, steps=steps, integer=dimension.key.meta.kind == "integer"))
-        if largest >= 1e6 and span > largest / 1000:
+        if dimension.is_geographic:
+            axis.set_major_formatter(FuncFormatter(lambda value, _: degrees_name(value, str(dimension.key.meta.axis))))
+        elif largest >= 1e6 and span > largest / 1000 and not dimension.given_label:
             _mark_in_thousands(axis, dimension, int(math.log10(largest / 10) // 3))
 
 
@@ -125,6 +141,26 @@ def _time_labels(times: np.ndarray, step: int) -> list[str]:
         labels.append(fine if coarse == previous else f"{fine}\n{coarse}")
         previous = coarse
     return labels
+
+
+def _mark_powers(axis: Axis, dimension: Dimension, most: int) -> None:
+    """Labels an axis whose positions are logarithms with the numbers that they stand for."""
+    low, high = dimension.shown(*(dimension.places if dimension.edges is None else dimension.edges)[[0, -1]])
+    powers = np.arange(math.floor(low), math.ceil(high) + 1)
+
+    def within(places: np.ndarray) -> np.ndarray:
+        return places[(low - 1e-9 <= places) & (places <= high + 1e-9)]
+
+    if high - low < 1:
+        values = np.asarray(MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(10**low, 10**high))
+        places = np.log10(values[values > 0])
+    elif 3 * (high - low) <= most + 1:
+        places = np.add.outer(powers, np.log10([1, 2, 5])).ravel()
+    else:
+        places = powers[:: math.ceil((high - low) / most)]
+    axis.set_ticks(within(places), [f"{10.0**place:g}" for place in within(places)])
+    if high - low <= most:
+        axis.set_ticks(within(np.add.outer(powers, np.log10(np.arange(1, 10))).ravel()), minor=True)
 
 
 def _mark_in_thousands(axis: Axis, dimension: Dimension, power: int) -> None:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from cubetally.errors import counted
 from cubetally.report.choice import Chart
-from cubetally.report.measures import band_name, banded, statistic_of
+from cubetally.report.measures import Measure, band_name, banded, statistic_of
 from cubetally.report.style import COLOURS, MUTED, RULE
 from cubetally.report.wording import number, shortened, value_at, with_units
 from cubetally.tables.table import Column
@@ -27,9 +27,9 @@ def draw_summary(figure: Figure, chart: Chart, notes: dict[str, None]) -> float:
     """Draws the summary, and returns the height that it needs, in inches."""
     axes = figure.subplots()
     axes.set_axis_off()
-    columns = [column for measure in chart.measures for column in measure.columns]
     if not chart.facets:
-        return _cards(axes, _first(columns, MOST_CARDS, "columns", notes))
+        return _cards(axes, _first(list(chart.measures), MOST_CARDS, "columns", notes))
+    columns = [column for measure in chart.measures for column in measure.columns]
     (variable,) = chart.facets
     ranged = next((measure for measure in banded(columns) if measure.bands and measure.column), None)
     rows = list(range(len(variable.codes)))
@@ -63,17 +63,22 @@ def _changing(rows: list[int], band: tuple[Column, Column], notes: dict[str, Non
     return changing
 
 
-def _cards(axes: Axes, columns: list[Column]) -> float:
+def _cards(axes: Axes, measures: list[Measure]) -> float:
     """Draws each column of a one-row table as a large number, and returns the height in inches."""
-    lines = math.ceil(len(columns) / CARDS_ACROSS)
-    axes.set(xlim=(0, min(len(columns), CARDS_ACROSS)), ylim=(lines, 0))
-    for index, column in enumerate(columns):
+    lines = math.ceil(len(measures) / CARDS_ACROSS)
+    axes.set(xlim=(0, min(len(measures), CARDS_ACROSS)), ylim=(lines, 0))
+    for index, measure in enumerate(measures):
+        column = measure.columns[0]
+        remark = column.expression if len(column.expression) <= 32 else ""
+        for band in measure.bands:
+            remark = f"{band_name(band)}: {' to '.join(number(value_at(bound, 0)) for bound in band)}"
         line, left = divmod(index, CARDS_ACROSS)
         text = number(value_at(column, 0), 6)
+        name = measure.title if len(with_units(measure.title, column.units)) <= 26 else measure.name
         axes.plot([left + 0.01] * 2, [line + 0.1, line + 0.88], color=COLOURS[0], linewidth=2)
-        axes.text(left + 0.06, line + 0.26, shortened(with_units(column.name, column.units), 26))
+        axes.text(left + 0.06, line + 0.26, shortened(with_units(name, column.units), 26))
         axes.text(left + 0.06, line + 0.6, text, size=min(19, 200 / len(text)))
-        axes.text(left + 0.06, line + 0.84, shortened(column.expression, 32), size=7.5, color=MUTED)
+        axes.text(left + 0.06, line + 0.84, shortened(remark, 40), size=7.5, color=MUTED)
     return 1.0 * lines
 
 
