@@ -17,7 +17,8 @@ import zarr
 
 from cubetally.errors import BadFile
 from cubetally.io import compressors
-from cubetally.io.opening import is_data_file, is_zarr_store, open_source
+from cubetally.io.formats import is_data_file
+from cubetally.io.opening import is_zarr_store, open_source
 from support.stored import converted, write_netcdf
 
 NOISE = np.random.default_rng(0).integers(100, size=(8, 200, 200), dtype="i4")
@@ -46,10 +47,10 @@ def zipped():
         (b"\xef\xbb\xbf<?xml version='1.0'?>\n<HTML>", "HTML"),
         (b"<?xml version='1.0'?><Error>", "XML"),
         (b'{"error": 401}', "JSON"),
-        (zipped(), "zip"),
-        (gzip.compress(b"CDF\x01", mtime=0), "gzip"),
+        (zipped(), "truncated"),
+        (gzip.compress(zipped(), mtime=0), "an archive within an archive"),
         (b"GRIB\0\0\0\x02" + bytes(100), "GRIB"),
-        (b"\x01\r\r\n123\r\r\nHTXA50 ECMF\r\r\nGRIB\0\1\0\x01", "GRIB"),
+        (b"\x01\r\r\n123\r\r\nHTXA50 ECMF\r\r\nGRIB\0\1\0\x01", "truncated"),
         (b"\x0e\x03\x13\x01", "HDF4"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (bytes(5000), "zero bytes"),

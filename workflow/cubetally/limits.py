@@ -9,4 +9,6 @@ TABLE_ROWS = 100_000_000
 SAMPLES = 100_000  # of an `interval`
 RESAMPLED_BYTES = 2**36  # the partials of an `interval` with a quantile, times its samples
 CHUNK_BYTES = 2**31 - 1  # decoded; also what Blosc can hold
+EXPANSION = 200  # a compressed file may unpack to this many times its size,
+ALWAYS_UNPACKED_BYTES = 2**30  # or to this size if that is more
 NAME_BYTES = 100  # of a dataset or table, which becomes part of file names

@@ -165,7 +165,7 @@ def _nearest_url(pattern: str) -> str:
 
 def _nearest_folder(pattern: str) -> str:
     if os.path.isdir(pattern):
-        return "Found no netCDF files or Zarr stores in that folder."
+        return "Found no netCDF files, GRIB files or Zarr stores in that folder."
     folder, part = os.path.split(pattern.rstrip("/"))
     while folder and not os.path.isdir(folder):
         folder, part = os.path.split(folder)

@@ -11,13 +11,14 @@ from cubetally.config.urls import is_url, split_url
 from cubetally.errors import UserError
 from cubetally.io.bytestores.base import Entry
 from cubetally.io.bytestores.registry import store_of
-from cubetally.io.opening import is_data_file, is_zarr_store
+from cubetally.io.formats import GRIB_SUFFIXES, NETCDF_SUFFIXES, PACKED_SUFFIXES, is_data_file, unpacked_names
+from cubetally.io.opening import is_zarr_store
 
 # Made by file systems and archivers, and often closed to users.
 _NEVER_SEARCHED = ("lost+found", "__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information")
 # What lies beside data, and is not meant by a bare `*`.
 _COMPANION = re.compile(
-    r"(?:\.(?:txt|md|rst|pdf|png|jpe?g|[ct]sv|xml|ya?ml|(?:geo)?json|log|md5|sha\d*|sh|py|ipynb)"
+    r"(?:\.(?:txt|md|rst|pdf|png|jpe?g|[ct]sv|xml|ya?ml|(?:geo)?json|log|md5|sha\d*|sh|py|ipynb|idx|index)"
     r"|(?:^|/)(?:readme|licen[cs]e|\w+sums))\Z",
     re.IGNORECASE,
 )
@@ -120,12 +121,15 @@ class Search:
         above = (*above, folder.real)
         data: list[Found] = []
         others: list[Found] = []
+        folders: list[Found] = []
         for child in filter(self._is_outside_output, self._children(folder)):
             if not _is_plain_folder(child):
                 (data if child.is_folder or is_data_file(child.path) else others).append(child)
             elif self._leads_on(child, above):
+                folders.append(child)
                 yield from self._data_in(child, above)
-        yield from data
+        names = {os.path.basename(each.path) for each in (*data, *folders)}
+        yield from (each for each in data if not _has_copy(each, names))
         if others:  # an empty wrfout_0002 beside wrfout_0001 is a bad file, and must be reported
             series = set(map(_without_digits, data))
             yield from (other for other in others if _without_digits(other) in series)
@@ -176,6 +180,19 @@ def _is_searched(name: str, hidden: bool) -> bool:
 
 def _without_digits(found: Found) -> str:
     return re.sub("[0-9]+", "0", os.path.basename(found.path))
+
+
+def _has_copy(found: Found, beside: set[str]) -> bool:
+    """Whether it is an archive or a GRIB file that was unpacked or converted to some of the names `beside` it."""
+    stem, suffix = os.path.splitext(os.path.basename(found.path))
+    if found.is_folder or suffix.lower() not in (*PACKED_SUFFIXES, *GRIB_SUFFIXES):
+        return False
+    if any(stem + other in beside for other in (*NETCDF_SUFFIXES, ".zarr")):
+        return True
+    if suffix.lower() in GRIB_SUFFIXES:
+        return False
+    members = unpacked_names(found.path) if suffix.lower() == ".zip" and stem not in beside else [stem]
+    return bool(members) and beside.issuperset(members)
 
 
 def _is_companion(found: Found) -> bool:

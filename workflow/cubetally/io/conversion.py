@@ -1,4 +1,4 @@
-"""Writes a netCDF file as a Zarr store, chunk by chunk, with its stored values unchanged and their checksums."""
+"""Writes a data file as a Zarr store, chunk by chunk, with its stored values unchanged and their checksums."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -58,6 +58,8 @@ def convert(path: StrPath, target: StrPath, options: StoreOptions, origin: str, 
     with published(Path(target)) as draft:
         try:
             with open_source(path) as source:
+                if source.format.startswith("zarr"):
+                    raise UserError(f"{path} is a zipped Zarr store. Name it *.zarr.zip, or set `convert: false`.")
                 _write_store(source, str(draft), options, origin, threads, memory_mb)
         except BadFile:
             _check_unchanged(path, before.digest)

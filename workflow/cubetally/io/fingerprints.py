@@ -16,6 +16,7 @@ from cubetally.io.bytestores.base import ByteStore, CannotList, Entry, Info
 from cubetally.io.bytestores.local import info_of
 from cubetally.io.bytestores.registry import store_of
 from cubetally.io.faults import blaming
+from cubetally.io.formats import is_zipped_zarr
 from cubetally.io.source import StrPath
 
 METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
@@ -31,7 +32,7 @@ class Fingerprint:
 
     digest: str
     size: int  # bytes, of the files that were looked at
-    is_store: bool
+    is_store: bool  # a folder, or a zipped Zarr store
 
 
 def fingerprint(path: StrPath, mode: str = "chunks", listed: Entry | None = None) -> Fingerprint:
@@ -47,7 +48,10 @@ def fingerprint(path: StrPath, mode: str = "chunks", listed: Entry | None = None
     is_store = not isinstance(found, int) and stat.S_ISDIR(found.st_mode)
     walk = _metadata_files if mode == "metadata" else _all_files
     statuses = walk(path, "", frozenset()) if is_store else [("", found)]
-    return _of_files(((name, each if isinstance(each, int) else info_of(each)) for name, each in statuses), is_store)
+    return _of_files(
+        ((name, each if isinstance(each, int) else info_of(each)) for name, each in statuses),
+        is_store or is_zipped_zarr(path),
+    )
 
 
 def _of_files(files: Iterable[tuple[str, Info | int]], is_store: bool) -> Fingerprint:
@@ -65,7 +69,7 @@ def _of_files(files: Iterable[tuple[str, Info | int]], is_store: bool) -> Finger
 def _of_url(files: ByteStore, url: str, mode: str, listed: Entry | None) -> Fingerprint:
     found = listed if listed and (listed.is_folder or listed.info) else files.find(url)
     if not found or not found.is_folder:
-        return _of_files([("", (found and found.info) or errno.ENOENT)], False)
+        return _of_files([("", (found and found.info) or errno.ENOENT)], is_zipped_zarr(url))
     if mode != "metadata":
         with suppress(CannotList):
             return _of_files(((entry.name, entry.info or 0) for entry in files.walk(url)), True)

@@ -16,15 +16,16 @@ from cubetally.io.arrays import ChunkedArray, StridedArray
 from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.prefetching import Prefetch, Range
 from cubetally.io.codecs import Pipeline
+from cubetally.io.hdf5_filters import filters_of, needs_plugins, with_plugins
 from cubetally.io.hdf5_links import with_external_storage
 from cubetally.io.source import Array, Box, Shape, chunk_box, lengths, overlaps, whole
 
-DEFLATE, SHUFFLE, ZSTD = 1, 2, 32015
+DEFLATE, SHUFFLE, BLOSC, ZSTD = 1, 2, 32001, 32015
 PIPELINES = {
     (*shuffle, *filters): Pipeline(shuffle=bool(shuffle), compressor=compressor)
     for shuffle in ((), (SHUFFLE,))
     for filters, compressor in (((), None), ((DEFLATE,), "zlib"), ((ZSTD,), "zstd"))
-}
+} | {(BLOSC,): Pipeline(compressor="blosc")}
 NOT_COORDINATE = "_nc4_non_coord_"  # marks a variable that has a dimension's name without being its coordinate
 # The kinds of chunk index. For an extensible array along an inner axis, HDF5 reports the chunks' places wrongly.
 BTREE, SINGLE_CHUNK, IMPLICIT, FIXED_ARRAY, EXTENSIBLE_ARRAY, BTREE_2 = KNOWN_INDEXES = range(6)
@@ -39,7 +40,7 @@ class Hdf5Chunks(ChunkedArray):
         chunks = dataset.chunks or variable.chunks
         super().__init__(file.name, variable.path, dataset.shape, chunks, fill)
         self._file, self._library_read, self.is_remote = file, library_read, file.is_remote
-        pipeline = PIPELINES.get(_filters(dataset))
+        pipeline = PIPELINES.get(tuple(filters_of(dataset)))
         self._pipeline = pipeline and replace(pipeline, swapped=not dataset.dtype.isnative)
         self._locations: dict[Shape, Range] = {}  # size 0 leaves a chunk to the library
 
@@ -148,13 +149,13 @@ def direct_array(file: ByteFile, hdf5: Any, variable: Array, library_read: Reade
     return _padded(written, variable, fill)
 
 
-def library_array(hdf5: Any, variable: Array, library_read: Reader, fill: np.ndarray, lock: Lock) -> Array | None:
+def library_array(
+    path: str, hdf5: Any, variable: Array, library_read: Reader, fill: np.ndarray, lock: Lock
+) -> Array | None:
     """An array that reads the variable through the libraries, without netCDF4-python's faults. None if that must do.
 
     h5py reads, under `lock`, what lies in other files and what may have cells that nothing filled.
     """
-    import h5py
-
     dataset = _dataset(hdf5, variable.path)
     if dataset is None or not _is_plain(dataset, variable):
         return None
@@ -164,13 +165,30 @@ def library_array(hdf5: Any, variable: Array, library_read: Reader, fill: np.nda
     def read(box: Box) -> np.ndarray:
         out = np.full(lengths(box), fill)  # HDF5 leaves alone what was never written
         if out.size:
-            with lock():
+            with lock(), with_plugins(path, dataset):
                 dataset.read_direct(out, box or None)
         return out
 
     needs_h5py = dataset.external or dataset.is_virtual or not _is_filled(dataset)
-    uses_h5py = needs_h5py and all(map(h5py.h5z.filter_avail, _filters(dataset)))
-    return _padded(LibraryDataset(variable, dataset, read if uses_h5py else library_read), variable, fill)
+    return _padded(LibraryDataset(variable, dataset, read if needs_h5py else library_read), variable, fill)
+
+
+def filtered_reader(path: str, hdf5: Any, variable: str) -> Reader | None:
+    """Reads a variable through h5py, if it has a filter that netCDF4-python may lack. `path` is the file's."""
+    dataset = _dataset(hdf5, variable)
+    if dataset is None or not needs_plugins(dataset):
+        return None
+
+    def read(box: Box) -> np.ndarray:
+        with with_plugins(path, dataset):
+            if dataset.dtype.kind == "O" or (dataset.dtype.kind == "S" and dataset.dtype.itemsize > 1):
+                return legacy_strings(hdf5, variable, box)
+            stored = dataset[box]
+        out = np.full(lengths(box), dataset.fillvalue, stored.dtype)  # it may end before its unlimited dimension
+        out[whole(stored.shape)] = stored
+        return out
+
+    return read
 
 
 def has_irregular_chunks(hdf5: Any, path: str) -> bool:
@@ -201,11 +219,6 @@ def _ask_hdf5(function: str, identifier: int) -> int | None:
     except (OSError, AttributeError):
         return None
     return answer.value if status >= 0 else None
-
-
-def _filters(dataset: Any) -> tuple[int, ...]:
-    properties = dataset.id.get_create_plist()
-    return tuple(properties.get_filter(at)[0] for at in range(properties.get_nfilters()))
 
 
 def _is_filled(dataset: Any) -> bool:

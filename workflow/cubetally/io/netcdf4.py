@@ -26,9 +26,11 @@ from cubetally.io.bytestores.registry import store_of
 from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.faults import blaming
 from cubetally.io.hdf5 import (
+    Reader,
     StoredRanges,
     dataset_kinds,
     direct_array,
+    filtered_reader,
     has_dimensions,
     has_irregular_chunks,
     legacy_strings,
@@ -200,6 +202,7 @@ class NetcdfLibraryArray(Array):
     """A variable, or one member of a compound variable, as netCDF4-python reads it."""
 
     from_netcdf = True
+    _filtered: Reader | None = None  # takes over once the library has failed for lack of a filter
 
     def __init__(
         self, handle: Handle, path: str, variable: Any, attrs: dict[str, Any], member: tuple[str, ...] = ()
@@ -225,13 +228,23 @@ class NetcdfLibraryArray(Array):
             return np.empty(shape, self.dtype)
         with self._handle.reading(self.path):
             try:
-                values = self._handle.read_by_library(self._owner, box[: self._rank], self._read_stored)
+                values = self._handle.read_by_library(self._owner, box[: self._rank], self._read_with_filters)
             except UnicodeDecodeError:
                 values = legacy_strings(self._handle.hdf5(), self.path, box)
         for name in self._member:
             values = values[name]
         values = np.asarray(values, self.dtype).reshape(shape[: self._rank] + self.shape[self._rank :])
         return np.asarray(values[whole(shape[: self._rank]) + box[self._rank :] or ...], order="C")
+
+    def _read_with_filters(self, box: Box) -> Any:
+        if not self._filtered:
+            try:
+                return self._read_stored(box)
+            except RuntimeError:
+                self._filtered = filtered_reader(self._handle.path, self._handle.hdf5(), self._owner)
+                if not self._filtered:
+                    raise
+        return self._filtered(box)
 
     def _read_stored(self, box: Box) -> Any:
         return self._variable[box or ...]
@@ -268,7 +281,9 @@ class NumericArray(NetcdfLibraryArray):
                 fill = np.ravel(default_fillvals[self.dtype.str[1:]])
             handle, fill = self._handle, fill.astype(self.dtype).reshape(())
             direct = direct_array(handle.file, handle.hdf5(), self, super().read, fill) if handle.direct else None
-            return direct or library_array(handle.hdf5(), self, super().read, fill, partial(handle.reading, self.path))
+            return direct or library_array(
+                handle.path, handle.hdf5(), self, super().read, fill, partial(handle.reading, self.path)
+            )
 
     def _read_stored(self, box: Box) -> Any:
         """Read through netCDF4-python's private `_get`, or by indexing if that has gone or changed.
@@ -310,7 +325,8 @@ def open_netcdf4(path: str, file: ByteFile, direct: bool = True) -> Source:
         if isinstance(file, LocalFile) and file.path:
             raise
     # The library may have looked where h5py did not. Only a whole copy can show that the file is at fault.
-    return _source_of(Handle(path, store_of(path).open(path), direct, copies_all=True))
+    again = store_of(path).open(path) if isinstance(file, LocalFile) else file  # closing frees only a local one
+    return _source_of(Handle(path, again, direct, copies_all=True))
 
 
 def _source_of(handle: Handle) -> Source:

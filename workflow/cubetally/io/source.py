@@ -62,10 +62,10 @@ class Array(ABC):
 
 @dataclass
 class Source:
-    """An open netCDF file or Zarr store."""
+    """An open file or Zarr store."""
 
     path: str
-    format: str  # "netcdf3", "netcdf4", "zarr2" or "zarr3"
+    format: str  # "netcdf3", "netcdf4", "grib", "zarr2" or "zarr3"
     arrays: dict[str, Array]  # of all groups, by path
     group_attrs: dict[str, dict[str, Any]]  # of every group, by path; "" is the root
     unreadable: dict[str, str] = field(default_factory=dict)  # variables that are not in `arrays`, and why

@@ -7,6 +7,7 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
+from cubetally.io.bytestores.base import ByteStore
 from cubetally.io.bytestores.registry import store_of
 from cubetally.system import checksummed
 
@@ -34,14 +35,14 @@ def stored_checksum(content: bytes) -> str:
     return xxh3_64_hexdigest(content)
 
 
-def read_manifest(store: str | os.PathLike[str]) -> Manifest | None:
-    """The store's manifest, or None if cubetally did not write the store.
+def read_manifest(store: str | os.PathLike[str], files: ByteStore | None = None) -> Manifest | None:
+    """The store's manifest, or None if cubetally did not write the store. `files` is its archive, if it has one.
 
     Raises ValueError or TypeError if the manifest is damaged.
     """
     try:
         path = os.path.join(store, MANIFEST)
-        return Manifest(**checksummed.from_json(store_of(path).get(path)))
+        return Manifest(**checksummed.from_json((files or store_of(path)).get(path)))
     except FileNotFoundError:
         return None
 

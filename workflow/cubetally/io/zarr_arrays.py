@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from cubetally.io.arrays import ChunkedArray, check_chunk_size
-from cubetally.io.bytestores.base import ByteFile
+from cubetally.io.bytestores.base import ByteFile, ByteStore
 from cubetally.io.bytestores.local import LOCAL
 from cubetally.io.bytestores.prefetching import Prefetch, Range
-from cubetally.io.bytestores.registry import store_of
 from cubetally.io.codecs import COMPRESSORS, Pipeline
 from cubetally.io.faults import Damaged, blaming, check_link
 from cubetally.io.source import Array, Box, Shape, counts, lengths, overlaps, whole
@@ -164,12 +163,19 @@ class DirectArray(ChunkedArray):
     """A Zarr array whose chunk files we read ourselves. It holds no descriptor or lock, so it survives a fork."""
 
     def __init__(
-        self, store: str, path: str, folder: str, shape: Shape, layout: ZarrLayout, written: Container[str]
+        self,
+        store: str,
+        path: str,
+        files: ByteStore,
+        folder: str,
+        shape: Shape,
+        layout: ZarrLayout,
+        written: Container[str],
     ) -> None:
         """`written` names the files that the store's manifest lists. One of those that is absent has been lost."""
         super().__init__(store, path, shape, layout.chunks, layout.fill)
         self._folder, self._layout, self._written = folder, layout, written
-        self._files = store_of(folder)
+        self._files = files
         self.is_remote = self._files.is_remote
         self._indexes: dict[str, np.ndarray] = {}
         self._shards: dict[str, tuple[ByteFile, np.ndarray] | None] = {}  # remote ones stay open; None if absent
@@ -283,7 +289,7 @@ def _from_shard(shard: ByteFile, index: np.ndarray, inner: Shape) -> bytes | Non
 class ZarrLibraryArray(Array):
     """A Zarr array as zarr-python reads it. A type that netCDF lacks is given as the nearest one that it has."""
 
-    def __init__(self, store: str, path: str, folder: str, document: Document) -> None:
+    def __init__(self, store: str, path: str, files: ByteStore, folder: str, document: Document) -> None:
         import zarr
         from zarr.storage import StorePath
 
@@ -297,9 +303,7 @@ class ZarrLibraryArray(Array):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self._array: Any = zarr.Array.from_dict(
-                    StorePath(ZarrAdapter(store_of(folder), folder)), dict(document)
-                )
+                self._array: Any = zarr.Array.from_dict(StorePath(ZarrAdapter(files, folder)), dict(document))
             self.chunks = tuple(max(length, 1) for length in self._array.chunks)
         except (ValueError, KeyError, TypeError, NotImplementedError) as error:
             raise Unsupported(f"zarr-python cannot read it: {error}") from None

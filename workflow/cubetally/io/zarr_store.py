@@ -23,9 +23,9 @@ LEAST_MARKER = 99
 DEEPEST_GROUP = 32  # links may form a loop
 
 
-def open_zarr(path: str) -> Source:
-    """Read the metadata of the Zarr store in the folder `path`."""
-    return _walked(path).source
+def open_zarr(path: str, files: ByteStore | None = None, folder: str | None = None) -> Source:
+    """Read the metadata of the Zarr store at `path`. That is a folder, or else an archive with `folder` in `files`."""
+    return _walked(path, files, folder).source
 
 
 def store_contents(path: str) -> tuple[dict[str, bytes], Iterator[str]]:
@@ -43,12 +43,12 @@ def zarr_markers(files: ByteStore, folder: str) -> set[str]:
     return {name for name, info in zip(ZARR_MARKERS, found, strict=True) if info}
 
 
-def _walked(path: str) -> "_StoreWalker":
-    files = store_of(path)
-    if markers := zarr_markers(files, path):
+def _walked(path: str, files: ByteStore | None = None, folder: str | None = None) -> "_StoreWalker":
+    files, folder = files or store_of(path), folder or absolute(path)
+    if markers := zarr_markers(files, folder):
         version = 3 if "zarr.json" in markers else 2
-        with files.prefetch([f"{path}/{name}" for name in (MANIFEST, *markers, *NODE_FILES[version])], 0):
-            return _StoreWalker(files, path, version)
+        with files.prefetch([f"{folder}/{name}" for name in (MANIFEST, *markers, *NODE_FILES[version])], 0):
+            return _StoreWalker(files, path, folder, version)
     raise BadFile(path, "a folder, but no Zarr store: it has no zarr.json, .zgroup or .zarray")
 
 
@@ -59,14 +59,14 @@ class _StoreWalker:
     document, and shows which arrays are lost.
     """
 
-    def __init__(self, files: ByteStore, path: str, version: int) -> None:
-        self._files, self._path, self._folder, self._version = files, path, absolute(path), version
+    def __init__(self, files: ByteStore, path: str, folder: str, version: int) -> None:
+        self._files, self._path, self._folder, self._version = files, path, folder, version
         self.documents: dict[str, bytes] = {}
         self._listed: set[str] = set()  # the arrays and groups in the consolidated copy
         self._consolidated: dict[str, Document] = {}
         self._unnamed: dict[int, int] = {}
         with blaming(path, MANIFEST):
-            self._manifest = read_manifest(path)
+            self._manifest = read_manifest(folder, files)
         self._written = self._manifest.sizes if self._manifest else {}
         self._checksums = self._manifest.documents if self._manifest else {}
         self._edited: set[str] = set()  # arrays and groups
@@ -161,7 +161,7 @@ class _StoreWalker:
     def _add_array(self, path: str, node: Document, attrs: dict[str, Any]) -> None:
         folder = f"{self._folder}/{path}"
         if not path:  # a store that is one array names it
-            path = os.path.basename(self._folder).removesuffix(".zarr")
+            path = os.path.basename(self._folder).removesuffix(".zip").removesuffix(".zarr")
             self.source.group_attrs[""] = {}
         shape = checked_lengths(node["shape"], 0)
         is_unsaid = self._version == 2 and len(shape) > 1 and not node.get("dimension_separator")
@@ -171,10 +171,11 @@ class _StoreWalker:
         array: Array
         fill: Any
         if layout := layout_of(node):
-            array, fill = DirectArray(self._path, path, folder, shape, layout, self._written), layout.fill
+            array = DirectArray(self._path, path, self._files, folder, shape, layout, self._written)
+            fill = layout.fill
         else:
             try:
-                array = library_array = ZarrLibraryArray(self._path, path, folder, node)
+                array = library_array = ZarrLibraryArray(self._path, path, self._files, folder, node)
             except Unsupported as reason:
                 self.source.unreadable[path] = str(reason)
                 return

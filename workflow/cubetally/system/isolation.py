@@ -34,6 +34,12 @@ def patience(path: str, seconds: float, bytes_per_second: float) -> Iterator[Non
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
+def extend_patience(seconds: float) -> None:
+    """Adds to the time that `patience` allows, for work that is seen to advance. Outside it, this does nothing."""
+    if left := signal.getitimer(signal.ITIMER_VIRTUAL)[0]:
+        signal.setitimer(signal.ITIMER_VIRTUAL, left + seconds)
+
+
 @dataclass(frozen=True)
 class Crash:
     """Takes the place of the result for an item that crashed or hung the child process."""

@@ -2,5 +2,6 @@
 
 Interface   base (`ByteStore`, `ByteFile`), prefetching, registry (`store_of`)
 Local       local
+Archives    zipped, unpacking
 Remote      transport (requests and retries), remote (objects and ranges), buckets, and s3, gcs, azure and web
 """

@@ -41,6 +41,7 @@ class ByteFile(ABC):
 
     name: str  # the path that the user knows
     size: int
+    version = ""  # changes whenever the file does. Empty if that cannot be known
     is_remote = False  # each read waits for the network, so `prefetch` pays
 
     @abstractmethod

@@ -15,7 +15,8 @@ class LocalFile(ByteFile):
 
     def __init__(self, name: str, file: io.FileIO, path: str | None = None) -> None:
         self.name, self.file, self.path = name, file, path
-        self.size = os.fstat(file.fileno()).st_size
+        self.size, version = info_of(os.fstat(file.fileno()))
+        self.version = version if path else ""
 
     def get_range(self, offset: int, size: int) -> bytes:
         return _read(self.file.fileno(), offset, size)

@@ -259,7 +259,7 @@ class RemoteFile(ByteFile):
     is_remote = True
 
     def __init__(self, store: RemoteStore, path: str, info: Info, head: bytes) -> None:
-        self.name, self.size = path, info.size
+        self.name, (self.size, self.version) = path, info
         self._store, self._info, self._head, self._requested = store, info, head, Requested()
 
     def get_range(self, offset: int, size: int) -> bytes:

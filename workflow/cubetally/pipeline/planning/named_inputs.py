@@ -11,7 +11,7 @@ from cubetally.config.specs import DatasetSpec, Settings
 from cubetally.dataset.search import has_wildcards
 from cubetally.dataset.sheets import read_rows
 from cubetally.errors import UserError
-from cubetally.io.opening import DATA_SUFFIXES
+from cubetally.io.formats import DATA_SUFFIXES
 from cubetally.query.groupers.registry import groupers_of
 
 

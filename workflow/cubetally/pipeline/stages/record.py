@@ -93,7 +93,9 @@ def _omission(paths: OutputPaths, file: InputFile) -> str | None:
     manifest = read_manifest(f"{paths.output}/{file.store}") if file.store else None
     if not manifest:
         return None
-    lost = [f"'{name}' ({why})" for name, why in manifest.unreadable.items() if loses_values(name, manifest.checksums)]
+    lost = [
+        f"'{name}' ({why})" for name, why in manifest.unreadable.items() if loses_values(name, why, manifest.checksums)
+    ]
     return f"the store lacks {listing(lost)}" if lost else None
 
 

@@ -137,6 +137,6 @@ def unusable_variables(table: TableSpec, archive: Archive) -> Iterator[str]:
             name: f"tables.{table.name} leaves out '{name}' of {schema.ds.path}: {why}"
             for schema in reversed(archive.schema_groups)
             for name, why in schema.ds.unusable.items()
-            if name not in AXES and loses_values(name, schema.ds.variables)
+            if name not in AXES and loses_values(name, why, schema.ds.variables)
         }
         yield from (reasons[name] for name in sorted(reasons))
