@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import cubetally
-from cubetally.engine import cube_planning
+from cubetally.engine.cubes import planning
 from cubetally.errors import UserError
 from cubetally.io import compressors
 from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
@@ -150,7 +150,7 @@ def test_along_another_dimension_within_files_and_across_them(workspace):
 @pytest.mark.parametrize("formats", [["parquet"], []], ids=["rows", "cube"])
 def test_over_a_table_each_combination_of_the_other_keys_is_a_series(workspace, monkeypatch, formats):
     for name, small in {"PARTIAL_BYTES": 0, "FEWEST_ROWS": 1, "REGION_ROWS": 18, "MOST_REGION_ROWS": 18}.items():
-        monkeypatch.setattr(cube_planning, name, small)
+        monkeypatch.setattr(planning, name, small)
     v = np.random.default_rng(0).normal(size=(20, 2, 3))
     axes = {"lat": ("lat", [0.0, 9], LATITUDE), "lon": ("lon", [0.0, 9, 18], LONGITUDE)}
     workspace.netcdf("a.nc", time=("time", np.arange(20) / 2, days_since()), v=("time lat lon", v), **axes)

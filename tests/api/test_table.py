@@ -12,7 +12,7 @@ import xarray as xr
 
 import cubetally
 from cubetally.config import models
-from cubetally.engine import compute
+from cubetally.engine import slabs
 from cubetally.engine.budget import Budget
 from cubetally.system import progress
 from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
@@ -103,7 +103,7 @@ def test_processes_and_spilling_change_no_value(workspace, monkeypatch):
     keys = {"by": ["lat", "lon"], "columns": {"s": "std(v)"}}
     expected = cubetally.table("data", cores=1, **keys)
     np.testing.assert_allclose(expected.s, VALUES[:50].std(0).ravel())
-    monkeypatch.setattr(compute, "SLABS_PER_PROCESS", 1)
+    monkeypatch.setattr(slabs, "SLABS_PER_PROCESS", 1)
     pd.testing.assert_frame_equal(cubetally.table("data", cores=2, **keys), expected, check_exact=True)
     monkeypatch.setattr(Budget, "of", lambda _: Budget(2**20, 300))
     pd.testing.assert_frame_equal(cubetally.table("data", cores=1, **keys), expected, rtol=1e-12)

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import cubetally
-from cubetally.engine import cube_planning, dense, regions
+from cubetally.engine.cubes import dense, planning, regions
 from cubetally.errors import UserError
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.tables.cube import Cube
@@ -24,7 +24,7 @@ LAT, LON, STEPS = np.linspace(60, -60, 5), np.arange(0.0, 360, 60), 4 * 70
 def in_regions(rows=150):
     """Makes small tables into cubes of many regions and shards. Gives the numbers of regions made in each way."""
     small = {"PARTIAL_BYTES": 0, "FEWEST_ROWS": 1, "REGION_ROWS": rows, "MOST_REGION_ROWS": rows, "SHARD_CELLS": 4000}
-    maker, made = regions.RegionMaker, {"dense": 0, "partials": 0}
+    reducer, made = regions.RegionReducer, {"dense": 0, "partials": 0}
 
     def counting(way, method):
         def counted(*arguments):
@@ -34,11 +34,11 @@ def in_regions(rows=150):
 
         return counted
 
-    ways = {"_dense": counting("dense", maker._dense), "_by_partials": counting("partials", maker._by_partials)}
+    ways = {"_dense": counting("dense", reducer._dense), "_by_partials": counting("partials", reducer._by_partials)}
     with (
-        mock.patch.multiple(cube_planning, **small),
+        mock.patch.multiple(planning, **small),
         mock.patch.object(dense, "FEWEST_CELLS_PER_PART", 0),
-        mock.patch.multiple(maker, **ways),
+        mock.patch.multiple(reducer, **ways),
     ):
         yield made
 
@@ -182,7 +182,7 @@ def test_shards_are_kept_checked_and_made_again(workspace, capsys):
     v = write_archive(workspace, chunk=(1, 5, 6))
     config = {"datasets": {"d": {"files": "data"}}, "tables": {"daily": chain_of_tables()["tables"]["daily"]}}
     folder, last = workspace.results / ".cubetally/results/daily.shards", workspace.folder / "data/6.nc"
-    with in_regions(), mock.patch.object(cube_planning, "SHARD_CELLS", 1000):
+    with in_regions(), mock.patch.object(planning, "SHARD_CELLS", 1000):
         last.rename(workspace.folder / "later.nc")
         before = made_shards(workspace.tally(config))
         (workspace.folder / "later.nc").rename(last)
@@ -253,7 +253,7 @@ def test_a_value_past_the_dtype_stops_a_cube(workspace):
 def test_quantiles_for_each_cell_are_exact_however_long_the_series(as_cube):
     data = np.random.default_rng(5).normal(size=(40_000, 2, 2)).astype("f4")
     array = xr.DataArray(data, dims=("step", "y", "x"), name="v")
-    with in_regions(2) if as_cube else mock.patch.object(cube_planning, "FEWEST_ROWS", 5):
+    with in_regions(2) if as_cube else mock.patch.object(planning, "FEWEST_ROWS", 5):
         table = cubetally.table(array, by=["y", "x"], columns={"q": "quantile(v, 0.95)"})
     np.testing.assert_allclose(table.q, np.quantile(data.astype("f8"), 0.95, axis=0).ravel(), rtol=1e-14)
 

@@ -8,7 +8,8 @@ import pytest
 import xarray as xr
 
 import cubetally
-from cubetally.engine import budget, cube_planning, layout
+from cubetally.engine import budget, layout
+from cubetally.engine.cubes import planning
 from cubetally.query.shares import conservative, matrix
 from cubetally.statistics import kernels
 from cubetally.tables.cube import Cube
@@ -164,8 +165,8 @@ def test_blocks_smaller_than_the_grid_or_than_a_row(tmp_path, monkeypatch, block
 
 
 def test_a_regridded_table_may_be_a_cube(workspace, monkeypatch):
-    monkeypatch.setattr(cube_planning, "PARTIAL_BYTES", 0)
-    monkeypatch.setattr(cube_planning, "REGION_ROWS", 2000)
+    monkeypatch.setattr(planning, "PARTIAL_BYTES", 0)
+    monkeypatch.setattr(planning, "REGION_ROWS", 2000)
     (workspace.folder / "data").mkdir()
     ds = regular(12, -180).expand_dims(time=pd.date_range("2001", periods=6))
     ds["v"] = ds.v * np.arange(1, 7)[:, None, None]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import cubetally
-from cubetally.engine import cube_planning, dense
+from cubetally.engine.cubes import dense, planning
 from cubetally.statistics.quantiles import METHODS
 from cubetally.statistics.window_quantiles import window_quantiles
 from support.workspace import days_since
@@ -30,7 +30,7 @@ def test_in_a_cube(workspace, monkeypatch):
     time = ("time", np.arange(3 * 365.0), days_since(calendar="noleap"))
     workspace.netcdf("a.nc", time=time, v=("time x", v.reshape(-1, 40)))
     calls = []
-    monkeypatch.setattr(cube_planning, "PARTIAL_BYTES", 0)
+    monkeypatch.setattr(planning, "PARTIAL_BYTES", 0)
     monkeypatch.setattr(dense, "window_quantiles", lambda *given: calls.append(1) or window_quantiles(*given))
     columns = {"high": "quantile(v, 0.9, method='hazen')", "middle": "median(v)"}
     found = cubetally.grid(

@@ -15,7 +15,7 @@ from cubetally.engine.reduction import reduce_queries
 from cubetally.expressions.tree import aggregates
 from cubetally.io.source import Array, Source
 from cubetally.query.binding import bind
-from cubetally.query.tasks import FileTask
+from cubetally.query.tasks import FileTask, PlanSummary
 from cubetally.tables.frames import to_frame
 
 
@@ -64,7 +64,8 @@ def budget(block_cells, state_bytes):
 
 
 def frame_of(spec, reductions):
-    return to_frame(finalize_table(spec, [piece for each in reductions for piece in each.pieces], 2000, 10, {}))
+    pieces = [piece for each in reductions for piece in each.pieces]
+    return to_frame(finalize_table(spec, pieces, PlanSummary(10, {}), 2000))
 
 
 def tally(spec, cubes, threads=1, slabs=1):

@@ -10,7 +10,7 @@ from cubetally.errors import UserError
 from cubetally.system import checksummed
 from cubetally.tables.as_dataset import as_dataset
 from cubetally.tables.stored import load_table, save_table
-from cubetally.tables.table import Companion
+from cubetally.tables.table import GridMetadata
 from support.tables import column, key, stamp, table
 
 SOURCE = table(
@@ -30,10 +30,10 @@ def test_a_stored_table_comes_back_with_every_field(tmp_path):
     depth = replace(depth, bounds=np.ones((3, 2)))
     time = key("time", [stamp(2001)] * 3, kind="time")
     time = replace(time, meta=replace(time.meta, year_start=10, period="daily"))
-    named = replace(SOURCE.columns[0], long_name="Mean", dtype="float32")
-    bounds = Companion("depth", "bounds", {"depth": depth.levels}, np.ones((3, 2)), {"positive": "down"})
+    named = replace(SOURCE.columns[0], long_name="Mean", dtype="float32", interval_of="mean", level=0.9)
+    bounds = GridMetadata("depth", "bounds", {"depth": depth.levels}, np.ones((3, 2)), {"positive": "down"})
     keys = (*SOURCE.keys, depth, time, variable)
-    full = replace(SOURCE, keys=keys, columns=(*SOURCE.columns, named), companions=(bounds,))
+    full = replace(SOURCE, keys=keys, columns=(*SOURCE.columns, named), grid_metadata=(bounds,))
     for alike in ([full], full.keys, full.columns, [each.meta for each in full.keys]):
         for field in fields(alike[0]):
             if field.name in ("rounding", "is_snapshot"):  # these describe a file's variable, and end with its reading

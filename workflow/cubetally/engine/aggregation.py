@@ -1,29 +1,23 @@
 """Combines the reductions of a table's files into the table, and says what is doubtful about the result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from cubetally.cf.doubts import warn_or_stop
 from cubetally.config.specs import TableSpec
 from cubetally.engine.finalize import finalize_table
 from cubetally.engine.reduction import Reduction
 from cubetally.errors import UserError, listing
-from cubetally.query.coverage.counts import StepCounts
 from cubetally.query.groupers.registry import groupers_of
+from cubetally.query.tasks import PlanSummary
 from cubetally.tables.table import Table
 
 
 def aggregate(
-    spec: TableSpec,
-    reductions: Sequence[Reduction],
-    memory_mb: int,
-    cells_per_row: float,
-    units: Mapping[str, str | None],
-    source: Table | None = None,
-    steps: Sequence[StepCounts] = (),
+    spec: TableSpec, reductions: Sequence[Reduction], summary: PlanSummary, memory_mb: int, source: Table | None = None
 ) -> tuple[Table, list[str]]:
     """The table and its warnings. `reductions` are in the order of the files; `source` is the table that it is over."""
     partials = [partial for reduction in reductions for partial in reduction.pieces]
-    table = finalize_table(spec, partials, memory_mb, cells_per_row, units, source, steps)
+    table = finalize_table(spec, partials, summary, memory_mb, source)
     blank = [column for column in table.columns if column.values.missing().all()]
     empty = [column.name for column in blank if not column.interval_of]
     warnings = checked(spec, table, reductions, bool(partials), empty)

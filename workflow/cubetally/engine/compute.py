@@ -1,59 +1,37 @@
 """Files and a table's definition go in, and the table comes out. Nothing is kept.
 
-The steps are `plan_table`, then `bind_task` and `reduce_queries` for each file, then `aggregate`. The workflow takes
-the same steps, in separate jobs. A large gridded table takes them for each of its regions: see `regions.py`.
+The steps are `scan_files` and `plan_table`, then `SlabReducer.reduce` for each file, then `aggregate`. The workflow
+takes the same steps, in separate jobs. A large gridded table takes them for each of its regions: see `cubes/`.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, Grouping, Label, TableSpec
-from cubetally.config.urls import is_url
+from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, Grouping, TableSpec
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.engine.aggregation import aggregate
-from cubetally.engine.budget import LIBRARIES_MB, MEGABYTE, Budget, decoded_bytes, slab_count
-from cubetally.engine.companions import has_companions, inherited, read_companions
-from cubetally.engine.cube_planning import CubePlan, Holdings, plan_cube
-from cubetally.engine.files import bind_task, no_table, open_joined
-from cubetally.engine.neighbours import Neighbours
-from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
+from cubetally.engine.budget import MEGABYTE, Budget
+from cubetally.engine.cubes.planning import CubePlan, RegionTasks, plan_cube
+from cubetally.engine.cubes.regions import KeepRegions, RegionReducer, assemble, in_memory
+from cubetally.engine.files import bind_task, neighbours_in, no_table, open_joined
+from cubetally.engine.grid_metadata import has_grid_metadata, inherited_grid_metadata, read_grid_metadata
 from cubetally.engine.reduction import Reduction, reduce_queries
-from cubetally.engine.regions import KeepRegions, RegionMaker, assemble, in_memory
+from cubetally.engine.slabs import SlabReducer, slabs_of
 from cubetally.engine.spilling import Spill
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.tree import Name, Operation, aggregates, names
-from cubetally.io.fingerprints import fingerprint
-from cubetally.io.xarray_source import any_lent
 from cubetally.query.binding import BoundQuery
 from cubetally.query.planning import FilesOf, plan_over_table, plan_table
-from cubetally.query.tasks import FileTask, TablePlan, unforeseen
-from cubetally.system import serialization
-from cubetally.system.isolation import Crash, isolated_in_parallel
+from cubetally.query.tasks import TablePlan, unforeseen
 from cubetally.system.progress import with_progress
-from cubetally.system.threads import waiting_processes
 from cubetally.tables.as_dataset import as_dataset, cube_as_dataset
 from cubetally.tables.cube import PRESENT, Cube
 from cubetally.tables.table import Table
 
-# Small files keep the interpreter busy, so they are shared among processes. Large ones gain as much from threads.
-SMALL_BYTES = 16 * MEGABYTE
-SLABS_PER_PROCESS = 100  # at least, for each takes time to start
-PROCESS_MB = LIBRARIES_MB + 200  # with a small file's blocks and states
 MOST_EXACT_CELLS = 2**22  # to a row, for quantiles over a cube
-
-
-@dataclass(frozen=True)
-class Slab:
-    """The kth of n parts of a task's files; a small file is one slab."""
-
-    paths: tuple[str, ...]
-    labels: dict[str, Label]
-    task: FileTask
-    part: tuple[int, int]
 
 
 def compute(
@@ -78,8 +56,8 @@ def compute(
         if isinstance(outcome, tuple):
             made, warnings = outcome
             leads = [files[task.members[0]] for task in plan.tasks]
-            if has_companions(table, (file.header for file in leads)):
-                made = replace(made, companions=read_companions(table, leads[0].path, dataset.reading))
+            if has_grid_metadata(table, (file.header for file in leads)):
+                made = replace(made, grid_metadata=read_grid_metadata(table, leads[0].path, dataset.reading))
             return made, [*skipped, *left_out, *plan.warnings, *unforeseen(warnings, plan.warnings)]
         # Joins and overlap were settled with the damaged files in place, so the table is planned anew.
         bad |= {error.path: error.cause for error in outcome}
@@ -91,6 +69,7 @@ def compute_over_table(
     source: Table | Cube,
     memory_mb: int,
     threads: int,
+    *,
     keep: KeepRegions = in_memory,
     load_table: Callable[[str], Table | Cube] = no_table,
     groupings: Mapping[str, Grouping] | None = None,
@@ -112,12 +91,12 @@ def compute_over_table(
     queries = [query for task in plan.tasks for query in bound(task, memory_mb, exact=is_exact)]
     made: Table | Cube
     if isinstance(source, Cube) and (cube := plan_cube(table, plan, memory_mb, outline)):
-        with RegionMaker[int](table, cube, lambda _: nullcontext(queries), memory_mb, threads, outline) as maker:
-            made, warnings = assemble(table, cube, keep((at, maker.make(at, [0])) for at in cube.grid.indexes()))
+        with RegionReducer[int](table, cube, lambda _: nullcontext(queries), memory_mb, threads, outline) as reducer:
+            made, warnings = assemble(table, cube, keep((at, reducer.reduce(at, [0])) for at in cube.grid.indexes()))
     else:
         reductions = reduce_queries([queries], memory_mb, threads)
-        made, warnings = aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units, outline, plan.steps)
-    made = replace(made, companions=inherited(table, source.companions))
+        made, warnings = aggregate(table, reductions, plan.summary, memory_mb, outline)
+    made = replace(made, grid_metadata=inherited_grid_metadata(table, source.grid_metadata))
     return made, [*plan.warnings, *unforeseen(warnings, plan.warnings)]
 
 
@@ -136,15 +115,15 @@ Outcome = tuple[Table | Cube, list[str]] | list[BadFile]
 def _by_files(
     table: TableSpec, dataset: DatasetSpec, files: Sequence[ArchiveFile], plan: TablePlan, memory_mb: int, cores: int
 ) -> Outcome:
-    slabs = list(_slabs(plan, files, dataset.fingerprint))
+    slabs = list(slabs_of(plan, files, dataset.fingerprint))
+    costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in slabs]
     with Spill(Budget.of(memory_mb).state_bytes) as spill:
-        outcomes = _reduce_slabs(table, dataset, slabs, memory_mb, cores, spill.keep)
-        costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in slabs]
-        results = list(with_progress(outcomes, costs, "Reducing"))
+        with closing(SlabReducer(table, dataset, memory_mb, cores)) as reducer:
+            results = list(with_progress(reducer.reduce_all(slabs, spill.keep), costs, "Reducing"))
         reductions = [result for result in results if isinstance(result, Reduction)]
         if len(reductions) < len(results):
             return [result for result in results if isinstance(result, BadFile)]
-        return aggregate(table, reductions, memory_mb, plan.cells_per_row, plan.units, steps=plan.steps)
+        return aggregate(table, reductions, plan.summary, memory_mb)
 
 
 def _by_regions(
@@ -163,82 +142,13 @@ def _by_regions(
         with open_joined(paths, labels, dataset.reading) as ds:
             yield bind_task(ds, labels, dataset, table, task, memory_mb, neighbours=neighbours)
 
-    holdings, indexes = Holdings(cube, plan), list(cube.grid.indexes())
-    neighbours = Neighbours(partial(open_joined, reading=dataset.reading), memory_mb)
+    region_tasks, indexes = RegionTasks(cube, plan), list(cube.grid.indexes())
+    neighbours = neighbours_in(dataset, memory_mb)
     try:
-        with closing(neighbours), RegionMaker(table, cube, bound, memory_mb, cores) as maker:
-            regions = ((index, maker.make(index, holdings.tasks(index))) for index in indexes)
+        with closing(neighbours), RegionReducer(table, cube, bound, memory_mb, cores) as reducer:
+            regions = ((index, reducer.reduce(index, region_tasks.of(index))) for index in indexes)
             return assemble(table, cube, in_memory(with_progress(regions, [1] * len(indexes), "Reducing")))
     except BadFile as error:
         if all(error.path != file.path for file in files):  # an attachment, which the table cannot do without
             raise UserError(str(error)) from None
         return [error]
-
-
-def _slabs(plan: TablePlan, files: Sequence[ArchiveFile], mode: str) -> Iterator[Slab]:
-    for task in plan.tasks:
-        own = [files[at] for at in task.members]
-        decoded = sum(decoded_bytes(file.header) for file in own)
-        sizes = (fingerprint(file.path, mode).size for file in own)
-        count = 1 if decoded <= SMALL_BYTES else slab_count(sum(sizes), decoded)
-        yield from (Slab(tuple(file.path for file in own), own[0].labels, task, (at, count)) for at in range(count))
-
-
-def _reduce_slabs(
-    table: TableSpec,
-    dataset: DatasetSpec,
-    slabs: Sequence[Slab],
-    memory_mb: int,
-    cores: int,
-    keep: Callable[[Partial], PartialRef],
-) -> Iterator[Reduction | BadFile]:
-    """The outcome of each slab, in order."""
-    waiting = waiting_processes(sum(is_url(slab.paths[0]) for slab in slabs))
-    processes = min(max(min(cores, len(slabs) // SLABS_PER_PROCESS), waiting), memory_mb // PROCESS_MB - 1)
-    if processes < 2 or any_lent() or any(slab.task.decoded_bytes > SMALL_BYTES for slab in slabs):
-        with closing(Neighbours(partial(open_joined, reading=dataset.reading), memory_mb)) as neighbours:
-            yield from map(partial(_reduce_slab, table, dataset, memory_mb, cores, keep, neighbours), slabs)
-        return
-    context, items = serialization.dumps((table, dataset, memory_mb)), list(map(serialization.dumps, slabs))
-    with closing(isolated_in_parallel(__name__, context, items, processes)) as results:
-        for slab, result in zip(slabs, results, strict=True):
-            if isinstance(result, Crash):
-                yield BadFile(slab.paths[0], result.cause)
-            elif isinstance(result, dict):
-                yield BadFile(**result)
-            else:
-                partials, *findings = result
-                yield Reduction([keep(Partial.from_plain(plain)) for plain in partials], *map(set, findings))
-
-
-def _reduce_slab(
-    table: TableSpec,
-    dataset: DatasetSpec,
-    memory_mb: int,
-    threads: int,
-    keep: Callable[[Partial], PartialRef],
-    neighbours: Neighbours,
-    slab: Slab,
-) -> Reduction | BadFile:
-    try:
-        with open_joined(slab.paths, slab.labels, dataset.reading) as ds:
-            queries = bind_task(ds, slab.labels, dataset, table, slab.task, memory_mb, slab.part, neighbours=neighbours)
-            return reduce_queries([queries], memory_mb, threads, slab.part, keep)[0]
-    except BadFile as error:
-        if error.path not in (*slab.paths, *slab.task.neighbours):  # an attachment, which the table cannot do without
-            raise UserError(str(error)) from None
-        return error
-
-
-def start(context: tuple[TableSpec, DatasetSpec, int]) -> Callable[[Slab], Any]:
-    """The child's side of `_reduce_slabs`."""
-    _, dataset, memory_mb = context
-    neighbours = Neighbours(partial(open_joined, reading=dataset.reading), memory_mb)
-
-    def reduce(slab: Slab) -> Any:
-        outcome = _reduce_slab(*context, 1, PartialInMemory, neighbours, slab)
-        if isinstance(outcome, BadFile):
-            return {"path": outcome.path, "cause": outcome.cause}
-        return [ref.load().to_plain() for ref in outcome.pieces], outcome.seen, outcome.valid, list(outcome.doubts)
-
-    return reduce

@@ -37,7 +37,13 @@ def open_joined(
         yield with_path(joined(datasets), paths[0], labels, reading)
 
 
+def neighbours_in(dataset: DatasetSpec, memory_mb: int) -> Neighbours:
+    """Opens the files of a dataset that tasks read besides their own, in place. It must be closed."""
+    return Neighbours(partial(open_joined, reading=dataset.reading), memory_mb)
+
+
 def no_table(name: str) -> Table:
+    """The `load_table` of the library, which has no tables to attach."""
     raise UserError(f"the table '{name}' exists only in a workflow. Compute it first, and attach it as a DataArray.")
 
 
@@ -48,6 +54,7 @@ def bind_task(
     table: TableSpec,
     task: FileTask,
     memory_mb: int,
+    *,
     slab: tuple[int, int] = (0, 1),
     load_table: Callable[[str], Table | Cube] = no_table,
     groupings: Mapping[str, Grouping] | None = None,

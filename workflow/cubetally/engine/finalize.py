@@ -22,10 +22,10 @@ from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import CELL_AREA, accumulator_of
-from cubetally.query.coverage.counts import StepCounts
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.rows import number_rows
+from cubetally.query.tasks import PlanSummary
 from cubetally.statistics.registry import finalize
 from cubetally.tables.table import Key, Table
 
@@ -39,26 +39,17 @@ def row_state_bytes(spec: TableSpec, cells_per_row: float) -> float:
 
 
 def finalize_table(
-    spec: TableSpec,
-    pieces: Sequence[PartialRef],
-    memory_mb: int,
-    cells_per_row: float,
-    units: Mapping[str, str | None],
-    source: Table | None = None,
-    steps: Sequence[StepCounts] = (),
+    spec: TableSpec, pieces: Sequence[PartialRef], summary: PlanSummary, memory_mb: int, source: Table | None = None
 ) -> Table:
-    """Combines the partials, computes the columns and sorts the rows.
-
-    `units` are those of the variables. `source` is the table that this one is over, if any. `steps` are the plan's.
-    """
+    """Combines the partials, computes the columns and sorts the rows. `source` is the table that it is over."""
     origins = (*spec.by, EACH_VARIABLE) if spec.per_variable else spec.by
     key_sets, columns, areas = [], [], []
-    budget = Budget.of(memory_mb)
-    coverage = Coverage(spec, steps, source, budget)
+    budget, units = Budget.of(memory_mb), summary.units
+    coverage = Coverage(spec, summary.steps, source, budget)
     if spec.interval:
         tiles = intervals.unit_tiles(pieces, spec, source, budget)
     else:
-        tiles = combined_tiles(pieces, budget, row_state_bytes(spec, cells_per_row))
+        tiles = combined_tiles(pieces, budget, row_state_bytes(spec, summary.cells_per_row))
         tiles = pooled(tiles, spec, source, budget) if spec.window else tiles
     for combined in tiles:
         tile = intervals.without_units(combined) if spec.interval else combined

@@ -64,6 +64,15 @@ class KeyLevels:
 
 
 @dataclass(frozen=True)
+class PlanSummary:
+    """The part of a `TablePlan` that is needed to turn partials into rows. Unlike the plan, it can be sent to a job."""
+
+    cells_per_row: float
+    units: dict[str, str | None]
+    steps: tuple[StepCounts, ...] = ()
+
+
+@dataclass(frozen=True)
 class TablePlan:
     """A table's tasks, and all else that the files' headers tell about it."""
 
@@ -81,6 +90,10 @@ class TablePlan:
     @property
     def cells_per_row(self) -> float:
         return max(self.cells / max(self.rows, 1), 1.0)
+
+    @property
+    def summary(self) -> PlanSummary:
+        return PlanSummary(self.cells_per_row, self.units, self.steps)
 
 
 def no_rows_for(grouping: str, subset: str, table: str) -> str:

@@ -124,7 +124,7 @@ def _cell_bounds(table: Table, lat: Variable, lon: Variable) -> tuple[np.ndarray
 
 def _source_bounds(table: Table, key: Key) -> np.ndarray | None:
     """The bounds that the files gave each level of an axis."""
-    for each in table.companions:
+    for each in table.grid_metadata:
         if each.role == "bounds" and [each.name] == [key.name] == list(each.keys) and each.values is not None:
             places = locate(Values(key.levels), key.meta, each.keys[key.name], key.meta)
             return each.values[places] if each.values.shape[1] == 2 and (places >= 0).all() else None

@@ -26,7 +26,16 @@ from cubetally.tables.display import (
     shown_levels,
     written_values,
 )
-from cubetally.tables.table import Column, Companion, Key, Table, calendar_holding, date_stamps, part_of, period_bounds
+from cubetally.tables.table import (
+    Column,
+    GridMetadata,
+    Key,
+    Table,
+    calendar_holding,
+    date_stamps,
+    part_of,
+    period_bounds,
+)
 from cubetally.tables.time_axis import YearsAndMonths
 
 AXIS_ATTRIBUTES = {
@@ -169,8 +178,8 @@ def variables(table: Table | Cube, with_series: bool = False) -> Iterator[Output
     coordinates = _Coordinates(dims, names)
     for axis, dim in dims.items():
         coordinates.add(axis.key.name, dim, (dim,), axis.values, axis.attributes, axis.bounds)
-    for companion in table.companions:
-        coordinates.add_companion(companion)
+    for each in table.grid_metadata:
+        coordinates.add_grid_metadata(each)
     months = YearsAndMonths.of(table, [axis.key for axis in axes])
     if months and months.is_first_axis:
         coordinates.add_time(months, dims[axes[0]])
@@ -222,10 +231,10 @@ class _Coordinates:
         owner.attributes["bounds"] = name = self.names.new(f"{owner.name}_bnds")
         self.variables.append(_whole(name, (*owner.dims, self._vertices[count]), bounds, {}))
 
-    def add_companion(self, companion: Companion) -> None:
-        """Adds it on the table's levels. It is left out unless it has them all."""
-        values, dims = companion.values, []
-        for at, (name, offered) in enumerate(companion.keys.items()):
+    def add_grid_metadata(self, item: GridMetadata) -> None:
+        """Adds the metadata on the table's levels. It is left out unless it has them all."""
+        values, dims = item.values, []
+        for at, (name, offered) in enumerate(item.keys.items()):
             if name not in self._axes:
                 return
             axis, dim = self._axes[name]
@@ -233,25 +242,25 @@ class _Coordinates:
             if axis.key.edges is not None or (places < 0).any():
                 return
             values = None if values is None else values.take(places, at)
-            if companion.role == "bounds" and values is not None and axis.key.meta.axis == "lon":
+            if item.role == "bounds" and values is not None and axis.key.meta.axis == "lon":
                 values = values + 360 * np.round((axis.key.levels - offered[places]) / 360)[:, None]
             dims.append(dim)
         if values is not None:  # on the axes in their order, which CDO needs
             order = np.argsort([[dim for _, dim in self._axes.values()].index(dim) for dim in dims]).tolist()
             values, dims = values.transpose(*order, *range(len(order), values.ndim)), [dims[at] for at in order]
-        owner = self._by_origin.get(companion.name)
-        if companion.role == "axis" and owner:
-            described = {name: text for name, text in companion.attributes.items() if name == "long_name"}
-            owner.attributes.update(companion.attributes | owner.attributes | described)
-        elif companion.role == "bounds" and owner and values is not None:
+        owner = self._by_origin.get(item.name)
+        if item.role == "axis" and owner:
+            described = {name: text for name, text in item.attributes.items() if name == "long_name"}
+            owner.attributes.update(item.attributes | owner.attributes | described)
+        elif item.role == "bounds" and owner and values is not None:
             if "bounds" not in owner.attributes:
                 self._add_bounds(owner, values)
-        elif companion.role in ("coordinate", "grid_mapping") and not owner:
-            name = self.names.new(companion.name)
+        elif item.role in ("coordinate", "grid_mapping") and not owner:
+            name = self.names.new(item.name)
             if values is None:
-                self.add(companion.name, name, (), np.zeros((), np.int32), companion.attributes)
+                self.add(item.name, name, (), np.zeros((), np.int32), item.attributes)
             else:
-                self.add(companion.name, name, tuple(dims), values, companion.attributes)
+                self.add(item.name, name, tuple(dims), values, item.attributes)
             self._references.append(("grid_mapping" if values is None else "coordinates", name, set(dims)))
 
     def add_time(self, months: YearsAndMonths, dim: str | None = None) -> str:

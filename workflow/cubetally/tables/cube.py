@@ -12,7 +12,7 @@ import numpy as np
 from cubetally.cf.dataset import ChunkAccess, Role, Variable, VariableMeta
 from cubetally.expressions.values import Values
 from cubetally.io.source import Array, Box, Shape, chunk_box, counts, lengths, overlaps, shrunk, whole
-from cubetally.tables.table import Column, Companion, Key, Table, part_of
+from cubetally.tables.table import Column, GridMetadata, Key, Table, part_of
 
 PRESENT = "`present"  # an array beside the columns, under a name that no config can hold: 1 where there is a row
 CACHED_BYTES = 2**26  # of decoded chunks, for each array
@@ -94,7 +94,7 @@ class Cube:
     rows: int
     fills: dict[str, int] = field(default_factory=dict)  # what marks the missing cells of the integer columns with any
     area: np.ndarray | None = None  # as `Table.area`, on the axes, with length 1 along those of time
-    companions: tuple[Companion, ...] = ()
+    grid_metadata: tuple[GridMetadata, ...] = ()
 
     def __len__(self) -> int:
         return self.rows
@@ -107,7 +107,7 @@ class Cube:
     @property
     def outline(self) -> Table:
         """The keys and columns without any rows, for callers that look at levels and metadata alone."""
-        return Table(self.name, self.keys, self.columns, companions=self.companions)
+        return Table(self.name, self.keys, self.columns, grid_metadata=self.grid_metadata)
 
     @property
     def is_complete(self) -> bool:
@@ -153,7 +153,7 @@ class Cube:
         area = None
         if self.area is not None:
             area = np.broadcast_to(self.area, self.grid.shape)[box].transpose(as_keyed)[present]
-        return Table(self.name, tuple(keys), columns, area, companions=self.companions)
+        return Table(self.name, tuple(keys), columns, area, grid_metadata=self.grid_metadata)
 
     def first_box(self, most_rows: int) -> Box:
         """The first part of the cube that has at most so many cells. The last axes stay whole as far as they can."""

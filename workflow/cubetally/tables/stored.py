@@ -14,7 +14,7 @@ from cubetally.expressions.values import Values
 from cubetally.system import checksummed, serialization
 from cubetally.tables.cube import PRESENT, Cube, CubeGrid
 from cubetally.tables.shards import PieceOnDisk, pieces_of
-from cubetally.tables.table import Column, Companion, Key, Table
+from cubetally.tables.table import Column, GridMetadata, Key, Table
 
 MARK = "cubetally table 2"
 CUBE_FORMAT = 1  # of the entry "cube", and of the shards that it refers to
@@ -35,7 +35,7 @@ def save_table(table: Table | Cube, path: Path) -> None:
         "keys": list(map(_plain_key, table.keys)),
         "columns": list(map(_plain_column, table.columns)),
         "area": table.area,
-        "companions": [dict(vars(companion)) for companion in table.companions],
+        "grid_metadata": [dict(vars(each)) for each in table.grid_metadata],
     }
     if isinstance(table, Cube):
         plain["cube"] = _plain_cube(table)
@@ -48,8 +48,8 @@ def load_table(path: Path) -> Table | Cube:
         is_format_1 = file.read(len(MARK_1)) == MARK_1
     plain = _read_format_1(Path(path)) if is_format_1 else checksummed.load(Path(path), MARK)
     keys, columns = tuple(map(_key, plain["keys"])), tuple(map(_column, plain["columns"]))
-    companions = tuple(Companion(**each) for each in plain.get("companions", ()))
-    table = Table(name=plain["name"], keys=keys, columns=columns, area=plain["area"], companions=companions)
+    grid_metadata = tuple(GridMetadata(**each) for each in plain.get("grid_metadata", ()))
+    table = Table(name=plain["name"], keys=keys, columns=columns, area=plain["area"], grid_metadata=grid_metadata)
     return _cube(table, plain["cube"], Path(path)) if "cube" in plain else table
 
 
@@ -69,7 +69,7 @@ def _cube(outline: Table, plain: Plain, path: Path) -> Cube:
     chunks = {index: pieces_of(shards[name], entries) for index, name, entries in plain["chunks"]}
     grid = CubeGrid(outline.keys, plain["order"], plain["chunk_shape"])
     return Cube(
-        outline.name, grid, outline.columns, chunks, plain["rows"], plain["fills"], outline.area, outline.companions
+        outline.name, grid, outline.columns, chunks, plain["rows"], plain["fills"], outline.area, outline.grid_metadata
     )
 
 

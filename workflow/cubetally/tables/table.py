@@ -17,7 +17,7 @@ class Key(Categorical):
     origin: str  # as `by` has it: "time.month"
     edges: np.ndarray | None = None  # of a grouping into bins, whose levels are lower edges
     level_units: tuple[str | None, ...] | None = None  # of the `variable` key: each variable's units
-    bounds: np.ndarray | None = None  # of a grid's axis: where the cell of each level starts and ends
+    bounds: np.ndarray | None = None  # of each level's cell, on a grid that the table is regridded to
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Column:
 
 
 @dataclass(frozen=True, eq=False)
-class Companion:
-    """What the source says of some axes that a table keeps, for the table's netCDF and Zarr files."""
+class GridMetadata:
+    """An axis's attributes, an auxiliary coordinate, bounds or a grid mapping, as the source of a table has them."""
 
     name: str  # for the roles "axis" and "bounds", that of the key or coordinate which it describes
     role: str  # "axis", "coordinate", "bounds" or "grid_mapping"
@@ -53,7 +53,7 @@ class Table:
     keys: tuple[Key, ...]  # rows are distinct and sorted by these; with none, there is one row
     columns: tuple[Column, ...]
     area: np.ndarray | None = None  # m² of each row's cell, for a table keyed on the grid
-    companions: tuple[Companion, ...] = ()
+    grid_metadata: tuple[GridMetadata, ...] = ()
 
     def __len__(self) -> int:
         return len(self.columns[0].values.data)

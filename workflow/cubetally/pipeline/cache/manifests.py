@@ -14,9 +14,8 @@ from cubetally.pipeline.paths import OutputPaths
 from cubetally.system import checksummed
 
 if TYPE_CHECKING:
-    from cubetally.engine.cube_planning import CubePlan
-    from cubetally.query.coverage.counts import StepCounts
-    from cubetally.query.tasks import FileTask
+    from cubetally.engine.cubes.planning import CubePlan
+    from cubetally.query.tasks import FileTask, PlanSummary
 
 MARK = "cubetally job 3"
 
@@ -186,15 +185,13 @@ class AggregateParams:
     needs: tuple[str, ...]  # the table that it is over, or those that it attaches
     scope: FailureScope | None = None  # None over a table
     partials: tuple[PartialLocation, ...] = ()
-    cells_per_row: float = 1.0
-    units: dict[str, str | None] = field(default_factory=dict)
+    summary: "PlanSummary | None" = None  # None over a table, which the job plans itself
     cube: "CubePlan | None" = None  # if it is made of shards. Its partials then only give it its key
     shards: tuple[str, ...] = ()  # the planned key of each of `cube.shards()`
-    described_by: tuple[InputFile, Reading] | None = None  # the file that gives the companions of its axes
+    described_by: tuple[InputFile, Reading] | None = None  # the file that gives its grid metadata
     # Over a table: the groupings of the tables that it attaches, and the files of the datasets.
     groupings: dict[str, Grouping] = field(default_factory=dict)
     datasets: dict[str, tuple[tuple[InputFile, ...], Reading]] = field(default_factory=dict)
-    steps: tuple["StepCounts", ...] = ()
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import Any
 from cubetally.config.naming import needed_tables
 from cubetally.config.specs import DatasetAttachment, Settings, TableSpec
 from cubetally.engine.budget import require_fit
-from cubetally.engine.companions import has_companions
-from cubetally.engine.cube_planning import CubePlan, has_rows, plan_cube
+from cubetally.engine.cubes.planning import CubePlan, has_rows, plan_cube
+from cubetally.engine.grid_metadata import has_grid_metadata
 from cubetally.errors import listing
 from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.keys import RECORD, aggregate_name, listing_key, partial_key, record_key, table_key
@@ -311,17 +311,9 @@ class Plan:
                 )
                 for partial, key in zip(table.partials, table.partial_keys, strict=True)
             )
-            found = table.plan
-            params = replace(
-                params,
-                scope=dataset.scope,
-                partials=partials,
-                cells_per_row=found.cells_per_row,
-                units=found.units,
-                steps=found.steps,
-            )
-            leads = [dataset.good[task.members[0]] for task in found.tasks]
-            if dataset.headers and has_companions(table.spec, (dataset.headers[file.key] for file in leads)):
+            params = replace(params, scope=dataset.scope, partials=partials, summary=table.plan.summary)
+            leads = [dataset.good[task.members[0]] for task in table.plan.tasks]
+            if dataset.headers and has_grid_metadata(table.spec, (dataset.headers[file.key] for file in leads)):
                 params = replace(params, described_by=(leads[0], dataset.spec.reading))
             params = replace(params, cube=table.cube, shards=self._shards.get(table.spec.name, ()))
         else:

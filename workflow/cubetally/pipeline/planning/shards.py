@@ -6,7 +6,7 @@ from math import prod
 from pathlib import Path
 
 from cubetally.config.specs import Settings, TableSpec
-from cubetally.engine.cube_planning import CubePlan, Holdings
+from cubetally.engine.cubes.planning import CubePlan, RegionTasks
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.manifests import Job, PlannedPartial, ShardItem, ShardParams
 from cubetally.pipeline.planning.inputs import PlannedDataset
@@ -37,12 +37,12 @@ class PlannedShards:
 def plan_shards(spec: TableSpec, plan: TablePlan, cube: CubePlan, partials: Sequence[PlannedPartial]) -> PlannedShards:
     """A shard's key holds its own levels and files alone, so that files for later times leave it as it is."""
     tasks = [replace(each, slab=(0, 1), rollup=None) for each in partials if each.slab[0] == 0]
-    holdings, grid, shards = Holdings(cube, plan), cube.grid, []
+    region_tasks, grid, shards = RegionTasks(cube, plan), cube.grid, []
     common = serialization.digest(
-        spec.columns, "zarr" in spec.formats, grid.order, cube.is_dense, cube.steps, cube.window
+        spec.columns, "zarr" in spec.formats, grid.order, cube.is_dense, cube.summary.steps, cube.window
     )
     for indexes in cube.shards():
-        regions = tuple((index, tuple(holdings.tasks(index))) for index in indexes)
+        regions = tuple((index, tuple(region_tasks.of(index))) for index in indexes)
         spans = zip(grid.axes, grid.box(indexes[0]), grid.box(indexes[-1]), strict=True)
         levels = serialization.digest([key.levels[first.start : last.stop] for key, first, last in spans], grid.chunks)
         used = sorted({at for _, own in regions for at in own})

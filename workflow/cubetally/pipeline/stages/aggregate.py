@@ -25,7 +25,7 @@ from cubetally.tables.writing import SUFFIXES, write_table
 
 if TYPE_CHECKING:
     from cubetally.dataset.archive import ArchiveFile
-    from cubetally.engine.regions import KeptRegion, Region
+    from cubetally.engine.cubes.regions import KeptRegion, Region
 
 
 def run(running: RunningJob) -> str:
@@ -37,7 +37,7 @@ def run(running: RunningJob) -> str:
     folder = shard_folder(paths.stored_table(spec.name))
     shards = [partial_key(key, needed) for key in params.shards]
     table: Table | Cube
-    if params.scope is None:
+    if params.scope is None or params.summary is None:
         from cubetally.engine.compute import compute_over_table
 
         def keep(regions: Iterable[tuple[Shape, "Region"]]) -> Iterator["KeptRegion"]:
@@ -68,10 +68,10 @@ def run(running: RunningJob) -> str:
             stored(spec.source),
             running.job.memory_mb,
             running.threads,
-            keep,
-            stored,
-            params.groupings,
-            with_headers,
+            keep=keep,
+            load_table=stored,
+            groupings=params.groupings,
+            datasets=with_headers,
         )
     else:
         failed = load_failures(paths, params.scope)
@@ -80,7 +80,7 @@ def run(running: RunningJob) -> str:
             raise UserError(f"tables.{spec.name}: all of its files are bad: {listing(sorted(set(failed.values())))}.")
         keys = [partial_key(partial.key, needed) for partial in partials]
         if params.cube:
-            from cubetally.engine.regions import assemble
+            from cubetally.engine.cubes.regions import assemble
 
             kept = map(_kept_regions, (folder / name for name in shards), params.cube.shards())
             table, warnings = assemble(spec, params.cube, chain.from_iterable(kept))
@@ -88,15 +88,13 @@ def run(running: RunningJob) -> str:
             reductions = [
                 load_reduction(paths.pack(partial.pack), key) for partial, key in zip(partials, keys, strict=True)
             ]
-            table, warnings = aggregate(
-                spec, reductions, running.job.memory_mb, params.cells_per_row, params.units, steps=params.steps
-            )
+            table, warnings = aggregate(spec, reductions, params.summary, running.job.memory_mb)
         if params.described_by and params.described_by[0].key not in failed:
-            from cubetally.engine.companions import read_companions
+            from cubetally.engine.grid_metadata import read_grid_metadata
 
             file, reading = params.described_by
             path = str(paths.output / file.store) if file.store else file.path
-            table = replace(table, companions=read_companions(spec, path, reading))
+            table = replace(table, grid_metadata=read_grid_metadata(spec, path, reading))
 
     remove(paths.table_marker(spec.name))  # it must never describe other files than those that are there
     save_table(table, paths.stored_table(spec.name))

@@ -109,10 +109,10 @@ class ReduceWorker:
             table,
             planned.task,
             self._memory_mb,
-            planned.slab,
-            self._load_table,
-            groupings,
-            self._neighbours,
+            slab=planned.slab,
+            load_table=self._load_table,
+            groupings=groupings,
+            neighbours=self._neighbours,
         )
 
     def _from_rollup(self, rollup: Reduction, planned: PlannedPartial, file: InputFile) -> Reduction:

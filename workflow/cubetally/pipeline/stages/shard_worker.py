@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from cubetally.engine.regions import RegionMaker
+from cubetally.engine.cubes.regions import RegionReducer
 from cubetally.pipeline.cache.keys import partial_key
 from cubetally.pipeline.cache.manifests import FilePass, ShardItem, ShardParams
 from cubetally.pipeline.cache.markers import CHANGED
@@ -27,7 +27,7 @@ class ShardWorker(ReduceWorker):
         self._passes = {at: FilePass.from_plain(plain, params.common) for at, plain in params.passes.items()}
         self._files = {file.key: file for each in self._passes.values() for file in (*each.files, *each.neighbours)}
         self._stores = {file.path: self._location(file) for file in self._files.values()}
-        self._maker = RegionMaker(self._table, params.cube, self._bound, self._memory_mb, self._threads)
+        self._reducer = RegionReducer(self._table, params.cube, self._bound, self._memory_mb, self._threads)
         self._shard = ShardItem("", ())
 
     def __call__(self, item: ShardItem) -> Entries | Causes:  # type: ignore[override]
@@ -43,9 +43,9 @@ class ShardWorker(ReduceWorker):
         name, shard = self._table.name, self._shard
         path = shard_folder(self._paths.stored_table(name)) / partial_key(shard.key, self._attached[name])
         try:
-            write_shard(path, (self._maker.make(index, tasks) for index, tasks in shard.regions))
+            write_shard(path, (self._reducer.reduce(index, tasks) for index, tasks in shard.regions))
         except BaseException:
-            self._maker.close()  # a damaged store may be written anew
+            self._reducer.close()  # a damaged store may be written anew
             raise
         return {}
 

@@ -19,8 +19,8 @@ from cubetally.engine.block_grid import cut
 from cubetally.engine.budget import Budget
 from cubetally.engine.columns import column_units, in_dtype
 from cubetally.engine.combine import CombineTree
-from cubetally.engine.cube_planning import CubePlan, has_rows
-from cubetally.engine.dense import DenseRegion, NotDense, PlacedQuery, masked
+from cubetally.engine.cubes.dense import DenseRegion, NotDense, PlacedQuery, masked
+from cubetally.engine.cubes.planning import CubePlan, has_rows
 from cubetally.engine.finalize import finalize_table
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reduction import Reduction, reduce_queries
@@ -68,8 +68,8 @@ class _OpenTask:
     placed: list[PlacedQuery] = field(default_factory=list)
 
 
-class RegionMaker(Generic[Task]):
-    """Makes the regions of one table. `open_task` opens the files of a task, and gives its queries."""
+class RegionReducer(Generic[Task]):
+    """Reduces the regions of one table, one at a time. `open_task` opens the files of a task, and gives its queries."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class RegionMaker(Generic[Task]):
         while self._open:
             self._open.popitem()[1].files.close()
 
-    def make(self, index: Shape, tasks: Sequence[Task]) -> Region:
+    def reduce(self, index: Shape, tasks: Sequence[Task]) -> Region:
         """The region at this index, from the tasks that have cells in it, in the order of their files."""
         box = self._plan.grid.box(index)
         if self._plan.is_dense:
@@ -122,7 +122,7 @@ class RegionMaker(Generic[Task]):
             beyond[box[axis]] = False
             stretches = np.flatnonzero(np.diff(beyond, prepend=False, append=False)).reshape(-1, 2).tolist()
             boxes += [(*box[:axis], slice(*ends), *box[axis + 1 :]) for ends in stretches]
-        depth = ceil(plan.cells_per_row)
+        depth = ceil(plan.summary.cells_per_row)
         region, *halo = (DenseRegion(plan.grid, each, self._aggregates, depth, self._threads) for each in boxes)
         for task in tasks:
             own = self._opened(task)
@@ -160,10 +160,7 @@ class RegionMaker(Generic[Task]):
                 findings.doubts |= reduction.doubts
             if rest := tree.pop():
                 findings.pieces.append(PartialInMemory(rest))
-            plan = self._plan
-            table = finalize_table(
-                self._spec, findings.pieces, self._memory_mb, plan.cells_per_row, plan.units, self._source, plan.steps
-            )
+            table = finalize_table(self._spec, findings.pieces, self._plan.summary, self._memory_mb, self._source)
         return self._laid_out(box, table, findings)
 
     def _restricted(self, query: BoundQuery, box: Box) -> BoundQuery:
@@ -274,7 +271,7 @@ def assemble(spec: TableSpec, plan: CubePlan, regions: Iterable[KeptRegion]) -> 
         dtype = np.dtype(column.dtype or (np.float64 if is_float else np.int64))
         if dtype.kind != "f" and column.name in gapped:
             fills[column.name] = unused_integer(column.name, dtype, partial(_holds, own_pieces))
-        units, nothing = column_units(spec, column, variables, plan.units), Values(np.empty(0, dtype))
+        units, nothing = column_units(spec, column, variables, plan.summary.units), Values(np.empty(0, dtype))
         columns.append(Column(column.name, column.text, nothing, units, column.long_name, column.dtype))
     area = _area(plan, chunks) if rows else None
     kept = {index: {name: piece for name, piece in own.items() if name != AREA} for index, own in chunks.items()}

@@ -15,8 +15,8 @@ from cubetally.cf.categorical import Categorical
 from cubetally.cf.levels import locate
 from cubetally.config.naming import key_columns
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
-from cubetally.engine import dense
 from cubetally.engine.budget import AMPLE_MB, COMBINE_COPIES, MEGABYTE, Budget, require_fit, spare_bytes
+from cubetally.engine.cubes import dense
 from cubetally.engine.finalize import row_state_bytes
 from cubetally.engine.windows import neighbours
 from cubetally.errors import UserError
@@ -24,10 +24,9 @@ from cubetally.expressions.tree import Aggregate, Name, aggregates
 from cubetally.expressions.values import Values
 from cubetally.io.source import Shape, counts, shrunk
 from cubetally.query.accumulators import accumulator_of
-from cubetally.query.coverage.counts import StepCounts
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
-from cubetally.query.tasks import KeyLevels, TablePlan
+from cubetally.query.tasks import KeyLevels, PlanSummary, TablePlan
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.window_quantiles import WIDEST
 from cubetally.tables.cf_layout import SPARSE_CELLS_PER_ROW, axis_order
@@ -53,10 +52,8 @@ class CubePlan:
 
     grid: CubeGrid
     axes: dict[str, int]  # of each name in `by` that is one axis
-    is_dense: bool  # its statistics suit `engine.dense`
-    cells_per_row: float
-    units: dict[str, str | None]
-    steps: Sequence[StepCounts]
+    is_dense: bool  # its statistics suit `dense.py`
+    summary: PlanSummary
     window: tuple[int, np.ndarray] | None  # a windowed axis that may be cut, and the `neighbours` of its levels
 
     def levels_read(self, axis: int, span: slice) -> np.ndarray:
@@ -68,14 +65,14 @@ class CubePlan:
     def shards(self) -> Iterator[list[Shape]]:
         """The regions that are made and kept together. They stay the same when the first axis grows."""
         along = counts(self.grid.shape, self.grid.chunks)
-        most = max(SHARD_CELLS // prod(self.grid.chunks) >> round(log2(self.cells_per_row)), 1)
+        most = max(SHARD_CELLS // prod(self.grid.chunks) >> round(log2(self.summary.cells_per_row)), 1)
         step = _filled((1,) * len(along), along, most, range(len(along)))
         for corner in product(*(range(0, count, length) for count, length in zip(along, step, strict=True))):
             spans = (range(at, min(at + n, count)) for at, n, count in zip(corner, step, along, strict=True))
             yield list(product(*spans))
 
 
-class Holdings:
+class RegionTasks:
     """Which of a table's tasks give cells to a region."""
 
     def __init__(self, cube: CubePlan, plan: TablePlan) -> None:
@@ -93,7 +90,7 @@ class Holdings:
                         held = cube.window[1][:, held]
                     flags[held[held >= 0] // step, at] = True
 
-    def tasks(self, index: Shape) -> list[int]:
+    def of(self, index: Shape) -> list[int]:
         """The positions among the plan's tasks of those that may have a cell in this region."""
         flags = np.ones(self._count, bool)
         for axis, touches in self._touches.items():
@@ -167,7 +164,7 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
         chunks = unit
     else:
         chunks = _filled(unit, shape, min(aimed, most, REGION_ROWS), sorted(spans))
-    return CubePlan(CubeGrid(keys, order, chunks), axes, is_dense, plan.cells_per_row, plan.units, plan.steps, window)
+    return CubePlan(CubeGrid(keys, order, chunks), axes, is_dense, plan.summary, window)
 
 
 def _suits_dense(spec: TableSpec, wanted: Sequence[Aggregate]) -> bool:

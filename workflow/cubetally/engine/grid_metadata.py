@@ -13,9 +13,9 @@ from cubetally.cf.roles import Roles
 from cubetally.config.naming import FILE_KEY, key_columns, split_part, table_names
 from cubetally.config.specs import Reading, TableSpec
 from cubetally.dataset.header import Header
-from cubetally.engine.cube_planning import ROW_FORMATS
+from cubetally.engine.cubes.planning import ROW_FORMATS
 from cubetally.io.opening import open_source
-from cubetally.tables.table import Companion
+from cubetally.tables.table import GridMetadata
 
 COPIED = ("standard_name", "long_name", "axis", "positive")
 MOST_CELLS = 2**26  # of one variable
@@ -28,7 +28,7 @@ def plain_keys(spec: TableSpec) -> dict[str, str]:
     return {name: column for name, column in pairs if name not in others and not split_part(name)[1]}
 
 
-def has_companions(spec: TableSpec, headers: Iterable[Header]) -> bool:
+def has_grid_metadata(spec: TableSpec, headers: Iterable[Header]) -> bool:
     """Whether the table may be used as a grid, and its files agree in their coordinates, so that one speaks for all."""
     is_only_rows = bool(spec.formats) and set(spec.formats) <= set(ROW_FORMATS)
     if len(plain_keys(spec)) <= is_only_rows:
@@ -41,19 +41,19 @@ def has_companions(spec: TableSpec, headers: Iterable[Header]) -> bool:
     return len(set(map(grid, headers))) == 1
 
 
-def inherited(spec: TableSpec, companions: Sequence[Companion]) -> tuple[Companion, ...]:
-    """Those of a source table's companions whose axes the table over it keeps."""
-    return tuple(each for each in companions if set(each.keys) <= set(plain_keys(spec).values()))
+def inherited_grid_metadata(spec: TableSpec, metadata: Sequence[GridMetadata]) -> tuple[GridMetadata, ...]:
+    """The part of a source table's grid metadata whose axes the table over it keeps."""
+    return tuple(each for each in metadata if set(each.keys) <= set(plain_keys(spec).values()))
 
 
-def read_companions(spec: TableSpec, path: str, reading: Reading) -> tuple[Companion, ...]:
-    """The companions of the table's keys, as the file at `path` has them."""
+def read_grid_metadata(spec: TableSpec, path: str, reading: Reading) -> tuple[GridMetadata, ...]:
+    """The metadata of the axes that the table keeps, as the file at `path` has it."""
     with open_source(path) as source:
         view = GroupView(source, reading)
-        return tuple(_CompanionReader(spec, decode_source(source, reading), view, Roles(view, reading)).all())
+        return tuple(_GridMetadataReader(spec, decode_source(source, reading), view, Roles(view, reading)).all())
 
 
-class _CompanionReader:
+class _GridMetadataReader:
     def __init__(self, spec: TableSpec, ds: Dataset, view: GroupView, roles: Roles) -> None:
         self._ds, self._view, self._roles = ds, view, roles
         named = ds.data_variables() if spec.per_variable and not spec.variables else table_names(spec)
@@ -66,7 +66,7 @@ class _CompanionReader:
             if found and found.dims == (found.name,) and found.meta.kind in ("float", "integer"):
                 self._axes[found.name] = column, found
 
-    def all(self) -> Iterator[Companion]:
+    def all(self) -> Iterator[GridMetadata]:
         for dim, (column, axis) in self._axes.items():
             if raw := self._view.variables.get(dim):
                 yield self._on(column, (dim,), None, _copied(raw), "axis")
@@ -95,7 +95,7 @@ class _CompanionReader:
         found = None if name in self._ds.unusable else lookup(self._ds, name, self._dims)
         return found if found and found.meta.axis == name and prod(found.shape) <= MOST_CELLS else None
 
-    def _bounds(self, raw: RawVariable, owner: Variable, name: str) -> Iterator[Companion]:
+    def _bounds(self, raw: RawVariable, owner: Variable, name: str) -> Iterator[GridMetadata]:
         bounds = self._roles.bounds.get(raw)
         if bounds and (found := self._ds.variables.get(bounds.name)) and prod(found.shape) <= MOST_CELLS:
             spans = {dim: slice(0, size) for dim, size in zip(owner.dims, owner.shape, strict=True)}
@@ -104,9 +104,11 @@ class _CompanionReader:
             values = np.sort(vertices.data) if vertices.data.shape[1:] == (2,) else vertices.data
             yield self._on(name, owner.dims, values, {}, "bounds")
 
-    def _on(self, name: str, dims: Sequence[str], values: np.ndarray | None, attributes: dict, role: str) -> Companion:
+    def _on(
+        self, name: str, dims: Sequence[str], values: np.ndarray | None, attributes: dict, role: str
+    ) -> GridMetadata:
         keys = {self._axes[dim][0]: self._axes[dim][1].read().data for dim in dims}
-        return Companion(name, role, keys, values, attributes)
+        return GridMetadata(name, role, keys, values, attributes)
 
 
 def _copied(raw: RawVariable) -> dict[str, str]:
