@@ -140,21 +140,13 @@ def _on_samples(link: _Link, sizes: dict[str, int], variable: Variable) -> Varia
         places, whole = link.places()[box[0]], by_owner()
         if not whole.data.size or (places < 0).all():
             data = np.zeros([span.stop - span.start for span in box], whole.data.dtype)
-            return _masked(Values(data), np.ones(data.shape, bool))
+            return Values(data).masked(np.ones(data.shape, bool))
         along = np.unravel_index(np.maximum(places, 0), [sizes[dim] for dim in link.owners])
         index = (*(along[link.owners.index(dim)] for dim in owned), *box[1:])
-        return _masked(whole.rearranged(lambda array: array[index]), (places < 0).reshape(-1, *[1] * len(others)))
+        return whole.rearranged(lambda array: array[index]).masked((places < 0).reshape(-1, *[1] * len(others)))
 
     dims = (link.samples, *others)
     return replace(variable, dims=dims, shape=tuple(sizes[dim] for dim in dims), reader=read, stored=None)
-
-
-def _masked(values: Values, mask: np.ndarray) -> Values:
-    if not mask.any():
-        return values
-    if values.data.dtype.kind == "f":
-        return Values(np.where(mask, np.nan, values.data))
-    return Values(values.data, values.missing() | mask)
 
 
 def _map_variables(ds: Dataset, change: Callable[[Variable], Variable]) -> Dataset:

@@ -159,10 +159,10 @@ def reindexed(variable: Variable, indexers: Sequence[Indexer], order: Sequence[s
         size = tuple(span.stop - span.start for span in box)
         if not (math.prod(size) and math.prod(variable.shape)):
             blank = {"float": np.float64, "text": np.str_}.get(variable.meta.kind, np.int64)
-            return masked(Values(np.zeros(size, blank)), np.ones((), bool))
+            return Values(np.zeros(size, blank)).masked(np.ones((), bool))
         values = _take(variable, [positions.get(dim, np.zeros((), np.intp)) for dim in variable.dims])
         values = values.rearranged(lambda array: array if array.shape == size else np.broadcast_to(array, size))
-        return masked(values, lost) if lost.any() else values
+        return values.masked(lost)
 
     def matches(box: Box) -> Values:
         flags = reduce(np.logical_and, ((rows.data >= 0) | rows.missing() for rows in rows_in(box)))
@@ -176,13 +176,6 @@ def reindexed(variable: Variable, indexers: Sequence[Indexer], order: Sequence[s
     if all(indexer.always_matches() for indexer in indexers):
         return Aligned(aligned)
     return Aligned(aligned, Variable(variable.name, dims, shape, VariableMeta("integer"), "other", matches), why)
-
-
-def masked(values: Values, lost: np.ndarray) -> Values:
-    """The values, missing where they are `lost`."""
-    if values.data.dtype.kind == "f":
-        return Values(np.where(lost, values.data.dtype.type(np.nan), values.data))
-    return Values(values.data, np.asarray(values.missing() | lost))
 
 
 def _take(variable: Variable, positions: list[np.ndarray]) -> Values:

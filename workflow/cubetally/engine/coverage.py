@@ -4,7 +4,6 @@ A row's states tell which share of the cells that exist is valid. The plan's `St
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -50,7 +49,7 @@ class Coverage:
                     valid, existing = valid * present, existing * expected
             coverage = valid / np.maximum(existing, 1)
             is_itself = aggregate.function == COVERAGE
-            result[aggregate] = Values(coverage) if is_itself else _masked(found, coverage < (least or 0))
+            result[aggregate] = Values(coverage) if is_itself else found.masked(coverage < (least or 0))
         return result
 
     def _steps_in(self, tile: Partial, counts: StepCounts, steps: Partial) -> tuple[np.ndarray, np.ndarray]:
@@ -67,11 +66,3 @@ class Coverage:
         state = steps.states[STEPS]
         assert isinstance(state, Counts)
         return np.append(state.valid, 1)[rows], np.append(state.existing, 1)[rows]
-
-
-def _masked(values: Values, is_dropped: np.ndarray) -> Values:
-    if not is_dropped.any():
-        return values
-    if values.data.dtype.kind == "f":
-        return Values(np.where(is_dropped, np.nan, values.data))
-    return replace(values, mask=values.missing() | is_dropped)

@@ -30,6 +30,14 @@ class Values:
         data = self.data.astype(np.float64, copy=False)
         return data if self.mask is None else np.where(self.mask, np.nan, data)
 
+    def masked(self, lost: np.ndarray) -> "Values":
+        """The values, missing also where `lost` is True."""
+        if not lost.any():
+            return self
+        if self.data.dtype.kind == "f":
+            return Values(np.where(lost, self.data.dtype.type(np.nan), self.data))
+        return Values(self.data, np.asarray(self.missing() | lost))
+
     def rearranged(self, change: Callable[[np.ndarray], np.ndarray]) -> "Values":
         """The values after `change` has indexed, reshaped or broadcast the data and the mask alike."""
         return Values(np.asarray(change(self.data)), None if self.mask is None else np.asarray(change(self.mask)))

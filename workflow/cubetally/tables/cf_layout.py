@@ -14,7 +14,7 @@ from cubetally.cf import calendars, stamps
 from cubetally.cf.levels import locate
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
-from cubetally.io.source import Box
+from cubetally.io.source import Box, lengths
 from cubetally.tables.cube import Cube, CubeArray
 from cubetally.tables.display import (
     TABLE_FORMAT,
@@ -302,7 +302,7 @@ def _described(
 
 def _cube_variable(name: str, dims: tuple[str, ...], column: Column, cube: Cube) -> OutputVariable:
     array, grid = cube.array(column.name), cube.grid
-    pieces = ((grid.box(at), np.broadcast_to(array.chunk(at), _box_shape(grid.box(at)))) for at in grid.indexes())
+    pieces = ((grid.box(at), np.broadcast_to(array.chunk(at), lengths(grid.box(at)))) for at in grid.indexes())
     notes, fill = metadata(long_name=column.name) | column_notes(column), array.fill
     fill_value = math.nan if array.dtype.kind == "f" else fill
     return OutputVariable(name, dims, grid.shape, array.dtype, notes, pieces, fill_value, array)
@@ -332,7 +332,7 @@ class Placement:
             corner = [at - at % step for at, step in zip(self._index(first), steps, strict=True)]
             box = tuple(slice(at, min(at + step, n)) for at, step, n in zip(corner, steps, self.shape, strict=True))
             start = int(np.ravel_multi_index(corner, self.shape)) if corner else 0
-            last = int(np.searchsorted(self.cells, start + math.prod(_box_shape(box))))
+            last = int(np.searchsorted(self.cells, start + math.prod(lengths(box))))
             yield (
                 box,
                 slice(first, last) if self.rows is None else self.rows[first:last],
@@ -351,10 +351,6 @@ def _chunk_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
         steps.append(max(1, min(size, room)))
         room //= max(1, size)
     return tuple(reversed(steps))
-
-
-def _box_shape(box: Box) -> tuple[int, ...]:
-    return tuple(part.stop - part.start for part in box)
 
 
 def _whole(name: str, dims: tuple[str, ...], data: np.ndarray, attributes: dict[str, Any]) -> OutputVariable:
@@ -377,7 +373,7 @@ def _column_variable(name: str, dims: tuple[str, ...], column: Column, placement
 
     def pieces() -> Iterator[tuple[Box, np.ndarray]]:
         for box, rows, positions in placement.chunks():
-            chunk = np.full(_box_shape(box), fill or 0, dtype)
+            chunk = np.full(lengths(box), fill or 0, dtype)
             chunk.reshape(-1)[positions] = values.data[rows]
             if values.mask is not None and fill is not None:
                 chunk.reshape(-1)[positions[values.mask[rows]]] = fill

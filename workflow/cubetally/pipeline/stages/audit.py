@@ -1,6 +1,6 @@
 """The stage `audit`, between reading files and making tables: names every bad file at once."""
 
-from cubetally.errors import UserError, bad_files, listing
+from cubetally.errors import UserError, bad_files, counted, listing
 from cubetally.pipeline.cache.keys import aggregate_name
 from cubetally.pipeline.cache.links import attachment_digest
 from cubetally.pipeline.cache.manifests import AuditParams, DatasetAudit
@@ -34,7 +34,7 @@ def _problems(dataset: DatasetAudit, failures: dict[str, str]) -> list[str]:
     place = f"datasets.{dataset.scope.dataset}"
     if not dataset.skips and (bad := dataset.known | damaged):
         problems.append(
-            f"{place} has {len(bad):,} bad file{'s' * (len(bad) > 1)}:\n{bad_files(bad)}\n"
+            f"{place} has {counted(len(bad), 'bad file')}:\n{bad_files(bad)}\n"
             "Replace or remove each, or set `on_bad_file: skip` to leave them out. The finished work is kept."
         )
     elif damaged and dataset.settled.intersection(found):

@@ -7,6 +7,7 @@ import numpy as np
 
 from cubetally.config.specs import Label
 from cubetally.expressions.tree import Along, Node, leaves
+from cubetally.statistics.ragged import ranges
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +29,8 @@ class Holder:
     def steps_and_places(self) -> tuple[np.ndarray, np.ndarray]:
         """The runs written out."""
         steps, places, lengths = self.runs.T
-        within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        return np.repeat(steps, lengths) + within, np.repeat(places, lengths) + within
+        runs, each = ranges(steps, lengths)
+        return each, each + (places - steps)[runs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class Track:
     along: str  # the coordinate, as expressions name it
     series: int  # a hash of all that tells this file's series from others, but for their positions in the file
     own: Holder  # every step of the file
-    holders: tuple[Holder, ...]  # whence values are read. Where several have a cell, the first counts
+    holders: tuple[Holder, ...]  # where values are read from. Where several have a cell, the first counts
     lengths: dict[str, int]  # the number of steps in each duration that the expressions name
 
     @property
@@ -62,12 +63,11 @@ def steps_read(node: Along, steps: np.ndarray, lengths: Mapping[str, int]) -> np
     """The steps of its operand that a function reads to give `steps`. Both are ascending and distinct."""
     gaps = np.flatnonzero(np.diff(steps) > 1)
     firsts, lasts = steps[np.append(0, gaps + 1)], steps[np.append(gaps, -1)]
-    ranges = offsets(node, lengths)
-    starts = np.sort(np.concatenate([firsts + low for low, _ in ranges]))
-    stops = np.sort(np.concatenate([lasts + high + 1 for _, high in ranges]))
+    reaches = offsets(node, lengths)
+    starts = np.sort(np.concatenate([firsts + low for low, _ in reaches]))
+    stops = np.sort(np.concatenate([lasts + high + 1 for _, high in reaches]))
     starts[1:] = np.maximum(starts[1:], stops[:-1])
-    counts = stops - starts
-    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    return ranges(starts, stops - starts)[1]
 
 
 def all_steps_read(node: Node, along: str, steps: np.ndarray, lengths: Mapping[str, int]) -> Iterator[np.ndarray]:

@@ -14,7 +14,7 @@ from cubetally.config.specs import DatasetAttachment, Reading
 from cubetally.dataset.alignment import Aligner
 from cubetally.dataset.coordinates import counterpart
 from cubetally.dataset.indexing import spread
-from cubetally.dataset.reindexing import Aligned, Spans, masked
+from cubetally.dataset.reindexing import Aligned, Spans
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
@@ -133,7 +133,7 @@ class _Overlay:
             if values.mask is not None:
                 np.copyto(gaps[within], values.mask, where=flags)
         lost = gaps | ~taken
-        return masked(Values(data), lost) if lost.any() else Values(data)
+        return Values(data).masked(lost)
 
     def _why(self, cell: Spans) -> str:
         near = self._near(tuple(cell[dim] for dim in self._dims))
