@@ -11,7 +11,7 @@ from benchmarks.bench import Bench, StageReached
 from benchmarks.meter import CommandFailed
 from benchmarks.results import append, markdown
 from benchmarks.scales import SCALES
-from benchmarks.workloads import climate, cubes, indices, loader, occupancy, places, remote, small_files
+from benchmarks.workloads import climate, cubes, grib, indices, loader, occupancy, places, remote, small_files
 
 GROUPS = {
     "speed": [
@@ -29,6 +29,7 @@ GROUPS = {
     "places": [places.regridding, places.polygons, small_files.interval],
     "cubes": [cubes.daily_maxima, cubes.cell_quantiles, cubes.combined_array],
     "remote": [remote.s3_netcdf, remote.s3_zarr],
+    "formats": [grib.grib],
     "scale": [
         small_files.many_files,
         climate.large_file,

@@ -39,6 +39,12 @@ def daily(paths: list[Path], folder: Path, cores: int) -> None:
     _write(folder, cores, monthly=_monthly(open_climate(paths, {}).mean("lon")))
 
 
+def grib(paths: list[Path], folder: Path, cores: int) -> None:
+    t2m = xr.open_dataset(paths[0], engine="cfgrib", indexpath="", chunks={"time": CHUNK_STEPS})["t2m"]
+    zonal = t2m.reset_coords(drop=True).rename(latitude="lat").mean("longitude")
+    _write(folder, cores, monthly=_monthly(zonal))
+
+
 def quantiles(paths: list[Path], folder: Path, cores: int) -> None:
     t2m = open_climate(paths, {"time": CHUNK_STEPS}).chunk(time=-1, lat=16)
     cells = {"mean": t2m.mean("time"), "p95": t2m.quantile(0.95, "time", skipna=False).drop_vars("quantile")}
