@@ -1,4 +1,5 @@
 CONVERT = RUN.stage_jobs("convert")
+COMBINE = RUN.stage_jobs("combine")
 LISTING = RUN.stage_jobs("listing")
 
 
@@ -23,6 +24,29 @@ rule convert:
         job=CONVERT.name,
     shell:
         "{params.command} --log={log:q} --threads={threads} convert {params.job}"
+
+
+rule combine:
+    """Write some shards of a dataset's combined store, or put the store together."""
+    input:
+        ancient(COMBINE.inputs),
+    output:
+        PATHS.marker("combine-{job}"),
+    log:
+        PATHS.logs / "combine-{job}.log",
+    wildcard_constraints:
+        job=JOB_ID,
+    conda:
+        ENVIRONMENT
+    threads: COMBINE.threads
+    resources:
+        mem_mb=COMBINE.mem_mb,
+        runtime=COMBINE.runtime,
+    params:
+        command=RUN.command,
+        job=COMBINE.name,
+    shell:
+        "{params.command} --log={log:q} --threads={threads} combine {params.job}"
 
 
 rule listing:

@@ -1,7 +1,7 @@
 """Check that an output folder still says what its inputs hold.
 
 Rereads every converted store and its source, compares the inputs that are read in place with their fingerprints,
-and the tables, figures and cache with their checksums. Prints a line for each part that is
+and the combined stores, tables, figures and cache with their checksums. Prints a line for each part that is
 
   missing   gone from the output, or a source that is gone
   altered   changed in the output since it was written
@@ -43,10 +43,15 @@ def run(arguments: argparse.Namespace) -> int:
     problems += _cache_problems(paths)
     problems += _input_problems(catalog, provenance)
     problems += _store_problems(converted, max(arguments.cores, 1))
+    problems += _combined_problems(paths, catalog)
     for problem in problems:
         print(problem)
     tables = sum(bool(table["files"]) for table in provenance.get("tables", {}).values())
-    amounts = {"store": len(converted), "unconverted input": len(used) - len(converted), "table": tables}
+    amounts = {
+        "store": len(converted) + len(catalog.combined),
+        "unconverted input": len(used) - len(converted),
+        "table": tables,
+    }
     checked = f"Checked {listing(counted(count, what) for what, count in amounts.items() if count)}"
     print(f"{checked}: {counted(len(problems), 'problem')}. {REMEDY}" if problems else f"{checked}: all is well.")
     return 1 if problems else 0
@@ -117,6 +122,19 @@ def _input_problems(catalog: "Catalog", provenance: dict[str, Any]) -> Iterator[
             yield f"{path}: missing: this input is gone"
         elif not is_current(recorded, path, mode, catalog.working_directory):
             yield f"{path}: stale: its sizes, times, ETags or link have changed since it was read"
+
+
+def _combined_problems(paths: OutputPaths, catalog: "Catalog") -> Iterator[str]:
+    """The damage to the combined stores, and those that are not of the files that the last run listed."""
+    from cubetally.io.verification import verify_files
+    from cubetally.pipeline.combined_store import inputs_key, manifest_of
+
+    for name in catalog.combined:
+        store = paths.combined_store(name)
+        yield from (f"{store}: {problem}" for problem in verify_files(store)[1])
+        listed = inputs_key((file.path, file.origin) for file in catalog.datasets[name] if not file.skipped)
+        if (manifest := manifest_of(store)) and not manifest.origin.startswith(listed):
+            yield f"{store}: stale: it is not made of the files that the last finished run listed"
 
 
 def _store_problems(files: list["CataloguedFile"], cores: int) -> list[str]:

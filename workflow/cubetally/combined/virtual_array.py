@@ -52,10 +52,7 @@ class VirtualArray:
         """The values in a region, or all of them, in a new array. `fetch` reads from the files."""
         box = whole(self.shape) if box is None else box
         shape, is_float = shape_of(box), self.dtype.kind == "f"
-        starts = [each.start if isinstance(each, slice) else each[0] for each in box]
-        stops = [each.stop if isinstance(each, slice) else each[-1] + 1 for each in box]
-        near = np.flatnonzero(((self._firsts < stops) & (self._lasts >= starts)).all(axis=1)).tolist()
-        reads = [(self.fragments[at], runs) for at in near for runs in _runs_of(self.fragments[at], box)]
+        reads = [(self.fragments[at], runs) for at in self.near(box) for runs in _runs_of(self.fragments[at], box)]
         if len(reads) == 1 and all(_is_all(run.targets, size) for run, size in zip(reads[0][1], shape, strict=True)):
             values = self._read_fragment(fetch, *reads[0])
             if values.data.shape == shape:
@@ -69,6 +66,27 @@ class VirtualArray:
             if mask is not None:
                 mask[index] = values.missing()
         return Values(data, mask if mask is not None and mask.any() else None)
+
+    def near(self, box: Region) -> list[int]:
+        """The places in `fragments` of those that may have a cell in a region."""
+        starts = [each.start if isinstance(each, slice) else each[0] for each in box]
+        stops = [each.stop if isinstance(each, slice) else each[-1] + 1 for each in box]
+        return np.flatnonzero(((self._firsts < stops) & (self._lasts >= starts)).all(axis=1)).tolist()
+
+    def to_plain(self) -> list[Any]:
+        """The array in a form that can be serialized, with each span once."""
+        spans = {id(span): span for fragment in self.fragments for span in fragment.spans}
+        numbers = {identity: at for at, identity in enumerate(spans)}
+        fragments = [each._asdict() | {"spans": [numbers[id(span)] for span in each.spans]} for each in self.fragments]
+        return [self.name, self.dims, self.shape, self.meta, self.dtype.str, list(spans.values()), fragments]
+
+    @classmethod
+    def from_plain(cls, plain: list[Any]) -> "VirtualArray":
+        """The inverse of `to_plain`."""
+        name, dims, shape, meta, dtype, spans, rows = plain
+        spans = [Span(*span) for span in spans]
+        fragments = [Fragment(**row | {"spans": tuple(spans[at] for at in row["spans"])}) for row in rows]
+        return cls(name, dict(zip(dims, shape, strict=True)), meta, np.dtype(dtype), fragments)
 
     def only(self, fragments: Sequence[Fragment]) -> "VirtualArray":
         """The same array with only these fragments."""

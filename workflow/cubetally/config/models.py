@@ -209,12 +209,14 @@ class AttachmentSection(Section):
 
 
 class StoreSection(Section):
-    """How converted stores are written."""
+    """How the converted stores, and the combined one, are written."""
 
     format: Annotated[Literal[3, 2], BeforeValidator(lambda given: {"2": 2, "3": 3}.get(str(given), given))] = 3
     """The Zarr format."""
     chunks: dict[Text, Whole] = {}
     """The chunk length along each named dimension. The others are chosen automatically."""
+    combine: bool = False
+    """Whether to also write all the files as one store, zarr/DATASET.zarr."""
 
 
 class StorageSection(Section):
@@ -292,7 +294,7 @@ class DatasetSection(Section):
     convert: bool = True
     """Whether netCDF files are converted to Zarr, or read in place."""
     zarr: StoreSection = Field(default_factory=StoreSection)
-    """How converted stores are written."""
+    """How the converted stores, and the combined one, are written."""
     fingerprint: Annotated[Literal["chunks", "metadata"], AnyCase] = "chunks"
     """Which files of a Zarr input are checked for changes."""
     rollups: Annotated[list[Names], BeforeValidator(_nested, json_schema_input_type=list[Names])] = []

@@ -124,6 +124,7 @@ Attachment = FileAttachment | CsvAttachment | TableAttachment | DatasetAttachmen
 class StoreOptions:
     format: int = 3
     chunks: dict[str, int] = field(default_factory=dict)
+    combine: bool = False
 
 
 @dataclass(frozen=True)

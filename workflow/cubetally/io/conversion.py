@@ -31,9 +31,9 @@ from cubetally.io.source import (
 from cubetally.io.store_layout import (
     ArrayPlan,
     array_documents,
-    fill_value,
     group_documents,
     metadata_files,
+    padded,
     plan_array,
 )
 from cubetally.io.store_manifest import MANIFEST, Manifest, stored_checksum, write_manifest
@@ -92,7 +92,7 @@ def _write_store(source: Source, folder: str, options: StoreOptions, origin: str
     for path, array in source.arrays.items():
         _make_folder(source, folder, path)
         plan = plan_array(array, options)
-        files = _ChunkWriter(folder, path, plan, options.format, manifest.sizes)
+        files = ChunkWriter(folder, path, plan, options.format, manifest.sizes)
         blosc, manifest.checksums[path] = _write_values(array, plan, files, threads, memory_mb)
         manifest.chunks[path] = "".join(files.checksums[index] for index in sorted(files.checksums))
         nodes[path] = array_documents(array, plan, blosc, options.format)
@@ -103,9 +103,14 @@ def _write_store(source: Source, folder: str, options: StoreOptions, origin: str
     write_manifest(folder, manifest)
 
 
+def is_array_name(name: str) -> bool:
+    """Whether an array or group of a store can have this name."""
+    return name not in (".", "..", MANIFEST, *METADATA_FILES) and "/" not in name and len(os.fsencode(name)) <= 255
+
+
 def _make_folder(source: Source, folder: str, path: str) -> None:
     name = path.rpartition("/")[2]
-    if name in (".", "..", MANIFEST, *METADATA_FILES) or len(os.fsencode(name)) > 255:
+    if not is_array_name(name):
         raise BadFile(source.path, f"Zarr cannot hold the name '{name}'; rename it, or set `convert: false`")
     os.mkdir(f"{folder}/{path}")
 
@@ -121,7 +126,7 @@ def _append(folder: str, name: str, content: bytes, sizes: dict[str, int]) -> No
     sizes[name] = sizes.get(name, 0) + len(content)
 
 
-class _ChunkWriter:
+class ChunkWriter:
     """Writes an array's encoded chunks, given in any order, to their files or shards.
 
     No file stays open, for the order may visit many shards in turn.
@@ -129,7 +134,7 @@ class _ChunkWriter:
 
     def __init__(self, folder: str, path: str, plan: ArrayPlan, version: int, sizes: dict[str, int]) -> None:
         self._folder, self._path, self._per_shard, self._sizes = folder, path, plan.per_shard, sizes
-        self._prefix = ["c"] if version == 3 else []
+        self._version = version
         self._indexes: dict[str, np.ndarray] = {}
         self.checksums: dict[Shape, str] = {}
 
@@ -150,11 +155,17 @@ class _ChunkWriter:
             _append(self._folder, name, with_crc32c(index.tobytes()), self._sizes)
 
     def _name(self, index: Shape) -> str:
-        return f"{self._path}/{'.'.join([*self._prefix, *map(str, index)]) or 0}"
+        return chunk_name(self._path, index, self._version)
+
+
+def chunk_name(path: str, index: Shape, version: int) -> str:
+    """The file of a chunk or shard of the array at `path`, in Zarr format `version`."""
+    prefix = ["c"] if version == 3 else []
+    return f"{path}/{'.'.join([*prefix, *map(str, index)]) or 0}"
 
 
 def _write_values(
-    array: Array, plan: ArrayPlan, files: _ChunkWriter, threads: int, memory_mb: int
+    array: Array, plan: ArrayPlan, files: ChunkWriter, threads: int, memory_mb: int
 ) -> tuple[store_layout.Blosc, str]:
     """Write an array's chunks. Returns their compression, which the first chunk decides, and their checksum."""
     blosc = store_layout.COMPACT
@@ -163,11 +174,7 @@ def _write_values(
         nonlocal blosc
         if not any(index):
             blosc = store_layout.choose_compression(values)
-        padded = values
-        if values.shape != plan.chunks:
-            padded = np.full(plan.chunks, fill_value(array))
-            padded[whole(values.shape)] = values
-        return index, blosc.encode(padded), chunk_checksum(index, values)
+        return index, blosc.encode(padded(values, plan.chunks, array)), chunk_checksum(index, values)
 
     total = 0
     for index, payload, checksum in map_chunks(array, plan.chunks, encode, threads, memory_mb):
@@ -187,6 +194,11 @@ def checksum_text(total: int) -> str:
     return f"{total % 2**128:032x}"
 
 
+def spare_bytes(memory_mb: int) -> int:
+    """The memory that is left for values once the libraries are loaded."""
+    return max(memory_mb - LIBRARIES_MB, memory_mb // 8, 1) * 2**20
+
+
 def map_chunks(
     array: Array, chunks: Shape, function: Callable[[Shape, np.ndarray], Result], threads: int, memory_mb: int
 ) -> Iterator[Result]:
@@ -199,7 +211,7 @@ def map_chunks(
     if prod(grid) <= 1:
         yield from (function(index, array.read()) for index in np.ndindex(grid))
         return
-    spare = max(memory_mb - LIBRARIES_MB, memory_mb // 8, 1) * 2**20
+    spare = spare_bytes(memory_mb)
     chunk_bytes = prod(chunks) * array.dtype.itemsize
     # A region spans a source chunk if memory allows. Otherwise source chunks are inflated more than once.
     spanning = counts(tuple(map(min, array.chunks, array.shape)), chunks)

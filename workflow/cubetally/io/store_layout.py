@@ -5,7 +5,7 @@ import json
 import sys
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from cubetally.config.specs import StoreOptions
 from cubetally.errors import UserError
 from cubetally.io import json_attributes
 from cubetally.io.codecs import as_bytes
-from cubetally.io.source import CHUNK_CELLS, Array, Shape, counts, grown, shrunk
+from cubetally.io.source import CHUNK_CELLS, Array, Shape, counts, grown, shrunk, whole
 from cubetally.io.zarr_arrays import CHAR, Document
 from cubetally.io.zarr_store import DIMENSIONS
 
@@ -69,6 +69,19 @@ def choose_compression(values: np.ndarray) -> Blosc:
     return next((blosc for blosc in (FAST, COMPACT) if len(blosc.encode(sample)) <= plain), UNSHUFFLED)
 
 
+class ArrayHeader(Protocol):
+    """What a store's metadata says of an array, apart from how it is stored."""
+
+    @property
+    def dims(self) -> tuple[str, ...]: ...
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    @property
+    def attrs(self) -> dict[str, Any]: ...
+
+
 @dataclass(frozen=True)
 class ArrayPlan:
     """The chunks and shards of one array of a store, and the number of files that they take."""
@@ -110,13 +123,22 @@ def plan_array(array: Array, options: StoreOptions) -> ArrayPlan:
     return ArrayPlan(chunks, per_shard, prod(counts(grid, per_shard)))
 
 
-def fill_value(array: Array) -> np.ndarray:
+def fill_value(array: ArrayHeader) -> np.ndarray:
     """The Zarr `fill_value` of a converted array, as a 0-d array. It pads the chunks at the edges."""
     declared = json_attributes.declared_fill(array.attrs, array.dtype)
     return np.array("" if array.dtype.kind in "SO" else 0, array.dtype) if declared is None else declared
 
 
-def array_documents(array: Array, plan: ArrayPlan, blosc: Blosc, version: int) -> dict[str, Document]:
+def padded(values: np.ndarray, chunks: Shape, array: ArrayHeader) -> np.ndarray:
+    """The values of a chunk of the array, filled up to the whole shape if the chunk lies at an edge."""
+    if values.shape == chunks:
+        return values
+    chunk = np.full(chunks, fill_value(array))
+    chunk[whole(values.shape)] = values
+    return chunk
+
+
+def array_documents(array: ArrayHeader, plan: ArrayPlan, blosc: Blosc, version: int) -> dict[str, Document]:
     """The metadata documents of an array in Zarr format `version`, by file name."""
     attrs = json_attributes.to_json(array.attrs, array.dtype, version)
     fill, is_text = fill_value(array), array.dtype.kind == "O"

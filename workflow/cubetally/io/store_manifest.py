@@ -28,6 +28,9 @@ class Manifest:
     typed: dict[str, dict[str, Any]]  # by group or array, the attributes that JSON cannot hold exactly
     unreadable: dict[str, str]  # the source's variables that were left out, and why
     chunks: dict[str, str] | None = None  # by array, the checksums of its stored chunks in C order; not in release 1
+    # Only a combined store has these. Its `documents` hold the checksums of all its files.
+    shards: dict[str, list[str]] | None = None  # the files of each shard, by its key
+    warnings: dict[str, list[str]] | None = None  # by the key of the input that gave them, or by ""
 
 
 def stored_checksum(content: bytes) -> str:

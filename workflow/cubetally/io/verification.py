@@ -24,15 +24,9 @@ def verify_store(store: StrPath, source_path: StrPath, threads: int = 1) -> list
 
     Each line begins with "missing", "altered" (the store has changed) or "stale" (the source has changed).
     """
-    if not os.path.isdir(store):
-        return ["missing: the whole store"]
-    try:
-        manifest = read_manifest(store)
-    except (OSError, ValueError, TypeError):
-        return [f"altered: {MANIFEST}, which holds the checksums"]
+    manifest, problems = verify_files(store)
     if not manifest:
-        return [f"missing: {MANIFEST}, which holds the checksums"]
-    problems = list(_file_problems(Path(store), manifest))
+        return problems
     try:
         converted = open_source(store)
     except BadFile as error:
@@ -47,6 +41,19 @@ def verify_store(store: StrPath, source_path: StrPath, threads: int = 1) -> list
         exists = store_of(os.fspath(source_path)).find(os.fspath(source_path))
         problems.append(f"{'stale' if exists else 'missing'}: the source {error}")
     return problems
+
+
+def verify_files(store: StrPath) -> tuple[Manifest | None, list[str]]:
+    """A store's manifest, if it can be read, and a line for each file whose size or checksum is not the one there."""
+    if not os.path.isdir(store):
+        return None, ["missing: the whole store"]
+    try:
+        manifest = read_manifest(store)
+    except (OSError, ValueError, TypeError):
+        return None, [f"altered: {MANIFEST}, which holds the checksums"]
+    if not manifest:
+        return None, [f"missing: {MANIFEST}, which holds the checksums"]
+    return manifest, list(_file_problems(Path(store), manifest))
 
 
 def add_chunk_checksums(store: StrPath, source_path: StrPath, origins: tuple[str, ...], threads: int) -> bool:

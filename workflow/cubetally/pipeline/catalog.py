@@ -41,6 +41,11 @@ class Catalog:
     working_directory: Path  # where the config's relative paths start
     datasets: dict[str, list[CataloguedFile]]
 
+    @property
+    def combined(self) -> list[str]:
+        """The datasets that have a combined store."""
+        return [name for name in self.datasets if self.config["datasets"][name].get("zarr", {}).get("combine")]
+
 
 def write_catalog(paths: OutputPaths, params: RecordParams) -> None:
     """Writes catalog.json."""

@@ -20,6 +20,7 @@ from cubetally.errors import UserError, bad_files
 from cubetally.io.store_manifest import MANIFEST, edited_files, read_manifest
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.markers import TIMESTAMP, checksum, read_marker, write_marker
+from cubetally.pipeline.combined_store import manifest_of
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.system.atomic import before_publishing, remove
 
@@ -58,7 +59,9 @@ def owner(paths: OutputPaths, path: Path) -> Owner:
         return Owner.CUBETALLY if path.is_file() and LOG.search(path.read_bytes()) else Owner.USER
     if path.is_dir() and added_files(path):
         return Owner.USER
-    if _is_converted(paths, path):
+    if _is_combined(paths, path) and not (path / MANIFEST).is_file():
+        return Owner.USER
+    if _is_store(paths, path):
         return Owner.USER if path.is_file() else Owner.BOTH if edited_files(path) else Owner.CUBETALLY
     found = checksum(path)
     if versions := _versions(paths, path):
@@ -115,6 +118,17 @@ def refuse_added_files(store: Path) -> None:
         raise _clash({store: _why_the_users(store)})
 
 
+def refuse_users_store(paths: OutputPaths, store: Path) -> None:
+    """Raises a UserError if the user has put something in a combined store's place, or into it."""
+    if owner(paths, store) is Owner.USER:
+        raise _clash({store: _why_the_users(store)})
+
+
+def combined_stores(paths: OutputPaths) -> list[Path]:
+    """The combined stores that cubetally wrote, be they edited since or not."""
+    return [store for store in sorted(paths.stores.glob("[!.]*.zarr")) if manifest_of(store)]
+
+
 def discard(paths: OutputPaths, path: Path) -> None:
     """Removes a file or store if it is as cubetally wrote it."""
     if owner(paths, path) is Owner.CUBETALLY:
@@ -132,7 +146,8 @@ def is_output(paths: OutputPaths, path: str) -> bool:
     """Whether a path under `output`, however it is spelt, is a store or table of cubetally's, or a copy of one."""
     within = paths.output / os.path.relpath(os.path.realpath(path), os.path.realpath(paths.output))
     is_own_folder = within.is_relative_to(paths.edited) or within.is_relative_to(paths.hidden)
-    return is_own_folder or _is_converted(paths, within) or _is_known(paths, within)
+    is_combined = _is_combined(paths, within) and manifest_of(within) is not None
+    return is_own_folder or is_combined or _is_converted(paths, within) or _is_known(paths, within)
 
 
 def is_altered(paths: OutputPaths, path: Path) -> bool:
@@ -171,13 +186,23 @@ def _why_the_users(path: Path) -> str:
 
 
 def _is_converted(paths: OutputPaths, path: Path) -> bool:
-    """Whether the path is a converted store's, which has a manifest in place of a record."""
+    """Whether the path is a converted store's."""
     return path.parent.parent == paths.stores and bool(CONVERTED_STORE.fullmatch(path.name))
+
+
+def _is_combined(paths: OutputPaths, path: Path) -> bool:
+    """Whether the path is a combined store's."""
+    return path.parent == paths.stores and path.suffix == ".zarr"
+
+
+def _is_store(paths: OutputPaths, path: Path) -> bool:
+    """Whether the path is that of a store that has a manifest in place of a record."""
+    return _is_converted(paths, path) or _is_combined(paths, path)
 
 
 def _is_recorded(paths: OutputPaths, path: Path) -> bool:
     is_public = path.is_relative_to(paths.output) and not path.is_relative_to(paths.hidden)
-    return is_public and path.parent != paths.logs and not _is_converted(paths, path)
+    return is_public and path.parent != paths.logs and not _is_store(paths, path)
 
 
 def _record_path(paths: OutputPaths, path: Path) -> Path:
@@ -235,9 +260,9 @@ def _owner_by_content(paths: OutputPaths, path: Path) -> Owner:
 
 
 def _keep_copy(paths: OutputPaths, path: Path) -> Path:
-    """Copies an edited file or store, and returns where to. Of a converted store, only the edited files are copied."""
+    """Copies an edited file or store, and returns where to. Of a store in zarr/, only the edited files are copied."""
     copy = paths.edited / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}" / paths.relative(path)
-    if path.is_dir() and not _is_converted(paths, path):
+    if path.is_dir() and not _is_store(paths, path):
         return Path(shutil.copytree(path, copy))
     for name in edited_files(path) if path.is_dir() else [""]:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)

@@ -46,6 +46,14 @@ class OutputPaths:
         """The partials that a reduce job made."""
         return self.packs / job
 
+    def combined_store(self, dataset: str) -> Path:
+        """The store that holds all the files of a dataset."""
+        return self.stores / f"{dataset}.zarr"
+
+    def combining(self, dataset: str) -> Path:
+        """The folder in which jobs leave the parts of a combined store, until it is put together."""
+        return self.hidden / f"combining-{dataset}"
+
     def stored_table(self, table: str) -> Path:
         """The workflow's own copy of a table, which later tables and figures read."""
         return self.results / f"{table}.table"

@@ -12,6 +12,7 @@ from cubetally.errors import UserError
 from cubetally.system.disks import UNFINISHED, is_full
 
 PERMIT_VARIABLE = "CUBETALLY_PERMIT"  # names a file that must exist for this process to publish anything
+AT_FDCWD, RENAME_EXCHANGE = -100, 2  # as Linux defines them
 
 _checks: list[Callable[[Path, Path], None]] = []
 
@@ -65,9 +66,11 @@ def published(path: Path) -> Iterator[Path]:
         require_permit()
         for check in _checks:
             check(draft, path)
-        if path.is_dir():  # a folder cannot be renamed over
-            old = path.rename(unfinished_name(path))
-        draft.replace(path)
+        if path.is_dir() and _exchange(draft, path):  # a folder cannot be renamed over
+            old = draft
+        else:
+            old = path.rename(unfinished_name(path)) if path.is_dir() else None
+            draft.replace(path)
     except BaseException as error:
         # Libraries have odd words for a full disk, and removing the draft will hide the cause.
         lacks_room = isinstance(error, Exception) and not isinstance(error, UserError) and is_full(path.parent)
@@ -77,6 +80,14 @@ def published(path: Path) -> Iterator[Path]:
         raise
     if old:
         remove(old)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two names in one step, and say whether that worked. Linux can, but not on NFS."""
+    import ctypes
+
+    swap = getattr(ctypes.CDLL(None), "renameat2", None)
+    return swap is not None and swap(AT_FDCWD, bytes(first), AT_FDCWD, bytes(second), RENAME_EXCHANGE) == 0
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -20,8 +20,8 @@ from cubetally.pipeline.paths import OutputPaths, names_in
 from cubetally.system import serialization
 from cubetally.system.atomic import published, remove
 
-CONVERTING = ("convert", "audit", "listing")  # the stages of the `zarr` target, which ends with the catalog
-JOB_LOG = re.compile(r"((?:convert|reduce|audit|listing)-[0-9a-f]{12})\.log")
+CONVERTING = ("convert", "combine", "audit", "listing")  # the stages of the `zarr` target, which ends with the catalog
+JOB_LOG = re.compile(r"((?:convert|combine|reduce|audit|listing)-[0-9a-f]{12})\.log")
 TABLE_LOG = re.compile(r"(?:aggregate|figure)-(.+)\.log")
 
 
@@ -33,6 +33,7 @@ class CacheUsage:
         self.tables = set(catalog.config["tables"])
         self.datasets = set(catalog.datasets)
         self.stores = {file.store for files in catalog.datasets.values() for file in files if not file.skipped}
+        self.stores |= {paths.combined_store(name) for name in catalog.combined}
         self.files: set[str] = set()  # keys
         self.attachments: set[Path] = set()
         self.partials: dict[str, set[str]] = {}  # keys, by pack
@@ -84,6 +85,8 @@ class CacheUsage:
         self.attachments.update((working_directory / path).resolve() for path in params.attachments)
         for listed in params.datasets:
             self.datasets.add(listed.scope.dataset)
+            if listed.spec.store.combine:
+                self.stores.add(self._paths.combined_store(listed.spec.name))
             self.files.update(file.key for file in listed.files)
             kept = (file.store for file in listed.files if file.key not in listed.skipped)
             self.stores.update(self._paths.output / store for store in kept if store)
@@ -135,8 +138,9 @@ class Leftovers:
 def find_leftovers(paths: OutputPaths, catalog: Catalog) -> Leftovers:
     """All that the catalog's run and later ones do not use."""
     usage = CacheUsage(paths, catalog)
+    converted = (store for store in paths.stores.glob("*/*.zarr") if ownership.CONVERTED_STORE.fullmatch(store.name))
     return Leftovers(
-        [store for store in sorted(paths.stores.glob("*/*.zarr")) if _is_spare_store(store, usage)],
+        [store for store in (*sorted(converted), *ownership.combined_stores(paths)) if _is_spare_store(store, usage)],
         list(_records(paths, usage)),
         dict(_packs(paths, usage)),
         bool(usage.unfinished),
@@ -145,7 +149,7 @@ def find_leftovers(paths: OutputPaths, catalog: Catalog) -> Leftovers:
 
 
 def _is_spare_store(store: Path, usage: CacheUsage) -> bool:
-    if store in usage.stores or store.is_symlink() or not ownership.CONVERTED_STORE.fullmatch(store.name):
+    if store in usage.stores or store.is_symlink():
         return False
     is_ours = (store / MANIFEST).exists() and not ownership.added_files(store) and not edited_files(store)
     return is_ours and store.resolve() not in usage.attachments
@@ -157,6 +161,8 @@ def _records(paths: OutputPaths, usage: CacheUsage) -> Iterator[Path]:
     yield from (folder / name for folder in (paths.errors, paths.shares) for name in names_in(folder))
     yield from (paths.headers / name for name in names_in(paths.headers) if name not in usage.datasets)
     yield from (paths.results / name for name in names_in(paths.results) if Path(name).stem not in usage.tables)
+    if not any(job.startswith("combine") for job in usage.unfinished):
+        yield from sorted(paths.hidden.glob(paths.combining("*").name))
     for name in names_in(paths.failures):
         failed = {failure["file"] for failure in read_marker(paths.failures / name).get("failures", ())}
         if name not in usage.jobs and not failed & usage.files:

@@ -55,17 +55,28 @@ def forced_steps(paths: OutputPaths, tables: Iterable[str], outputs: Iterable[st
 def undeclared_outputs(paths: OutputPaths, declared: Collection[Path]) -> list[Path]:
     """What `--delete-all-output` also removes: the stores and, with provenance.json, old tables and the cache."""
     outputs = sorted(path for path in paths.stores.glob("*/*.zarr") if ownership.CONVERTED_STORE.fullmatch(path.name))
+    outputs += ownership.combined_stores(paths)
     if paths.provenance in declared:
         outputs += [*ownership.written(paths), *(paths.hidden / name for name in names_in(paths.hidden))]
     return [path for path in outputs if path != paths.locks and path not in declared]
 
 
 def summary_of_stores(plan: "Plan") -> Iterator[dict[str, str]]:
-    """A row of `--summary` for each converted store, by column."""
+    """A row of `--summary` for each converted or combined store, by column."""
     for name, dataset in plan.datasets.items():
         for file in dataset.good:
             if file.store:
-                store, is_due = plan.paths.output / file.store, file.key in plan.conversions[name]
-                status = "missing" if not store.exists() else "out of date" if is_due else "ok"
-                row = {"output_file": str(store), "rule": "convert", "input-file(s)": file.path, "status": status}
-                yield row | {"plan": "update pending" if is_due else "no update"}
+                row = _store_row(plan.paths.output / file.store, "convert", file.key in plan.conversions[name])
+                yield row | {"input-file(s)": file.path}
+        if dataset.spec.store.combine:
+            yield _store_row(plan.paths.combined_store(name), "combine", name in plan.combining)
+
+
+def _store_row(store: Path, rule: str, is_due: bool) -> dict[str, str]:
+    status = "missing" if not store.exists() else "out of date" if is_due else "ok"
+    return {
+        "output_file": str(store),
+        "rule": rule,
+        "status": status,
+        "plan": "update pending" if is_due else "no update",
+    }

@@ -55,6 +55,9 @@ def progress_line(paths: OutputPaths, jobs: Mapping[str, Job], started: float) -
     reading = {name: job for name, job in jobs.items() if job.stage in VERBS}
     if not finished.issuperset(reading):
         return f"Progress: {_reading(paths, reading, finished, time.time() - started)}."
+    combining = {name for name, job in jobs.items() if job.stage == "combine"}
+    if not finished.issuperset(combining):
+        return f"Progress: {len(combining & finished):,} of {counted(len(combining), 'job')} of combining are done."
     tables = {name for name, job in jobs.items() if job.stage == "aggregate"}
     steps = ["all files are read"]
     if tables:

@@ -76,7 +76,7 @@ class PlannedDataset:
         self.bad = self._known_failures(paths, options)  # causes, by key
         self.headers: dict[str, Header] | None = None  # by key; None if the headers were not read
         has_stores = (paths.output / "zarr" / dataset.name).exists()  # only headers show that some are out of date
-        if not options.stores_only or dataset.store.chunks or has_stores:
+        if not options.stores_only or dataset.store.chunks or dataset.store.combine or has_stores:
             self._read_headers(paths, options)
         if not self.good:
             raise UserError(f"datasets.{dataset.name}: none of its files can be read.\n{bad_files(self.bad_paths())}")
@@ -133,7 +133,8 @@ class PlannedDataset:
         }
         if self.files != listed:
             self.bad |= self._known_failures(paths, options)
-        self._check_chunks(self.headers.values())
+        if not self.spec.store.combine:  # that store may have further dimensions, such as labels, and checks them
+            self._check_chunks(self.headers.values())
 
     def _check_chunks(self, headers: Collection[Header]) -> None:
         dims = {dim for layout in {found.layout for found in headers} for dim in layout.sizes}

@@ -7,6 +7,7 @@ from cubetally.config.naming import needed_tables
 from cubetally.config.specs import Settings
 from cubetally.io.store_manifest import is_intact
 from cubetally.pipeline.cache.manifests import FilePass, InputFile, Job, PlannedPartial, ReduceParams
+from cubetally.pipeline.combined_store import combined_origin
 from cubetally.pipeline.planning.inputs import PlannedDataset
 from cubetally.pipeline.planning.rollups import keyed_on
 from cubetally.pipeline.planning.schedule import Schedule
@@ -41,6 +42,22 @@ def plan_conversions(dataset: PlannedDataset, schedule: Schedule) -> dict[str, s
         )
         jobs |= dict.fromkeys((file.key for file in own), schedule.add(job))
     return jobs
+
+
+def plan_combining(
+    dataset: PlannedDataset, conversions: Mapping[str, str], schedule: Schedule, memory_mb: int
+) -> str | None:
+    """Schedules the jobs for a combined store that is missing, stale or damaged, and returns the last one."""
+    spec, options = dataset.spec, schedule.options
+    if not spec.store.combine or dataset.headers is None or (dataset.bad and not dataset.skips):
+        return None
+    is_forced = options.forced or "combine" in options.forced_steps
+    if not is_forced and is_intact(schedule.paths.combined_store(spec.name), combined_origin(spec, dataset.good)):
+        return None
+    from cubetally.pipeline.planning.combining import StorePlanner
+
+    planner = StorePlanner(spec, dataset.scope, dataset.good, schedule, memory_mb)
+    return planner.plan(dataset.headers, list(conversions.values()), is_forced)
 
 
 def plan_reductions(

@@ -34,7 +34,7 @@ from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.attached_tables import check_attached_tables
 from cubetally.pipeline.planning.definitions import table_definition
 from cubetally.pipeline.planning.inputs import PlannedDataset
-from cubetally.pipeline.planning.jobs import aggregation_seconds, plan_conversions, plan_reductions
+from cubetally.pipeline.planning.jobs import aggregation_seconds, plan_combining, plan_conversions, plan_reductions
 from cubetally.pipeline.planning.partials import PartialPlanner
 from cubetally.pipeline.planning.schedule import RunOptions, Schedule
 from cubetally.pipeline.planning.shards import intact_shards, plan_shard_jobs, plan_shards
@@ -126,6 +126,11 @@ class Plan:
             }
             self._tables = _planned_tables(settings, self._planners, schedule)
         self.conversions = {name: plan_conversions(dataset, schedule) for name, dataset in self.datasets.items()}
+        self.combining = {  # the last job of each combined store that is written
+            name: job
+            for name, dataset in self.datasets.items()
+            if (job := plan_combining(dataset, self.conversions[name], schedule, settings.memory_mb))
+        }
         self.job_by_table = {name: table.job for name, table in self._tables.items() if table.job}
         if not options.stores_only:
             self._schedule_tables()
@@ -169,6 +174,8 @@ class Plan:
                 and ownership.is_altered(self.paths, path)  # or the table's job removes it
             )
         ]
+        combined = [name for name, dataset in self._settings.datasets.items() if dataset.store.combine]
+        lingering += [store for store in ownership.combined_stores(self.paths) if store.stem not in combined]
         if not lingering:
             return []
         return [f"{listing(lingering, 10)}: left by an earlier config, and no longer kept up to date. Delete them."]
@@ -180,6 +187,7 @@ class Plan:
         for name, dataset in self.datasets.items():
             converted = (file for file in dataset.good if file.key in self.conversions[name])
             outputs += [self.paths.output / str(file.store) for file in converted]
+        outputs += map(self.paths.combined_store, self.combining)
         stages = {job.stage for job in self.schedule.jobs.values()}
         if stages & {"listing", "record"}:
             outputs.append(self.paths.file_list)
@@ -220,7 +228,8 @@ class Plan:
         return any(dataset.bad and not dataset.skips for dataset in self.datasets.values())
 
     def _converting(self) -> list[str]:
-        return list(dict.fromkeys(job for jobs in self.conversions.values() for job in jobs.values()))
+        converting = dict.fromkeys(job for jobs in self.conversions.values() for job in jobs.values())
+        return [*converting, *self.combining.values()]
 
     @cached_property
     def _packs(self) -> dict[str, str]:
@@ -279,6 +288,8 @@ class Plan:
         audits = []
         for name, dataset in self.datasets.items():
             read = reading.get(name, set())
+            if phase == 0 and name in self.combining:
+                read = set(range(len(dataset.good)))
             converted = self.conversions[name] if phase == 0 else {}
             files = {file.key: file.path for at, file in enumerate(dataset.good) if at in read or file.key in converted}
             settled = (dataset.good[at].key for at in self._settled(name, phase)) if dataset.skips else ()

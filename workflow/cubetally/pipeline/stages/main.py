@@ -28,6 +28,7 @@ from cubetally.system.scratch import spare_home, use_scratch
 PROGRESS_SECONDS = 1.0
 STAGES = {  # the module and the function of each
     "convert": ("convert", "run"),
+    "combine": ("combine", "run"),
     "reduce": ("reduce", "run"),
     "audit": ("audit", "run"),
     "aggregate": ("aggregate", "run"),

@@ -15,6 +15,7 @@ from cubetally.pipeline.cache.links import attachment_digest
 from cubetally.pipeline.cache.manifests import DatasetListing, InputFile, RecordParams
 from cubetally.pipeline.cache.markers import checksums, load_failures, read_marker, table_keys, write_marker
 from cubetally.pipeline.catalog import write_catalog
+from cubetally.pipeline.combined_store import manifest_of
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.inputs import current_inputs
 from cubetally.pipeline.stages.main import RunningJob
@@ -66,7 +67,17 @@ def write_listing(paths: OutputPaths, planned: RecordParams) -> tuple[RecordPara
     write_bytes(paths.file_list, text.encode(errors="backslashreplace"))
     write_catalog(paths, params)
     warnings = [f"{listing(files, 3)}: {omission}." for omission, files in omissions.items()]
-    return params, [*warnings, *changed_inputs(paths, params)]
+    return params, [*warnings, *_combined_warnings(paths, params), *changed_inputs(paths, params)]
+
+
+def _combined_warnings(paths: OutputPaths, params: RecordParams) -> list[str]:
+    """The warnings that writing the combined stores gave."""
+    warnings = []
+    for spec in (listed.spec for listed in params.datasets if listed.spec.store.combine):
+        store = paths.combined_store(spec.name)
+        by_file = manifest.warnings if (manifest := manifest_of(store)) else None
+        warnings += [f"{store}: {text}" for texts in (by_file or {}).values() for text in texts]
+    return list(dict.fromkeys(warnings))
 
 
 def changed_inputs(paths: OutputPaths, params: RecordParams) -> list[str]:
