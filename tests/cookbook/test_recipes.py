@@ -14,7 +14,10 @@ from support.workspace import LATITUDE, LONGITUDE, days_since
 RECIPES = configs_in("cookbook.md")
 CHECKS = {}
 # The runs below have a few scattered years, so the tables that want a range of them are rightly warned of.
-LACKING_YEARS = {"Niño 3.4 anomalies": ["tables.climatology"], "A trend map": ["tables.yearly", "tables.trend"]}
+LACKING_YEARS = {
+    "Niño 3.4 anomalies": ["tables.climatology"],
+    "A trend map with significance": ["tables.yearly", "tables.trend"],
+}
 
 
 def checks(heading):
@@ -237,16 +240,23 @@ def _nino(workspace, run):
     assert_allclose(workspace.table("nino34").anomaly, np.ravel(expected))
 
 
-@checks("A trend map")
+@checks("A trend map with significance")
 def _trend(workspace, run):
     import xarray
+    from scipy.stats import linregress
+
+    from support.figures import figure_in, hatched, words
 
     (model, values), *_ = write_runs(workspace, "tas", "Amon")
     run()
     yearly = weighted(values, np.reshape(model.month_lengths, (12, 1, 1)), 1)[1:-1].reshape(4, -1)
     found = xarray.load_dataset(workspace.results / "tables/trend.nc")
     assert_allclose(found.per_decade, 10 * np.polyfit(YEARS[1:-1], yearly, 1)[0].reshape(model.area.shape))
-    assert_allclose(found.correlation.values.ravel(), np.corrcoef(YEARS[1:-1], yearly.T)[0, 1:])
+    p = np.reshape([linregress(YEARS[1:-1], cell).pvalue for cell in yearly.T], model.area.shape)
+    assert_allclose(found.p, p)
+    figure = figure_in(workspace, "trend")
+    assert (p <= 0.05).any() and {"Trend (K per decade)", "Hatched: p ≤ 0.05."} <= set(words(figure))
+    assert [[hatched(figure.axes[0], lon, lat) for lon in model.lon] for lat in model.lat] == (p <= 0.05).tolist()
 
 
 @checks("The mean of yearly maxima")

@@ -2,45 +2,16 @@
 
 from dataclasses import replace
 
-import matplotlib.style
 import numpy as np
 import pytest
-from matplotlib import colormaps
-from matplotlib.text import Text
 
-from cubetally.report.choice import choose
 from cubetally.report.figures import draw
-from cubetally.report.layout import compose
-from cubetally.report.style import SETTINGS
+from support.figures import HIGHEST, LOWEST, colour_at, figure_of, held, words
 from support.tables import column, crossed, key, stamp, table
-
-LOWEST, HIGHEST = (colormaps["viridis"](end, bytes=True) for end in (0.0, 1.0))
-
-
-def figure_of(*parts, **plot):
-    source = table(*parts)
-    with matplotlib.style.context(["default", SETTINGS]):
-        figure = compose(source, choose(source, plot))
-        figure.canvas.draw()
-    return figure
-
-
-def words(figure):
-    return [text.get_text() for text in figure.findobj(Text) if text.get_visible()]
-
-
-def colour_at(axes, *point):
-    pixels = np.asarray(axes.figure.canvas.buffer_rgba())
-    across, up = axes.transData.transform(point)
-    return tuple(pixels[len(pixels) - 1 - int(up), int(across)])
 
 
 def looks_missing(colour):
     return min(colour[:3]) > 180
-
-
-def held(each):
-    return each.levels[each.codes]
 
 
 def test_a_line_for_each_series_with_units_on_the_axes():
