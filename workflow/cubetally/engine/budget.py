@@ -8,11 +8,10 @@ from cubetally.config.naming import value_columns
 from cubetally.config.specs import TableSpec
 from cubetally.dataset.header import Header
 from cubetally.errors import UserError
+from cubetally.system.memory import LIBRARIES_MB, MEGABYTE, lack_of_memory, spare_bytes  # noqa: F401
 
 SLAB_BYTES = 2e9
 SPARSE_RATIO = 64  # decoded bytes that cost as much as one byte on disk
-MEGABYTE = 2**20
-LIBRARIES_MB = 170  # Python with NumPy, the codecs and the compiled kernels
 AMPLE_MB = 2000  # more than this buys threads, and changes no result
 LARGEST_BLOCK = 2**22
 BYTES_PER_CELL = 40  # a block, and the float64 temporaries of an expression on it
@@ -33,10 +32,10 @@ class Budget:
         cells = 2 ** ((spare // (6 * BYTES_PER_CELL)).bit_length() - 1)
         return cls(min(cells, LARGEST_BLOCK), spare // (3 * COMBINE_COPIES))
 
-
-def spare_bytes(memory_mb: int) -> int:
-    """The memory that is left for data once the libraries are loaded."""
-    return max(memory_mb - LIBRARIES_MB, memory_mb // 8, 1) * MEGABYTE
+    @property
+    def part_bytes(self) -> int:
+        """What the cells of one part may take, and as much again its states: half of the spare memory."""
+        return self.state_bytes * 3 * COMBINE_COPIES // 2
 
 
 # States are combined in tiles, but the finalized rows are sorted and written from memory.
@@ -54,11 +53,7 @@ def require_fit(table: TableSpec, rows: int, memory_mb: int) -> None:
         )
     needed = rows * (BYTES_PER_ROW + BYTES_PER_KEY * len(table.by) + BYTES_PER_COLUMN * len(value_columns(table)))
     if needed > spare_bytes(memory_mb):
-        wanted = ceil((needed / MEGABYTE + LIBRARIES_MB) / 50) * 50
-        raise UserError(
-            f"tables.{table.name} would have about {rows:,} rows, which need {wanted} MB, but memory_mb is "
-            f"{memory_mb}. {remedy}, or set `memory_mb: {wanted}`."
-        )
+        raise lack_of_memory(needed, memory_mb, f"tables.{table.name} would have about {rows:,} rows", remedy)
 
 
 def decoded_bytes(header: Header) -> int:

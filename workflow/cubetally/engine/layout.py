@@ -5,14 +5,15 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
-from math import prod
+from math import ceil, prod
+from typing import NamedTuple
 
 import numpy as np
 
 from cubetally.cf.dataset import Variable
-from cubetally.engine.block_grid import BlockGrid, Part, Segment, any_per_step, cut, outer, segments
+from cubetally.engine.block_grid import BlockGrid, Part, Segment, any_per_step, cut, segments
 from cubetally.engine.partial import Keys, Partial
 from cubetally.engine.reading import SmallVariables
 from cubetally.expressions.values import Values
@@ -30,6 +31,8 @@ from cubetally.statistics.state import State
 LONG_STRIDE = 1024  # cells per step of an axis, from which splitting it by key keeps memory access fast
 MANY_ROWS = 16384  # in one block: from here on, as in a map, states are too large to make anew for each part
 FEW_COPIES = 4  # of each cell, through its shares, that a block of the usual size has room for
+FEW_VARIABLES = 8  # likewise. One that is computed counts twice, for it may hold a halo
+SMALLEST_PART = 256  # cells
 
 Read = Callable[[Variable], Values]  # a variable's values in one block or part, on the grid's axes
 
@@ -130,6 +133,14 @@ class RowLayout:
         return _flagged(self.copies[1][present[self.copies[0]]], self.size) if self.copies else present
 
 
+class RowBounds(NamedTuple):
+    """What the cells of a box come to at most."""
+
+    rows: int
+    copies: int  # of one cell, where groups overlap
+    pairs: int  # of a group and a row that it is copied into; 0 if groups do not overlap
+
+
 class QueryLayout:
     """A query's conditions and keys, laid over its grid of blocks.
 
@@ -142,9 +153,11 @@ class QueryLayout:
         self._copies = prod(shares.per_cell for shares in self._shares.values())
         if self._copies > FEW_COPIES:  # as on a finer grid, whose rows far outnumber the cells
             block_cells = max(block_cells // self._copies, 1)
+        large = sum(1 if each.stored else 2 for each in query.variables() if prod(each.shape) > block_cells // 8)
+        block_cells = max(block_cells // max(ceil(large / FEW_VARIABLES), 1), 1)
         self._query, self._block_cells = query, block_cells
         self.grid = grid = BlockGrid.over(query.sizes(), query.variables(), block_cells)
-        self.selected = [np.ones(size, bool) for size in grid.shape]  # along each axis, where some cell may be
+        self.selected = [np.broadcast_to(True, size) for size in grid.shape]  # along each axis, where a cell may be
         self._masks: list[np.ndarray] = []  # the conditions that vary along several axes, which `selected` cannot hold
         self._data_conditions: list[Predicate] = []
         self._known_keys: dict[str, EncodedGroups] = {}
@@ -156,7 +169,7 @@ class QueryLayout:
                 self._data_conditions.append(condition)
         for name, key in query.keys.items():
             if small.covers(key.variables, grid):
-                groups = key.factorize(*(small.read(variable, grid) for variable in key.variables))
+                groups = small.groups(key, grid)
                 self._known_keys[name] = replace(groups, codes=grid.with_axes(groups.codes))
                 if groups.shares:
                     self._restrict_to_shares(self._known_keys[name].codes >= 0)
@@ -165,13 +178,18 @@ class QueryLayout:
             else:
                 self._data_keys[name] = key
 
-        # For each block, whether it may hold a selected cell.
-        self.active = outer([any_per_step(along, step) for along, step in zip(self.selected, grid.block, strict=True)])
+        # Along each axis, the blocks that may hold a selected cell.
+        self.active = [any_per_step(along, step) for along, step in zip(self.selected, grid.block, strict=True)]
+        self.part_shape = tuple(  # the largest; a large chunk is reduced in several parts
+            min(max(2 * block_cells // prod(grid.block[axis + 1 :]), 1), length)
+            for axis, length in enumerate(grid.block)
+        )
         self._key_axes = {name: _long_axes(groups.codes) for name, groups in self._known_keys.items()}
         # The axes of keys that vary along several, such as regions. A segment's `key_id` does not cover those.
         self._multi_key_axes = sorted({axis for axes in self._key_axes.values() if len(axes) > 1 for axis in axes})
         self._segments = cache(self._cut_axis)
         self._row_layouts: dict[Hashable, RowLayout] = {}
+        self._remembered = 0  # the numbers that those hold
 
     @property
     def variables(self) -> list[Variable]:
@@ -196,10 +214,10 @@ class QueryLayout:
             return False
         if self._shares:
             return all(2 * len(shares.cells) > shares.size >= MANY_ROWS for shares in self._shares.values())
-        return self.most_rows(self.grid.block) >= MANY_ROWS
+        return self.positions(self.grid.block) >= MANY_ROWS
 
-    def most_rows(self, shape: tuple[int, ...]) -> int:
-        """How many groups a box of this shape can have."""
+    def positions(self, shape: tuple[int, ...]) -> int:
+        """How many positions of a box of this shape can differ in their keys, with their copies through shares."""
         if self._data_keys:
             return prod(shape) * self._copies
         axes = set().union(*(own for name, own in self._key_axes.items() if name not in self._shares))
@@ -207,6 +225,47 @@ class QueryLayout:
             self._copies if axes.intersection(self._key_axes[name]) else len(shares.targets)
             for name, shares in self._shares.items()
         )
+
+    def row_bounds(self, shape: tuple[int, ...]) -> RowBounds:
+        """Upper bounds for a box of this shape, from its positions and from the levels of each key."""
+        positions = self.positions(shape)
+        rows = copies = pairs = 1
+        for name, key in self._query.keys.items():
+            if name in self._shares:
+                levels, per_cell, memberships = positions, 1, positions
+            elif name in self._known_keys:
+                levels, per_cell, memberships = self._levels[name]
+            else:
+                levels, per_cell = key.grouper.level_count or positions, len(key.grouper.selections) or 1
+                # The ranges of subsets cut each input into about two stretches for each.
+                memberships = levels if per_cell == 1 else (2 * levels + 1) ** len(key.variables) * per_cell
+            own = positions
+            if name in self._known_keys and name not in self._shares:
+                own = prod(shape[axis] for axis in self._key_axes[name])
+            rows, copies = rows * min(levels, own * per_cell), copies * per_cell
+            pairs *= min(memberships, own * per_cell)
+        most = positions * copies
+        return RowBounds(min(rows, most), copies, min(pairs, most) if copies > 1 else 0)
+
+    @cached_property
+    def _levels(self) -> dict[str, tuple[int, int, int]]:
+        """For each known key: its levels, the most that a cell is in, and how many all its codes stand for."""
+        found = {}
+        for name, groups in self._known_keys.items():
+            levels = len(groups.levels) + 1
+            counts = None if groups.members is None else groups.members.sum(axis=1)
+            found[name] = (levels, 1, levels) if counts is None else (levels, int(counts.max()), int(counts.sum()))
+        return found
+
+    def cut_parts(self, cost: Callable[[tuple[int, ...]], float], most: int) -> None:
+        """Halves the shape of a part, along the axis where that saves most, until its `cost` is at most `most`."""
+        while prod(shape := self.part_shape) > SMALLEST_PART and cost(shape) > most:
+            halves = [(*shape[:axis], ceil(n / 2), *shape[axis + 1 :]) for axis, n in enumerate(shape) if n > 1]
+            self.part_shape = min(halves, key=lambda half: (cost(half), self.positions(half)))
+
+    def is_active(self, index: tuple[int, ...]) -> bool:
+        """Whether the block at this index may hold a selected cell."""
+        return all(along[at] for along, at in zip(self.active, index, strict=True))
 
     def parts(self, index: tuple[int, ...]) -> Iterator[Part]:
         """The parts of the block at this index."""
@@ -238,8 +297,11 @@ class QueryLayout:
             return layout
         layout = RowLayout.of({name: self._groups(name, part, read) for name in self._query.keys}, len(part))
         if not self._data_keys:
-            if len(self._row_layouts) * (layout.size + 256) > self._block_cells // 2:
-                self._row_layouts = {}
+            arrays = (layout.groups, *(layout.copies or ()))
+            numbers = 4 * (layout.size + 256) + sum(len(array) for array in arrays if array is not None)
+            if self._remembered > 2 * self._block_cells:
+                self._row_layouts, self._remembered = {}, 0
+            self._remembered += numbers
             self._row_layouts[layout_id] = layout
         return layout
 
@@ -261,7 +323,8 @@ class QueryLayout:
         mask = self.grid.with_axes(mask)
         axes = _long_axes(mask)
         for axis in axes or (0,):
-            self.selected[axis] &= mask.any(tuple(other for other in range(mask.ndim) if other != axis))
+            along = mask.any(tuple(other for other in range(mask.ndim) if other != axis))
+            self.selected[axis] = self.selected[axis] & along
         if len(axes) > 1:
             self._masks.append(mask)
 
@@ -275,7 +338,7 @@ class QueryLayout:
         for axis, (dim, length) in enumerate(zip(self.grid.dims, has_share.shape, strict=True)):
             along = np.asarray(has_share.any(tuple(other for other in range(has_share.ndim) if other != axis)))
             step = chunks.get(dim, 1 if is_rare else length) or 1
-            self.selected[axis] &= np.repeat(any_per_step(along, step), step)[:length]
+            self.selected[axis] = self.selected[axis] & np.repeat(any_per_step(along, step), step)[:length]
 
     def _cut_axis(self, axis: int, at: int) -> list[Segment]:
         """The segments of block number `at` along an axis. Splitting by key pays most where a block has many rows."""
@@ -284,8 +347,7 @@ class QueryLayout:
         stride = prod(block[axis + 1 :])
         rows = prod(block[other] for other in set().union(*self._key_axes.values()) - {axis})
         most_groups = 1 if stride < LONG_STRIDE else 4 if rows < MANY_ROWS else block[axis]
-        longest = max(2 * self._block_cells // stride, 1)
-        return segments(self.grid.span(axis, at), self.selected[axis], codes, most_groups, longest)
+        return segments(self.grid.span(axis, at), self.selected[axis], codes, most_groups, self.part_shape[axis])
 
 
 def _through_shares(encoded: Mapping[str, EncodedGroups]) -> tuple[SparseMap, dict[str, EncodedGroups]]:

@@ -12,6 +12,7 @@ from cubetally.engine.block_grid import BlockGrid, cut, outer
 from cubetally.expressions.values import Values
 from cubetally.io.bytestores.prefetching import Prefetch
 from cubetally.io.source import Box, lengths
+from cubetally.query.groupers.base import EncodedGroups, ResolvedGrouper
 from cubetally.statistics.summaries import Summary, SummaryRequest, summarize
 
 AxisSelection = Sequence[np.ndarray]  # for each axis of the grid, the positions that a query selects
@@ -30,6 +31,7 @@ class SmallVariables:
     def __init__(self, most_cells: int) -> None:
         self._most_cells = most_cells
         self._values: dict[Variable, Values] = {}
+        self._groups: dict[tuple[ResolvedGrouper, tuple[str, ...]], EncodedGroups] = {}
 
     def covers(self, variables: Sequence[Variable], grid: BlockGrid) -> bool:
         """Whether these variables, broadcast against each other, count as small."""
@@ -42,6 +44,12 @@ class SmallVariables:
         if variable not in self._values:
             self._values[variable] = variable.read()
         return grid.spread(self._values[variable], variable.dims)
+
+    def groups(self, key: ResolvedGrouper, grid: BlockGrid) -> EncodedGroups:
+        """The groups of a key on small variables, on the grid's axes. Queries with the same key share them."""
+        if (key, grid.dims) not in self._groups:
+            self._groups[key, grid.dims] = key.factorize(*(self.read(variable, grid) for variable in key.variables))
+        return self._groups[key, grid.dims]
 
 
 class VariableReader:

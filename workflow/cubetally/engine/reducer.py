@@ -11,7 +11,7 @@ The last two are shortcuts, which the `Collector` completes. A large chunk of in
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from math import prod
 
 import numpy as np
@@ -19,7 +19,7 @@ import numpy as np
 from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import as_operand
 from cubetally.engine.block_grid import Part, cut
-from cubetally.engine.budget import Budget
+from cubetally.engine.budget import BYTES_PER_CELL, Budget
 from cubetally.engine.layout import QueryLayout, Read, RowLayout
 from cubetally.engine.partial import Partial
 from cubetally.engine.pushdown import Pushdown
@@ -32,6 +32,9 @@ from cubetally.query.accumulators import AREA, Accumulator
 from cubetally.query.binding import BoundQuery
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.fixed_size import FixedSizeState
+
+HELD_OPERANDS = 2  # evaluated ones that wait for the next accumulator
+BYTES_PER_PAIR = 56  # while the pairs of a group and a row are numbered
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,12 @@ class Reducer:
         self._in_place: list[Accumulator] = []  # those whose cells may go into a `PendingPart`
         if layout.may_run_in_place:
             self._in_place = [each for each in query.accumulators if _can_run_in_place(each)]
+        self._pending_operands = len({node for accumulator in self._in_place for node in accumulator.operands})
+        alike: dict[tuple[Node, ...], list[Accumulator]] = {}
+        for accumulator in query.accumulators:
+            alike.setdefault(accumulator.operands[:1], []).append(accumulator)
+        self._accumulators = [each for own in alike.values() for each in own]  # those of one operand follow each other
+        layout.cut_parts(self._part_bytes, budget.part_bytes)
 
     def reduce(self, block: Block) -> Iterator[PartResult]:
         """The results for the block's parts, in order. None of them refers to the block's buffers."""
@@ -102,14 +111,32 @@ class Reducer:
 
     def state_bytes(self, shape: tuple[int, ...]) -> float:
         """An upper estimate for the states of a box of this shape."""
-        rows = self.layout.most_rows(shape)
-        per_row = sum(each.kind.row_bytes(prod(shape) / max(rows, 1)) for each in self.query.accumulators)
+        rows, copies, _ = self.layout.row_bounds(shape)
+        per_row = sum(each.kind.row_bytes(prod(shape) * copies / max(rows, 1)) for each in self.query.accumulators)
         return rows * (per_row + 4 * len(self.query.keys))
 
     def result_bytes(self) -> float:
         """An upper estimate for what `reduce` gives for a block."""
-        operands = {node for accumulator in self._in_place for node in accumulator.operands}
-        return self.state_bytes(self.grid.block) + 8 * prod(self.grid.block) * len(operands)
+        return self.state_bytes(self.grid.block) + 8 * prod(self.grid.block) * self._pending_operands
+
+    def working_bytes(self) -> float:
+        """An upper estimate for what a thread holds while it reduces a block, without the results."""
+        block = prod(self.grid.block)
+        read = sum(8 * min(prod(variable.shape), block) for variable in self.variables)
+        return max(BYTES_PER_CELL * block, read) + self._copying_bytes(self.layout.part_shape)
+
+    def _part_bytes(self, shape: tuple[int, ...]) -> float:
+        """The more of what a part of this shape takes for its cells, and for its states and those of the last part."""
+        cells = prod(shape) * (BYTES_PER_CELL + 2 * 8 * self._pending_operands) + self._copying_bytes(shape)
+        return max(cells, 2 * self.state_bytes(shape))
+
+    def _copying_bytes(self, shape: tuple[int, ...]) -> float:
+        """What it takes to copy groups that overlap into their rows, one state at a time."""
+        _, copies, pairs = self.layout.row_bounds(shape)
+        if not pairs:
+            return 0
+        largest = max(each.kind.row_bytes(prod(shape) * copies / pairs) for each in self.query.accumulators)
+        return pairs * (BYTES_PER_PAIR + 2 * largest)
 
     def _cells(
         self, read: Read, shape: tuple[int, ...], keep: np.ndarray | None, repeats: int
@@ -123,7 +150,7 @@ class Reducer:
                 if not named[name].missing().all():
                     self.valid.add(variable.name)
 
-        @cache
+        @lru_cache(HELD_OPERANDS)
         def operand(node: Node) -> Values:
             values = evaluate(node, lambda leaf: named[leaf.name])  # type: ignore[union-attr]
             return values.rearranged(self.grid.with_axes)
@@ -131,7 +158,7 @@ class Reducer:
         weights = None
         if any(accumulator.weighted for accumulator in query.accumulators):
             weights = reduce(np.multiply, (as_operand(variable, read(variable)).floats() for variable in query.weights))
-        for accumulator in query.accumulators:
+        for accumulator in self._accumulators:
             operands, own_weights = tuple(map(operand, accumulator.operands)), weights if accumulator.weighted else None
             yield accumulator, Cells(shape, operands, own_weights, keep, repeats, query.exact)
 

@@ -10,9 +10,10 @@ The way of a block, from file to partial:
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial as bound
+from functools import reduce
 from math import prod
 
 import numpy as np
@@ -20,7 +21,7 @@ import numpy as np
 from cubetally.cf.dataset import Variable
 from cubetally.cf.doubts import Doubt
 from cubetally.engine.block_grid import BlockGrid
-from cubetally.engine.budget import BYTES_PER_CELL, COMBINE_COPIES, MEGABYTE, Budget, spare_bytes
+from cubetally.engine.budget import COMBINE_COPIES, MEGABYTE, Budget, spare_bytes
 from cubetally.engine.collector import Collector
 from cubetally.engine.combine import combine
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
@@ -30,6 +31,7 @@ from cubetally.io.bytestores.prefetching import Prefetch, map_prefetched
 from cubetally.query.binding import BoundQuery
 from cubetally.system.threads import map_ahead
 
+BLOCKS_AT_ONCE = 2**16  # that are tested for a selected cell
 MOST_BLOCKS_PER_BATCH = 32  # that a thread takes at a time
 MOST_BYTES_AHEAD = 64 * MEGABYTE  # of remote blocks that no thread has yet
 SMALL_BYTES = MEGABYTE  # a table's partials below this size are combined into one piece
@@ -98,7 +100,8 @@ def _passes(reducers: Sequence[Reducer], budget: Budget, room: int) -> Iterator[
         sharing: list[Reducer] = []
         used = 0.0
         for reducer in alike:
-            needed = min(COMBINE_COPIES * reducer.state_bytes(grid.shape), 2 * budget.state_bytes)
+            most = max(2 * budget.state_bytes, reducer.state_bytes(reducer.layout.part_shape))
+            needed = min(COMBINE_COPIES * reducer.state_bytes(grid.shape), most)
             if sharing and used + needed > room:
                 yield sharing
                 sharing, used = [], 0.0
@@ -126,21 +129,25 @@ def _scan(
     last_used = [[variable for variable in reducer.variables if users[variable][-1] is reducer] for reducer in reducers]
     local = threading.local()
 
-    def reduce_batch(batch: Sequence[Index]) -> list[tuple[Collector, PartResult]]:
+    def results_of(batch: Sequence[Index]) -> Iterator[tuple[Collector, PartResult]]:
         if not hasattr(local, "buffers"):
             local.buffers = Buffers()
-        results = []
         for index in batch:
             block = Block(index, readers, local.buffers)
             for collector, done_with in zip(collectors, last_used, strict=True):
-                if collector.reducer.layout.active[index]:
-                    results += [(collector, result) for result in collector.reducer.reduce(block)]
+                if collector.reducer.layout.is_active(index):
+                    yield from ((collector, result) for result in collector.reducer.reduce(block))
                 for variable in done_with:
                     block.release(variable)
-        return results
 
     threads, step = _threads_and_batch(reducers, len(indexes), threads, room)
-    if remote := [reader for reader in readers.values() if reader.is_remote]:
+    is_affordable = _thread_bytes(reducers) <= room
+
+    def reduce_batch(batch: Sequence[Index]) -> Iterable[tuple[Collector, PartResult]]:
+        """Where a block's results would not fit, the calling thread makes each as it collects them."""
+        return list(results_of(batch)) if is_affordable else results_of(batch)
+
+    if is_affordable and (remote := [reader for reader in readers.values() if reader.is_remote]):
 
         def prefetch(batch: Sequence[Index]) -> Prefetch:
             return Prefetch.of_all(reader.prefetch(index) for index in batch for reader in remote)
@@ -159,16 +166,26 @@ def _scan(
 def _active_blocks(reducers: Sequence[Reducer], slab: tuple[int, int]) -> list[Index]:
     """The blocks of the slab in which some query may select a cell, in C order."""
     counts = reducers[0].grid.counts
-    places = np.flatnonzero(np.logical_or.reduce([reducer.layout.active for reducer in reducers]))
-    places = places[places * slab[1] // max(prod(counts), 1) == slab[0]]
-    if not len(places):
-        return []
-    return list(zip(*(along.tolist() for along in np.unravel_index(places, counts)), strict=True))
+    first, stop = (-(-at * prod(counts) // slab[1]) for at in (slab[0], slab[0] + 1))
+    indexes: list[Index] = []
+    for start in range(first, stop, BLOCKS_AT_ONCE):
+        places = np.unravel_index(np.arange(start, min(start + BLOCKS_AT_ONCE, stop)), counts)
+        wanted = np.zeros(len(places[0]), bool)
+        for reducer in reducers:
+            wanted |= reduce(np.logical_and, map(np.take, reducer.layout.active, places))
+        indexes += zip(*(along[wanted].tolist() for along in places), strict=True)
+    return indexes
+
+
+def _thread_bytes(reducers: Sequence[Reducer]) -> int:
+    """What one thread takes, with the results of the blocks that it works ahead."""
+    results = sum(reducer.result_bytes() for reducer in reducers)
+    return int(max(reducer.working_bytes() for reducer in reducers) + 3 * results) + 1
 
 
 def _threads_and_batch(reducers: Sequence[Reducer], blocks: int, most_threads: int, room: int) -> tuple[int, int]:
     """How many threads fit in `room`, and how many blocks each takes at a time."""
     result_bytes = int(sum(reducer.result_bytes() for reducer in reducers)) + 1
-    affordable = room // (BYTES_PER_CELL * prod(reducers[0].grid.block) + 3 * result_bytes)
+    affordable = room // _thread_bytes(reducers)
     threads = max(min(most_threads, affordable, blocks), 1)
     return threads, max(min(MOST_BLOCKS_PER_BATCH, blocks // (8 * threads), 4 * MEGABYTE // result_bytes), 1)
