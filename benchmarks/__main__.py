@@ -28,6 +28,7 @@ GROUPS = {
     ],
     "places": [places.regridding, places.polygons, small_files.interval],
     "cubes": [cubes.daily_maxima, cubes.cell_quantiles, cubes.combined_array],
+    "combine": [cubes.time_series_store],
     "remote": [remote.s3_netcdf, remote.s3_zarr],
     "formats": [grib.grib],
     "scale": [

@@ -3,6 +3,7 @@
 import numpy as np
 
 TV_BAND = (470e6, 854e6)
+SERIES_CHUNK = {"lat": 19, "lon": 20}  # with all the steps: 4 MB of the full-size climate archive
 
 
 def band_areas(lat: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ import dask
 import numpy as np
 import xarray as xr
 from numcodecs import Blosc
+from zarr.codecs import BloscCodec
 
-from benchmarks.peers.common import TV_BAND, band_areas
+from benchmarks.peers.common import SERIES_CHUNK, TV_BAND, band_areas
 
 CHUNK_STEPS = 16  # 17 MB of the full-size climate grid
 
@@ -76,6 +77,15 @@ def conversion(paths: list[Path], folder: Path, cores: int) -> None:
         for path in paths
     ]
     dask.compute(*writes, num_workers=cores)
+
+
+def time_series_store(paths: list[Path], folder: Path, cores: int) -> None:
+    """A task writes a row of chunks, which is far quicker than a task for each, and with cubetally's fast codec."""
+    t2m = open_climate(paths, {"time": CHUNK_STEPS}).chunk(time=-1, lat=SERIES_CHUNK["lat"]).drop_encoding()
+    codec = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
+    encoding = {"t2m": {"chunks": (t2m.sizes["time"], *SERIES_CHUNK.values()), "compressors": [codec]}}
+    with dask.config.set(num_workers=cores):
+        t2m.to_zarr(folder / "series.zarr", encoding=encoding)
 
 
 def open_climate(paths: list[Any], chunks: dict[str, int], engine: str = "netcdf4") -> xr.DataArray:

@@ -1,6 +1,6 @@
-"""Tables that keep the grid: monthly means of daily maxima, exact quantiles, and the combined occupancy array."""
+"""Results that keep the grid: means of daily maxima, exact quantiles, the summed occupancy, and a combined store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -14,6 +14,7 @@ from benchmarks.archives.climate import monthly_files
 from benchmarks.archives.occupancy import stores
 from benchmarks.bench import Bench
 from benchmarks.meter import Usage
+from benchmarks.peers.common import SERIES_CHUNK
 from benchmarks.results import Result
 from benchmarks.workloads import climate
 from benchmarks.workloads.occupancy import JOB_LIMIT_MB, STORES
@@ -69,9 +70,25 @@ def combined_array(bench: Bench) -> Iterator[Result]:
     yield Result(title, ours, "xarray's sum and to_zarr", peer.usage, 8, _small_jobs(ours))
 
 
-def _require_equal_arrays(found: Path, expected: Path) -> None:
+def time_series_store(bench: Bench) -> Iterator[Result]:
+    paths = monthly_files(bench.archives / "climate", bench.scale.climate)
+    peer = bench.peer("with_xarray.time_series_store", paths)
+    config = climate.config(paths, climate.MONTHLY, memory_mb=MEMORY_MB)
+    chunks = {"time": len(bench.scale.climate.hours), **SERIES_CHUNK}
+    config["datasets"]["reanalysis"] |= {"convert": False, "zarr": {"combine": True, "chunks": chunks}}
+    ours = bench.cold_run(config, paths, "zarr")
+    found, expected = bench.work / "results" / "zarr" / "reanalysis.zarr", peer.folder / "series.zarr"
+    _require_equal_arrays(found, expected, ["t2m"])
+    ours_opened, theirs_opened = xr.open_zarr(found), xr.open_zarr(expected)
+    if not ours_opened.coords.equals(theirs_opened.coords) or ours_opened.chunksizes != theirs_opened.chunksizes:
+        raise Disagreement(f"{found} differs from {expected} in its coordinates or chunks")
+    title = "The climate archive as one store, chunked for time series"
+    yield Result(title, ours, "xarray's chunk and to_zarr", peer.usage, 2, _small_jobs(ours))
+
+
+def _require_equal_arrays(found: Path, expected: Path, names: Iterable[str] = VARIABLES) -> None:
     """Compares every cell, a chunk at a time."""
-    for name in VARIABLES:
+    for name in names:
         ours, theirs = zarr.open_array(found / name, mode="r"), zarr.open_array(expected / name, mode="r")
         starts = [range(0, size, step) for size, step in zip(theirs.shape, theirs.chunks, strict=True)]
         for corner in product(*starts):
