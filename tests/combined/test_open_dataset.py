@@ -126,7 +126,7 @@ def test_select(week, select, days):
 
 def test_select_across_the_meridian(week):
     dataset = open_dataset(*week, select={"lon": {"min": -100, "max": 10}, "lat": np.float32([0, 60])})
-    assert_array_equal(dataset.tas, fields(range(7), lat=LAT[[0, 2]], lon=LON[[0, 3]]))
+    assert_array_equal(dataset.tas, fields(range(7), lat=LAT[[0, 2]], lon=LON[[3, 0]]))
 
 
 def test_select_on_a_curvilinear_grid_crops_and_masks(workspace):

@@ -20,7 +20,7 @@ def order_of(counts, cached, batch_size, shuffle=True, drop_last=False, workers=
 )
 def test_ranks_get_each_sample_once_in_as_many_batches(counts, cached, batch_size, shuffle, drop_last, workers, ranks):
     order, total = order_of(counts, cached, batch_size, shuffle, drop_last, workers), sum(counts)
-    shares = [list(order.batches(0, 0, rank, ranks)) for rank in range(ranks)]
+    shares = [list(order.batches(rank, rank, rank, ranks)) for rank in range(ranks)]
     sizes = [len(batch) for share in shares for batch in share]
     seen = sorted(sample for share in shares for batch in share for sample in batch.tolist())
     assert [len(share) for share in shares] == [len(order.batch_sizes(rank, ranks)) for rank in range(ranks)]

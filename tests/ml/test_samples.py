@@ -163,7 +163,7 @@ def test_a_static_variable_comes_with_every_step(workspace):
     write_days(workspace, "a.nc", [0, 1, 2])
     workspace.netcdf("mask.nc", lat=("lat", LAT[::-1], {"units": "degrees_north"}), land=("lat", [0.0, 0, 1]))
     run = finish(workspace)
-    assert list(Samples(*run)[0]) == ["tas"]
+    assert list(Samples(*run)[0]) == ["land", "tas"]
     assert_array_equal(Samples(*run, ["land", "tas"], window=2)[1]["land"], [[1, 0, 0]] * 2)
     assert "no variable" in refusal(Samples, *run, ["land"])
 

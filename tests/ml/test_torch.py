@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from contextlib import suppress
+from contextlib import chdir, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -24,6 +25,7 @@ from support.workspace import PROJECT, days_since
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed: pip install torch")
 pytestmark = pytest.mark.filterwarnings("ignore:This process.*multi-threaded", "ignore:This DataLoader will create")
+needs_lightning = pytest.mark.skipif(not find_spec("lightning"), reason="Lightning is not installed")
 
 DAYS = list(range(18))
 
@@ -183,13 +185,86 @@ def test_mistakes_are_explained(workspace, options, words):
     assert words in refusal(Samples(*archive(workspace)).loader, **options)
 
 
+def test_ranks_share_the_samples_whatever_one_of_them_does(workspace):
+    samples = Samples(*archive(workspace))
+    ranks = [
+        samples.loader(4, True, rank=rank, world_size=2, generator=torch.Generator().manual_seed(rank))
+        for rank in (0, 1)
+    ]
+    next(iter(ranks[0]))
+    passes = [days_of(ranks[0])]
+    for _ in range(2):
+        passes.append(days_of(ranks[0]))
+        assert sorted(day for batch in passes[-1] + days_of(ranks[1]) for day in batch) == DAYS
+    assert passes[0] != passes[1] != passes[2]
+
+
+def test_the_sampler_keeps_the_epoch_that_is_set(workspace):
+    loader = Samples(*archive(workspace)).loader(4, True, seed=0)
+    loader.sampler.set_epoch(2)
+    order = list(loader.sampler)
+    assert days_of(loader) == days_of(loader) == [order[at : at + 4] for at in range(0, 18, 4)]
+    loader.sampler.set_epoch(3)
+    assert list(loader.sampler) != order
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (2, 0), (0, 2)])
+def test_an_epoch_resumes(workspace, before, after):
+    samples = Samples(*archive(workspace))
+    loader = samples.loader(4, True, seed=1, num_workers=before)
+    days_of(loader)
+    batches = iter(loader)
+    next(batches)
+    state, rest = json.loads(json.dumps(loader.state_dict())), days_of(batches)
+    again = samples.loader(4, True, num_workers=after)
+    again.load_state_dict(state)
+    assert days_of(again) == rest
+    assert len(rest) == 4
+    assert (days_of(again) == days_of(loader)) == (before == after)
+    assert "other batch_size" in refusal(samples.loader(3, True).load_state_dict, state)
+
+
+def test_shuffled_patches_come_once_with_their_times(workspace):
+    values = np.arange(20 * 6 * 8, dtype="f4").reshape(20, 6, 8)
+    workspace.zarr(
+        "a.zarr", {"time": 2, "y": 4, "x": 4}, time=("time", range(20), days_since()), v=("time y x", values)
+    )
+    options = {"steps": {"x": [0], "y": [2]}, "patch": {"y": 2, "x": 2}, "with_time": True}
+    samples = Samples.from_files(workspace.folder / "data", **options)
+    batches = list(samples.loader(16, True, num_workers=2, timeout=120))
+    first, later = (torch.cat([batch[group]["v"] for batch in batches]).numpy() for group in "xy")
+    assert sorted(first.ravel()) == values[:18].ravel().tolist()
+    assert_array_equal(later, first + 96)
+    times = torch.cat([batch["time"] for batch in batches])
+    assert_array_equal((times - samples[0]["time"]) // 86400, first[:, 0, 0, 0] // 48)
+    assert next(iter(torch.utils.data.DataLoader(samples, 2)))["time"].dtype == times.dtype == torch.int64
+
+
+@needs_lightning
+def test_lightning_on_two_ranks(workspace):
+    write_days(workspace, "a.nc", DAYS)
+    script, folder = Path(__file__).with_name("lightning_ranks.py"), workspace.folder
+    python(script, folder / "data", folder, GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
+    ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
+    epochs = [
+        [day for runs in ranks for at, days in runs["unbroken"] if at == epoch for day in days] for epoch in range(3)
+    ]
+    assert [sorted(days) for days in epochs] == [DAYS] * 3
+    assert len({frozenset(days[:9]) for days in epochs}) == 3
+    for runs in ranks:
+        assert runs["reloaded"] == runs["unbroken"]
+        for checkpoint, done in (("step=4", 4), ("step=6", 6), ("epoch=0", 3)):
+            assert runs[checkpoint] == runs["unbroken"][done:], checkpoint
+    assert [day for runs in ranks for days in runs["predicted"] for day in days] == DAYS
+
+
+@needs_lightning
 def test_the_manual_s_walk_through(workspace):
     page = (PROJECT / "docs/training.md").read_text()
-    walk = page[: page.index("\n## Why")]
-    (make, *training), (config,) = (re.findall(rf"```{kind}\n(.*?)```", walk, re.DOTALL) for kind in ("python", "yaml"))
-    python("-c", make, cwd=workspace.folder)
-    workspace.tally(config)
-    (workspace.folder / "train.py").write_text("\n".join(training))
+    make, training = re.findall(r"```python\n(.*?)```", page[: page.index("\n## Samples")], re.DOTALL)
+    with chdir(workspace.folder):
+        exec(make, {})
+    (workspace.folder / "train.py").write_text(training)
     losses = [float(loss) for loss in re.findall(r"validation loss (\S+)", python("train.py", cwd=workspace.folder)[0])]
     assert len(losses) == 3
     assert losses[-1] < 0.5 * losses[0]

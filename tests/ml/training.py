@@ -40,7 +40,7 @@ def main(output, kind, *methods):
         options = {
             "batch_size": 4,
             "shuffle": True,
-            "num_workers": 2,
+            "num_workers": 2 if method == "fork" else 1,  # each of the others imports torch anew
             "multiprocessing_context": method,
             "timeout": 120,
         }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -12,14 +12,16 @@ from cubetally.cf.dataset import Variable, VariableMeta, part_of
 from cubetally.cf.levels import KIND_WORDS, comparable_units, same_values
 from cubetally.combined.advice import cannot_combine
 from cubetally.combined.arrangement import Arrangement
-from cubetally.combined.axes import digest_of
-from cubetally.combined.dimensions import require_dimension
+from cubetally.combined.axes import Axis, digest_of
+from cubetally.combined.derived import DerivedVariables
+from cubetally.combined.dimensions import REFERENCE_TIME, key_of, require_dimension
 from cubetally.combined.file_parts import FilePart, file_parts
 from cubetally.combined.inputs import DatasetInputs
-from cubetally.combined.request import Names, Select, plan_request
+from cubetally.combined.longitudes import run_eastward
+from cubetally.combined.request import Names, Select, parse_request, plan_request
 from cubetally.combined.virtual_array import Fragment, VirtualArray
+from cubetally.config.specs import Condition
 from cubetally.dataset.archive import SchemaGroup
-from cubetally.dataset.coordinates import shared_name
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
@@ -52,21 +54,39 @@ class CombinedDataset:
         parts: What each file gives.
         axes: By key, which is the name that all files share: "lat" for "latitude".
         sources: For each data variable, its occurrences in the files.
+        fetch: Reads the files for `VirtualArray.read`.
     """
 
-    def __init__(self, inputs: DatasetInputs, variables: Names, select: Select, along: str | None = None) -> None:
-        """With `along`, that name becomes an axis, and the default variables are those that lie along it."""
+    def __init__(
+        self,
+        inputs: DatasetInputs,
+        variables: Names,
+        select: Select,
+        along: str | None = None,
+        only_along: bool = False,
+    ) -> None:
+        """With `along`, that name becomes an axis. `only_along` leaves out the variables that do not lie along it."""
         self.inputs, self.archive = inputs, inputs.archive
         if along is not None:
             require_dimension(self.archive, along)
-        table, plan = plan_request(inputs, variables, select)
-        self.parts = file_parts(self.archive, plan, table.select, None if table.variables else along)
+        table = parse_request(inputs, variables, select)
+        self._select, self._derived = table.select, DerivedVariables(inputs, table.variables or ())
+        self.fetch = self._derived.read
+        plan = plan_request(inputs, table, self._derived)
+        self._derived.follow(plan.tasks)
+        self._described: dict[tuple[SchemaGroup, str], tuple[Variable, dict[str, int]]] = {}
+        for task in plan.tasks:
+            for name in self._derived.expressions.keys() & set(task.variables):
+                self._describe(task.members[0], name)
+        self.parts = file_parts(self.archive, plan, table.select, along if only_along else None, self._find)
         if not self.parts:
             raise UserError(f"dataset '{inputs.spec.name}': no variable has a selected cell along '{along}'.")
         self.arrangement = Arrangement(self.archive, self.parts, along)
         self.axes = self.arrangement.axes
+        for axis in self.axes.values():
+            run_eastward(axis, self.condition_on(axis))
         self._examples: dict[Hashable, int] = {}
-        self._opened = cache(self._open)
+        self._opened, self._identity = cache(self._open), cache(partial(self._derived.identity, self.archive))
         self._spans_in_file = cache(self.arrangement.spans_in_file)
         self._key_of = {
             (part, each.dim): key for key, axis in self.axes.items() for part, each in axis.file_dims.items()
@@ -74,7 +94,11 @@ class CombinedDataset:
         self.sources: dict[str, list[FileVariable]] = {}
         for part in self.parts:
             for name in part.variables:
-                self.sources.setdefault(name, []).append(FileVariable(part, part.schema.ds.variables[name]))
+                self.sources.setdefault(name, []).append(FileVariable(part, self._variable_of(part, name)))
+        widest = max(self.sources.values(), key=lambda sources: len(self._own_keys(sources[0].part)))
+        for name in self._derived.on_coordinates:
+            self._derived.lay_on(name, self.archive, [part.file for part, _ in widest])
+            self.sources[name] = [FileVariable(part, self._describe(part.file, name)) for part, _ in widest]
         if absent := [name for name in table.variables or () if name not in self.sources]:
             raise UserError(f"select: no cell of '{absent[0]}' is selected. Leave it out of `variables`.")
         self.sources = {name: self.sources[name] for name in table.variables or sorted(self.sources)}
@@ -83,6 +107,10 @@ class CombinedDataset:
         """A data variable. Integers become floats if a cell can be missing, or with `as_floats`."""
         sources = self.sources[name]
         keys = {part: self._own_keys(part) for part, _ in sources}
+        if name in self._derived.on_coordinates:
+            if strays := {dim for part, variable in sources for dim in variable.dims if dim not in part.dims}:
+                raise UserError(f"variables: '{name}' lies along '{min(strays)}'. Also name a variable that does.")
+            keys = {part: [self._key_of[part, dim] for dim in variable.dims] for part, variable in sources}
         if len(set(map(frozenset, keys.values()))) > 1:
             difference = f"give '{name}' different dimensions or scalar coordinates"
             raise cannot_combine(self.archive, keys, difference, lambda part: frozenset(keys[part]))
@@ -90,6 +118,16 @@ class CombinedDataset:
         if (every := self._separating_keys(order, sources)) is None:
             raise cannot_combine(self.archive, keys, f"hold '{name}' at the same cells", lambda part: part.file)
         return self._virtual_array(name, every, sources, self._data_type(sources, every, as_floats), is_data=True)
+
+    def varies_along(self, variable: VirtualArray, axis: Axis) -> bool:
+        """Whether a variable lies along an axis, and does not merely have it because each file has its own copy."""
+        is_own = variable.name in self._derived.on_coordinates or self.sources[variable.name][0].part in axis.file_dims
+        return is_own and axis.name in variable.dims
+
+    def condition_on(self, axis: Axis) -> Condition:
+        """What `select` asks of an axis's own coordinate, under any of its names."""
+        names = {axis.key, *(index.name for _, _, index in axis.file_dims.values() if index)}
+        return next((condition for name, condition in self._select.items() if name in names), ())
 
     def coordinate_sources(self, parts: Sequence[FilePart]) -> dict[str, list[FileVariable]]:
         """The occurrences in `parts` of each coordinate or label that is no axis, `file` included, by key."""
@@ -111,7 +149,7 @@ class CombinedDataset:
         if not all(self._spans_in_file(part).keys() >= set(keys) for part, _ in sources):
             return None
         names = {variable.name for _, variable in sources}
-        name, dtype = names.pop() if len(names) == 1 else key, self._coordinate_type(sources)
+        name, dtype = names.pop() if len(names) == 1 and key != REFERENCE_TIME else key, self._coordinate_type(sources)
         if len(self._distinct(keys, sources)) > 1:
             narrow = self._virtual_array(name, keys, sources, dtype)
             if self.can_preload(narrow) and self._agree(narrow):
@@ -137,6 +175,19 @@ class CombinedDataset:
             alike = part.schema
         return self._opened(self._examples.setdefault(alike, part.file)).get(source.variable.name)
 
+    def _describe(self, at: int, name: str) -> Variable:
+        """An attached or defined variable, as the first file with a like header gives it."""
+        if (key := (self.archive.group_of[at], name)) not in self._described:
+            self._described[key] = self._derived.describe(at, name)
+        return self._described[key][0]
+
+    def _find(self, schema: SchemaGroup, name: str) -> Variable | None:
+        return self._described[schema, name][0] if (schema, name) in self._described else schema.ds.find(name)
+
+    def _variable_of(self, part: FilePart, name: str) -> Variable:
+        is_derived = name in self._derived.expressions
+        return self._describe(part.file, name) if is_derived else part.schema.ds.variables[name]
+
     def _open(self, at: int) -> dict[str, StoredVariable]:
         with self.inputs.files.opened(at) as (_, ds):
             arrays = {name: variable.stored for name, variable in ds.variables.items() if variable.stored}
@@ -156,12 +207,13 @@ class CombinedDataset:
         return scalars + [self._key_of[part, dim] for dim in part.dims]
 
     def _coordinates_of(self, schema: SchemaGroup, dims: tuple[str, ...]) -> list[tuple[str, Variable]]:
-        taken = {name for key, axis in self.axes.items() if axis.values is not None for name in (key, axis.name)}
+        taken = {key: axis.name for key, axis in self.axes.items() if axis.values is not None}
         return [
-            (shared_name(schema.ds, name), variable)
+            (key, variable)
             for name, variable in schema.ds.variables.items()
             if variable.role == "coordinate" or (variable.meta.kind == "time" and len(variable.dims) < 2)
-            if set(variable.dims) <= set(dims) and not taken & {name, shared_name(schema.ds, name)}
+            if set(variable.dims) <= set(dims) and (key := key_of(schema.ds, name)) not in taken
+            if name not in taken.values() or key == REFERENCE_TIME
         ]
 
     def _distinct(self, keys: Sequence[str], sources: Sequence[FileVariable]) -> dict[tuple[Any, ...], FileVariable]:
@@ -169,7 +221,12 @@ class CombinedDataset:
         distinct: dict[tuple[Any, ...], FileVariable] = {}
         for source in sources:
             spans = self._spans_in_file(source.part)
-            content = digest_of(self.archive, source.part, source.variable.name) or source.part.file
+            if source.variable.name in self._derived.on_coordinates:
+                content = self._identity(source.part.file, source.variable)
+            elif source.variable.name in self._derived.expressions:
+                content = source.part.file
+            else:
+                content = digest_of(self.archive, source.part, source.variable.name) or source.part.file
             distinct.setdefault((content, *(spans[key] for key in keys)), source)
         return distinct
 
@@ -220,6 +277,9 @@ class CombinedDataset:
             in_file = {self._key_of[part, dim]: dim for dim in variable.dims}
             dims = tuple(in_file.get(key) for key in keys)
             chunks = dict(zip(variable.dims, stored.chunks if stored else variable.shape, strict=True))
+            if (part.schema, variable.name) in self._described:
+                chunks |= self._described[part.schema, variable.name][1]
+            masks = tuple(mask for mask in part.masks if set(mask.dims) <= set(variable.dims))
             fragments.append(
                 Fragment(
                     part.file,
@@ -228,7 +288,7 @@ class CombinedDataset:
                     variable.dims,
                     tuple(self.axes[key].spans[spans[key]] for key in keys),
                     tuple(max(chunks.get(dim or "", 1), 1) for dim in dims),
-                    part.masks if is_data else (),
+                    masks if is_data else (),
                 )
             )
         fragments.sort(key=lambda fragment: fragment.file, reverse=self.inputs.spec.overlap != "last")

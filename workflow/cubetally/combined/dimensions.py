@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cache
 
-from cubetally.cf.dataset import Variable
+from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.lookup import known_names
 from cubetally.combined.advice import cannot_combine
 from cubetally.combined.axes import Axis, FileDimension, by_position, by_value, digest_of, length_of, stacked
@@ -12,6 +12,13 @@ from cubetally.combined.file_parts import FilePart
 from cubetally.dataset.archive import Archive, SchemaGroup
 from cubetally.dataset.coordinates import is_counter, is_reference_time, shared_name
 from cubetally.errors import UserError, listing, unknown
+
+REFERENCE_TIME = "reference_time"  # for a file's own `time`, where the dataset's `time` is another variable
+
+
+def key_of(ds: Dataset, name: str) -> str:
+    """The key of a file's coordinate or dimension, which is the same in all files and differs for each."""
+    return REFERENCE_TIME if name == "time" and ds.aliases.get(name, name) != name else shared_name(ds, name)
 
 
 class Dimensions:
@@ -70,17 +77,21 @@ class Dimensions:
             return (dim, ds.variables[dim]) if ds.sizes[dim] == 1 else (f"{dim}_index", None)
         names = next((variable for variable in along if variable.meta.kind == "text"), None)
         if own is None or (names and own.meta.kind == "integer" and is_counter(own)):
-            return dim, names
-        return shared_name(ds, dim), own
+            return key_of(ds, dim) if dim == "time" else dim, names
+        return key_of(ds, dim), own
 
     def _along(self, keys: Collection[str]) -> str:
         assert self._wanted is not None
+        if self._wanted == REFERENCE_TIME and REFERENCE_TIME in keys:
+            return REFERENCE_TIME
         for schema in self._schemas:
             if resolved := schema.resolve(self._wanted):
                 dims = resolved.variable.dims
+                if len(dims) > 1 and self._wanted in dims:  # forecasts' starts, where `time` is their valid time
+                    dims = (self._wanted,)
                 if resolved.part or len(dims) > 1:
                     raise UserError(f"dim: '{self._wanted}' is no single dimension. Choose one of {listing(dims)}.")
-                key = self._index(schema, dims[0])[0] if dims else shared_name(schema.ds, resolved.source)
+                key = self._index(schema, dims[0])[0] if dims else key_of(schema.ds, resolved.source)
                 if key in keys:
                     return key
         raise UserError(f"dim: no variable lies along '{self._wanted}'. Choose one of {listing(sorted(keys))}.")
@@ -102,7 +113,9 @@ class Dimensions:
 
 def require_dimension(archive: Archive, name: str) -> None:
     """Refuses a `dim` that no file has."""
-    if not isinstance(name, str) or not any(schema.resolve(name) for schema in archive.schema_groups):
+    if not any(
+        schema.resolve(name) or name == key_of(schema.ds, "time") == REFERENCE_TIME for schema in archive.schema_groups
+    ):
         known = {
             each
             for schema in archive.schema_groups
@@ -115,7 +128,7 @@ def require_dimension(archive: Archive, name: str) -> None:
 def _scalars_of(schema: SchemaGroup) -> dict[str, Variable]:
     """The scalar coordinates and reference times of a schema, by key."""
     return {
-        shared_name(schema.ds, name): variable
+        key_of(schema.ds, name): variable
         for name, variable in schema.ds.variables.items()
         if not variable.dims and (variable.role == "coordinate" or is_reference_time(variable))
     }
@@ -134,7 +147,9 @@ def _scalar_dimensions(
 def _name(key: str, file_dims: Sequence[FileDimension]) -> str:
     """The name of an axis: the files' own if they agree on one, and otherwise its key."""
     names = {name for _, dim, index in file_dims for name in (dim, index and index.name) if name}
-    return names.pop() if len(names) == 1 and not key.endswith("_index") else key
+    if key.endswith("_index") or (key == REFERENCE_TIME and not any(dim for _, dim, _ in file_dims)):
+        return key
+    return names.pop() if len(names) == 1 else key
 
 
 def _holds_records(file_dim: FileDimension) -> bool:

@@ -1,17 +1,20 @@
 """What each file gives to a combined dataset, once the selection and the overlap rule are applied."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache, reduce
 
 import numpy as np
 
+from cubetally.cf.dataset import Variable
 from cubetally.config.specs import Selection
 from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
 from cubetally.dataset.masks import Cells, Mask, along, merged, on
 from cubetally.errors import UserError
 from cubetally.query.selection import applies, matches
 from cubetally.query.tasks import FileTask, TablePlan
+
+Finder = Callable[[SchemaGroup, str], Variable | None]  # also finds the variables that no header has
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +30,14 @@ class FilePart:
     is_overlapped: bool  # other files take precedence in some of its cells
 
 
-def file_parts(archive: Archive, plan: TablePlan, selection: Selection, lying_along: str | None) -> list[FilePart]:
+def file_parts(
+    archive: Archive, plan: TablePlan, selection: Selection, lying_along: str | None, find: Finder
+) -> list[FilePart]:
     """The parts of all files that have a selected cell, in the order of their paths.
 
     With `lying_along`, variables that lack that coordinate or dimension are left out.
     """
-    builder = _PartBuilder(archive, selection, lying_along)
+    builder = _PartBuilder(archive, selection, lying_along, find)
     parts = [part for task in plan.tasks for part in builder.parts(task)]
     return _without_redundant_statics(parts)
 
@@ -40,8 +45,9 @@ def file_parts(archive: Archive, plan: TablePlan, selection: Selection, lying_al
 class _PartBuilder:
     """Makes each file's parts. What depends only on a schema or on a coordinate's values is worked out once."""
 
-    def __init__(self, archive: Archive, selection: Selection, lying_along: str | None) -> None:
+    def __init__(self, archive: Archive, selection: Selection, lying_along: str | None, find: Finder) -> None:
         self._archive, self._selection, self._lying_along = archive, selection, lying_along
+        self._find = find
         self._masks: dict[Hashable, Mask] = {}
         self._without = cache(_all_but)
         self._variables_by_dims, self._selectors, self._cut = (
@@ -66,7 +72,7 @@ class _PartBuilder:
     def _group_by_dims(self, schema: SchemaGroup, variables: tuple[str, ...]) -> dict[tuple[str, ...], tuple[str, ...]]:
         groups: dict[tuple[str, ...], tuple[str, ...]] = {}
         for name in variables:
-            variable = schema.ds.find(name)
+            variable = self._find(schema, name)
             if variable is None or variable.role == "coordinate" or variable.meta.kind == "time":
                 raise UserError(f"variables: '{name}' is a coordinate or a time. Name data variables only.")
             if len(set(variable.dims)) < len(variable.dims):

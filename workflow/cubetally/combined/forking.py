@@ -66,6 +66,7 @@ for _module in ("logging", "concurrent.futures.thread", "cubetally.io.netcdf4"):
 _GATE = _Gate()
 os.register_at_fork(before=_GATE.close, after_in_parent=_GATE.open, after_in_child=_GATE.open_in_child)
 reading = _GATE.reading
+_SHARING = threading.local()
 
 
 def expect_hdf5() -> None:
@@ -75,9 +76,19 @@ def expect_hdf5() -> None:
 
 @contextmanager
 def sharing_hdf5() -> Iterator[None]:
-    """Holds xarray's HDF5 lock. HDF5 allows one thread at a time, and xarray's threads do not take our own lock."""
-    with _xarrays_lock() or ExitStack():
+    """Holds xarray's HDF5 lock. HDF5 allows one thread at a time, and xarray's threads do not take our own lock.
+
+    It may be nested.
+    """
+    if getattr(_SHARING, "is_held", False):
         yield
+        return
+    with _xarrays_lock() or ExitStack():
+        _SHARING.is_held = True
+        try:
+            yield
+        finally:
+            _SHARING.is_held = False
 
 
 def _xarrays_lock() -> "threading.Lock | None":

@@ -1,18 +1,35 @@
 """What a combined dataset is made from: a dataset's spec, its files' headers, and a way to read the files."""
 
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from cubetally.combined.open_files import OpenFiles, locate_all
 from cubetally.config.keywords import DATASET, TABLE, config_of, reworded, rewording_errors
 from cubetally.config.loading import load_settings
-from cubetally.config.specs import DatasetSpec
+from cubetally.config.specs import Attachment, DatasetSpec
 from cubetally.config.urls import absolute
 from cubetally.dataset.archive import Archive, ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.errors import UserError, warn
+from cubetally.query.groupers.base import Grouper
 from cubetally.system.threads import core_count
+from cubetally.tables.cube import Cube
+from cubetally.tables.table import Table
+
+
+class LoadedAttachment(NamedTuple):
+    """An attachment, with the table or the dataset of a finished run that it names."""
+
+    spec: Attachment
+    table: Table | Cube | None = None
+    groupers: Mapping[str, Grouper] = {}  # of that table's keys
+    dataset: "DatasetInputs | None" = None
+
+
+AttachmentLoaders = Mapping[str, Callable[[], LoadedAttachment]]  # each is loaded only if it is used
 
 
 @dataclass(frozen=True)
@@ -22,14 +39,16 @@ class DatasetInputs:
     spec: DatasetSpec
     archive: Archive
     files: OpenFiles
-    attached: Collection[str]  # the names of the dataset's attachments
+    attached: AttachmentLoaders
+    directory: str  # where the attachments' relative paths start
 
 
 def dataset_inputs(
     spec: DatasetSpec,
     listed: Sequence[ArchiveFile],
     files: OpenFiles | None = None,
-    attached: Collection[str] | None = None,
+    attached: AttachmentLoaders | None = None,
+    directory: str | None = None,
 ) -> DatasetInputs:
     """The inputs of a dataset whose headers have been read.
 
@@ -37,12 +56,15 @@ def dataset_inputs(
         spec: The dataset's settings.
         listed: Each file's path, labels and header.
         files: Where to read them, in the same order, if not at their paths: in converted stores, say.
-        attached: The names of the attachments, if `spec` leaves them out.
+        attached: The attachments, if `spec` leaves them out.
+        directory: Where their relative paths start, if not in the working directory.
     """
     opened = files or OpenFiles(locate_all([absolute(file.path) for file in listed]), spec.reading)
     numbers = {file.path: at for at, file in enumerate(listed)}
     archive = Archive(listed, spec.reading, lambda path, variable: opened.read(numbers[path], variable))
-    return DatasetInputs(spec, archive, opened, tuple(spec.attach) if attached is None else attached)
+    if attached is None:
+        attached = {name: partial(LoadedAttachment, each) for name, each in spec.attach.items()}
+    return DatasetInputs(spec, archive, opened, attached, directory or os.getcwd())
 
 
 def inputs_of_files(cores: int | None = None, **keywords: Any) -> DatasetInputs:

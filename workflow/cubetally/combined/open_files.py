@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cubetally.cf.dataset import Dataset
+from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.doubts import warn_or_stop
 from cubetally.cf.opening import decode_source
 from cubetally.combined import forking
@@ -85,14 +85,14 @@ class OpenFiles:
         return OpenFiles, (self.locations, self._reading)
 
     def read(self, at: int, name: str, box: Box | None = None) -> Values:
-        """The decoded values of a file's variable, or of a box of it. The caller may write to them.
-
-        Warns of each doubt that the values raise, for the first file that shows it.
-        """
+        """The decoded values of a file's variable, or of a box of it. The caller may write to them."""
         with self.opened(at) as (_, ds):
-            variable = ds.variables[name]
-            values = variable.read(box)
-            doubts = [doubt for doubt in variable.doubts() if (doubt.kind, doubt.variable) not in self._reported]
+            return self.values_of(ds.variables[name], box)
+
+    def values_of(self, variable: Variable, box: Box | None) -> Values:
+        """As `read`, for a variable of open files. Warns of each doubt, for the first file that shows it."""
+        values = variable.read(box)
+        doubts = [doubt for doubt in variable.doubts() if (doubt.kind, doubt.variable) not in self._reported]
         for warning in warn_or_stop(doubts) if doubts else ():
             warn(warning)
         self._reported.update((doubt.kind, doubt.variable) for doubt in doubts)

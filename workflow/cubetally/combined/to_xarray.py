@@ -13,9 +13,8 @@ from cubetally.combined.contents import CombinedVariable, contents_of
 from cubetally.combined.dataset import CombinedDataset
 from cubetally.combined.inputs import DatasetInputs
 from cubetally.combined.numpy_types import to_numpy
-from cubetally.combined.open_files import OpenFiles
 from cubetally.combined.request import Names, Select
-from cubetally.combined.virtual_array import VirtualArray, merged_cuts
+from cubetally.combined.virtual_array import Fetch, VirtualArray, merged_cuts
 from cubetally.expressions.values import Values
 from cubetally.io.source import lengths
 
@@ -45,7 +44,7 @@ class _ArrayAdapter:
     """A VirtualArray with the `shape`, `dtype` and indexing that `dask.array.from_array` needs."""
 
     virtual_array: VirtualArray
-    files: OpenFiles
+    fetch: Fetch
     dtype: np.dtype
 
     @property
@@ -68,13 +67,13 @@ class _ArrayAdapter:
             rest.append(0 if isinstance(picked, int) else slice(None, None, picked.step))
         if 0 in (shape := lengths(tuple(box))):
             return np.empty(shape, self.dtype)[tuple(rest)]
-        values = self.virtual_array.read(self.files.read, tuple(box))
+        values = self.virtual_array.read(self.fetch, tuple(box))
         return np.asarray(to_numpy(values, self.virtual_array.meta, self.dtype), self.dtype)[(*rest, ...)]
 
 
 def _dask_array(combined: CombinedDataset, virtual_array: VirtualArray, dtype: np.dtype) -> da.Array:
     return da.from_array(
-        _ArrayAdapter(virtual_array, combined.inputs.files, dtype),
+        _ArrayAdapter(virtual_array, combined.fetch, dtype),
         _chunks(virtual_array, [combined.axes[key].name for key in combined.arrangement.promoted if key != "time"]),
         name=f"cubetally-{virtual_array.name}-{uuid.uuid4().hex}",
         asarray=False,

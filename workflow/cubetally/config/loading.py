@@ -158,6 +158,12 @@ def _dataset(
     )
 
 
+def load_attachment(resolved: Mapping[str, Any], dataset: str, name: str) -> specs.Attachment:
+    """One attachment of a finished run's config. The files and variables of the environment of others may be gone."""
+    config = models.Config.model_validate({"datasets": resolved["datasets"]})
+    return _attachment(name, config.datasets[dataset].attach[name], config)
+
+
 def _attachment(name: str, source: models.AttachmentSection, config: models.Config) -> specs.Attachment:
     match, unmatched = tuple(source.pairs.items()), source.unmatched
     if source.table:

@@ -59,8 +59,15 @@ class Coordinates:
 
     def read(self, name: str, indexers: Indexers) -> Variable | None:
         """A coordinate at some positions, with all its dimensions. None if there is no such coordinate."""
-        if (found := self._found.get(self._aliases.get(name, name))) is None:
-            return None
+        own = self._aliases.get(name, name)
+        return self._read(own, indexers, name) if own in self._found else None
+
+    def read_all(self, indexers: Indexers) -> list[Variable]:
+        """All coordinates and labels at some positions, under their own names."""
+        return [self._read(name, indexers, name) for name in self._found]
+
+    def _read(self, own: str, indexers: Indexers, name: str) -> Variable:
+        found = self._found[own]
         region = region_of(found.dims, found.shape, indexers)
         if isinstance(found, VirtualArray):
             return in_memory(name, found.dims, found.read(self._files.read, region), found.meta)

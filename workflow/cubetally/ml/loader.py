@@ -1,21 +1,23 @@
-"""A DataLoader that shuffles along the stored chunks. Only this module imports PyTorch."""
+"""A DataLoader that shuffles along the stored chunks. Only this module and `sampler` import PyTorch."""
 
 import math
 import multiprocessing.util
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed
-from torch.utils.data import DataLoader, Dataset, Sampler, get_worker_info
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from cubetally.errors import UserError
+from cubetally.ml.arguments import whole_number
+from cubetally.ml.layout import Path, nested
 from cubetally.ml.order import Order
-from cubetally.ml.samples import Samples, whole_number
+from cubetally.ml.sampler import EpochBatches, EpochSampler
+from cubetally.ml.samples import Samples
 from cubetally.system.disks import disk_of
 from cubetally.system.scratch import SYSTEM_FOLDERS, choose_scratch
 
@@ -23,81 +25,67 @@ LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have 103 bytes
 
 
 class Loader(DataLoader):
-    """The DataLoader that `Samples.loader` returns."""
+    """The DataLoader that `Samples.loader` returns. It has DataLoader's arguments, since frameworks make it anew."""
 
-    def __init__(
-        self,
-        samples: Samples,
-        batch_size: int,
-        shuffle: bool,
-        *,
-        num_workers: int = 0,
-        drop_last: bool = False,
-        seed: int | None = None,
-        rank: int | None = None,
-        world_size: int | None = None,
-        **options: Any,
-    ) -> None:
-        if taken := {"sampler", "batch_sampler"}.intersection(name for name in options if options[name] is not None):
-            raise UserError(
-                f"loader chooses the order itself. For a {taken.pop()} of your own, use a plain DataLoader."
-            )
-        workers, cache = whole_number("num_workers", num_workers, 0), samples._cache
-        size = whole_number("batch_size", batch_size, 1)
-        order = Order(
-            cache.blocks.bounds, cache.blocks.sizes, cache.capacity, size, shuffle, drop_last, max(workers, 1)
-        )
-        if seed is None and options.get("generator") is not None:
-            seed = options["generator"].initial_seed()
-        self._epoch_sampler = options["batch_sampler"] = _EpochSampler(order, seed, rank, world_size)
-        dataset: Any = samples
-        if options.get("collate_fn") is None and not samples._is_customised():
-            dataset, options["collate_fn"] = _BatchDataset(samples), _unchanged
-        if workers:
-            options.setdefault("persistent_workers", True)  # they keep their caches, and start once
-            options["worker_init_fn"] = _WorkerInit(_local_folder(), options.get("worker_init_fn"))
-        super().__init__(dataset, num_workers=workers, **options)
-        # DataLoader leaves these blank beside a batch sampler, and refuses to have them set. Training code reads them.
-        self.__dict__.update(batch_size=size, drop_last=drop_last)
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override, unused-ignore]
+        """The pass begins with its first batch, because Lightning sets the epoch after it has made the iterator."""
+        batches = super().__iter__()
+        if not isinstance(self.sampler, EpochSampler):
+            yield from batches
+            return
+        progress = self.sampler.begin()
+        for batch in batches:  # counted here, as workers draw from the sampler ahead of time
+            progress.batches += 1
+            yield batch
+        self.sampler.end(progress)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next pass take this epoch's order. Otherwise epochs count up from 0."""
-        self._epoch_sampler.set_epoch(epoch)
+        """Makes the next pass take this epoch's order. Later ones count up from it."""
+        if isinstance(self.sampler, EpochSampler):
+            self.sampler.set_epoch(epoch, hold=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The epoch, and the number of its batches that have been given out."""
+        return self.sampler.state_dict() if isinstance(self.sampler, EpochSampler) else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass give the batches that were still to come when `state` was taken."""
+        if isinstance(self.sampler, EpochSampler):
+            self.sampler.load_state_dict(state)
 
 
-class _EpochSampler(Sampler):
-    """The batch sampler: this rank's batches, in a new order at each pass."""
-
-    def __init__(self, order: Order, seed: int | None, rank: int | None, world_size: int | None) -> None:
-        if (rank is None) != (world_size is None):
-            raise UserError("give both `rank` and `world_size`, or neither.")
-        self._given = (
-            None if rank is None else (whole_number("rank", rank, 0), whole_number("world_size", world_size, 1))
-        )
-        if self._given and self._given[0] >= self._given[1]:
-            raise UserError(f"rank: {rank} is not below world_size, {world_size}.")
-        self._order, self._epoch = order, 0
-        self._seed = None if seed is None else whole_number("seed", seed, 0)
-        self._torch_seed = torch.initial_seed()
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = whole_number("epoch", epoch, 0)
-
-    def __len__(self) -> int:
-        return len(self._order.batch_sizes(*self._rank_and_world_size()))
-
-    def __iter__(self) -> Iterator[list[int]]:
-        """The next epoch's batches. As a generator, it counts no epoch for an iterator that DataLoader drops unused."""
-        epoch, self._epoch = self._epoch, self._epoch + 1
-        rank, ranks = self._rank_and_world_size()
-        # Ranks must agree on the order, and often seed torch differently.
-        seed = self._seed if self._seed is not None else self._torch_seed if ranks == 1 else 0
-        yield from (batch.tolist() for batch in self._order.batches(seed, epoch, rank, ranks))
-
-    def _rank_and_world_size(self) -> tuple[int, int]:
-        if self._given is None and torch.distributed.is_available() and torch.distributed.is_initialized():
-            return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        return self._given or (0, 1)
+def make_loader(
+    samples: Samples,
+    batch_size: int,
+    shuffle: bool,
+    *,
+    num_workers: int = 0,
+    drop_last: bool = False,
+    seed: int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    **options: Any,
+) -> Loader:
+    """A Loader for the arguments of `Samples.loader`."""
+    if taken := {"sampler", "batch_sampler"}.intersection(name for name in options if options[name] is not None):
+        raise UserError(f"loader chooses the order itself. For a {taken.pop()} of your own, use a plain DataLoader.")
+    workers, size = whole_number("num_workers", num_workers, 0), whole_number("batch_size", batch_size, 1)
+    blocks, capacity = samples._cache.blocks, samples._cache.capacity
+    order = Order(blocks.bounds, blocks.sizes, capacity, size, bool(shuffle), bool(drop_last), max(workers, 1))
+    if seed is None and options.get("generator") is not None:
+        seed = options["generator"].initial_seed()
+    sampler = EpochSampler(blocks, order, seed, rank, world_size)
+    options["batch_sampler"] = EpochBatches(sampler, size, order.drop_last)
+    dataset: Any = samples
+    if options.get("collate_fn") is None and not samples._is_customised():
+        dataset, options["collate_fn"] = _BatchDataset(samples), _unchanged
+    if workers:
+        options.setdefault("persistent_workers", True)  # they keep their caches, and start once
+        options["worker_init_fn"] = _WorkerInit(_local_folder(), options.get("worker_init_fn"))
+    loader = Loader(dataset, num_workers=workers, **options)
+    # DataLoader leaves these blank beside a batch sampler, and refuses to have them set. Training code reads them.
+    loader.__dict__.update(sampler=sampler, batch_size=size, drop_last=drop_last)
+    return loader
 
 
 class _BatchDataset(Dataset):
@@ -109,22 +97,22 @@ class _BatchDataset(Dataset):
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
+    def __getitem__(self, index: int) -> dict[str, Any]:
         return self.samples[index]
 
-    def __getitems__(self, indices: list[int]) -> dict[str, torch.Tensor]:
+    def __getitems__(self, indices: list[int]) -> dict[str, Any]:
         tensors = {}
 
-        def allocate(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        def allocate(path: Path, shape: tuple[int, ...]) -> np.ndarray:
             if get_worker_info() is None:
-                tensors[name] = torch.from_numpy(np.empty(shape, np.float32))
+                tensors[path] = torch.from_numpy(np.empty(shape, np.float32))
             else:  # as torch's own collation does
                 storage = torch.UntypedStorage._new_shared(4 * math.prod(shape))
-                tensors[name] = torch.empty(0, dtype=torch.float32, device="cpu").set_(storage).view(shape)
-            return tensors[name].numpy()
+                tensors[path] = torch.empty(0, dtype=torch.float32, device="cpu").set_(storage).view(shape)
+            return tensors[path].numpy()
 
-        self.samples._read(indices, allocate, by_blocks=True)
-        return tensors
+        batch = self.samples._read(indices, allocate, by_blocks=True)
+        return nested({path: tensors[path] if path in tensors else torch.from_numpy(batch[path]) for path in batch})
 
 
 def _unchanged(batch: Any) -> Any:

@@ -1,6 +1,7 @@
 """Normalises a variable with the means and standard deviations in a table, matched on that table's keys."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,15 +12,14 @@ from cubetally.cf.levels import comparable_units
 from cubetally.combined.dataset import MOST_PRELOADED_CELLS, CombinedDataset
 from cubetally.combined.numpy_types import to_numpy
 from cubetally.combined.virtual_array import VirtualArray, shape_of
-from cubetally.config.naming import TIME_PARTS, split_part
 from cubetally.config.specs import EACH_VARIABLE
 from cubetally.dataset.indexing import spread
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
 from cubetally.ml.coordinates import Coordinates, Indexers, region_of
-from cubetally.query.attachments.from_table import table_column
+from cubetally.query.attachments.from_table import key_inputs, table_column
 from cubetally.query.groupers.base import Grouper
-from cubetally.tables.table import Key, Table
+from cubetally.tables.table import Table
 
 
 class _Factors(NamedTuple):
@@ -34,12 +34,12 @@ class Normalization:
     """Subtracts a table's `mean` from one variable, and divides by its `std`."""
 
     def __init__(
-        self, combined: CombinedDataset, variable: VirtualArray, table: Table, groupers: dict[str, Grouper]
+        self, combined: CombinedDataset, variable: VirtualArray, table: Table, groupers: Mapping[str, Grouper]
     ) -> None:
         self._name, self._dims, self._shape = variable.name, variable.dims, variable.shape
         self._title, self._table = f"normalize: the table '{table.name}'", _rows_of(table, variable)
         self._groupers = groupers
-        wanted = {key.name: self._inputs(key) for key in self._table.keys}
+        wanted = {key.name: key_inputs(key, groupers) for key in self._table.keys}
         self._coordinates = Coordinates(combined, variable, [name for names in wanted.values() for name in names])
         self._names: list[str] = []
         for key, names in wanted.items():
@@ -72,22 +72,11 @@ class Normalization:
             return None
         return int(positions[np.argwhere(unmatched)[0][self._dims.index(along)] if along in self._dims else 0])
 
-    def _inputs(self, key: Key) -> list[str]:
-        """The names of the coordinates that a key of the table may be computed from."""
-        if key.origin in self._groupers:
-            return [split_part(name)[0] for name in self._groupers[key.origin].inputs]
-        names = [split_part(key.origin)[0]]
-        if key.meta.axis:
-            names.append(key.meta.axis)
-        if key.meta.kind == "time" or key.origin in TIME_PARTS:
-            names.append("time")
-        return names
-
     def _key_coordinates(self, indexers: Indexers) -> dict[str, Variable]:
         return {name: found for name in self._names if (found := self._coordinates.read(name, indexers))}
 
     def _factors(self, indexers: Indexers) -> _Factors:
-        place = [np.asarray(indexers[dim]).tobytes() for dim in self._keyed if dim in indexers]
+        place = {dim: np.asarray(indexers[dim]).tobytes() for dim in self._keyed if dim in indexers}
         if (last := self._last) is not None and last[0] == place:
             return last[1]
         variables = self._key_coordinates(indexers)

@@ -38,15 +38,21 @@ class Order:
             sizes[-2] -= 1
         return sizes
 
-    def batches(self, seed: int, epoch: int, rank: int, ranks: int) -> Iterator[np.ndarray]:
-        """The sample numbers of a rank's batches. A DataLoader hands batch n to worker n modulo `workers`."""
+    def batches(self, seed: int, epoch: int, rank: int, ranks: int, deal: int = 0) -> Iterator[np.ndarray]:
+        """The sample numbers of a rank's batches. A DataLoader hands batch n to worker n modulo `workers`.
+
+        Which samples a rank gets depends on `deal` alone, so ranks whose seeds or epochs differ still share them out.
+        """
         sizes = self.batch_sizes(rank, ranks)
         start = sum(int(self.batch_sizes(earlier, ranks).sum()) for earlier in range(rank))
         if not self.shuffle:
             edges = start + np.concatenate(([0], np.cumsum(sizes)))
             yield from (np.arange(*ends) for ends in pairwise(edges.tolist()))
             return
-        samples = self._by_random_blocks(np.random.default_rng([seed, epoch]), ranks)[start:]
+        samples = np.arange(self.bounds[-1])
+        if ranks > 1:
+            samples = self._by_random_blocks(samples, np.random.default_rng(deal), ranks)[start : start + sizes.sum()]
+        samples = self._by_random_blocks(samples, np.random.default_rng([seed, epoch]), ranks)
         random = np.random.default_rng([seed, epoch, rank + 1])
         by_worker = []
         for worker in range(self.workers):
@@ -58,10 +64,10 @@ class Order:
             end = ends[number // self.workers]
             yield queue[end - size : end]
 
-    def _by_random_blocks(self, random: np.random.Generator, ranks: int) -> np.ndarray:
-        """All samples, block after block, with the blocks and each block's samples in a random order."""
+    def _by_random_blocks(self, samples: np.ndarray, random: np.random.Generator, ranks: int) -> np.ndarray:
+        """The samples, block after block, with the blocks and each block's samples in a random order."""
         counts = np.diff(self.bounds)
-        samples = random.permutation(int(self.bounds[-1]))
+        samples = random.permutation(samples)
         if self.sizes.sum() <= self.capacity and len(counts) < FEW_BLOCKS * self.workers * ranks:
             return samples  # every worker can keep them all
         turns = np.repeat(random.permutation(len(counts)), counts)

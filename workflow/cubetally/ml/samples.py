@@ -1,55 +1,64 @@
 """A dataset as training samples. PyTorch is needed only for `loader`."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from cubetally.combined import forking
-from cubetally.combined.dataset import CombinedDataset
-from cubetally.combined.inputs import DatasetInputs
+from cubetally.combined.inputs import DatasetInputs, inputs_of_files
 from cubetally.combined.numpy_types import to_numpy
 from cubetally.combined.request import Names, Select
-from cubetally.combined.virtual_array import VirtualArray
 from cubetally.errors import UserError
-from cubetally.ml.blocks import Arrays, BlockCache, Blocks
-from cubetally.ml.coordinates import Coordinates
-from cubetally.ml.normalization import Normalization
-from cubetally.ml.series import Series, series_of
-from cubetally.ml.windows import Windows
+from cubetally.ml.arguments import whole_number
+from cubetally.ml.cache import BlockCache
+from cubetally.ml.given_statistics import FORMS, table_of
+from cubetally.ml.layout import Path, Sizes, nested
+from cubetally.ml.offsets import TIME, parse_steps
+from cubetally.ml.planning import Options, Statistics, plan_samples
 from cubetally.pipeline.results import Folder, inputs_of_run, output_paths, stored_groupers, stored_table
-from cubetally.query.groupers.base import Grouper
-from cubetally.tables.table import Table
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from cubetally.ml.loader import Loader
 
-Allocate = Callable[[str, tuple[int, ...]], np.ndarray]  # makes the float32 array for a variable's batch
+Allocate = Callable[[Path, tuple[int, ...]], np.ndarray]  # makes one float32 array of a batch
+Sample = dict[str, Any]
 
 
 class Samples:
-    """A finished run's dataset as training samples: one for each position along `dim`, over all files and labels.
+    """A dataset as training samples: one for each position along `dim`, over all files and labels.
 
     A sample is `{variable: float32 array}`, with NaN where a value is missing. This is a map-style dataset for
     PyTorch's DataLoader, with any number of workers and any start method; `loader` makes one that shuffles faster.
+    `Samples.from_files` needs no run.
 
     Args:
         output: The run's `output` folder.
         name: The dataset's name in the run's config.
-        variables: The variables of a sample. By default, all numeric data variables that lie along `dim`.
+        variables: The variables of a sample, which may be attached or defined. By default, the files' numeric ones.
         dim: The dimension, scalar coordinate or label that samples are taken along.
         select: The cells to keep, as in a table: `{"time": {"max": "2019"}, "level": [500, 850]}`.
         window: Adds a leading axis of this many consecutive positions along `dim`. A window never spans a gap in
             the selection or in time, or a change of label.
-        normalize: The name of one of the run's tables, with the columns `variable`, `mean` and `std`. Values become
-            `(value - mean) / std`, matched on the table's keys.
+        normalize: The name of one of the run's tables or a DataFrame, with the columns `variable`, `mean` and `std`,
+            or `{variable: {"mean": ..., "std": ...}}`. Values become `(value - mean) / std`, matched on the keys.
+        steps: Offsets by group, as durations or numbers of steps: `{"inputs": ["-6h", "0h"], "targets": ["24h"]}`.
+            A sample is then `{group: {variable: array}}`, and variables without `dim` come once, under `static`.
+        patch: Makes a sample of each tile of this size: `{"lat": 64, "lon": 64}`. The last tiles move inward.
+        stride: The distance between tiles, for all dimensions of `patch` or for some. By default, their size.
+        stack: Gives one array for each group, with the offsets, variables and levels as its channels.
+        with_time: Adds `time`, the int64 seconds from 1970 to the sample's offset 0, in its own calendar.
+        fill: The number for what is missing, after normalising.
         cache_mb: The most decoded data that each process keeps.
 
     Attributes:
-        dims: The dimensions of each variable in a sample.
-        shapes: The shape of each variable in a sample.
+        dims: The dimensions of each array in a sample.
+        shapes: The shape of each array in a sample.
+        channels: With `stack`, the names of each group's channels, such as `t(level=850)@-6h`.
 
     Raises:
         UserError: An argument is wrong, or the files cannot be combined. The message names the remedy.
@@ -63,58 +72,103 @@ class Samples:
         dim: str = "time",
         select: Select = None,
         window: int | None = None,
-        normalize: str | None = None,
+        normalize: "str | pd.DataFrame | Mapping[str, Any] | None" = None,
         *,
+        steps: Mapping[str, Any] | None = None,
+        patch: Mapping[str, int] | None = None,
+        stride: Mapping[str, int] | int | None = None,
+        stack: bool = False,
+        with_time: bool = False,
+        fill: float | None = None,
         cache_mb: int = 256,
     ) -> None:
-        self.window = None if window is None else whole_number("window", window, 1)
-        paths, cache_bytes = output_paths(output), whole_number("cache_mb", cache_mb, 0) * 10**6
-        table = None if normalize is None else stored_table(paths, normalize)
+        options, paths = _options(locals()), output_paths(output)
         with forking.reading():
-            inputs = inputs_of_run(paths, name)
-            try:
-                groupers = {} if table is None else stored_groupers(paths, table)
-                blocks = self._plan(inputs, variables, dim, select, table, groupers, cache_bytes)
-                self._cache = BlockCache(blocks, cache_bytes)
-            finally:
-                inputs.files.close()
-        steps = () if self.window is None else (self.window,)
-        self.dims = {each: (blocks.along,) * len(steps) + dims for each, dims in blocks.dims.items()}
-        self.shapes = {each: steps + shape for each, shape in blocks.shapes.items()}
+            if isinstance(normalize, str):
+                table = stored_table(paths, normalize)
+                self._open(inputs_of_run(paths, name), options, Statistics(table, stored_groupers(paths, table)))
+            else:
+                self._open(inputs_of_run(paths, name), options, normalize)
+
+    @classmethod
+    def from_files(
+        cls,
+        files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+        variables: Names = None,
+        dim: str = "time",
+        select: Select = None,
+        window: int | None = None,
+        normalize: "pd.DataFrame | Mapping[str, Any] | None" = None,
+        *,
+        steps: Mapping[str, Any] | None = None,
+        patch: Mapping[str, int] | None = None,
+        stride: Mapping[str, int] | int | None = None,
+        stack: bool = False,
+        with_time: bool = False,
+        fill: float | None = None,
+        cache_mb: int = 256,
+        **dataset_keys: Any,
+    ) -> Self:
+        """Samples of files that are read in place, with no run before it.
+
+        `files` is a path, folder or pattern, or a list of them. The other arguments are those of `Samples`, and the
+        config's keys for a dataset, such as `labels`, `attach` and `define`.
+        """
+        options = _options(locals())
+        if isinstance(normalize, str):
+            raise UserError(f"normalize: only a run has tables by name. Give {FORMS}.")
+        samples = cls.__new__(cls)
+        inputs = inputs_of_files(files=files, **dataset_keys)
+        with forking.reading():
+            samples._open(inputs, options, normalize)
+        return samples
+
+    def _open(self, inputs: DatasetInputs, options: Options, normalize: Any) -> None:
+        try:
+            if normalize is not None and not isinstance(normalize, Statistics):
+                normalize = Statistics(table_of(normalize, inputs.archive), {})
+            blocks, self._coordinates, self._seconds = plan_samples(inputs, options, normalize)
+        finally:
+            inputs.files.close()
+        self._files, self._cache = inputs.files, BlockCache(blocks, options.cache_bytes)
+        sizes: dict[Path, Sizes] = blocks.reader.layout.sizes | ({(TIME,): {}} if options.with_time else {})
+        self.window, self.channels = options.window, blocks.reader.layout.channels
+        self.dims = nested({path: tuple(own) for path, own in sizes.items()})
+        self.shapes = nested({path: tuple(own.values()) for path, own in sizes.items()})
 
     def __len__(self) -> int:
         return len(self._cache.blocks)
 
-    def __getitem__(self, index: int) -> Arrays:
-        return {name: array[0, ...] for name, array in self._read([operator.index(index)]).items()}
+    def __getitem__(self, index: int) -> Sample:
+        return _sample_of(self._read([operator.index(index)]), 0)
 
-    def __iter__(self) -> Iterator[Arrays]:
+    def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
 
-    def __getitems__(self, indices: Iterable[int]) -> list[Arrays]:
+    def __getitems__(self, indices: Iterable[int]) -> list[Sample]:
         """The samples of a batch, read together. A DataLoader calls this."""
         if self._is_customised():
             return [self[index] for index in indices]
         batch = self._read(indices := list(indices))
-        return [{name: array[at, ...] for name, array in batch.items()} for at in range(len(indices))]
+        return [_sample_of(batch, at) for at in range(len(indices))]
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name} {shape}" for name, shape in self.shapes.items())
-        return f"<Samples: {len(self):,} along {self._cache.blocks.along}; {shapes}>"
+        return f"<Samples: {len(self):,} along {self._cache.blocks.reader.along}; {shapes}>"
 
-    def batch(self, indices: Iterable[int]) -> Arrays:
+    def batch(self, indices: Iterable[int]) -> Sample:
         """Several samples, stacked along a new first axis."""
-        return self._read(indices)
+        return nested(self._read(indices))
 
     def coordinates(self, index: int) -> dict[str, Any]:
-        """The sample's labels and coordinates, such as its time. With a window, one along `dim` has its length."""
+        """The labels and coordinates of the sample's tile, at offset 0. With a window, at all its steps."""
         (at,) = self._checked([operator.index(index)]).tolist()
-        indexers, found = self._cache.blocks.indexers(at, at), {}
-        for name in self._coordinates.names():
-            if variable := self._coordinates.read(name, indexers):
-                kept = (self._cache.blocks.along,) if self.window else ()
-                index_of = tuple(0 if dim in indexers and dim not in kept else slice(None) for dim in variable.dims)
-                found[name] = to_numpy(variable.read(), variable.meta).copy()[index_of]
+        blocks, found = self._cache.blocks, {}
+        indexers = blocks.indexers(at, all_steps=bool(self.window))
+        kept = {*blocks.tiles.sizes, blocks.reader.along} if self.window else blocks.tiles.sizes.keys()
+        for variable in self._coordinates.read_all(indexers):
+            index_of = tuple(0 if dim in indexers and dim not in kept else slice(None) for dim in variable.dims)
+            found[variable.name] = to_numpy(variable.read(), variable.meta).copy()[index_of]
         return found
 
     def loader(self, batch_size: int = 1, shuffle: bool = False, **options: Any) -> "Loader":
@@ -127,31 +181,33 @@ class Samples:
                 `world_size`, which by default are those of `torch.distributed`.
         """
         try:
-            from cubetally.ml.loader import Loader
+            from cubetally.ml.loader import make_loader
         except ModuleNotFoundError as error:
             if error.name != "torch":
                 raise
             raise ModuleNotFoundError("Samples.loader needs PyTorch: pip install torch", name="torch") from None
-        return Loader(self, batch_size, shuffle, **options)
+        return make_loader(self, batch_size, shuffle, **options)
 
     def close(self) -> None:
         """Releases this process's open files and cached chunks. Samples can still be read afterwards."""
         self._cache.clear()
-        self._cache.blocks.files.close()
+        self._files.close()
 
     def _is_customised(self) -> bool:
         """Whether a subclass has its own `__getitem__`, which reading whole batches would bypass."""
         return type(self).__getitem__ is not Samples.__getitem__
 
-    def _read(self, indices: Iterable[int], allocate: Allocate | None = None, by_blocks: bool = False) -> Arrays:
-        samples = self._checked(indices)
-        shapes = {name: (len(samples), *shape) for name, shape in self.shapes.items()}
-        batch = {
-            name: allocate(name, shape) if allocate else np.empty(shape, np.float32) for name, shape in shapes.items()
-        }
+    def _read(
+        self, indices: Iterable[int], allocate: Allocate | None = None, by_blocks: bool = False
+    ) -> dict[Path, np.ndarray]:
+        samples, blocks, batch = self._checked(indices), self._cache.blocks, {}
+        for path, sizes in blocks.reader.layout.sizes.items():
+            shape = (len(samples), *sizes.values())
+            batch[path] = allocate(path, shape) if allocate else np.empty(shape, np.float32)
         if len(samples):
-            windowed = batch if self.window else {name: array[:, None] for name, array in batch.items()}
-            self._cache.fill(windowed, samples, by_blocks)
+            self._cache.fill(batch, samples, by_blocks)
+        if self._seconds is not None:
+            batch[TIME,] = self._seconds[samples // len(blocks.tiles)]
         return batch
 
     def _checked(self, indices: Iterable[int]) -> np.ndarray:
@@ -161,51 +217,17 @@ class Samples:
             raise IndexError(f"there is no sample {samples[outside][0]} among {count:,}")
         return samples % count
 
-    def _plan(
-        self,
-        inputs: DatasetInputs,
-        names: Names,
-        dim: str,
-        select: Select,
-        table: Table | None,
-        groupers: dict[str, Grouper],
-        cache_bytes: int,
-    ) -> Blocks:
-        combined = CombinedDataset(inputs, names, select, str(dim))
-        along = combined.axes[combined.arrangement.along or ""]
-        variables = [combined.variable(name, as_floats=True) for name in combined.sources]
-        series = series_of(combined, along, variables)
-        self._coordinates = Coordinates(combined, max(series[0].variables, key=lambda each: len(each.dims)))
-        windows = Windows(combined, along, self._coordinates, self.window or 1)
-        usable = [(each, starts) for each in series if len(starts := windows.starts(each))]
-        if not usable:
-            raise UserError(
-                f"window: nowhere are there {self.window} consecutive positions along '{along.name}'. A window never "
-                "spans a gap in the selection or in time, or a change of label."
-            )
-        normalizations = {
-            each: None if table is None else Normalization(combined, each, table, groupers) for each in variables
-        }
-        blocks = Blocks(inputs.files, normalizations, along.name, usable, self.window or 1, cache_bytes)
-        _require_rows(blocks, normalizations, [each for each, _ in usable])
-        return blocks
+
+def _options(given: Mapping[str, Any]) -> Options:
+    """The checked options among a constructor's arguments."""
+    plain = ("variables", "select", "window", "patch", "stride", "stack", "with_time", "fill")
+    return Options(
+        **{name: given[name] for name in plain},
+        dim=str(given["dim"]),
+        steps=None if given["steps"] is None else parse_steps(given["steps"]),
+        cache_bytes=whole_number("cache_mb", given["cache_mb"], 0) * 10**6,
+    )
 
 
-def _require_rows(
-    blocks: Blocks, normalizations: dict[VirtualArray, Normalization | None], series: list[Series]
-) -> None:
-    """Raises now, and not in the middle of an epoch, if the normalising table lacks a row that a value needs."""
-    for normalization in filter(None, normalizations.values()):
-        for each in series:
-            position = normalization.first_unmatched(
-                {**each.outer_position, blocks.along: each.positions}, blocks.along
-            )
-            if position is not None:
-                blocks.read({**each.outer_position, blocks.along: np.array([position])})
-
-
-def whole_number(name: str, value: object, least: int) -> int:
-    """The argument `name` as an int. Anything but a whole number from `least` up is refused."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise UserError(f"{name}: expected a whole number from {least} up, not {value!r}.")
-    return int(value)
+def _sample_of(batch: Mapping[Path, np.ndarray], at: int) -> Sample:
+    return nested({path: array[at] if array.dtype.kind == "i" else array[at, ...] for path, array in batch.items()})

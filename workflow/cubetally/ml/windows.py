@@ -1,26 +1,39 @@
-"""Where a window may lie: never across a gap in the selection or in time, or a change of label."""
+"""Where in a series samples can lie: where all their steps exist, without a change of label between them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.steps import usual_distance
+from cubetally.cf.calendars import CALENDARS, ISO
+from cubetally.cf.steps import Steps, regular_steps, shifted, usual_distance
 from cubetally.combined.axes import Axis
 from cubetally.combined.dataset import CombinedDataset
-from cubetally.ml.coordinates import Coordinates
+from cubetally.errors import UserError
+from cubetally.expressions.durations import Duration
+from cubetally.expressions.values import Values
+from cubetally.ml.coordinates import Coordinates, Indexers
+from cubetally.ml.offsets import Offset
 from cubetally.ml.series import Series
 
 GAP = 1.5  # times the usual step, which lets months of 28 and of 31 days pass
 
 
-class Windows:
-    """Finds where `length` consecutive positions of a series follow each other without a break."""
+class Placed(NamedTuple):
+    """The samples of a series, in terms of indices into its positions."""
 
-    def __init__(self, combined: CombinedDataset, along: Axis, coordinates: Coordinates, length: int) -> None:
+    anchors: np.ndarray  # where offset 0 lies
+    shifts: np.ndarray  # from there to each step: a row for each anchor, or one for all
+
+
+class Windows:
+    """Finds the positions of a series that have the steps of a sample around them."""
+
+    def __init__(self, combined: CombinedDataset, along: Axis, coordinates: Coordinates) -> None:
         self._archive, self._along = combined.archive, along
-        self._coordinates, self._length = coordinates, length
+        self._coordinates = coordinates
         self._index_of = {file_dim.part.file: file_dim.coordinate for file_dim in along.file_dims.values()}
         # Files that agree on these labels would belong to one series, were they all selected.
         chosen = [self._archive.files[at].labels for at in self._index_of]
@@ -30,13 +43,64 @@ class Windows:
             if name != along.key and (name in combined.axes or len({labels.get(name) for labels in chosen}) == 1)
         ]
 
-    def starts(self, series: Series) -> np.ndarray:
-        """The indices into the series' positions at which a window may begin."""
-        count = len(series.positions) - self._length + 1
-        if self._length == 1 or count < 1:
-            return np.arange(max(count, 0))
-        broken = np.concatenate(([0], np.cumsum(self._breaks(series))))
-        return np.flatnonzero(broken[self._length - 1 :] == broken[:count])
+    def consecutive(self, series: Series, length: int) -> Placed:
+        """Where `length` positions follow each other without a gap in the selection or in time."""
+        count, shifts = len(series.positions) - length + 1, np.arange(length)[None]
+        if length == 1 or count < 1:
+            return Placed(np.arange(max(count, 0)), shifts)
+        stretches = _stretches(self._breaks(series))
+        return Placed(np.flatnonzero(stretches[length - 1 :] == stretches[:count]), shifts)
+
+    def at_offsets(self, series: Series, offsets: Sequence[Offset]) -> Placed:
+        """Where there is a step at each offset. On an axis of times, those between them need not exist."""
+        own, steps = np.arange(len(series.positions)), None
+        unbroken = labelled = _stretches(self._breaks(series))
+        if self._along.is_time:
+            labelled = _stretches(self._changes(series, self._label_groups))
+            steps = regular_steps(self._available_values(series), self._calendar(series))
+        found = []
+        for offset in offsets:
+            if not offset:
+                found.append(own)
+            elif steps is None and isinstance(offset, int):
+                found.append(_lookup(unbroken, own, own + offset))
+            else:
+                found.append(_lookup(labelled, *self._times_at(series, offset, steps)))
+        rows = np.column_stack(found)
+        anchors = np.flatnonzero((rows >= 0).all(axis=1))
+        return Placed(anchors, rows[anchors] - anchors[:, None])
+
+    def times(self, series: Series, argument: str) -> tuple[Values, str | None]:
+        """The stamp of each position, and their calendar. `argument` is the one that needs them."""
+        along = self._along
+        if along.is_time and along.values is not None:
+            return Values(along.values[series.positions]), self._calendar(series)
+        indexers: Indexers = {**series.outer_position, along.name: series.positions}
+        for name in (along.key, "time"):
+            dims = self._coordinates.dims(name)
+            if dims is not None and along.name in dims and indexers.keys() >= set(dims):
+                found = self._coordinates.read(name, indexers)
+                if found is not None and found.meta.kind == "time":
+                    return found.read().rearranged(np.ravel), found.meta.calendar
+        raise UserError(f"{argument} needs one time for each position along '{along.name}', and the files give none.")
+
+    def _times_at(self, series: Series, offset: Offset, steps: Steps | None) -> tuple[np.ndarray, np.ndarray]:
+        """A number for each position's time, and the number of the time that lies `offset` later."""
+        times, calendar = self.times(series, "steps: a duration, unlike a number of steps,")
+        if isinstance(offset, Duration) and (steps is None or (offset.months and not steps.step.months)):
+            later = shifted(np.where(times.missing(), 0, times.data), offset, CALENDARS[calendar or ISO])
+            return np.where(times.missing(), -1, times.data), np.where(times.missing(), -2, later)
+        assert steps is not None
+        try:
+            count = offset if isinstance(offset, int) else steps.count(offset)
+        except UserError as error:
+            raise UserError(f"steps: {error}") from None
+        numbers = steps.numbers(times.data)
+        return numbers, numbers + count
+
+    def _calendar(self, series: Series) -> str | None:
+        index = self._index_of[series.variables[0].fragments[0].file]
+        return index.meta.calendar if index else None
 
     def _breaks(self, series: Series) -> np.ndarray:
         """For each position but the last, whether a window may not go on from it to the next."""
@@ -53,9 +117,7 @@ class Windows:
         if is_sorted:
             breaks |= available.searchsorted(high) > available.searchsorted(low, "right")
         if along.is_time:
-            index = self._index_of[series.variables[0].fragments[0].file]
-            calendar = index.meta.calendar if index else None
-            values, available = (stamps.elapsed(each, calendar) for each in (values, available))
+            values, available = (stamps.elapsed(each, self._calendar(series)) for each in (values, available))
         elif along.key != "time" or not is_sorted:
             return breaks | apart
         return breaks | (np.abs(np.diff(values.astype(available.dtype))) > GAP * usual_distance(np.diff(available)))
@@ -131,3 +193,17 @@ class Windows:
 
     def _label_values(self, at: int) -> Hashable:
         return tuple(self._archive.files[at].labels.get(name) for name in self._labels)
+
+
+def _stretches(breaks: np.ndarray) -> np.ndarray:
+    """A number for each position, which rises after each break."""
+    return np.append(0, np.cumsum(breaks))
+
+
+def _lookup(stretches: np.ndarray, held: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For each position, the first of its stretch that holds the value which it wants, or -1."""
+    levels, codes = np.unique([held, wanted], return_inverse=True)
+    held, wanted = codes.reshape(2, -1) + stretches * len(levels)
+    order = np.argsort(held, kind="stable")
+    found = order.take(held[order].searchsorted(wanted), mode="clip")
+    return np.where(held[found] == wanted, found, -1)

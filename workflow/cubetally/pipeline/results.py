@@ -1,13 +1,15 @@
 """Reads what a finished run left in its output folder: its tables, and its datasets' files."""
 
 import os
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cubetally import limits
-from cubetally.combined.inputs import DatasetInputs, dataset_inputs
+from cubetally.combined.inputs import DatasetInputs, LoadedAttachment, dataset_inputs
 from cubetally.combined.open_files import Location, OpenFiles, locate
-from cubetally.config.loading import load_settings
+from cubetally.config.loading import load_attachment, load_settings
+from cubetally.config.specs import DatasetAttachment, TableAttachment
 from cubetally.config.urls import is_url
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.header import header_of
@@ -52,6 +54,7 @@ READING_KEYS = (
     "missing_values",
     "valid_range",
     "overlap",
+    "define",
 )
 
 
@@ -121,7 +124,7 @@ def _stored(paths: OutputPaths, name: str) -> Table | Cube:
     return load_table(paths.stored_table(name))
 
 
-def stored_groupers(paths: OutputPaths, table: Table) -> dict[str, Grouper]:
+def stored_groupers(paths: OutputPaths, table: Table | Cube) -> dict[str, Grouper]:
     """The groupers of the groupings that a finished table is keyed on, as its run defined them."""
     catalog = read_catalog(paths.output)
     defined = catalog.config.get("groupings", {})
@@ -154,7 +157,18 @@ def inputs_of_run(paths: OutputPaths, name: str) -> DatasetInputs:
             with files.opened(at) as (_, ds):
                 header = header_of(ds)
         listed.append(ArchiveFile(file.path, file.labels, header))
-    return dataset_inputs(spec, listed, files, tuple(entry.get("attach", ())))
+    attached = {key: partial(_attachment, paths, catalog.config, name, key) for key in entry.get("attach", ())}
+    return dataset_inputs(spec, listed, files, attached, str(catalog.working_directory))
+
+
+def _attachment(paths: OutputPaths, config: dict[str, Any], dataset: str, name: str) -> LoadedAttachment:
+    spec = load_attachment(config, dataset, name)
+    if isinstance(spec, TableAttachment):
+        table = _stored(paths, spec.table)
+        return LoadedAttachment(spec, table, stored_groupers(paths, table))
+    if isinstance(spec, DatasetAttachment):
+        return LoadedAttachment(spec, dataset=inputs_of_run(paths, spec.dataset))
+    return LoadedAttachment(spec)
 
 
 def _location(file: CataloguedFile) -> Location:

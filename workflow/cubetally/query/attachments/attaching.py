@@ -64,7 +64,7 @@ def attach(
                 sources[name], aligned = f"dataset '{spec.dataset}'", of_dataset(name, spec)
             else:
                 (sources[name],) = attachment_paths(spec, labels)
-                aligned = _from_path(sources[name], spec, name, ds, reading)
+                aligned = from_path(sources[name], spec, name, ds, reading)
         except UserError as error:
             if isinstance(error, BadFile):
                 raise
@@ -100,7 +100,8 @@ def require_unused(ds: Dataset, name: str) -> None:
         )
 
 
-def _from_path(path: str, spec: FileAttachment | CsvAttachment, name: str, ds: Dataset, reading: Reading) -> Aligned:
+def from_path(path: str, spec: FileAttachment | CsvAttachment, name: str, ds: Dataset, reading: Reading) -> Aligned:
+    """The attachment `name` from the file at `path`, on the cells of `ds`."""
     if isinstance(spec, CsvAttachment):
         return csv_column(path, spec, ds)
     source, variable = open_variable(path, spec.variable, name, reading)

@@ -1,6 +1,7 @@
 """A variable of another netCDF file or Zarr store."""
 
 import math
+import os
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -34,12 +35,12 @@ def open_variable(path: str, variable: str, name: str, reading: Reading) -> tupl
         attributes=by_either_name(reading.attributes),
     )
     try:
-        return _opened(path, variable, serialization.dumps(reading), file_version(path))
+        return _opened(path, variable, serialization.dumps(reading), (os.getpid(), *file_version(path)))
     except BadFile as error:
         raise UserError(str(error)) from None
 
 
-@lru_cache(maxsize=8)  # the files of a job mostly share their attachments
+@lru_cache(maxsize=8)  # the files of a job mostly share their attachments; a forked worker opens its own
 def _opened(path: str, variable: str, packed_reading: bytes, version: tuple[int, ...]) -> tuple[Dataset, Variable]:
     from cubetally.cf.opening import decode_source
     from cubetally.io.opening import open_source

@@ -53,6 +53,18 @@ def table_column(
     return reindexed(variable, [Indexer(("row",), links, _indexes[table.name][1])], dimension_order(ds), source)
 
 
+def key_inputs(key: Key, groupers: Mapping[str, Grouper]) -> list[str]:
+    """The names of the coordinates that a table's key may be computed from."""
+    if key.origin in groupers:
+        return [split_part(name)[0] for name in groupers[key.origin].inputs]
+    names = [split_part(key.origin)[0]]
+    if key.meta.axis:
+        names.append(key.meta.axis)
+    if key.meta.kind == "time" or key.origin in TIME_PARTS:
+        names.append("time")
+    return names
+
+
 def _key_named(table: Table | Cube, name: str) -> str:
     """The key column that a name in `match` means."""
     for key in table.keys:

@@ -1,0 +1,149 @@
+"""Works out a dataset's samples from its headers: where they lie, what they look like, and how they are read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from cubetally.cf import stamps
+from cubetally.cf.calendars import SECOND
+from cubetally.combined.dataset import CombinedDataset
+from cubetally.combined.inputs import DatasetInputs
+from cubetally.combined.request import Names, Select
+from cubetally.combined.virtual_array import VirtualArray
+from cubetally.errors import UserError, listing, warn
+from cubetally.ml.arguments import whole_number
+from cubetally.ml.blocks import Blocks, Reader
+from cubetally.ml.coordinates import Coordinates, Indexers
+from cubetally.ml.layout import Layout, StackedLayout, fill_layout
+from cubetally.ml.normalization import Normalization
+from cubetally.ml.offsets import TIME, Groups, spelt
+from cubetally.ml.series import Series, series_of
+from cubetally.ml.tiles import Lengths, Tiles
+from cubetally.ml.windows import Placed, Windows
+from cubetally.query.groupers.base import Grouper
+from cubetally.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `Samples` that say what a sample is."""
+
+    variables: Names
+    dim: str
+    select: Select
+    window: int | None
+    steps: Groups | None
+    patch: Lengths | None
+    stride: Lengths | int | None
+    stack: bool
+    with_time: bool
+    fill: float | None
+    cache_bytes: int
+
+    def __post_init__(self) -> None:
+        if self.window is not None:
+            whole_number("window", self.window, 1)
+            if self.steps:
+                raise UserError("give `steps` or `window`, not both. A window of 3 has the offsets [0, 1, 2].")
+        if self.fill is not None and not isinstance(self.fill, Real):
+            raise UserError(f"fill: expected a number, not {self.fill!r}.")
+
+
+class Statistics(NamedTuple):
+    """The table to normalise with, and the groupers of its keys."""
+
+    table: Table
+    groupers: Mapping[str, Grouper]
+
+
+class Plan(NamedTuple):
+    """All that is needed to read samples. It can be sent to a worker process."""
+
+    blocks: Blocks
+    coordinates: Coordinates
+    seconds: np.ndarray | None  # since 1970, of each anchor
+
+
+def plan_samples(inputs: DatasetInputs, options: Options, statistics: Statistics | None) -> Plan:
+    """Plans the samples. The default variables are all, or those along `dim` if the others do not go with them."""
+    try:
+        return _plan(CombinedDataset(inputs, options.variables, options.select, options.dim), options, statistics)
+    except UserError as error:
+        if options.variables is not None:
+            raise
+        obstacle = error
+    combined = CombinedDataset(inputs, None, options.select, options.dim, only_along=True)
+    plan = _plan(combined, options, statistics)
+    every = {name for schema in inputs.archive.schema_groups for name in schema.ds.data_variables()}
+    warn(f"The samples leave out {listing(sorted(every - combined.sources.keys()))}. With them: {obstacle}")
+    return plan
+
+
+def _plan(combined: CombinedDataset, options: Options, statistics: Statistics | None) -> Plan:
+    along = combined.axes[combined.arrangement.along or ""]
+    variables = [combined.variable(name, as_floats=True) for name in combined.sources]
+    series = series_of(combined, along, variables)
+    coordinates = Coordinates(combined, max(series[0].variables, key=lambda each: len(each.dims)))
+    windows = Windows(combined, along, coordinates)
+    placed = _placed(series, windows, along.name, options)
+
+    outer = {along.name, *series[0].outer_position}
+    sizes = {
+        each.name: {dim: size for dim, size in zip(each.dims, each.shape, strict=True) if dim not in outer}
+        for each in variables
+    }
+    every = {dim: size for own in sorted(sizes.values(), key=len, reverse=True) for dim, size in own.items()}
+    tiles = Tiles(combined, every, options.patch, options.stride)
+    cut = {name: {dim: tiles.sizes.get(dim, size) for dim, size in own.items()} for name, own in sizes.items()}
+    layout = StackedLayout(cut, combined, tiles.sizes) if options.stack else Layout(cut)
+    static = [each.name for each in variables if not combined.varies_along(each, along)]
+    fill_layout(layout, along.name, static if len(static) < len(variables) else [], options.steps, options.window)
+    if options.with_time and (TIME,) in layout.sizes:
+        raise UserError(f"with_time: a variable is called '{TIME}' already. Give it another name with `rename`.")
+
+    normalizations = {each: statistics and Normalization(combined, each, *statistics) for each in variables}
+    reader = Reader(combined.fetch, normalizations, along.name, layout, options.fill)
+    _require_rows(reader, normalizations, [each for each, _ in placed])
+    seconds = np.concatenate([_seconds(windows, *pair) for pair in placed]) if options.with_time else None
+    return Plan(Blocks(reader, sizes, placed, tiles, options.cache_bytes), coordinates, seconds)
+
+
+def _placed(series: Sequence[Series], windows: Windows, along: str, options: Options) -> list[tuple[Series, Placed]]:
+    """The series that have samples, and where those lie."""
+    if options.steps:
+        offsets = [offset for group in options.steps.values() for offset in group]
+        found = [windows.at_offsets(each, offsets) for each in series]
+        lack = (
+            f"steps: no position along '{along}' has a step at each of {listing(map(spelt, offsets))}. They must all "
+            "lie inside the selection, under the same labels."
+        )
+    else:
+        found = [windows.consecutive(each, options.window or 1) for each in series]
+        lack = (
+            f"window: nowhere are there {options.window} consecutive positions along '{along}'. A window never "
+            "spans a gap in the selection or in time, or a change of label."
+        )
+    if not (usable := [(each, own) for each, own in zip(series, found, strict=True) if len(own.anchors)]):
+        raise UserError(lack)
+    return usable
+
+
+def _seconds(windows: Windows, series: Series, placed: Placed) -> np.ndarray:
+    times, calendar = windows.times(series, "with_time: it")
+    if times.missing()[placed.anchors].any():
+        raise UserError("with_time: some samples have no time. Leave them out with `select`.")
+    return np.asarray((stamps.elapsed(times.data[placed.anchors], calendar) + SECOND // 2) // SECOND)
+
+
+def _require_rows(
+    reader: Reader, normalizations: Mapping[VirtualArray, Normalization | None], series: list[Series]
+) -> None:
+    """Raises now, and not in the middle of an epoch, if the normalising table lacks a row that a value needs."""
+    for normalization in filter(None, normalizations.values()):
+        for each in series:
+            indexers: Indexers = {**each.outer_position, reader.along: each.positions}
+            if (position := normalization.first_unmatched(indexers, reader.along)) is not None:
+                reader.read({**indexers, reader.along: np.array([position])})
