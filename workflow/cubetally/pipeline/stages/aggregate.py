@@ -25,7 +25,7 @@ from cubetally.tables.writing import SUFFIXES, write_table
 
 if TYPE_CHECKING:
     from cubetally.dataset.archive import ArchiveFile
-    from cubetally.engine.cubes.regions import KeptRegion, Region
+    from cubetally.engine.cubes.regions import KeepRegions, KeptRegion, Region
 
 
 def run(running: RunningJob) -> str:
@@ -38,41 +38,12 @@ def run(running: RunningJob) -> str:
     shards = [partial_key(key, needed) for key in params.shards]
     table: Table | Cube
     if params.scope is None or params.summary is None:
-        from cubetally.engine.compute import compute_over_table
 
         def keep(regions: Iterable[tuple[Shape, "Region"]]) -> Iterator["KeptRegion"]:
-            indexes: list[Shape] = []
-
-            def noting() -> Iterator["Region"]:
-                for index, region in regions:
-                    indexes.append(index)
-                    yield region
-
             shards.append(table_key(params.definition, needed, ()))
-            write_shard(folder / shards[0], noting())
-            return _kept_regions(folder / shards[0], indexes)
+            return _through_shard(folder / shards[0], regions)
 
-        def stored(name: str) -> Table | Cube:
-            return load_table(paths.stored_table(name))
-
-        def with_headers(name: str) -> list["ArchiveFile"]:
-            from cubetally.dataset.scanning import scan_listed, skip_or_stop
-
-            files, reading = params.datasets[name]
-            good, bad = scan_listed([(file.path, file.labels) for file in files], reading, running.threads)
-            skip_or_stop(DatasetSpec(name), good, bad)
-            return good
-
-        table, warnings = compute_over_table(
-            spec,
-            stored(spec.source),
-            running.job.memory_mb,
-            running.threads,
-            keep=keep,
-            load_table=stored,
-            groupings=params.groupings,
-            datasets=with_headers,
-        )
+        table, warnings = _over_table(running, params, keep)
     else:
         failed = load_failures(paths, params.scope)
         partials = [partial for partial in params.partials if failed.keys().isdisjoint(partial.files)]
@@ -110,6 +81,46 @@ def run(running: RunningJob) -> str:
     )
     remove_others(folder, shards)
     return f"wrote {len(table):,} rows from {f'{len(shards):,} shards' if shards else f'{len(keys):,} partials'}"
+
+
+def _over_table(running: RunningJob, params: AggregateParams, keep: "KeepRegions") -> tuple[Table | Cube, list[str]]:
+    """A table whose source is another table, and its warnings."""
+    from cubetally.engine.compute import compute_over_table
+
+    def stored(name: str) -> Table | Cube:
+        return load_table(running.paths.stored_table(name))
+
+    def with_headers(name: str) -> list["ArchiveFile"]:
+        from cubetally.dataset.scanning import scan_listed, skip_or_stop
+
+        files, reading = params.datasets[name]
+        good, bad = scan_listed([(file.path, file.labels) for file in files], reading, running.threads)
+        skip_or_stop(DatasetSpec(name), good, bad)
+        return good
+
+    return compute_over_table(
+        params.table,
+        stored(params.table.source),
+        running.job.memory_mb,
+        running.threads,
+        keep=keep,
+        load_table=stored,
+        groupings=params.groupings,
+        datasets=with_headers,
+    )
+
+
+def _through_shard(path: Path, regions: Iterable[tuple[Shape, "Region"]]) -> Iterator["KeptRegion"]:
+    """Writes regions into a shard as they come, and gives them as they lie there."""
+    indexes: list[Shape] = []
+
+    def noting() -> Iterator["Region"]:
+        for index, region in regions:
+            indexes.append(index)
+            yield region
+
+    write_shard(path, noting())
+    return _kept_regions(path, indexes)
 
 
 def _kept_regions(path: Path, indexes: Sequence[Shape]) -> Iterator["KeptRegion"]:
