@@ -149,7 +149,7 @@ def _dataset(
         overlap=dataset.overlap,
         on_bad_file=dataset.on_bad_file,
         convert=dataset.convert,
-        store=specs.StoreOptions(dataset.zarr.format, chunks),
+        store=specs.StoreOptions(dataset.zarr.format, chunks, dataset.zarr.combine),
         fingerprint=dataset.fingerprint,
         storage=storage_from(dataset.storage.model_dump()),
         rollups=tuple(tuple(rollup) for rollup in dataset.rollups),
