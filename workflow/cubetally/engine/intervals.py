@@ -4,7 +4,6 @@ The partials of such a table have one more key, the last, whose values are the u
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -20,7 +19,7 @@ from cubetally.engine.windows import neighbours, pooled
 from cubetally.errors import UserError
 from cubetally.expressions.tree import aggregates
 from cubetally.expressions.values import Values
-from cubetally.query.accumulators import accumulator_of
+from cubetally.query.accumulators import CELL_AREA, accumulator_of
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.resampling import draws_of, is_additive, percentiles, resampled
 from cubetally.tables.table import Column, Table
@@ -98,6 +97,8 @@ def bounds(
     Each row draws from its own units. They are missing where the value is, and where a row has just one unit.
     """
     _, size, rows = _rows(tile)
+    area = accumulator_of(CELL_AREA, False).name  # no column reads it
+    states = Partial((), tile.size, {name: state for name, state in tile.states.items() if name != area})
     order, counts = rows.argsort(kind="stable"), np.bincount(rows, minlength=size)
     starts = counts.cumsum() - counts
     found = {name: np.full((2, size), np.nan) for name in values}
@@ -105,7 +106,7 @@ def bounds(
     for units in np.unique(counts[counts > 1]).tolist():
         alike = np.flatnonzero(counts == units)
         for some in np.split(alike, range(step, len(alike), step)):
-            members = replace(tile, keys=()).take(order[(starts[some, None] + np.arange(units)).ravel()])
+            members = states.take(order[(starts[some, None] + np.arange(units)).ravel()])
             for name, drawn in _resampled_columns(members, units, interval.samples, evaluate).items():
                 found[name][:, some] = percentiles(drawn, shares)
     return {
