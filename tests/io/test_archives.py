@@ -21,9 +21,9 @@ from cubetally import limits
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, UserError
 from cubetally.io.conversion import convert
+from cubetally.io.fingerprints import fingerprint
 from cubetally.io.opening import open_source
 from cubetally.io.verification import verify_store
-from support.workspace import one_table
 
 DATA = np.random.default_rng(0).integers(0, 50, (40, 100, 80)).astype("f4")
 CUBE = {"t": ("t", np.arange(40, dtype="i4")), "v": ("t y x", DATA)}
@@ -155,9 +155,9 @@ def test_a_search_finds_archives_and_takes_each_once(workspace):
     (notes := workspace.folder / "data/notes.txt").write_text("no data")
     packed(notes, ".gz", keep=True)
     packed(notes, ".zip")
-    workspace.run(one_table({"by": ["file"], **MEAN}, files="data"))
-    assert workspace.table().m.tolist() == [1, 2, 3, 4, 5]
-    assert len(list((workspace.results / "zarr/d").glob("*.zarr"))) == 4  # the zipped store is read where it lies
+    found = cubetally.table(notes.parent, by="file", **MEAN)
+    assert found.m.tolist() == [1, 2, 3, 4, 5]
+    assert [fingerprint(path).is_store for path in found.file] == [False, False, True, False, False]  # not converted
 
 
 FILTERS = {

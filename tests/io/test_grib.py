@@ -137,8 +137,18 @@ def test_a_file_that_mixes_level_types_and_editions(workspace):
     found = cubetally.table(path, columns={f"c{at}": f"mean({name})" for at, name in enumerate(names)})
     assert found.iloc[0].tolist() == list(names.values())
     assert cubetally.table(path, by="isobaricInhPa", columns={"n": "count(q)"}).n.tolist() == [0, 12]
-    with pytest.raises(UserError, match="t_isobaricInhPa, t_tropopause"):
+    with pytest.raises(UserError, match="t_isobaricInhPa or t_tropopause"):
         cubetally.table(path, columns={"m": "mean(t)"})
+
+
+def test_files_that_name_a_variable_differently(workspace):
+    write(workspace, "a.grib", message(1))
+    later = write(workspace, "b.grib", message(2, step=6), message(9, step=6, typeOfLevel="tropopause"))
+    for name in ("t", "t_isobaricInhPa"):
+        with pytest.raises(UserError, match="another name in this file"):
+            cubetally.table(later.parent, columns={"m": f"mean({name})"})
+    for old, new in (("t", "t_isobaricInhPa"), ("t_isobaricInhPa", "t")):
+        assert cubetally.table(later.parent, rename={old: new}, columns={"m": f"mean({new})"}).m.item() == 1.5
 
 
 def test_variables_on_two_grids(workspace):

@@ -70,8 +70,8 @@ class GroupView:
             raise BadFile(source.path, unknown("`group`", reading.group, filter(None, source.group_attrs)))
         self.path, self.attrs = source.path, source.group_attrs.get(reading.group, {})
         self._reading = reading
-        self._names = self._named([*source.arrays, *source.unreadable])
-        self.unreadable = {self._names[path][0]: why for path, why in source.unreadable.items()}
+        self._names = self._named(list(source.arrays), list(source.unreadable))
+        self.unreadable = {self._names[path][0]: why for path, why in source.unreadable.items() if path in self._names}
         arrays = {path: self._mended(array) for path, array in source.arrays.items()}
         arrays, ambiguous = name_axes(
             source.path, arrays, {path: self._names[path][0] for path in arrays}, reading.dims
@@ -147,8 +147,12 @@ class GroupView:
         """The name in the config of a dimension that an attribute mentions."""
         return next((name for identity, name in self._dimensions.items() if identity[0] == stored), stored)
 
-    def _named(self, paths: list[str]) -> dict[str, tuple[str, int]]:
-        """Each path's name in the config, and where it lies: OWN, ABOVE, BELOW or ELSEWHERE."""
+    def _named(self, arrays: list[str], unreadable: list[str]) -> dict[str, tuple[str, int]]:
+        """Each path's name in the config, and where it lies: OWN, ABOVE, BELOW or ELSEWHERE.
+
+        An unreadable variable is left out if `rename` gives its name to another.
+        """
+        paths = [*arrays, *unreadable]
         prefixes, rename, present = _prefixes(self._reading.group), self._reading.rename, set(paths)
         names: dict[str, tuple[str, int]] = {}
         owners: dict[str, str] = {}
@@ -163,6 +167,8 @@ class GroupView:
                 name, place = f"/{path}", ELSEWHERE
             name = rename.get(name) or rename.get(f"/{path}") or ("/" in path and rename.get(path)) or name
             if owners.setdefault(name, path) != path:
+                if path in unreadable:
+                    continue
                 first, second = sorted((owners[name], path))
                 raise UserError(
                     f"{self.path}: `rename` gives both '{first}' and '{second}' the name '{name}'. "

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.errors import listing
 from cubetally.io.arrays import ChunkedArray
 from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.prefetching import Prefetch, Range
@@ -21,7 +20,7 @@ from cubetally.io.grib.framing import message_of
 from cubetally.io.grib.grids import SPECTRAL, Grid, grid_of
 from cubetally.io.grib.index import FILE_KEYS, Field, Index, Kind, Position, index_of
 from cubetally.io.grib.messages import opened
-from cubetally.io.omissions import SEVERAL
+from cubetally.io.omissions import OTHER_NAME
 from cubetally.io.source import Array, Box, Shape, Source, flat_chunks
 
 _SECONDS = {"units": "seconds since 1970-01-01T00:00:00", "calendar": "proleptic_gregorian"}
@@ -156,8 +155,18 @@ class _Layout:
                 choices = Counter(so_far for so_far, _ in set(alike))
                 for each, (so_far, own) in zip(namesakes, alike, strict=True):
                     each.name = f"{so_far}_{own}" if choices[so_far] > 1 else so_far
-            if all(each.name != name for each in namesakes):
-                self.source.unreadable[name] = f"{SEVERAL}: {listing(sorted(each.name for each in namesakes))}"
+        # A file that holds more or fewer namesakes names them otherwise, and must not drop out of a table unnoticed.
+        meanings: dict[str, list[str]] = {}
+        for name, namesakes in by_name.items():
+            for each in namesakes:
+                _, level_type, step_type, _ = each.kind
+                for ending in ("", f"_{level_type}", f"_{step_type}", f"_{level_type}_{step_type}"):
+                    meanings.setdefault(name + ending, []).append(each.name)
+        for other in sorted(meanings.keys() - {each.name for each in variables}):
+            names = sorted(meanings[other])
+            self.source.unreadable[other] = (
+                f"{OTHER_NAME}: {' or '.join(names)}. Use that, or set `rename: {{{names[0]}: {other}}}`."
+            )
 
     def _add_coordinate(self, name: str, dims: tuple[str, ...], values: np.ndarray, suffix: str = "") -> None:
         values = np.asarray(values)
