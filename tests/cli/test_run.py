@@ -17,6 +17,7 @@ datasets:
 tables:
   t:
     select: {time: {max: 2001-02-30}}  # a day of this calendar, and a traceback from plain YAML
+    min_coverage: 0
     columns: {total: sum(x)}
 """
 

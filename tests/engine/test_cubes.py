@@ -1,6 +1,5 @@
 """A table that is made region by region equals the one that is made in the usual way, and NumPy's."""
 
-from contextlib import contextmanager
 from itertools import pairwise
 from unittest import mock
 
@@ -9,38 +8,16 @@ import pytest
 import xarray as xr
 
 import cubetally
-from cubetally.engine.cubes import dense, planning, regions
+from cubetally.engine.cubes import planning
 from cubetally.errors import UserError
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.tables.cube import Cube
 from cubetally.tables.stored import load_table
+from support.regions import in_regions
 from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::cubetally.DataWarning")
 LAT, LON, STEPS = np.linspace(60, -60, 5), np.arange(0.0, 360, 60), 4 * 70
-
-
-@contextmanager
-def in_regions(rows=150):
-    """Makes small tables into cubes of many regions and shards. Gives the numbers of regions made in each way."""
-    small = {"PARTIAL_BYTES": 0, "FEWEST_ROWS": 1, "REGION_ROWS": rows, "MOST_REGION_ROWS": rows, "SHARD_CELLS": 4000}
-    reducer, made = regions.RegionReducer, {"dense": 0, "partials": 0}
-
-    def counting(way, method):
-        def counted(*arguments):
-            region = method(*arguments)
-            made[way] += 1
-            return region
-
-        return counted
-
-    ways = {"_dense": counting("dense", reducer._dense), "_by_partials": counting("partials", reducer._by_partials)}
-    with (
-        mock.patch.multiple(planning, **small),
-        mock.patch.object(dense, "FEWEST_CELLS_PER_PART", 0),
-        mock.patch.multiple(reducer, **ways),
-    ):
-        yield made
 
 
 def write_archive(workspace, seed=0, chunk=None):

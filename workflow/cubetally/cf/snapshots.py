@@ -39,3 +39,18 @@ def timed_as(ds: Dataset, operands: Iterable[str]) -> Dataset:
     if not are_snapshots(ds, map(ds.find, operands)):
         return ds
     return replace(ds, aliases=ds.aliases | {"time": STAMPS})
+
+
+def timed_like(ds: Dataset, model: Dataset) -> Dataset:
+    """The dataset, with the stamps in place of its time coordinate if `time` means those in `model`."""
+    if model.aliases.get("time") != STAMPS or STAMPS not in ds.variables:
+        return ds
+    variables = {name: each for name, each in ds.variables.items() if each is not ds.find("time")}
+    variables[STAMPS] = replace(variables[STAMPS], role="coordinate")
+    return replace(ds, variables=variables, aliases=ds.aliases | {"time": STAMPS})
+
+
+def name_in_file(name: str, model: Dataset) -> str:
+    """The name under which a file has `time`, or a part of it, as `model` means it. Other names stay."""
+    is_stamps = name.partition(".")[0] == "time" and model.aliases.get("time") == STAMPS
+    return name.replace("time", STAMPS, 1) if is_stamps else name

@@ -10,7 +10,7 @@ from cubetally.cf.calendars import CALENDARS, ISO
 from cubetally.cf.dataset import ROW, Dataset, Variable
 from cubetally.cf.steps import regular_steps
 from cubetally.config.naming import FILE_KEY, split_part
-from cubetally.config.specs import DatasetSpec, TableSpec
+from cubetally.config.specs import DatasetSpec, Label, TableSpec
 from cubetally.dataset.archive import Archive
 from cubetally.dataset.coordinates import shared_name
 from cubetally.dataset.header import CoordinateSummary
@@ -22,6 +22,7 @@ from cubetally.expressions.tree import Along, Node, walk
 from cubetally.expressions.values import Values
 from cubetally.limits import WINDOW_STEPS
 from cubetally.query.accumulators import spell_axis
+from cubetally.query.along.cuts import Span, cut_by_labels
 from cubetally.query.along.positions import axis_of, hashed, identifying, shared_dim
 from cubetally.query.along.tracks import Holder, Track, all_steps_read, places_in
 from cubetally.query.rows import number_rows
@@ -38,6 +39,7 @@ class _Member:
     """One file set of a series."""
 
     fileset: FileSet
+    labels: tuple[tuple[str, Label], ...]  # those that tell series apart
     axis: Variable  # as the first file of its schema has it
     values: Values  # of the axis, flat
     positions: dict[str, CoordinateSummary]  # the coordinates that tell its series apart, by dimension
@@ -95,6 +97,7 @@ class TrackPlanner:
             for key, member in self._members(along, group):
                 series.setdefault(key, []).append(member)
         self._warn_of_changed_grids(series)
+        self._warn_of_changed_labels(along, series)
         apart: dict[Hashable, list[_Member]] = {}
         for key, members in series.items():
             # Forecasts are series of their own where they overlap, or where their lead time is followed.
@@ -137,8 +140,9 @@ class TrackPlanner:
             found = header.coordinates
             values = archive.values(fileset[0], axis.name).rearranged(np.ravel)
             positions = {dim: found[name] for dim, name in named.items()}
+            own_labels = tuple(item for item in labels.items() if item[0] not in (axis.name, FILE_KEY))
             key = (
-                [(name, label) for name, label in labels.items() if name not in (axis.name, FILE_KEY)],
+                list(own_labels),
                 sorted(shared_dim(ds, dim) for dim in dims),
                 # Along a lead time, say, the next day's files are another series.
                 [] if axis.meta.kind == "time" else sorted((dim, each.rough) for dim, each in positions.items()),
@@ -146,7 +150,7 @@ class TrackPlanner:
             )
             grid = [(name, found[own].rough) for name, own in grids], sorted(header.layout.sizes[dim] for dim in bare)
             runs = tuple(found[each.name].rough for each in times)
-            member = _Member(fileset, axis, values, positions, runs, fileset in group.selected)
+            member = _Member(fileset, own_labels, axis, values, positions, runs, fileset in group.selected)
             yield (ascii(key), ascii((grid, sorted(named)))), member
 
     def _warn_of_changed_grids(self, series: dict[Hashable, list[_Member]]) -> None:
@@ -164,6 +168,28 @@ class TrackPlanner:
                     f"tables.{self._table.name}: {later} lies on another grid than {earlier}, so windows and spells "
                     "do not run from one into the other. If that is meant, tell them apart with `labels`."
                 )
+
+    def _warn_of_changed_labels(self, along: str, series: dict[Hashable, list[_Member]]) -> None:
+        """A label such as a year cuts what is meant to be one series."""
+        members = [member for own in series.values() for member in own if member.axis.meta.kind == "time"]
+        if len({member.labels for member in members}) < 2:
+            return
+        spans = [
+            Span(dict(own[0].labels), times, own[0].fileset[0], any(member.is_selected for member in own))
+            for own in series.values()
+            if own[0].axis.meta.kind == "time"
+            if len(times := np.concatenate([member.values.data[~member.values.missing()] for member in own]))
+        ]
+        # A spell ends where its row does anyway.
+        is_followed = any(node.dim == along for node in self._functions)
+        harmless = set() if is_followed else {split_part(name)[0] for name in (*self._table.by, *self._table.select)}
+        if cut := cut_by_labels(spans, members[0].axis.meta.calendar, harmless):
+            earlier, later, name = cut
+            self.warnings.append(
+                f"tables.{self._table.name}: {self._archive.path(later.at)} continues {self._archive.path(earlier.at)} "
+                f"in time but has another '{name}', so windows and spells do not run from one into the other. If they "
+                "should, drop that label: `*` matches its part of the path."
+            )
 
     def _tracks(self, along: str, series: int, members: list[_Member]) -> Iterator[tuple[FileSet, Track]]:
         """The track of each selected member of one series."""

@@ -12,6 +12,7 @@ from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import ROW, Variable, VariableMeta, in_memory
 from cubetally.cf.levels import unify
 from cubetally.cf.lookup import time_part
+from cubetally.cf.snapshots import name_in_file
 from cubetally.cf.steps import regular_steps
 from cubetally.config.naming import FILE_KEY, mentions
 from cubetally.config.specs import Bins, Condition, TableSpec
@@ -19,10 +20,11 @@ from cubetally.dataset.archive import Archive, ResolvedName
 from cubetally.dataset.indexing import spread
 from cubetally.errors import UserError
 from cubetally.expressions.durations import Duration
+from cubetally.expressions.tree import names
 from cubetally.expressions.values import Values
 from cubetally.query.coverage.counts import StepCounts, coverage_of
 from cubetally.query.coverage.expected import Limits, Parts, Stretches, limits_of, margin, steps_of, stretches
-from cubetally.query.coverage.series import Series, SeriesFinder, chained, time_keys, united
+from cubetally.query.coverage.series import Series, SeriesFinder, across_schemas, chained, time_keys, united
 from cubetally.query.groupers.base import EncodedGroups, Grouper
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.shares import ShareGrouper
@@ -58,7 +60,22 @@ def count_steps(table: TableSpec, archive: Archive, needs: Sequence[Need]) -> tu
             present, expected = rows.counts
             counts.append(StepCounts(tuple(need.aggregates), tuple(need.row_variables), rows.keys, present, expected))
     remedy = "Set `min_coverage`: 0.8 leaves out values with less `coverage` than that, and 0 keeps them all."
-    return tuple(counts), [f"tables.{table.name}: {problem} {remedy}"] if problem else []
+    warnings = [f"tables.{table.name}: {problem} {remedy}"] if problem else []
+    return tuple(counts), [*warnings, *_hidden_gaps(table, needs)]
+
+
+def _hidden_gaps(table: TableSpec, needs: Sequence[Need]) -> Iterator[str]:
+    """Warns of a `where` that drops the very cells which a coverage should find missing."""
+    tested = set(names(table.where)) if table.where else set()
+    for need in needs:
+        covered = [each for each in need.aggregates if coverage_of(each, table.min_coverage)]
+        for name in sorted(tested.intersection([*names(*covered), *need.row_variables])) if covered else ():
+            if any((found := group.ds.find(name)) and found.role == "data" for group in need.groups):
+                yield (
+                    f"tables.{table.name}.where leaves out the cells in which '{name}' is missing, so the coverage "
+                    f"does not see those gaps. Put the condition in the column: sum(if(CONDITION, {name}, 0)) / "
+                    "sum(CONDITION) is the mean where it holds."
+                )
 
 
 class _StepCounter:
@@ -81,6 +98,8 @@ class _StepCounter:
                 self._series += finder.of_files(group, time, sources)
             else:
                 self._series += finder.of_table(group, time, sources)
+        if len(timed) > 1:
+            self._series = across_schemas(self._series)
         self._by_series = self._parting(others, [group for group, _ in timed])
         self._chains = list(chained(self._series, by_keys=True))
 
@@ -112,8 +131,8 @@ class _StepCounter:
             present, expected = total.counts
             shares = np.where(present > 0, present / np.maximum(expected, 1), 1)
             if shares[row := int(shares.argmin())] < 1 - TOLERATED - 1e-12:
-                names = [f"{key.name} {_level(key, row)}" for key in total.keys]
-                subject = f"the row for {', '.join(names)}" if names else "a row"
+                levels = [f"{key.name} {_level(key, row)}" for key in total.keys]
+                subject = f"the row for {', '.join(levels)}" if levels else "a row"
                 which = f" {self._described(own[0])} is one that falls short." if len(apart) > 1 else ""
                 return f"{subject} has only {shares[row]:.1%} of its period's steps.{which}"
         return None
@@ -129,14 +148,14 @@ class _StepCounter:
         """The time of a group's cells, or the keys that give it in a table. Notes the names that stand for it."""
         time: ResolvedName | dict[str, str | None] | None = None
         with suppress(UserError):  # a table needs no usable time
-            found = group.schema.resolve("time", group.dims)
+            found = _resolve(group, "time")
             if self._is_table(group):
                 time = sources = time_keys(group)
             elif found and found.meta.kind == "time" and set(found.variable.dims) <= set(group.dims):
                 time, sources = found, {found.source: None}
         for _, name in mentions(self._table) if time else ():
             with suppress(UserError):
-                if (resolved := group.schema.resolve(name, group.dims)) and resolved.source in sources:
+                if (resolved := _resolve(group, name)) and resolved.source in sources:
                     self._parts[name] = resolved.part or sources[resolved.source]
         return time
 
@@ -148,7 +167,7 @@ class _StepCounter:
     def _is_steady(self, grouper: Grouper, group: FileGroup, time: object) -> bool:
         """Whether headers give the grouper's inputs, and these do not change along a series."""
         dims = set(time.variable.dims) if isinstance(time, ResolvedName) else set()
-        found = [group.schema.resolve(name, group.dims) for name in grouper.inputs]
+        found = [_resolve(group, name) for name in grouper.inputs]
         at = group.filesets[0][0]
         return all(
             each and dims.isdisjoint(each.variable.dims) and self._archive.coordinate(at, each.source) for each in found
@@ -275,8 +294,12 @@ class _StepCounter:
         return f"The series {'in' if is_table else 'of'} {self._archive.path(0 if is_table else series.at)}"
 
 
+def _resolve(group: FileGroup, name: str) -> ResolvedName | None:
+    return group.schema.resolve(name_in_file(name, group.ds), group.dims)
+
+
 def _resolved(group: FileGroup, name: str) -> ResolvedName:
-    found = group.schema.resolve(name, group.dims)
+    found = _resolve(group, name)
     assert found is not None
     return found
 

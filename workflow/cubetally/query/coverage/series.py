@@ -34,6 +34,7 @@ class Series:
     times: np.ndarray  # ascending and distinct
     meta: VariableMeta
     labels: frozenset[Hashable]
+    positions: frozenset[Hashable]  # the digests of the coordinates that place its cells
     cells: int  # that are selected at each step
     keyed: tuple[Hashable, ...]  # equal for series that `by` does not part
     group: FileGroup
@@ -57,23 +58,23 @@ class SeriesFinder:
             for each in variables
             if each.role == "coordinate" and set(each.dims) <= set(across) and (each.dims or each.meta.axis)
         ]
-        members: dict[tuple[frozenset, tuple, tuple], list[tuple[int, ...]]] = {}
+        members: dict[tuple[frozenset, tuple, frozenset], list[tuple[int, ...]]] = {}
         for fileset in group.filesets:
             at = fileset[0]
             labels = archive.files[at].labels.items()
             identity = (
                 frozenset(item for item in labels if item[0] != time.source and not isinstance(item[1], datetime)),
                 tuple(self._digest(at, name) for name in keyed),
-                tuple(self._digest(at, name) for name in positions),
+                frozenset(self._digest(at, name) for name in positions),
             )
             members.setdefault(identity, []).append(fileset)
         found = []
-        for (labels_, keys, _), filesets in members.items():
+        for (labels_, keys, places), filesets in members.items():
             if (chosen := next((each for each in filesets if each in group.selected), None)) is not None:
                 times = united([self._times_of(fileset[0], time) for fileset in filesets])
                 sizes = archive.sizes(chosen[0])
                 cells = count(group.selected[chosen], {dim: sizes.get(dim, 1) for dim in across})
-                found.append(Series(times, time.meta, labels_, max(cells, 1), keys, group, chosen[0]))
+                found.append(Series(times, time.meta, labels_, places, max(cells, 1), keys, group, chosen[0]))
         return [series for series in found if len(series.times)]
 
     def of_table(self, group: FileGroup, parts: dict[str, str | None], keyed: Sequence[str]) -> list[Series]:
@@ -86,7 +87,7 @@ class SeriesFinder:
             times, meta = _from_years(named["year"], named.get("month"), meta)
         levels, steps = factorised(times)
         if not self._is_exact and np.ptp(np.bincount(steps)) == 0:  # the usual case, in which all series are alike
-            return [Series(levels, meta, frozenset(), 1, (), group, 0)] if len(levels) else []
+            return [Series(levels, meta, frozenset(), frozenset(), 1, (), group, 0)] if len(levels) else []
         others = [name for name, each in variables.items() if each.role == "coordinate" and name not in parts]
         codes = {name: factorised(archive.values(0, name))[1] for name in others}
         arrays = [np.where(steps < len(levels), 0, -1), *codes.values()]
@@ -101,7 +102,8 @@ class SeriesFinder:
                     shared[identity] = levels[np.unique(steps[own])]
                 values = {name: int(each[own[0]]) for name, each in codes.items()}
                 keys = tuple(values.get(name) for name in keyed)
-                found.append(Series(shared[identity], meta, frozenset(values.items()), 1, keys, group, int(own[0])))
+                labels = frozenset(values.items())
+                found.append(Series(shared[identity], meta, labels, frozenset(), 1, keys, group, int(own[0])))
         return found
 
     def step_of_bounds(self, series: Series) -> Duration | None:
@@ -165,6 +167,17 @@ def united(parts: Sequence[np.ndarray]) -> np.ndarray:
     """The times of all the parts, ascending and distinct."""
     times = parts[0] if len(parts) == 1 else np.concatenate(list({id(part): part for part in parts}.values()))
     return times if (times[1:] > times[:-1]).all() else np.unique(times)
+
+
+def across_schemas(series: Sequence[Series]) -> list[Series]:
+    """Unites the parts of each series whose files differ in their schemas: in an attribute, say."""
+    parts: dict[Hashable, list[Series]] = {}
+    for each in series:
+        parts.setdefault((each.labels, each.positions, each.cells, each.keyed, each.meta.calendar), []).append(each)
+    return [
+        replace(own[0], times=united([each.times for each in own])) if len(own) > 1 else own[0]
+        for own in parts.values()
+    ]
 
 
 def chained(series: Sequence[Series], by_keys: bool) -> Iterator[Series]:

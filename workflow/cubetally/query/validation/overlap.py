@@ -11,6 +11,7 @@ import numpy as np
 from cubetally.cf import stamps
 from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import lookup, own_axis
+from cubetally.cf.snapshots import timed_like
 from cubetally.config.naming import FILE_KEY
 from cubetally.config.specs import DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive
@@ -56,7 +57,7 @@ class OverlapFinder:
         group_of = {fileset[0]: group for group in groups for fileset in group.selected}
         for own, other in self._candidate_pairs(groups, overlaps):
             cells = self._comparer.shared(own, other)
-            twice = None if cells is None else merged([*cells, *counted(own.file, group_of[own.file].dims)])
+            twice = None if cells is None else merged([*cells, *counted(own.file, group_of[own.file])])
             if cells is None or twice is None:
                 continue
             overlaps.involved |= {own.file, other.file}
@@ -109,18 +110,20 @@ class OverlapFinder:
         for group in groups:
             for fileset in group.selected:
                 by_labels.setdefault(archive.label_group[fileset[0]], []).append((fileset[0], group))
-        frames = {group: frame_of(group.schema.ds, group.lead_dims, self._table.by) for group in groups}
+        frames = {
+            group: frame_of(timed_like(group.schema.ds, group.ds), group.lead_dims, self._table.by) for group in groups
+        }
         for files in by_labels.values():
             if len(files) > 1:
                 found = (footprint_of(archive, at, frame) for at, group in files if (frame := frames[group]))
                 yield [footprint for footprint in found if footprint is not None]
 
-    def _counted_cells(self, at: int, dims: tuple[str, ...]) -> list[Mask]:
+    def _counted_cells(self, at: int, group: FileGroup) -> list[Mask]:
         """The cells that reach a row, by the conditions and groupings that need nothing but coordinates."""
         table = self._table
         if not (table.select or table.where or table.groupings):
             return []
-        ds = self._archive.ds(at)
+        ds, dims = timed_like(self._archive.ds(at), group.ds), group.dims
         unread = {name for name in ds.variables if self._archive.coordinate(at, name) is None}
 
         def coordinate(name: str) -> Variable | None:

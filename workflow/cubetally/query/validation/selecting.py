@@ -8,8 +8,7 @@ import numpy as np
 
 from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.lookup import lookup
-from cubetally.cf.snapshots import STAMPS
-from cubetally.config.naming import split_part
+from cubetally.cf.snapshots import name_in_file
 from cubetally.config.specs import Condition, Range, Selection
 from cubetally.dataset.archive import Archive, Concatenate, ConcatenatedCoordinate, ResolvedName, SchemaGroup
 from cubetally.dataset.header import CoordinateSummary
@@ -185,8 +184,7 @@ class Selector:
 
     def _apply(self, name: str, group: FileGroup) -> tuple[int, _SchemaCondition]:
         """Which file of each set has the coordinate, and the condition for the schema of those files."""
-        at_stamps = split_part(name)[0] == "time" and group.ds.aliases.get("time") == STAMPS
-        meant = name.replace("time", STAMPS, 1) if at_stamps else name
+        meant = name_in_file(name, group.ds)
         for member, at in enumerate(group.filesets[0]):
             schema = self._archive.group_of[at]
             if (resolved := schema.resolve(meant, group.dims)) is not None:
