@@ -1,7 +1,7 @@
 """A dataset's files with their headers, grouped by schema so that what depends on it is worked out once."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -16,8 +16,10 @@ from cubetally.config.naming import FILE_KEY, split_part
 from cubetally.config.specs import Label, Reading
 from cubetally.dataset.header import CoordinateSummary, Header, coordinate_of
 from cubetally.expressions.values import Values
+from cubetally.system.memory import fits, require_memory, spare_bytes
 
 FETCHED_BYTES = 200_000_000  # of coordinates that were read again, held at one time
+BYTES_PER_VALUE = 80  # of a coordinate, while planning decodes, sorts and numbers it
 
 
 class ArchiveFile(NamedTuple):
@@ -67,13 +69,20 @@ class Archive:
     """A dataset's files, known by their headers. A file is referred to by its place in `files`, called `at`."""
 
     def __init__(
-        self, files: Sequence[ArchiveFile], reading: Reading | None, read: Callable[[str, str], Values]
+        self,
+        files: Sequence[ArchiveFile],
+        reading: Reading | None,
+        read: Callable[[str, str], Values],
+        memory_mb: int | None = None,
     ) -> None:
         """`read(path, name)` reads a coordinate that is too large for a header.
 
-        Without `reading`, the one file is a table, and has neither labels nor `file`.
+        Without `reading`, the one file is a table, and has neither labels nor `file`. With `memory_mb`, a coordinate
+        that does not fit in it is refused when it is asked for.
         """
         self.files, self._reading, self._read = files, reading, read
+        self.memory_mb = memory_mb
+        self._most_fetched = FETCHED_BYTES if memory_mb is None else min(FETCHED_BYTES, spare_bytes(memory_mb) // 4)
         self._fetched: dict[bytes, Values] = {}
         self._made_up: dict[Hashable, CoordinateSummary] = {}
         by_schema: dict[Hashable, SchemaGroup] = {}
@@ -132,6 +141,7 @@ class Archive:
             return None
         size = header.layout.sizes[name]
         if size not in self._made_up:
+            self._require_room(at, name, size)
             self._made_up[size] = coordinate_of(Values(np.arange(size)), VariableMeta("integer"))
         return self._made_up[size]
 
@@ -146,11 +156,25 @@ class Archive:
         if coordinate.data is not None:
             return coordinate.values()
         if coordinate.digest not in self._fetched:
+            self._require_room(at, name, math.prod(coordinate.shape))
             held = sum(values.data.nbytes for values in self._fetched.values())
-            if held + 8 * math.prod(coordinate.shape) > FETCHED_BYTES:
+            if held + 8 * math.prod(coordinate.shape) > self._most_fetched:
                 self._fetched.clear()
             self._fetched[coordinate.digest] = self._read(self.path(at), name)
         return self._fetched[coordinate.digest]
+
+    def has_room(self, values: int) -> bool:
+        """Whether planning can work on so many values of coordinates at once."""
+        return fits(values * BYTES_PER_VALUE, self.memory_mb)
+
+    def distinct_values(self, files: Iterable[int], name: str) -> int:
+        """The number of values in the distinct versions of a coordinate that these files have."""
+        found = filter(None, (self.coordinate(at, name) for at in files))
+        return sum({each.digest: math.prod(each.shape) for each in found}.values())
+
+    def _require_room(self, at: int, name: str, values: int) -> None:
+        subject = f"'{name}' of {self.path(at)} has {values:,} values"
+        require_memory(values * BYTES_PER_VALUE, self.memory_mb, subject, f"Split the file along '{name}'")
 
 
 def _label_coordinate(label: Label, reading: Reading) -> CoordinateSummary:
@@ -192,7 +216,7 @@ def concatenated(archive: Archive, schema: SchemaGroup, name: str) -> Concatenat
             coordinates.append(coordinate)
             examples.append(at)
     large = [math.prod(coordinate.shape) for coordinate in coordinates if coordinate.data is None]
-    reads_large = len(large) <= MOST_FETCHES and sum(large) <= MOST_FETCHED_CELLS
+    reads_large = len(large) <= MOST_FETCHES and sum(large) <= MOST_FETCHED_CELLS and archive.has_room(sum(large))
     parts = [
         coordinate.flat()
         if coordinate.data is not None

@@ -24,6 +24,7 @@ TIME_CELLS = 800
 AUXILIARY_CELLS = 200
 SUMMARISED_CELLS = 200_000_000  # beyond this, a coordinate is not read at all
 SLAB_CELLS = 2_000_000  # read at a time, of a coordinate that is too large to keep
+SLAB_TIMES = 2**18  # the same for times, which take many temporaries to decode
 PATH_MARK = "\0"  # stands for the file's path in messages, so that files can share a schema
 
 
@@ -253,7 +254,7 @@ def _without_values(found: Variable) -> CoordinateSummary:
 
 def _slabs(found: Variable) -> Iterator[Box]:
     length, *rest = found.shape
-    step = max(1, SLAB_CELLS // math.prod(rest))
+    step = max(1, (SLAB_TIMES if found.meta.kind == "time" else SLAB_CELLS) // math.prod(rest))
     for start in range(0, length, step):
         yield (slice(start, min(start + step, length)), *(slice(0, size) for size in rest))
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cubetally.dataset.header import CoordinateSummary
 
 MOST_CELLS = 30_000_000  # of a coordinate that is searched
+TIMES_AT_ONCE = 2**18
 WIDEST_HALO = 8  # columns, of both sides together
 DEEPEST_FOLD = 4  # rows
 SAME_PLACE = 0.05  # of the distance to a cell's neighbours
@@ -93,13 +94,29 @@ def _repeated_steps(ds: Dataset, known: list[Variable]) -> Iterator[Repeat]:
             continue
         if time.dims != (time.name,) and not (time is ds.find("time") and _RECORDS.fullmatch(time.dims[0])):
             continue
-        stamps = time.read().data
-        if (stamps[1:] > stamps[:-1]).all():
+        if not _may_repeat(time):
             continue
         # An axis that is no time only numbers the records.
         others = [each for each in known if each.dims == time.dims != (each.name,) and each is not time]
         if _surplus_steps([time, *others], keep_last=False).any():
             yield Repeat("steps", tuple(each.name for each in (time, *others)), time.dims)
+
+
+def _may_repeat(time: Variable) -> bool:
+    """Whether some stamp comes twice. A long axis is read in pieces, and held only if it is out of order."""
+    (length,) = time.shape
+
+    def piece(start: int, more: int) -> np.ndarray:
+        return time.read((slice(start, min(start + TIMES_AT_ONCE + more, length)),)).data
+
+    starts = range(0, length, TIMES_AT_ONCE)
+    if all((own[1:] > own[:-1]).all() for own in (piece(start, 1) for start in starts)):
+        return False
+    stamps = np.empty(length, np.int64)
+    for start in starts:
+        stamps[start : start + TIMES_AT_ONCE] = piece(start, 0)
+    stamps.sort()
+    return bool((stamps[1:] == stamps[:-1]).any())
 
 
 def _surplus_steps(variables: list[Variable], keep_last: bool) -> np.ndarray:

@@ -17,7 +17,7 @@ def aggregate(
 ) -> tuple[Table, list[str]]:
     """The table and its warnings. `reductions` are in the order of the files; `source` is the table that it is over."""
     partials = [partial for reduction in reductions for partial in reduction.pieces]
-    table = finalize_table(spec, partials, summary, memory_mb, source)
+    table = finalize_table(spec, partials, summary, memory_mb, source, is_whole=True)
     blank = [column for column in table.columns if column.values.missing().all()]
     empty = [column.name for column in blank if not column.interval_of]
     warnings = checked(spec, table, reductions, bool(partials), empty)

@@ -44,6 +44,11 @@ BYTES_PER_KEY = 16
 BYTES_PER_COLUMN = 16
 
 
+def table_bytes(table: TableSpec, rows: int) -> int:
+    """The memory that a table of this many rows takes while it is finished."""
+    return rows * (BYTES_PER_ROW + BYTES_PER_KEY * len(table.by) + BYTES_PER_COLUMN * len(value_columns(table)))
+
+
 def require_fit(table: TableSpec, rows: int, memory_mb: int) -> None:
     """Raises a UserError if a table of this many rows is past the limit, or would not fit in memory."""
     remedy = "Narrow its `select`, or take a key out of its `by`"
@@ -51,8 +56,7 @@ def require_fit(table: TableSpec, rows: int, memory_mb: int) -> None:
         raise UserError(
             f"tables.{table.name} would have about {rows:,} rows, and the limit is {limits.TABLE_ROWS:,}. {remedy}."
         )
-    needed = rows * (BYTES_PER_ROW + BYTES_PER_KEY * len(table.by) + BYTES_PER_COLUMN * len(value_columns(table)))
-    if needed > spare_bytes(memory_mb):
+    if (needed := table_bytes(table, rows)) > spare_bytes(memory_mb):
         raise lack_of_memory(needed, memory_mb, f"tables.{table.name} would have about {rows:,} rows", remedy)
 
 

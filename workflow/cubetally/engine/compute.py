@@ -48,7 +48,7 @@ def compute(
         left_out += skip_or_stop(other, attached[name], unreadable)
     while True:
         skipped = skip_or_stop(dataset, files, bad)
-        plan = plan_table(table, dataset, files, table.groupings, attached.__getitem__)
+        plan = plan_table(table, dataset, files, table.groupings, attached.__getitem__, memory_mb)
         if cube := plan_cube(table, plan, memory_mb):
             outcome = _by_regions(table, dataset, files, plan, cube, memory_mb, cores)
         else:

@@ -1,8 +1,9 @@
 """Turns a table's partials into the finished table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from cubetally.cf.dataset import VariableMeta
 from cubetally.config.naming import key_columns, value_columns
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.engine import intervals
-from cubetally.engine.budget import Budget
+from cubetally.engine.budget import Budget, require_fit, table_bytes
 from cubetally.engine.columns import finished_column
 from cubetally.engine.combine import combined_tiles, unite
 from cubetally.engine.coverage import Coverage
@@ -25,8 +26,9 @@ from cubetally.query.accumulators import CELL_AREA, accumulator_of
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.rows import number_rows
-from cubetally.query.tasks import PlanSummary
+from cubetally.query.tasks import PlanSummary, TablePlan
 from cubetally.statistics.registry import finalize
+from cubetally.system.memory import fits
 from cubetally.tables.table import Key, Table
 
 
@@ -38,10 +40,24 @@ def row_state_bytes(spec: TableSpec, cells_per_row: float) -> float:
     return sum(sorted(accumulator.kind.row_bytes(cells_per_row) for accumulator in accumulators)) + 4 * len(spec.by)
 
 
+def partial_bytes(spec: TableSpec, plan: TablePlan, count: int) -> float:
+    """An estimate of the size of all of a table's partials, if there are `count`."""
+    copies = min(count, plan.cells_per_row)
+    return plan.rows * copies * row_state_bytes(spec, plan.cells_per_row / max(copies, 1))
+
+
 def finalize_table(
-    spec: TableSpec, pieces: Sequence[PartialRef], summary: PlanSummary, memory_mb: int, source: Table | None = None
+    spec: TableSpec,
+    pieces: Sequence[PartialRef],
+    summary: PlanSummary,
+    memory_mb: int,
+    source: Table | None = None,
+    is_whole: bool = False,
 ) -> Table:
-    """Combines the partials, computes the columns and sorts the rows. `source` is the table that it is over."""
+    """Combines the partials, computes the columns and sorts the rows. `source` is the table that it is over.
+
+    If the rows are the whole table and not a region, too many are refused, for headers do not always tell.
+    """
     origins = (*spec.by, EACH_VARIABLE) if spec.per_variable else spec.by
     key_sets, columns, areas = [], [], []
     budget, units = Budget.of(memory_mb), summary.units
@@ -49,7 +65,9 @@ def finalize_table(
     if spec.interval:
         tiles = intervals.unit_tiles(pieces, spec, source, budget)
     else:
-        tiles = combined_tiles(pieces, budget, row_state_bytes(spec, summary.cells_per_row))
+        copies = prod(len(grouper.selections) or 1 for grouper in groupers_of(spec).values())  # subsets may overlap
+        tiles = combined_tiles(pieces, budget, row_state_bytes(spec, summary.cells_per_row * copies))
+        tiles = _as_many_as_fit(tiles, spec, memory_mb) if is_whole else tiles
         tiles = pooled(tiles, spec, source, budget) if spec.window else tiles
     for combined in tiles:
         tile = intervals.without_units(combined) if spec.interval else combined
@@ -86,6 +104,16 @@ def finalize_table(
         if spec.interval:
             finished += intervals.bound_columns(made, spec.interval, values_of)
     return Table(spec.name, table_keys, tuple(finished), area if has_areas else None)
+
+
+def _as_many_as_fit(tiles: Iterator[Partial], spec: TableSpec, memory_mb: int) -> Iterator[Partial]:
+    """The tiles. Once their rows do not fit, the rest are only counted, so that the refusal can say what would do."""
+    rows = 0
+    for tile in tiles:
+        rows += tile.size
+        if not fits(table_bytes(spec, rows), memory_mb):
+            require_fit(spec, rows + sum(other.size for other in tiles), memory_mb)
+        yield tile
 
 
 def _finalized(aggregate: Aggregate, spec: TableSpec, tile: Partial) -> Values:

@@ -32,6 +32,7 @@ from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for
 from cubetally.query.validation.agreement import AgreementChecker
 from cubetally.query.validation.doubts import header_doubts
 from cubetally.query.validation.grids import crossed_coordinates, different_grids
+from cubetally.query.validation.memory import require_readable
 from cubetally.query.validation.names import check_names, check_reading, unusable_variables
 from cubetally.query.validation.needs import FILES_SHOWN, FileGroup, Need, NeedFinder
 from cubetally.query.validation.overlap import OverlapFinder, Overlaps, repeated_totals
@@ -49,12 +50,14 @@ def plan_table(
     files: Sequence[ArchiveFile],
     grouping_names: Collection[str],
     datasets: FilesOf | None = None,
+    memory_mb: int | None = None,
 ) -> TablePlan:
     """Plans a table over a dataset's readable `files`, given in path order. Raises UserError if it cannot be right.
 
-    `grouping_names` are those of all the config's groupings, none of which may be the name of a coordinate.
+    `grouping_names` are those of all the config's groupings, none of which may be the name of a coordinate. With
+    `memory_mb`, planning stays within it, and refuses files that a job could not read within it.
     """
-    archive = Archive(files, dataset.reading, partial(_read_coordinate, dataset.reading))
+    archive = Archive(files, dataset.reading, partial(_read_coordinate, dataset.reading), memory_mb)
     check_reading(dataset, archive)
     used = [split_part(name)[0] for name in table_names(table)]
     gaps = gap_warnings(dataset.sheet, [*used, dataset.reading.time or ""]) if dataset.sheet else []
@@ -118,6 +121,8 @@ class TablePlanner:
         agreement.check_selection(needs)
 
         self._select(needs)
+        if archive.memory_mb is not None:
+            require_readable(table, archive, needs)
         doubts = warn_or_stop(header_doubts(table, archive, needs, self._attached, all_coordinates))
         doubts += warn_or_stop([*crossed_coordinates(table, archive, needs), *different_grids(table, archive, needs)])
         self._check_subsets(needs)

@@ -17,7 +17,7 @@ from cubetally.config.naming import key_columns
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.engine.budget import AMPLE_MB, COMBINE_COPIES, MEGABYTE, Budget, require_fit, spare_bytes
 from cubetally.engine.cubes import dense
-from cubetally.engine.finalize import row_state_bytes
+from cubetally.engine.finalize import partial_bytes, row_state_bytes
 from cubetally.engine.windows import neighbours
 from cubetally.errors import UserError
 from cubetally.expressions.tree import Aggregate, Name, aggregates
@@ -124,9 +124,8 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
     if spec.interval:  # its rows are resampled from partials
         return None
     wanted = aggregates(*(column.tree for column in spec.columns))
-    copies = min(len(plan.tasks), plan.cells_per_row)
-    partial_bytes = plan.rows * (copies * row_state_bytes(spec, plan.cells_per_row / max(copies, 1)) + BYTES_PER_ROW)
-    if partial_bytes < min(PARTIAL_BYTES, spare_bytes(memory_mb) // 2) or plan.rows < FEWEST_ROWS or not spec.by:
+    size = partial_bytes(spec, plan, len(plan.tasks)) + plan.rows * BYTES_PER_ROW
+    if size < min(PARTIAL_BYTES, spare_bytes(memory_mb) // 2) or plan.rows < FEWEST_ROWS or not spec.by:
         return None
     room, stacked = spare_bytes(memory_mb) // 3, _stacked_bytes(wanted, plan)
     is_dense = _suits_dense(spec, wanted) and stacked * FEWEST_ROWS <= room

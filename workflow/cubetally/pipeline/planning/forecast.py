@@ -40,20 +40,22 @@ def forecast(plan: "Plan") -> Forecast:
     }
     files = [file for own in converting.values() for file in own]
     disk, usual_inodes = disk_of(plan.paths.stores), USUAL_INODES * len(files)
-    ample = disk.has_room(sum(2 * file.size for file in files) + usual_inodes * BLOCK_BYTES, usual_inodes)
+    working = plan.working_bytes()
+    ample = disk.has_room(working + sum(2 * file.size for file in files) + usual_inodes * BLOCK_BYTES, usual_inodes)
     if ample and not plan.schedule.options.is_dry_run:
         return Forecast(description, None)
     stores = [_stores(own, plan.datasets[name].spec.store) for name, own in converting.items() if own]
     size, inodes = sum(size for size, _ in stores), sum(inodes for _, inodes in stores)
     description += (
         f" They convert {len(files):,} files, and write about {in_bytes(size)} of stores and "
-        f"{inodes + INODES_PER_JOB * len(jobs):,} inodes."
+        f"{inodes + INODES_PER_JOB * len(jobs):,} inodes. Working files take about {in_bytes(working)} more."
     )
+    size += working
     wanted, free = in_bytes(size), in_bytes(disk.free_bytes)
     if size <= disk.free_bytes:
         wanted, free = f"{inodes:,} inodes", f"{disk.free_inodes or 0:,}"
     shortage = (
-        f"the stores may take {wanted}, but the disk of {plan.paths.output} has {free} free. "
+        f"with working files, the stores may take {wanted}, but the disk of {plan.paths.output} has {free} free. "
         "Move `output` to a larger disk, or set `convert: false` to reduce the netCDF files in place."
     )
     return Forecast(description, None if disk.has_room(size, inodes) else shortage)

@@ -11,6 +11,7 @@ from cubetally.pipeline.combined_store import combined_origin
 from cubetally.pipeline.planning.inputs import PlannedDataset
 from cubetally.pipeline.planning.rollups import keyed_on
 from cubetally.pipeline.planning.schedule import Schedule
+from cubetally.query.validation.memory import require_convertible
 from cubetally.system import serialization
 
 SECONDS_PER_FILE = 0.004
@@ -19,7 +20,7 @@ READ_PER_SECOND = 250e6  # bytes on disk
 SKIPPED_PER_SECOND = 50e9  # decoded bytes that take next to no room on disk
 
 
-def plan_conversions(dataset: PlannedDataset, schedule: Schedule) -> dict[str, str]:
+def plan_conversions(dataset: PlannedDataset, schedule: Schedule, memory_mb: int) -> dict[str, str]:
     """Schedules the jobs that make missing, stale or damaged stores, and returns each file's job by its key."""
 
     def is_missing(file: InputFile) -> bool:
@@ -28,6 +29,9 @@ def plan_conversions(dataset: PlannedDataset, schedule: Schedule) -> dict[str, s
         return schedule.options.forced or not is_intact(schedule.paths.output / file.store, file.origin)
 
     files = list(filter(is_missing, dataset.good))
+    if headers := dataset.headers:
+        for file in {headers[file.key].layout.digest: file for file in files}.values():
+            require_convertible(dataset.spec, file.path, headers[file.key], memory_mb)
     jobs: dict[str, str] = {}
     for batch in schedule.divide(list(map(_conversion_seconds, files))):
         own = [files[at] for at in batch.items]

@@ -106,7 +106,12 @@ class PartialPlanner:
             return TablePlan(tuple(FileTask((at,), ()) for at in range(len(self._files))))
         try:
             return plan_table(
-                table, dataset.spec, dataset.archive_files, self._settings.grouping_names, self._attached_files
+                table,
+                dataset.spec,
+                dataset.archive_files,
+                self._settings.grouping_names,
+                self._attached_files,
+                self._settings.memory_mb,
             )
         except UserError as error:
             if not dataset.bad:

@@ -9,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cubetally.config.naming import needed_tables
+from cubetally.config.naming import needed_tables, value_columns
 from cubetally.config.specs import DatasetAttachment, Settings, TableSpec
 from cubetally.engine.budget import require_fit
 from cubetally.engine.cubes.planning import CubePlan, has_rows, plan_cube
+from cubetally.engine.finalize import partial_bytes
 from cubetally.engine.grid_metadata import has_grid_metadata
 from cubetally.errors import listing
 from cubetally.pipeline import ownership
@@ -125,7 +126,9 @@ class Plan:
                 name: PartialPlanner(settings, dataset, self.datasets) for name, dataset in self.datasets.items()
             }
             self._tables = _planned_tables(settings, self._planners, schedule)
-        self.conversions = {name: plan_conversions(dataset, schedule) for name, dataset in self.datasets.items()}
+        self.conversions = {
+            name: plan_conversions(dataset, schedule, settings.memory_mb) for name, dataset in self.datasets.items()
+        }
         self.combining = {  # the last job of each combined store that is written
             name: job
             for name, dataset in self.datasets.items()
@@ -194,6 +197,17 @@ class Plan:
         if "record" in stages:
             outputs.append(self.paths.provenance)
         return outputs
+
+    def working_bytes(self) -> int:
+        """An estimate of the disk that the missing partials, and the workflow's copies of new tables, will take."""
+        total = 0.0
+        for table in self._tables.values():
+            if not table.job:
+                total += table.plan.rows * 8 * len(value_columns(table.spec))
+                if not table.cube and (missing := sum(each.key in self._pending for each in table.partials)):
+                    count = len(table.partials)
+                    total += partial_bytes(table.spec, table.plan, count) * missing / count
+        return round(total)
 
     def inputs(self) -> list[str]:
         """The sheets and attachments that the run reads. Unlike a dataset's files, they may lie under `output`."""

@@ -144,7 +144,9 @@ class RowCounter:
         if (key := (whole, name, entry, masks)) in self._by_file:
             return self._by_file[key]
         summary = whole.coordinates[entry]
-        if whole.is_known(entry):
+        # Each value of an axis is a level, which takes twice as much again as a Python object in a set.
+        is_axis = len(dims) == 1 and not resolved.part
+        if whole.is_known(entry) and (not is_axis or self._archive.has_room(3 * whole.ends[-1])):
             levels, codes = self._factorized(schema, name, resolved)
             codes = codes[whole.ends[entry] : whole.ends[entry + 1]]
             if masks:
