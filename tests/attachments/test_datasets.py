@@ -86,6 +86,16 @@ def test_labels_are_matched_and_cells_held_twice_stop_unless_overlap_decides(wor
     np.testing.assert_allclose(workspace.table().bias, [4, 4])
 
 
+def test_an_aggregate_of_the_other_dataset_alone_takes_the_cells_of_ours_once(workspace):
+    write(workspace, "model", 4, offset=1, count=8)
+    write(workspace, "model/again", 6, offset=1, count=6)
+    write(workspace, "obs", 3)
+    config = config_of({"columns": {"bias": "mean(v) - mean(truth)", "n": "count(truth)"}})
+    config["datasets"]["d"]["overlap"] = "first"
+    workspace.tally(config)
+    assert workspace.table().values[0] == pytest.approx([1, 24]) and not workspace.warnings()
+
+
 def test_a_lag_reads_the_other_dataset_for_the_neighbours_too(workspace):
     write(workspace, "model", 4)
     write(workspace, "obs", 2)

@@ -205,9 +205,10 @@ def _grouping(given: Any, lent: ExitStack) -> Any:
 def _attached_datasets(attach: Any) -> dict[str, Any]:
     """Takes the datasets out of the attachments, and leaves their names there."""
     datasets = {}
-    for at, given in enumerate(attach.values() if isinstance(attach, dict) else ()):
+    for at, (attached_as, given) in enumerate(attach.items() if isinstance(attach, dict) else ()):
         if isinstance(given, dict) and (keys := given.get("dataset")) is not None:
-            name = given["dataset"] = f"attached_{at + 1}"
+            is_usable = str(attached_as).isidentifier() and attached_as != DATASET and attached_as != TABLE
+            name = given["dataset"] = attached_as if is_usable else f"attached-{at + 1}"
             datasets[name] = keys if isinstance(keys, dict) else {"files": keys}
     return datasets
 

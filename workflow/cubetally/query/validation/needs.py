@@ -8,7 +8,7 @@ from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.lookup import lookup, require_one_grid
 from cubetally.cf.snapshots import timed_as
 from cubetally.config.naming import FILE_KEY, MEASURES, regrids
-from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, TableSpec
+from cubetally.config.specs import EACH_VARIABLE, DatasetAttachment, DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive, SchemaGroup
 from cubetally.dataset.joining import joined
 from cubetally.dataset.masks import Cells
@@ -139,7 +139,7 @@ class NeedFinder:
     def _need(self, own: list[Aggregate], row_variable: str | None) -> Need:
         operands = [row_variable if row_variable and name == EACH_VARIABLE else name for name in names(*own)]
         operands = self._inputs(operands)
-        operands = [name for name in operands if not is_attached(name, self._attached)]
+        operands = [name for name in operands if not is_attached(name, self._attached)] or self._stand_in(operands)
         variables = self._variables(operands)
         title = f"'{row_variable}'" if row_variable else show(own[0])
         need = Need(own, [row_variable] if row_variable else [], variables, next(iter(variables), None), [title])
@@ -160,6 +160,18 @@ class NeedFinder:
             need.groups.append(self._group(need, operands, self._joined[schemas], filesets))
         self._note_unused_partners(need, operands)
         return need
+
+    def _stand_in(self, attachments: Sequence[str]) -> list[str]:
+        """For an aggregate of another dataset alone, the table's main variable, whose files then give the cells.
+
+        So `mean(truth)` takes each time once, from the same files as `mean(tas)`.
+        """
+        specs = self._dataset.attach | self._table.attach
+        if not any(isinstance(specs.get(name), DatasetAttachment) for name in attachments):
+            return []
+        named = self._inputs(names(*(column.tree for column in self._table.columns)))
+        data = [name for name in named if name in self._data_names]
+        return [max(data, key=lambda name: self._rank(name, True))] if data else []
 
     def _inputs(self, wanted: Iterable[str]) -> list[str]:
         """The names, with those that a defined variable is made of in its place."""
