@@ -28,10 +28,12 @@ from cubetally.query.along.tracks import Holder, Track, all_steps_read, places_i
 from cubetally.query.rows import number_rows
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.needs import FileGroup, Need
+from cubetally.system.memory import require_memory
 
 COUNTED = ("year", "season_year", "month", "day", "dayofyear")  # coordinates whose values number their own steps
 DURATION_UNITS = ("s", "second", "seconds", "minute", "minutes", "h", "hour", "hours", "day", "days")
 SERIES_APART = 2**36  # in a table, whose series are laid end to end: the steps from one's first to the next one's
+NUMBERING_BYTES, KEPT_BYTES = 120, 24  # for each step
 
 
 @dataclass(eq=False)
@@ -119,6 +121,7 @@ class TrackPlanner:
             )
         if archive.coordinate(group.filesets[0][0], axis.name) is None:
             raise UserError(f"'{along}' is a data variable of {ds.path}. `along` takes a dimension or a coordinate.")
+        self._require_room(axis.name, group)
         dims = {dim: identifying(ds, dim) for dim in group.dims if dim in ds.sizes and dim not in axis.dims}
         bare = {dim for dim, coordinate in dims.items() if coordinate is None}
         named = {shared_dim(ds, dim): coordinate.name for dim, coordinate in dims.items() if coordinate}
@@ -152,6 +155,13 @@ class TrackPlanner:
             runs = tuple(found[each.name].rough for each in times)
             member = _Member(fileset, own_labels, axis, values, positions, runs, fileset in group.selected)
             yield (ascii(key), ascii((grid, sorted(named)))), member
+
+    def _require_room(self, name: str, group: FileGroup) -> None:
+        """A series is numbered all at once, and each file keeps the numbers of its steps."""
+        archive, leads = self._archive, [fileset[0] for fileset in group.filesets]
+        steps = sum(archive.distinct_values([at], name) for at in leads)
+        needed = NUMBERING_BYTES * archive.distinct_values(leads, name) + KEPT_BYTES * steps
+        require_memory(needed, archive.memory_mb, f"it follows '{name}' over {steps:,} steps", "Read fewer files")
 
     def _warn_of_changed_grids(self, series: dict[Hashable, list[_Member]]) -> None:
         """Files with equal labels that follow each other in time are meant to be one series."""

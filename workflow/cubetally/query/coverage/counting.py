@@ -16,7 +16,7 @@ from cubetally.cf.snapshots import name_in_file
 from cubetally.cf.steps import regular_steps
 from cubetally.config.naming import FILE_KEY, mentions
 from cubetally.config.specs import Bins, Condition, TableSpec
-from cubetally.dataset.archive import Archive, ResolvedName
+from cubetally.dataset.archive import BYTES_PER_VALUE, Archive, ResolvedName
 from cubetally.dataset.indexing import spread
 from cubetally.errors import UserError
 from cubetally.expressions.durations import Duration
@@ -31,6 +31,7 @@ from cubetally.query.groupers.shares import ShareGrouper
 from cubetally.query.predicates import select_predicates, where_predicates
 from cubetally.query.rows import number_rows
 from cubetally.query.validation.needs import FileGroup, Need
+from cubetally.system.memory import memory_for
 
 TOLERATED = 0.1  # the share of its steps that a row may lack without a warning
 STEP = "step"
@@ -59,6 +60,11 @@ def count_steps(table: TableSpec, archive: Archive, needs: Sequence[Need]) -> tu
         if is_exact and (rows := counter.rows()):
             present, expected = rows.counts
             counts.append(StepCounts(tuple(need.aggregates), tuple(need.row_variables), rows.keys, present, expected))
+    if finder.unchecked and not problem:
+        return tuple(counts), [
+            f"tables.{table.name}: its {finder.unchecked:,} steps of time were not checked for gaps, which takes "
+            f"`memory_mb: {memory_for(finder.unchecked * BYTES_PER_VALUE)}`. Set `min_coverage: 0` to do without."
+        ]
     remedy = "Set `min_coverage`: 0.8 leaves out values with less `coverage` than that, and 0 keeps them all."
     warnings = [f"tables.{table.name}: {problem} {remedy}"] if problem else []
     return tuple(counts), [*warnings, *_hidden_gaps(table, needs)]

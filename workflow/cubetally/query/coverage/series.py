@@ -13,7 +13,7 @@ from cubetally.cf.calendars import DAY, MONTH, YEAR
 from cubetally.cf.dataset import ROW, VariableMeta
 from cubetally.cf.steps import Steps, regular_steps
 from cubetally.config.naming import TIME_PARTS
-from cubetally.dataset.archive import Archive, ResolvedName
+from cubetally.dataset.archive import BYTES_PER_VALUE, Archive, ResolvedName
 from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.indexing import factorised
 from cubetally.dataset.masks import along, count
@@ -22,6 +22,7 @@ from cubetally.expressions.durations import Duration
 from cubetally.expressions.values import Values
 from cubetally.query.rows import number_rows
 from cubetally.query.validation.needs import FileGroup
+from cubetally.system.memory import require_memory
 
 MOST_READS = 50  # files that are opened again for the sake of the warning alone
 MOST_TIMES = 20_000_000  # of one file
@@ -48,10 +49,20 @@ class SeriesFinder:
         self._archive, self._is_exact = archive, is_exact
         self._times: dict[bytes, np.ndarray] = {}
         self._reads = 0
+        self.unchecked = 0  # the most steps of a series that were passed over for lack of memory
 
     def of_files(self, group: FileGroup, time: ResolvedName, keyed: Sequence[str]) -> list[Series]:
         """The series that have a selected cell. `keyed` names the coordinates by which rows part them."""
         archive, variables = self._archive, group.schema.ds.variables.values()
+        steps = archive.distinct_values((fileset[0] for fileset in group.filesets), time.source)
+        if self._is_exact:
+            subject = (
+                f"coverage is counted over the {steps:,} steps of {archive.path(group.filesets[0][0])} and its like"
+            )
+            require_memory(steps * BYTES_PER_VALUE, archive.memory_mb, subject, "Read fewer files")
+        elif not archive.has_room(steps):
+            self.unchecked = max(self.unchecked, steps)
+            return []
         across = [dim for dim in group.dims if dim not in time.variable.dims]
         positions = [
             each.name

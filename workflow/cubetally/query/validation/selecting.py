@@ -53,6 +53,8 @@ class _SchemaCondition:
         if self.coordinate is None or any(map(self.kept, files)):
             return True
         unknown = {self.coordinate.entry[at]: at for at in sorted(files) if self.kept(at) is None}
+        if not all(archive.has_room(archive.distinct_values([at], self.resolved.source)) for at in unknown.values()):
+            return True  # the finished table tells
         large = (archive.values(at, self.resolved.source) for at in unknown.values())
         return any(self._matches(values, self._condition).any() for values in large)
 
