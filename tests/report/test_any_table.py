@@ -81,6 +81,10 @@ def test_any_table_is_drawn(source):
 def test_any_override_is_drawn_or_explained(source, data):
     names = st.sampled_from([*(each.name for each in source.keys), "time"])
     options = {"kind": st.sampled_from(get_args(Kind)), "x": names, "y": names, "facet": st.lists(names, max_size=1)}
+    extents = st.sampled_from([{"min": 0.5}, {"max": 20}, {"min": 100, "max": 1e9}])
+    options |= dict.fromkeys(("limits", "x_limits", "y_limits"), extents)
+    options |= dict.fromkeys(("log_x", "together"), st.just(True))
+    options |= {"hatch": st.just({"column": "c0", "max": 0}), "colormap": st.sampled_from(["tab10", "BrBG"])}
     try:
         chart = choose(source, data.draw(st.fixed_dictionaries({"log": st.booleans()}, optional=options)))
     except UserError as error:

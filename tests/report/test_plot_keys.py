@@ -9,7 +9,8 @@ from matplotlib.collections import LineCollection
 from cubetally.config.loading import load_settings
 from cubetally.errors import UserError
 from cubetally.report.coastlines import coastlines
-from support.figures import HIGHEST, LOWEST, colour_at, figure_of, hatched, held, words
+from support import grids
+from support.figures import HIGHEST, LOWEST, colour_at, figure_in, figure_of, hatched, held, words
 from support.tables import column, crossed, key, stamp
 
 CAPES = {"Agulhas": (20.0, -34.83), "Comorin": (77.54, 8.08), "San Lucas": (-109.9, 22.88), "Reinga": (172.68, -34.42)}
@@ -64,6 +65,27 @@ def test_the_cuts_in_the_polygons_are_no_coasts():
     for line in coastlines((0, 360), (-90, 90)):
         assert line[:, 1].min() > -86
         assert not ((line[1:, 0] == 180) & (line[:-1, 0] == 180)).any()
+
+
+def test_a_curvilinear_grid_has_coastlines_along_its_own_axes(workspace):
+    from scipy.spatial.transform import Rotation
+
+    (workspace.folder / "data").mkdir(exist_ok=True)
+    grids.curvilinear(step=3).to_netcdf(workspace.folder / "data/a.nc")
+    tables = {"t": {"by": ["x", "y"], "columns": {"v": "mean(v)"}}}
+    workspace.tally(config := {"datasets": {"d": {"files": "data", "convert": False}}, "tables": tables})
+    axes = figure_in(workspace, "t", config).axes[0]
+    untilted = Rotation.from_euler("yz", [37, 11], degrees=True).inv()
+    for east, north in CAPES.values():
+        lat, lon = grids.angles(untilted.apply(grids.vectors(north, east)))
+        assert distance(shores(axes), (lon % 360 / 3 - 0.5, (lat + 90) / 3 - 0.5)) < 0.3
+    assert max(np.abs(np.diff(line[:, 0])).max() for line in axes.collections[0].get_segments()) < 60  # the seam
+
+
+def test_a_period_is_named_no_finer_than_it_is():
+    for period, month, name in (("yearly", 1, "2001"), ("yearly", 10, "2001-10"), ("monthly", 1, "2001-01")):
+        time = key("time", [stamp(2001, month)], kind="time", period=period)
+        assert f"m = mean(v), {name}" in words(figure_of(*crossed(time, key("k", [1, 2])), column("m", [1, 2])))
 
 
 def test_only_the_earth_has_coastlines():

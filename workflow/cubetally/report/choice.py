@@ -7,7 +7,7 @@ from typing import Any
 from cubetally.errors import UserError, listing, unknown
 from cubetally.report.dimensions import Dimension, Limits, dimensions_of, logarithmic
 from cubetally.report.measures import Measure, banded, statistic_of
-from cubetally.tables.table import Column, Key, Table
+from cubetally.tables.table import Column, GridMetadata, Key, Table
 
 MESHES = ("map", "sky", "heatmap")
 SKY_NAMES = {"azimuth": ("azimuth", "az", "azim"), "elevation": ("elevation", "el", "elev", "altitude", "alt")}
@@ -37,6 +37,7 @@ class Chart:
     colormap: str | None = None
     hatch: tuple[Column, Limits] | None = None  # cells are hatched where the column is within the limits
     coastlines: bool = False
+    grid: tuple[GridMetadata, GridMetadata] | None = None  # the latitudes and longitudes of a map on other axes
     unused: tuple[str, ...] = ()  # the keys of `plot` that do not apply to this kind and these keys
 
 
@@ -53,7 +54,12 @@ def choose(table: Table, plot: Mapping[str, Any]) -> Chart:
     x, y = (next(iter(given[option]), None) for option in ("x", "y"))
 
     varying = [d for d in free if d.varies and not d.is_variable]
-    kind = plot.get("kind") or _default_kind(x, y, varying)
+    kind = plot.get("kind")
+    if kind in (None, "map") and not (x or y) and (grid := _curvilinear(table)):
+        by_name = {d.name: d for d in varying}
+        if all(name in by_name for name in grid[0].keys):
+            kind, (y, x) = "map", (by_name[name] for name in grid[0].keys)
+    kind = kind or _default_kind(x, y, varying)
     if kind == "summary" and given["facet"]:
         raise UserError(f"{place}.facet: that leaves no key for the x axis. Remove `facet`, or add a key to `by`.")
     if kind != "summary":
@@ -93,7 +99,10 @@ def _adjusted(chart: Chart, table: Table, plot: Mapping[str, Any]) -> Chart:
     hatch = None
     if kind in MESHES and (where := left.pop("hatch", None)):
         hatch = next(column for column in table.columns if column.name == where["column"]), _limits(where)
-    on_earth = kind == "map" and y is not None and (x.key.meta.axis, y.key.meta.axis) == ("lon", "lat")
+    grid = _curvilinear(table)
+    if grid and (not y or list(grid[0].keys) != [y.name, x.name]):
+        grid = None
+    on_earth = kind == "map" and y is not None and (grid or (x.key.meta.axis, y.key.meta.axis) == ("lon", "lat"))
     return replace(
         chart,
         x=x,
@@ -104,9 +113,19 @@ def _adjusted(chart: Chart, table: Table, plot: Mapping[str, Any]) -> Chart:
         limits=_limits(limits),
         colormap=plot.get("colormap"),
         hatch=hatch,
-        coastlines=on_earth and plot.get("coastlines", True),
+        coastlines=bool(on_earth and plot.get("coastlines", True)),
+        grid=grid,
         unused=tuple(left),
     )
+
+
+def _curvilinear(table: Table) -> tuple[GridMetadata, GridMetadata] | None:
+    """The latitudes and longitudes of the table's cells, if both lie along the same two keys."""
+    found = {each.attributes["standard_name"]: each for each in table.grid_metadata if each.role == "coordinate"}
+    lat, lon = found.get("latitude"), found.get("longitude")
+    if not lat or not lon or len(lat.keys) != 2 or list(lat.keys) != list(lon.keys):
+        return None
+    return (lat, lon) if all(len(values) > 1 for values in lat.keys.values()) else None
 
 
 def _with_axis_options(dimension: Dimension, axis: str, options: dict[str, Any]) -> Dimension:

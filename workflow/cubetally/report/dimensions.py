@@ -220,7 +220,7 @@ def _single(key: Key) -> Dimension:
 
     def mark_name(index: int) -> str:
         if times is not None:
-            return str(stamps.formatted(marks[index : index + 1])[0]).removesuffix("T00:00:00").replace("T", " ")
+            return _time_name(marks[index : index + 1], key.meta.period if key.edges is None else None)
         if part_of(key) == "month":
             return calendar.month_abbr[marks[index]]
         if axis in HEMISPHERES and np.isfinite(places[index]):
@@ -245,6 +245,14 @@ def _single(key: Key) -> Dimension:
         calendar_name,
         times,
     )
+
+
+def _time_name(time: np.ndarray, period: str | None) -> str:
+    """The name of one stamp, no finer than the period that it starts: "2001-02" for a month."""
+    text = str(stamps.formatted(time)[0]).removesuffix("T00:00:00").replace("T", " ")
+    if period in ("monthly", "seasonal", "yearly"):
+        text = text.removesuffix("-01")
+    return text.removesuffix("-01") if period == "yearly" else text
 
 
 def _shared_folder(key: Key) -> str:

@@ -12,9 +12,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LogNorm, Normalize, TwoSlopeNorm
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
+from matplotlib.patheffects import withStroke
 
 from cubetally.report import dimensions
-from cubetally.report.coastlines import coastlines, turns
+from cubetally.report.coastlines import coastlines, coastlines_on_grid, turns
 from cubetally.report.dimensions import Dimension, limited
 from cubetally.report.measures import is_signed
 from cubetally.report.panels import Panel
@@ -80,8 +81,7 @@ def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[st
     axes.spines[:].set_visible(True)
     axes.set(xlim=(west, east), ylim=(south, north))
     if panel.chart.coastlines:
-        lines = coastlines((west, east), (south, north))
-        axes.add_collection(LineCollection(lines, colors="black", linewidths=0.5, zorder=0.95), autolim=False)
+        _draw_coastlines(axes, panel, width=0.5 if ticks > 4 else 0.35)
     if panel.chart.kind == "map":
         axes.set_box_aspect(map_shape(x, y))
         for axis, dimension in ((axes.xaxis, x), (axes.yaxis, y)):
@@ -89,6 +89,18 @@ def plane(axes: Axes, panel: Panel, x: Dimension, y: Dimension, colours: dict[st
                 axis.set_label_text("")
     elif y.positions is None or y.points_down:
         axes.set_ylim(north, south)
+
+
+def _draw_coastlines(axes: Axes, panel: Panel, width: float) -> None:
+    if panel.chart.grid:
+        lat, lon = panel.chart.grid
+        y, x = lat.keys.values()
+        lines = coastlines_on_grid(np.asarray(lat.values), np.asarray(lon.values), x, y)
+    else:
+        lines = coastlines(axes.get_xlim(), axes.get_ylim())
+    halo = withStroke(linewidth=3 * width, foreground="white", alpha=0.35)  # to show on the darkest colours
+    drawn = LineCollection(lines, colors="black", linewidths=width, path_effects=[halo], zorder=0.95)
+    axes.add_collection(drawn, autolim=False)
 
 
 def map_shape(x: Dimension, y: Dimension) -> float:

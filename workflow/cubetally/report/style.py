@@ -95,7 +95,7 @@ def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
     else:
         ends = dimension.shown(*dimension.positions[[0, -1]])
         span, largest = ends[1] - ends[0], max(map(abs, ends))
-        in_thirds = (dimension.key.meta.axis and span > 100) or part_of(dimension.key) == "hour"
+        in_thirds = (dimension.key.meta.axis and span > min(100, 15 * most)) or part_of(dimension.key) == "hour"
         steps = [1, 2, 3, 6, 9, 10] if in_thirds else [1, 2, 5, 10]
         axis.set_major_locator(MaxNLocator(most, steps=steps, integer=dimension.key.meta.kind == "integer"))
         if dimension.is_geographic:
