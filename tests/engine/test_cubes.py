@@ -213,7 +213,7 @@ def test_a_cube_is_drawn_and_reported(workspace):
     with in_regions(900):
         workspace.tally(config)
     with mock.patch.object(report, "MOST_DRAWN_ROWS", 60), mock.patch("cubetally.report.figures.draw") as draw:
-        report.run_figure(OutputPaths(workspace.results), "daily", "{}")
+        report.run_figure(OutputPaths(workspace.results), "daily", "{}", "2000")
     table, plot, _ = draw.call_args.args
     assert len(table) == 60 and plot == {"title": "daily (the first 60 of 2,100 rows)"}
     report.run(OutputPaths(workspace.results))

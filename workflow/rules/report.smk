@@ -16,9 +16,10 @@ rule figure:
     params:
         command=RUN.command,
         plot=RUN.plot,
+        memory_mb=RUN.settings.memory_mb,
         code=RUN.drawing_code,
     shell:
-        "{params.command} --log={log:q} figure {wildcards.table:q} {params.plot:q}"
+        "{params.command} --log={log:q} figure {wildcards.table:q} {params.plot:q} {params.memory_mb}"
 
 
 rule report:

@@ -8,7 +8,7 @@ from cubetally.config.naming import value_columns
 from cubetally.config.specs import TableSpec
 from cubetally.dataset.header import Header
 from cubetally.errors import UserError
-from cubetally.system.memory import LIBRARIES_MB, MEGABYTE, lack_of_memory, spare_bytes  # noqa: F401
+from cubetally.system.memory import lack_of_memory, spare_bytes
 
 SLAB_BYTES = 2e9
 SPARSE_RATIO = 64  # decoded bytes that cost as much as one byte on disk
@@ -46,7 +46,8 @@ BYTES_PER_COLUMN = 16
 
 def table_bytes(table: TableSpec, rows: int) -> int:
     """The memory that a table of this many rows takes while it is finished."""
-    return rows * (BYTES_PER_ROW + BYTES_PER_KEY * len(table.by) + BYTES_PER_COLUMN * len(value_columns(table)))
+    keys = max(len(table.by), 2)  # a lone key has a level for each row, which its figure lays along an axis
+    return rows * (BYTES_PER_ROW + BYTES_PER_KEY * keys + BYTES_PER_COLUMN * len(value_columns(table)))
 
 
 def require_fit(table: TableSpec, rows: int, memory_mb: int) -> None:

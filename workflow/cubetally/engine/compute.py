@@ -13,7 +13,7 @@ from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, Grouping, TableSp
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.engine.aggregation import aggregate
-from cubetally.engine.budget import MEGABYTE, Budget
+from cubetally.engine.budget import Budget
 from cubetally.engine.cubes.planning import CubePlan, RegionTasks, plan_cube
 from cubetally.engine.cubes.regions import KeepRegions, RegionReducer, assemble, in_memory
 from cubetally.engine.files import bind_task, neighbours_in, no_table, open_joined
@@ -26,6 +26,7 @@ from cubetally.expressions.tree import Name, Operation, aggregates, names
 from cubetally.query.binding import BoundQuery
 from cubetally.query.planning import FilesOf, plan_over_table, plan_table
 from cubetally.query.tasks import TablePlan, unforeseen
+from cubetally.system.memory import MEGABYTE
 from cubetally.system.progress import with_progress
 from cubetally.tables.as_dataset import as_dataset, cube_as_dataset
 from cubetally.tables.cube import PRESENT, Cube

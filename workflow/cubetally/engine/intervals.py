@@ -11,7 +11,7 @@ import numpy as np
 from cubetally import limits
 from cubetally.config.naming import bound_names
 from cubetally.config.specs import Interval, TableSpec
-from cubetally.engine.budget import MEGABYTE, Budget
+from cubetally.engine.budget import Budget
 from cubetally.engine.combine import combined_tiles, unite
 from cubetally.engine.partial import Keys, Partial, PartialRef
 from cubetally.engine.spilling import Spill
@@ -22,6 +22,7 @@ from cubetally.expressions.values import Values
 from cubetally.query.accumulators import CELL_AREA, accumulator_of
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.resampling import draws_of, is_additive, percentiles, resampled
+from cubetally.system.memory import MEGABYTE
 from cubetally.tables.table import Column, Table
 
 VALUES_AT_ONCE = 2**17  # rows times resamples

@@ -11,7 +11,7 @@ from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.doubts import Doubt
 from cubetally.cf.labels import with_path
 from cubetally.config.specs import Label, Reading
-from cubetally.engine.budget import AMPLE_MB, Budget, spare_bytes
+from cubetally.engine.budget import AMPLE_MB, Budget
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
 from cubetally.io.chunk_cache import ChunkCache
@@ -20,6 +20,7 @@ from cubetally.query.along.tracks import Holder
 from cubetally.query.along.variables import Halo
 from cubetally.query.tasks import AttachedFile
 from cubetally.system import serialization
+from cubetally.system.memory import spare_bytes
 
 if TYPE_CHECKING:
     from cubetally.combined.open_files import OpenFiles

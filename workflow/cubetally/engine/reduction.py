@@ -21,7 +21,7 @@ import numpy as np
 from cubetally.cf.dataset import Variable
 from cubetally.cf.doubts import Doubt
 from cubetally.engine.block_grid import BlockGrid
-from cubetally.engine.budget import COMBINE_COPIES, MEGABYTE, Budget, spare_bytes
+from cubetally.engine.budget import COMBINE_COPIES, Budget
 from cubetally.engine.collector import Collector
 from cubetally.engine.combine import combine
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
@@ -29,6 +29,7 @@ from cubetally.engine.reading import Block, Buffers, SmallVariables, VariableRea
 from cubetally.engine.reducer import PartResult, Reducer
 from cubetally.io.bytestores.prefetching import Prefetch, map_prefetched
 from cubetally.query.binding import BoundQuery
+from cubetally.system.memory import MEGABYTE, spare_bytes
 from cubetally.system.threads import map_ahead
 
 BLOCKS_AT_ONCE = 2**16  # that are tested for a selected cell

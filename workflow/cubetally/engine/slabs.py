@@ -8,7 +8,7 @@ from typing import Any
 from cubetally.config.specs import DatasetSpec, Label, TableSpec
 from cubetally.config.urls import is_url
 from cubetally.dataset.archive import ArchiveFile
-from cubetally.engine.budget import LIBRARIES_MB, MEGABYTE, decoded_bytes, slab_count
+from cubetally.engine.budget import decoded_bytes, slab_count
 from cubetally.engine.files import bind_task, neighbours_in, open_joined
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reduction import Reduction, reduce_queries
@@ -18,6 +18,7 @@ from cubetally.io.xarray_source import any_lent
 from cubetally.query.tasks import FileTask, TablePlan
 from cubetally.system import serialization
 from cubetally.system.isolation import Crash, isolated_in_parallel
+from cubetally.system.memory import LIBRARIES_MB, MEGABYTE
 from cubetally.system.threads import waiting_processes
 
 # Small files keep the interpreter busy, so they are shared among processes. Large ones gain as much from threads.

@@ -11,7 +11,7 @@ from cubetally.cf import stamps
 from cubetally.cf.calendars import DAY, HOUR, MONTH, YEAR
 from cubetally.cf.categorical import Categorical
 from cubetally.config.specs import TableSpec
-from cubetally.engine.budget import MEGABYTE, Budget
+from cubetally.engine.budget import Budget
 from cubetally.engine.combine import unite
 from cubetally.engine.partial import Keys, Partial
 from cubetally.engine.spilling import Spill
@@ -21,6 +21,7 @@ from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.rows import LARGEST_ID
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.state import State
+from cubetally.system.memory import MEGABYTE
 from cubetally.tables.table import Key, Table, calendar_holding, date_stamps, part_of
 
 POOLED_BYTES = 8 * MEGABYTE  # of states at a time, so that they stay near the processor

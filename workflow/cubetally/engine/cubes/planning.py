@@ -15,7 +15,7 @@ from cubetally.cf.categorical import Categorical
 from cubetally.cf.levels import locate
 from cubetally.config.naming import key_columns
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
-from cubetally.engine.budget import AMPLE_MB, COMBINE_COPIES, MEGABYTE, Budget, require_fit, spare_bytes
+from cubetally.engine.budget import AMPLE_MB, COMBINE_COPIES, Budget, require_fit
 from cubetally.engine.cubes import dense
 from cubetally.engine.finalize import partial_bytes, row_state_bytes
 from cubetally.engine.windows import neighbours
@@ -29,6 +29,7 @@ from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.tasks import KeyLevels, PlanSummary, TablePlan
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.window_quantiles import WIDEST
+from cubetally.system.memory import MEGABYTE, spare_bytes
 from cubetally.tables.cf_layout import SPARSE_CELLS_PER_ROW, axis_order
 from cubetally.tables.cube import CubeGrid
 from cubetally.tables.table import Key, Table

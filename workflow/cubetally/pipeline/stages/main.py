@@ -114,7 +114,7 @@ def main(arguments: list[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser()
     parser.add_argument("stage", choices=STAGES)
-    parser.add_argument("subject", nargs="*", help="the job's name; for a figure, the table and its `plot` as JSON")
+    parser.add_argument("subject", nargs="*", help="the job's name; for a figure, the table, its `plot` and memory_mb")
     parser.add_argument("--output", required=True)
     parser.add_argument("--log", type=Path, required=True)
     parser.add_argument("--threads", type=int, default=1)
