@@ -15,7 +15,7 @@ from cubetally.cf.areas import EARTH_RADIUS
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, DataWarning, UserError
 from cubetally.io.conversion import convert
-from cubetally.io.grib import index, messages, variables
+from cubetally.io.grib import index, messages, simple_packing, variables
 from cubetally.io.opening import open_source
 from cubetally.io.verification import verify_store
 from support.grib import GRID, LATS, LONS, message, write
@@ -79,6 +79,22 @@ def test_packings(workspace, tmp_path, packing):
 def test_grids(workspace, tmp_path, sample):
     size = {"red": 6114, "reg": 8192, "rot": 496}[sample[:3]]
     assert_as_cfgrib(write(workspace, "a.grib", message(RANDOM.random(size), sample, {})), tmp_path)
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+def test_simple_packing_has_the_bits_that_eccodes_gives(edition):
+    random, taken = np.random.default_rng(edition), 0
+    for _ in range(100):
+        offset, scale = 10.0 ** random.integers(-12, 12, 2)
+        values = offset * random.integers(-1, 2) + scale * random.random(12)
+        values[0] = np.nan if random.random() < 0.1 else values[0]
+        keys = {"decimalScaleFactor": 1} if random.random() < 0.1 else {}
+        content = message(values, f"regular_ll_pl_grib{edition}", bitsPerValue=int(random.choice([8, 12, 16])), **keys)
+        if (found := simple_packing.unpacked(content, 12)) is not None:
+            taken += 1
+            with messages.opened(content) as opened:
+                assert found.tobytes() == opened.values("").tobytes()
+    assert 30 < taken < 80
 
 
 def area(path, name="t"):

@@ -52,7 +52,7 @@ def _open_file(path: str, file: ByteFile, head: bytes, direct: bool) -> Source:
     if found == "grib":
         from cubetally.io.grib.variables import open_grib
 
-        return open_grib(path, file)
+        return open_grib(path, file, direct)
     return open_netcdf3(path, file) if found == "netcdf3" and direct else open_netcdf4(path, file, direct)
 
 

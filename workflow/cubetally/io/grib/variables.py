@@ -16,6 +16,7 @@ from cubetally.io.arrays import ChunkedArray
 from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.prefetching import Prefetch, Range
 from cubetally.io.faults import blaming
+from cubetally.io.grib import simple_packing
 from cubetally.io.grib.framing import message_of
 from cubetally.io.grib.grids import SPECTRAL, Grid, grid_of
 from cubetally.io.grib.index import FILE_KEYS, Field, Index, Kind, Position, index_of
@@ -50,6 +51,7 @@ class GribArray(ChunkedArray):
     """A variable with a field in each chunk."""
 
     from_netcdf = False
+    direct = True  # or else ecCodes decodes all values
 
     def __init__(self, file: ByteFile, path: str, outer: Shape, grid: Grid, fields: dict[Shape, Ranges]) -> None:
         """`outer` is the shape before the grid's, and `fields` has the ranges of each field by its index in that."""
@@ -66,8 +68,11 @@ class GribArray(ChunkedArray):
         return self._file.prefetch(span for index in indexes for span in self._fields.get(index, ()))
 
     def _decode(self, index: Shape, payload: bytes, out: np.ndarray, wanted: slice | None) -> None:
-        with opened(payload) as message:
-            out[...] = self._grid.arranged(message.values(self.file))
+        values = simple_packing.unpacked(payload, self._grid.size) if self.direct else None
+        if values is None:
+            with opened(payload) as message:
+                values = message.values(self.file)
+        out[...] = self._grid.arranged(values)
 
 
 class ComputedArray(Array):
@@ -97,9 +102,13 @@ class _Variable:
         return {getattr(each.position, part) for each in self.fields}
 
 
-def open_grib(path: str, file: ByteFile) -> Source:
-    """Index a GRIB file. The Source takes over `file`, and closes it."""
-    return _Layout(path, file, index_of(file)).source
+def open_grib(path: str, file: ByteFile, direct: bool) -> Source:
+    """Index a GRIB file. The Source takes over `file`, and closes it. Unless `direct`, ecCodes reads all values."""
+    source = _Layout(path, file, index_of(file)).source
+    for array in source.arrays.values():
+        if isinstance(array, GribArray):
+            array.direct = direct
+    return source
 
 
 class _Layout:
