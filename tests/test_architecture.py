@@ -2,10 +2,13 @@
 
 import ast
 import re
+import subprocess
+import sys
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pytest
 
 from cubetally.expressions.values import Values
 from cubetally.statistics import registry
@@ -37,6 +40,14 @@ def test_imports_point_one_way():
         if names[0] == "cubetally" and names[-1] in layers[at + 1 :]
     ]
     assert not upward
+
+
+@pytest.mark.parametrize(
+    ("stage", "unwanted"), [("audit", "numpy"), ("reduce", "numpy"), ("record", "cubetally.engine")]
+)
+def test_light_jobs_import_little(stage, unwanted):
+    code = f"import sys, cubetally.pipeline.stages.{stage}; print(*sys.modules)"
+    assert unwanted not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
 def test_the_new_statistic_works(workspace, monkeypatch):

@@ -99,7 +99,7 @@ def test_a_link_that_leads_to_another_file_of_equal_size_and_times(workspace, mo
     def alike(*arguments):
         return replace(fingerprint(*arguments), digest="0")
 
-    for module in ("planning.inputs", "stages.convert"):
+    for module in ("input_files", "stages.convert"):
         monkeypatch.setattr(f"cubetally.pipeline.{module}.fingerprint", alike)
     link = workspace.folder / "current"
     for value in (1.0, 2.0):

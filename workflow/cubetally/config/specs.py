@@ -16,6 +16,8 @@ Label = str | int | float | datetime
 
 @dataclass(frozen=True)
 class Range:
+    """The values between two limits, of which either may be absent."""
+
     low: Scalar | None = None
     high: Scalar | None = None
 
@@ -26,17 +28,23 @@ Selection = dict[str, Condition]
 
 @dataclass(frozen=True)
 class Subsets:
+    """A grouping into named selections."""
+
     subsets: dict[str, Selection]
 
 
 @dataclass(frozen=True)
 class Bins:
+    """A grouping of one variable's values into bins."""
+
     of: str
     edges: tuple[Scalar, ...]
 
 
 @dataclass(frozen=True)
 class Shapes:
+    """A grouping into the regions of a vector file."""
+
     path: str
     name_property: str
     cells: Literal["centre", "fraction"] = "centre"
@@ -44,6 +52,8 @@ class Shapes:
 
 @dataclass(frozen=True)
 class Points:
+    """A grouping by the places in a CSV file, at which values are interpolated."""
+
     path: str
     name_column: str
     method: Literal["nearest", "bilinear"] = "nearest"
@@ -66,6 +76,8 @@ Unmatched = Literal["stop", "missing"]
 
 @dataclass(frozen=True)
 class FileAttachment:
+    """A variable of another file."""
+
     file: str  # may hold {label}
     variable: str
     match: Match = ()
@@ -74,6 +86,8 @@ class FileAttachment:
 
 @dataclass(frozen=True)
 class CsvAttachment:
+    """A column of a CSV file."""
+
     file: str
     match: tuple[str, ...]
     column: str
@@ -83,6 +97,8 @@ class CsvAttachment:
 
 @dataclass(frozen=True)
 class TableAttachment:
+    """A column of another table."""
+
     table: str
     column: str
     match: Match = ()
@@ -109,6 +125,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class DatasetAttachment:
+    """A variable of another dataset."""
+
     dataset: str
     variable: str
     match: Match
@@ -122,6 +140,8 @@ Attachment = FileAttachment | CsvAttachment | TableAttachment | DatasetAttachmen
 
 @dataclass(frozen=True)
 class StoreOptions:
+    """A dataset's `zarr` key."""
+
     format: int = 3
     chunks: dict[str, int] = field(default_factory=dict)
     combine: bool = False
@@ -129,6 +149,8 @@ class StoreOptions:
 
 @dataclass(frozen=True)
 class DatasetSpec:
+    """An entry of `datasets`."""
+
     name: str
     files: tuple[str, ...] = ()
     sheet: str | None = None
@@ -149,6 +171,8 @@ class DatasetSpec:
 
 @dataclass(frozen=True)
 class ColumnSpec:
+    """A column of a table, with its expression as typed and as parsed."""
+
     name: str
     text: str
     tree: Node
@@ -172,6 +196,8 @@ EACH_VARIABLE = "variable"
 
 @dataclass(frozen=True)
 class TableSpec:
+    """An entry of `tables`."""
+
     name: str
     source: str  # a dataset or a table
     columns: tuple[ColumnSpec, ...]
@@ -199,6 +225,8 @@ class TableSpec:
 
 @dataclass(frozen=True)
 class Settings:
+    """A whole config."""
+
     datasets: dict[str, DatasetSpec]
     tables: dict[str, TableSpec]  # each after the tables that it needs
     grouping_names: tuple[str, ...] = ()

@@ -71,7 +71,7 @@ def surplus_cells(ds: Dataset, repeat: Repeat, keep_last: bool) -> list[Cells]:
     """
     variables = [ds.variables[name] for name in repeat.names]
     if repeat.kind == "halo":
-        return list(_halo_and_fold(*variables, keep_last))
+        return list(_halo_and_fold(variables[0], variables[1], keep_last))
     flags = (
         _surplus_steps(variables, keep_last) if repeat.kind == "steps" else _surplus_meridians(variables[0], keep_last)
     )

@@ -11,6 +11,7 @@ import xxhash
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, UserError
 from cubetally.io import json_attributes, store_layout
+from cubetally.io.bytestores.base import StrPath
 from cubetally.io.bytestores.prefetching import AHEAD_BYTES, Prefetch, map_prefetched
 from cubetally.io.codecs import as_bytes, with_crc32c
 from cubetally.io.fingerprints import METADATA_FILES, fingerprint
@@ -20,7 +21,6 @@ from cubetally.io.source import (
     Array,
     Shape,
     Source,
-    StrPath,
     chunk_box,
     counts,
     grown,
@@ -36,12 +36,11 @@ from cubetally.io.store_layout import (
     padded,
     plan_array,
 )
-from cubetally.io.store_manifest import MANIFEST, Manifest, stored_checksum, write_manifest
+from cubetally.io.store_manifest import MANIFEST, STORE_FORMAT, Manifest, stored_checksum, write_manifest
 from cubetally.io.zarr_arrays import ABSENT
 from cubetally.system.atomic import published
 from cubetally.system.threads import Result, map_ahead
 
-STORE_FORMAT = 1  # raise it when stores written before must be converted again
 DISK_BLOCK = 4096
 GROWTH = 1.5  # of a store over a compressed source, at most, as a rule
 

@@ -12,12 +12,11 @@ from itertools import islice
 
 from cubetally.config.urls import is_url
 from cubetally.errors import BadFile, UserError
-from cubetally.io.bytestores.base import ByteStore, CannotList, Entry, Info
+from cubetally.io.bytestores.base import ByteStore, CannotList, Entry, Info, StrPath
 from cubetally.io.bytestores.local import info_of
 from cubetally.io.bytestores.registry import store_of
 from cubetally.io.faults import blaming
 from cubetally.io.formats import is_zipped_zarr
-from cubetally.io.source import StrPath
 
 METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 MOST_UNLISTED_CHUNKS = 100_000  # each takes a request

@@ -6,10 +6,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from cubetally.errors import BadFile
-from cubetally.io.bytestores.base import ByteFile
+from cubetally.io.bytestores.base import ByteFile, StrPath
 from cubetally.io.bytestores.registry import store_of
 from cubetally.io.faults import blaming, truncated
-from cubetally.io.source import StrPath
 
 if TYPE_CHECKING:
     from cubetally.io.bytestores.zipped import ZipStore

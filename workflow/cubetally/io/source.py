@@ -1,6 +1,5 @@
 """The interface of every reader, a Source of Arrays exactly as stored, and the arithmetic of boxes and chunks."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,6 @@ from cubetally.statistics.summaries import Summary, SummaryRequest, summarize
 
 Box = tuple[slice, ...]  # one slice per dimension, with explicit start and stop, inside the array
 Shape = tuple[int, ...]  # also the index of a chunk
-StrPath = str | os.PathLike[str]
 CHUNK_CELLS = 2**20  # in a chunk whose size we choose
 
 

@@ -11,6 +11,7 @@ from cubetally.io.bytestores.base import ByteStore
 from cubetally.io.bytestores.registry import store_of
 from cubetally.system import checksummed
 
+STORE_FORMAT = 1  # raise it when stores written before must be converted again
 MANIFEST = ".cubetally.json"
 CHECKSUM_DIGITS = 16
 NOT_AS_CONVERTED = f"it is not as it was converted. If you changed it on purpose, delete the store's {MANIFEST}"

@@ -4,6 +4,7 @@ Raise a number whenever the same inputs would give another result, be it by the 
 made anew. tests/versions notices such a change in common cases only.
 """
 
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
@@ -31,7 +32,12 @@ def drawing_version() -> str:
 
 def driver_versions() -> dict[str, str]:
     """The versions, for the provenance, of the packages that a job's conda environment does not hold."""
-    return {name: found for name in ("cubetally", "snakemake") if (found := _installed(name))}
+    return installed_versions(("cubetally", "snakemake"))
+
+
+def installed_versions(packages: Iterable[str]) -> dict[str, str]:
+    """The versions of those of the packages that are installed."""
+    return {name: found for name in packages if (found := _installed(name))}
 
 
 @cache

@@ -5,6 +5,7 @@ raises a UserError, so that it is never taken for damage.
 """
 
 import io
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self, TypeVar
@@ -14,6 +15,7 @@ from cubetally.io.bytestores.prefetching import Prefetch, Range
 from cubetally.io.faults import Damaged
 
 Result = TypeVar("Result")
+StrPath = str | os.PathLike[str]
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 
 

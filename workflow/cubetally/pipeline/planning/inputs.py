@@ -1,50 +1,25 @@
 """A dataset as this run finds it: its files, their headers, and which of them are bad."""
 
-import os
-import re
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
 from cubetally.config.specs import DatasetSpec, Settings, TableSpec
 from cubetally.dataset.archive import ArchiveFile
-from cubetally.dataset.files import LabelledPath, list_files
 from cubetally.dataset.header import Header
 from cubetally.errors import UserError, bad_files, unknown
-from cubetally.io.conversion import STORE_FORMAT
 from cubetally.io.fingerprints import fingerprint
 from cubetally.pipeline.cache.keys import key_of
-from cubetally.pipeline.cache.links import target_suffix
 from cubetally.pipeline.cache.manifests import FailureScope, InputFile
 from cubetally.pipeline.cache.markers import CHANGED, forget_failures, load_failures
+from cubetally.pipeline.input_files import current_inputs
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.definitions import partial_definition
 from cubetally.pipeline.planning.headers import HeaderCache
 from cubetally.pipeline.planning.rollups import rollup_tables
 from cubetally.pipeline.planning.schedule import RunOptions
-from cubetally.system import serialization
-from cubetally.system.threads import WAITING_THREADS, map_ahead
 
-LONGEST_STEM = 80
 MOST_HEADERS_OF_A_DRY_RUN = 2500
-
-
-def current_inputs(dataset: DatasetSpec, output: str, passed_over: list[str] | None = None) -> list[InputFile]:
-    """The files that a dataset matches now, with their fingerprints."""
-    conversion = serialization.digest(STORE_FORMAT, dataset.store.format, sorted(dataset.store.chunks.items()))
-    entries = list_files(dataset, output, passed_over)
-    threads = WAITING_THREADS if any(entry.listed and not entry.listed.info for entry in entries) else 1
-    return list(map_ahead(lambda entry: _input(entry, dataset, conversion), entries, threads))
-
-
-def _input(entry: LabelledPath, dataset: DatasetSpec, conversion: str) -> InputFile:
-    found = fingerprint(entry.path, dataset.fingerprint, entry.listed)
-    is_converted = dataset.convert and not found.is_store
-    store = f"zarr/{dataset.name}/{_store_name(entry.path)}" if is_converted else None
-    target = target_suffix(entry.path)
-    origin = key_of(found.digest, conversion if is_converted else "") + target
-    key = key_of(entry.path, origin, repr(entry.labels))
-    return InputFile(entry.path, entry.labels, found.digest + target, found.size, found.is_store, store, origin, key)
 
 
 def _with_storage(file: InputFile, header: Header | None) -> InputFile:
@@ -53,12 +28,6 @@ def _with_storage(file: InputFile, header: Header | None) -> InputFile:
         return file
     origin = key_of(file.origin, "read by the libraries", *(fingerprint(path).digest for path in header.layout.linked))
     return replace(file, origin=origin, key=key_of(file.key, origin))
-
-
-def _store_name(path: str) -> str:
-    """A name that is recognisable, harmless in a shell, and distinct for files of one name in different folders."""
-    stem = re.sub(r"[^A-Za-z0-9_.-]", "_", os.path.splitext(os.path.basename(path))[0]).lstrip(".-")
-    return f"{stem[:LONGEST_STEM]}-{key_of(path)[:12]}.zarr"
 
 
 class PlannedDataset:

@@ -4,7 +4,6 @@ import json
 import platform
 import sys
 from dataclasses import replace
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from cubetally.errors import UserError, listing
@@ -16,9 +15,10 @@ from cubetally.pipeline.cache.manifests import DatasetListing, InputFile, Record
 from cubetally.pipeline.cache.markers import checksums, load_failures, read_marker, table_keys, write_marker
 from cubetally.pipeline.catalog import write_catalog
 from cubetally.pipeline.combined_store import manifest_of
+from cubetally.pipeline.input_files import current_inputs
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.pipeline.planning.inputs import current_inputs
 from cubetally.pipeline.stages.main import RunningJob
+from cubetally.pipeline.versions import installed_versions
 from cubetally.query.tasks import unforeseen
 from cubetally.system.atomic import write_bytes
 from cubetally.tables.display import csv_field
@@ -128,7 +128,7 @@ def run(running: RunningJob) -> str:
     provenance = {
         "format": PROVENANCE_FORMAT,
         "config": params.config,
-        "versions": {"python": platform.python_version(), **params.versions, **_versions()},
+        "versions": {"python": platform.python_version(), **params.versions, **installed_versions(PACKAGES)},
         "platform": f"{platform.system()} {platform.machine()}",
         "inputs": {listed.scope.dataset: _inputs(listed) for listed in params.datasets},
         "attachments": params.attachments,
@@ -163,16 +163,6 @@ def _inputs(listed: DatasetListing) -> list[dict[str, Any]]:
         }
         for file in listed.files
     ]
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for package in PACKAGES:
-        try:
-            versions[package] = version(package)
-        except PackageNotFoundError:
-            continue
-    return versions
 
 
 def _timings(paths: OutputPaths, jobs: tuple[str, ...]) -> dict[str, dict[str, float]]:
