@@ -9,6 +9,7 @@ from contextlib import nullcontext
 
 from cubetally.errors import counted, listing
 from cubetally.pipeline.paths import OutputPaths
+from cubetally.system.quantities import in_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,6 @@ def run(arguments: argparse.Namespace) -> int:
     from cubetally.pipeline.cache.leftovers import find_leftovers
     from cubetally.pipeline.catalog import read_catalog
     from cubetally.pipeline.lock import locked
-    from cubetally.pipeline.planning.forecast import in_bytes
 
     paths = OutputPaths(arguments.output)
     read_catalog(paths.output)  # a lock must not be written to a folder that is not ours

@@ -18,6 +18,7 @@ from typing import Literal
 
 from cubetally.errors import counted
 from cubetally.system.disks import FULL, disk_of, nearest_folder, write_error
+from cubetally.system.quantities import in_bytes
 from cubetally.system.scratch import cache_folder, choose_scratch
 
 INDENT = 19
@@ -82,7 +83,6 @@ def _check_locks(output: str) -> Iterator[Finding]:
 
 def _check_folder(subject: str, folder: str | Path, remedy: str) -> Iterator[Finding]:
     """Checks a folder that a run writes to."""
-    from cubetally.pipeline.planning.forecast import in_bytes
 
     disk = disk_of(folder)
     inodes = "" if disk.free_inodes is None else f" and {disk.free_inodes:,} inodes"
@@ -103,7 +103,6 @@ def _check_folder(subject: str, folder: str | Path, remedy: str) -> Iterator[Fin
 
 
 def _check_scratch(configured: str | None) -> Iterator[Finding]:
-    from cubetally.pipeline.planning.forecast import in_bytes
 
     scratch = choose_scratch(configured)
     remedy = "Set `scratch` in the config, or TMPDIR, to a folder on a local disk with room."

@@ -39,7 +39,8 @@ def refusal(problems: Sequence[str]) -> UserError:
     if len(problems) == 1:
         return UserError(problems[0])
     shown = "".join(f"\n- {problem}" for problem in problems[:PROBLEMS_SHOWN])
-    return UserError(f"the config has {len(problems)} mistakes:{shown}" + "\n- ..." * (len(problems) > PROBLEMS_SHOWN))
+    more = "\n- ..." if len(problems) > PROBLEMS_SHOWN else ""
+    return UserError(f"the config has {len(problems)} mistakes:{shown}{more}")
 
 
 def explained(error: ValidationError) -> list[str]:

@@ -10,7 +10,7 @@ from cubetally.errors import counted
 from cubetally.pipeline.cache.manifests import Job
 from cubetally.pipeline.driver.snakemake_adapter import say
 from cubetally.pipeline.paths import OutputPaths, names_in
-from cubetally.pipeline.planning.forecast import in_bytes, in_time
+from cubetally.system.quantities import in_bytes, in_time
 
 FIRST_SECONDS = 10.0
 LONGEST_SECONDS = 60.0

@@ -10,6 +10,7 @@ from cubetally.pipeline.cache.manifests import InputFile
 from cubetally.system import serialization
 from cubetally.system.disks import disk_of
 from cubetally.system.isolation import isolated
+from cubetally.system.quantities import in_bytes
 
 if TYPE_CHECKING:
     from cubetally.pipeline.planning.plan import Plan
@@ -86,19 +87,3 @@ def start(options: StoreOptions) -> Any:
             return None
 
     return estimate_store
-
-
-def in_bytes(size: float) -> str:
-    """A size for people, such as `1.5 GB`."""
-    for unit in ("bytes", "kB", "MB", "GB", "TB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:.3g} PB"
-
-
-def in_time(seconds: float) -> str:
-    """A duration for people, such as `12 min`."""
-    if seconds < 90:
-        return f"{max(round(seconds), 1)} s"
-    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
