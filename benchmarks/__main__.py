@@ -26,6 +26,7 @@ GROUPS = {
         small_files.one_added,
         loader.loader,
     ],
+    "training": [loader.patches],
     "places": [places.regridding, places.polygons, small_files.interval],
     "cubes": [cubes.daily_maxima, cubes.cell_quantiles, cubes.combined_array],
     "combine": [cubes.time_series_store],

@@ -18,6 +18,7 @@ class Scale:
     daily_files: int
     dry_run_files: int
     weather: Weather
+    patched: Series  # twice a worker's cache
 
 
 SCALES = {
@@ -31,6 +32,7 @@ SCALES = {
         daily_files=2_000,
         dry_run_files=100_000,
         weather=Weather(90, 180, years=30),
+        patched=Series(721, 1440, step_hours=6, days=30),
     ),
     "small": Scale(
         occupancy=StoreShape(channels=64, baselines=8, chunk_channels=32, chunk_baselines=8),
@@ -42,5 +44,6 @@ SCALES = {
         daily_files=40,
         dry_run_files=500,
         weather=Weather(10, 12, years=4),
+        patched=Series(91, 180, step_hours=6, days=3),
     ),
 }

@@ -244,7 +244,7 @@ def test_shuffled_patches_come_once_with_their_times(workspace):
 def test_lightning_on_two_ranks(workspace):
     write_days(workspace, "a.nc", DAYS)
     script, folder = Path(__file__).with_name("lightning_ranks.py"), workspace.folder
-    python(script, folder / "data", folder, GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1")
+    python(script, folder / "data", folder, GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
     epochs = [
         [day for runs in ranks for at, days in runs["unbroken"] if at == epoch for day in days] for epoch in range(3)

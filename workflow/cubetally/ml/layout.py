@@ -126,17 +126,16 @@ def nested(by_path: Mapping[Path, Any]) -> dict[str, Any]:
 
 
 def _grid_of(variables: Mapping[str, Sizes], combined: CombinedDataset, cut: Collection[str]) -> Sizes:
-    """The dimensions that do not become channels: those of latitude and longitude, or else the last two of all."""
-    sizes: Sizes = {}
-    for own in sorted(variables.values(), key=lambda own: (len(own), math.prod(own.values())), reverse=True):
-        sizes |= own
+    """The dimensions that do not become channels: the horizontal ones, or else the largest variable's last two."""
+    by_size = sorted(variables.values(), key=lambda own: (math.prod(own.values()), len(own)), reverse=True)
+    sizes = {dim: size for own in by_size for dim, size in own.items()}
     horizontal = {
         axis.name
         for axis in combined.axes.values()
         for schema, dim in {(part.schema, dim) for part, dim, _ in axis.file_dims.values()}
         if axis.name in sizes and any(dim in each.dims for each in filter(None, map(schema.ds.find, ("lat", "lon"))))
     }
-    kept = horizontal or list(sizes)[-2:]
+    kept = horizontal or list(by_size[0])[-2:]
     return {dim: size for dim, size in sizes.items() if dim in kept or dim in cut}
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import cycle, islice, pairwise
 
 import numpy as np
 
 FEW_BLOCKS = 8  # for a worker. With fewer, its batches would be poorly mixed
+
+Ranges = np.ndarray  # rows of a first sample and the one after the last. An epoch's samples are never all listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,36 +51,44 @@ class Order:
             edges = start + np.concatenate(([0], np.cumsum(sizes)))
             yield from (np.arange(*ends) for ends in pairwise(edges.tolist()))
             return
-        samples = np.arange(self.bounds[-1])
+        edges = self.bounds
+        if self.sizes.sum() <= self.capacity and len(self.sizes) < FEW_BLOCKS * self.workers * ranks:
+            edges = np.arange(edges[-1] + 1)  # every worker can keep them all, so samples are dealt one by one
+        ranges = np.column_stack([edges[:-1], edges[1:]])
         if ranks > 1:
-            samples = self._by_random_blocks(samples, np.random.default_rng(deal), ranks)[start : start + sizes.sum()]
-        samples = self._by_random_blocks(samples, np.random.default_rng([seed, epoch]), ranks)
+            ranges = _part(_shuffled(ranges, [deal]), start, int(sizes.sum()))
+        ranges, start, queues = _shuffled(ranges, [seed, epoch]), 0, []
         random = np.random.default_rng([seed, epoch, rank + 1])
-        by_worker = []
         for worker in range(self.workers):
             own = sizes[worker :: self.workers]
-            by_worker.append((self._shuffled_in_pools(samples[: own.sum()], random), np.cumsum(own)))
-            samples = samples[own.sum() :]
-        for number, size in enumerate(sizes.tolist()):
-            queue, ends = by_worker[number % self.workers]
-            end = ends[number // self.workers]
-            yield queue[end - size : end]
+            queues.append(_in_batches(self._pools(_part(ranges, start, int(own.sum())), random), own.tolist()))
+            start += int(own.sum())
+        yield from (next(queue) for queue in islice(cycle(queues), len(sizes)))
 
-    def _by_random_blocks(self, samples: np.ndarray, random: np.random.Generator, ranks: int) -> np.ndarray:
-        """The samples, block after block, with the blocks and each block's samples in a random order."""
-        counts = np.diff(self.bounds)
-        samples = random.permutation(samples)
-        if self.sizes.sum() <= self.capacity and len(counts) < FEW_BLOCKS * self.workers * ranks:
-            return samples  # every worker can keep them all
-        turns = np.repeat(random.permutation(len(counts)), counts)
-        return samples[np.argsort(turns[samples], kind="stable")]
-
-    def _shuffled_in_pools(self, samples: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _pools(self, ranges: Ranges, random: np.random.Generator) -> Iterator[np.ndarray]:
         """A worker's samples, shuffled within pools of as many blocks as its cache holds."""
-        if self.sizes.sum() <= self.capacity or not len(samples):
-            return random.permutation(samples)
-        blocks = self.bounds.searchsorted(samples, "right")
-        starts = np.flatnonzero(np.diff(blocks, prepend=-1))
-        most = max(self.capacity // int(self.sizes.max()), 1)
-        pools = np.array_split(starts, -(-len(starts) // most))
-        return np.concatenate([random.permutation(pool) for pool in np.split(samples, [each[0] for each in pools[1:]])])
+        most = len(ranges) if self.sizes.sum() <= self.capacity else self.capacity // int(self.sizes.max())
+        for pool in np.array_split(ranges, -(-len(ranges) // max(most, 1))):
+            lengths = pool[:, 1] - pool[:, 0]
+            yield random.permutation(np.repeat(pool[:, 1] - lengths.cumsum(), lengths) + np.arange(lengths.sum()))
+
+
+def _shuffled(ranges: Ranges, seed: list[int]) -> Ranges:
+    return ranges[np.random.default_rng(seed).permutation(len(ranges))]
+
+
+def _part(ranges: Ranges, start: int, count: int) -> Ranges:
+    """The ranges of `count` samples, from the one that is number `start` when all are listed."""
+    ends = (ranges[:, 1] - ranges[:, 0]).cumsum()
+    shift = (ranges[:, 1] - ends)[:, None]
+    part = (ranges - shift).clip(start, start + count) + shift
+    return np.asarray(part[part[:, 0] < part[:, 1]])
+
+
+def _in_batches(pools: Iterator[np.ndarray], sizes: list[int]) -> Iterator[np.ndarray]:
+    waiting = np.empty(0, np.int64)
+    for size in sizes:
+        while len(waiting) < size:
+            waiting = np.concatenate([waiting, next(pools)])
+        yield waiting[:size]
+        waiting = waiting[size:]
