@@ -8,6 +8,7 @@ outlast a renaming is turned into lists and mappings first.
 import dataclasses
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from importlib import import_module
@@ -104,7 +105,9 @@ _SIMPLE: dict[str, Any] = {"tuple": tuple, "set": frozenset, "datetime": datetim
 
 @cache
 def _record_class(module: str, name: str) -> Any:
-    found = getattr(import_module(module), name, None) if module.startswith("cubetally.") else None
+    found = None
+    with suppress(ModuleNotFoundError):  # another release wrote it, so its cache counts as damaged
+        found = getattr(import_module(module), name, None) if module.startswith("cubetally.") else None
     if not dataclasses.is_dataclass(found):
         raise ValueError(f"{module}.{name} is not a record of cubetally's")
     return found
