@@ -51,6 +51,18 @@ class SlotArrays:
     depths: np.ndarray | int = 0  # the cells that each slot has received
 
 
+def loop_inputs(cells: Cells) -> list[np.ndarray | None]:
+    """The arrays `a`, `b`, `weights`, `mask` and `keep` that a compiled loop takes; None for those that are absent."""
+    masks = [operand.mask for operand in cells.operands if operand.mask is not None]
+    return [
+        cells.operands[0].data,
+        cells.operands[1].data if len(cells.operands) > 1 else None,
+        None if cells.weights is None else cells.weights.astype(np.float64, copy=False),
+        reduce(np.logical_or, masks).view(np.uint8) if masks else None,
+        None if cells.keep is None else cells.keep.view(np.uint8),
+    ]
+
+
 class Kernel:
     """The compiled loop, set up for one block of prepared cells and the arguments of `State.chunk`.
 
@@ -61,13 +73,8 @@ class Kernel:
     def __init__(self, cells: Cells, axes: tuple[int, ...], rows: np.ndarray | None, size: int) -> None:
         self.cells, self._size, self._slots = cells, size, SlotArrays()
         self.scatters = rows is not None and math.prod(cells.shape[axis] for axis in axes) < SHALLOW
-        masks = [operand.mask for operand in cells.operands if operand.mask is not None]
         inputs = [
-            cells.operands[0].data,
-            cells.operands[1].data if len(cells.operands) > 1 else None,
-            None if cells.weights is None else cells.weights.astype(np.float64, copy=False),
-            reduce(np.logical_or, masks).view(np.uint8) if masks else None,
-            None if cells.keep is None else cells.keep.view(np.uint8),
+            *loop_inputs(cells),
             _checked(rows, size).reshape(cells.positions(axes)) if rows is not None and self.scatters else None,
         ]
         inputs = [array if array is None or array.flags.aligned else array.copy() for array in inputs]

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
 from cubetally.statistics import compilation
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.fixed_size import FixedSizeState
-from cubetally.statistics.kernels import MOST_ARRAYS, UNUSED, Kernel, Step, is_compilable
+from cubetally.statistics.kernels import MOST_ARRAYS, UNUSED, Kernel, Step, is_compilable, loop_inputs
 from cubetally.statistics.state import State
 
 
@@ -122,14 +121,7 @@ class SparseKernel(Kernel):
         firsts = mapping.firsts
         self.cells, self.scatters, self._entries = cells, True, mapping.entries
         self._size = firsts.size * len(mapping.entries.groups)
-        masks = [operand.mask for operand in cells.operands if operand.mask is not None]
-        inputs = [
-            cells.operands[0].data,
-            cells.operands[1].data if len(cells.operands) > 1 else None,
-            None if cells.weights is None else cells.weights.astype(np.float64, copy=False),
-            reduce(np.logical_or, masks).view(np.uint8) if masks else None,
-            None if cells.keep is None else cells.keep.view(np.uint8),
-        ]
+        inputs = loop_inputs(cells)
         self._present = tuple(array is not None for array in inputs[1:])
         outer = mapping.outer(cells.shape)
         self._inputs = [

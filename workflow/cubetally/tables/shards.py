@@ -15,12 +15,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io import compressors
 from cubetally.io.source import Shape
 from cubetally.system import serialization
 from cubetally.system.atomic import published, remove
+from cubetally.system.checksummed import DamagedFile
 
 MARK = b"cubetally shard 1"
 TRAILER = struct.Struct("<2Q")  # the index's length and checksum
@@ -82,12 +82,8 @@ def is_whole(path: Path, with_arrays: bool = True) -> bool:
     return True
 
 
-class DamagedShard(UserError):
+class DamagedShard(DamagedFile):
     """A shard is gone, or no longer holds what was written."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.path = path
 
     def __str__(self) -> str:
         return f"{self.path} is gone or damaged. Delete it and run again, and that part of its table is made anew."
