@@ -14,6 +14,7 @@ from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.engine.aggregation import aggregate
 from cubetally.engine.budget import Budget
+from cubetally.engine.cubes.gaps import as_source
 from cubetally.engine.cubes.planning import CubePlan, RegionTasks, plan_cube
 from cubetally.engine.cubes.regions import KeepRegions, RegionReducer, assemble, in_memory
 from cubetally.engine.files import bind_task, neighbours_in, no_table, open_joined
@@ -80,6 +81,9 @@ def compute_over_table(
 
     The last three give what it attaches: tables, the groupings that those are keyed on, and datasets.
     """
+    doubts: list[str] = []
+    if isinstance(source, Cube):
+        source, doubts = as_source(source, table, memory_mb)
     if isinstance(source, Table):
         ds, outline, asked = as_dataset(source), source, table
     else:
@@ -98,7 +102,7 @@ def compute_over_table(
         reductions = reduce_queries([queries], memory_mb, threads)
         made, warnings = aggregate(table, reductions, plan.summary, memory_mb, outline)
     made = replace(made, grid_metadata=inherited_grid_metadata(table, source.grid_metadata))
-    return made, [*plan.warnings, *unforeseen(warnings, plan.warnings)]
+    return made, [*doubts, *plan.warnings, *unforeseen(warnings, plan.warnings)]
 
 
 def _on_rows(table: TableSpec, source: Cube) -> TableSpec:

@@ -63,12 +63,12 @@ def finalize_table(
     budget, units = Budget.of(memory_mb), summary.units
     coverage = Coverage(spec, summary.steps, source, budget)
     if spec.interval:
-        tiles = intervals.unit_tiles(pieces, spec, source, budget)
+        tiles = intervals.unit_tiles(pieces, spec, source, budget, summary.window_keys)
     else:
         copies = prod(len(grouper.selections) or 1 for grouper in groupers_of(spec).values())  # subsets may overlap
         tiles = combined_tiles(pieces, budget, row_state_bytes(spec, summary.cells_per_row * copies))
         tiles = _as_many_as_fit(tiles, spec, memory_mb) if is_whole else tiles
-        tiles = pooled(tiles, spec, source, budget) if spec.window else tiles
+        tiles = pooled(tiles, spec, source, budget, summary.window_keys) if spec.window else tiles
     for combined in tiles:
         tile = intervals.without_units(combined) if spec.interval else combined
         key_sets.append(tuple(replace(key, levels=key.levels.copy(), codes=key.codes.copy()) for key in tile.keys))

@@ -30,7 +30,7 @@ COPIED_BYTES = 4 * MEGABYTE  # of drawn states at a time
 
 
 def unit_tiles(
-    pieces: Sequence[PartialRef], spec: TableSpec, source: Table | None, budget: Budget
+    pieces: Sequence[PartialRef], spec: TableSpec, source: Table | None, budget: Budget, known: Keys
 ) -> Iterator[Partial]:
     """The pieces combined, and pooled in their windows, as tiles. All the units of a row are in one tile."""
     _require_feasible(pieces, spec)
@@ -41,9 +41,9 @@ def unit_tiles(
     with Spill(budget.state_bytes) as spill:
         kept = [spill.keep(tile) for tile in tiles]
         if kept:
-            entering = _entering(unite([tile.load().keys for tile in kept])[0], spec, source)
+            entering = _entering(unite([tile.load().keys for tile in kept])[0], spec, source, known)
             every = [*(tile.load() for tile in kept), *([entering] if entering.size else [])]
-            kept = [spill.keep(tile) for tile in pooled(every, spec, source, budget)]
+            kept = [spill.keep(tile) for tile in pooled(every, spec, source, budget, known)]
             yield from combined_tiles(kept, budget, inf, ranked=slice(-1))
 
 
@@ -60,13 +60,13 @@ def _require_feasible(pieces: Sequence[PartialRef], spec: TableSpec) -> None:
             )
 
 
-def _entering(keys: Keys, spec: TableSpec, source: Table | None) -> Partial:
+def _entering(keys: Keys, spec: TableSpec, source: Table | None, known: Keys) -> Partial:
     """Rows without states, for the units that have cells in a row's window but none in the row itself."""
     reached = keys
     for at, key in enumerate(keys):
         if key.name in spec.window:
             moved = []
-            for table in neighbours(key, spec, source):
+            for table in neighbours(key, spec, source, known):
                 codes = [table[own.codes] if place == at else own.codes for place, own in enumerate(reached)]
                 moved.append(tuple(own.with_codes(new[codes[at] >= 0]) for own, new in zip(keys, codes, strict=True)))
             reached = unite(moved)[0]

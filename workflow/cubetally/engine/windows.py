@@ -10,6 +10,7 @@ import numpy as np
 from cubetally.cf import stamps
 from cubetally.cf.calendars import DAY, HOUR, MONTH, YEAR
 from cubetally.cf.categorical import Categorical
+from cubetally.cf.levels import unify
 from cubetally.config.specs import TableSpec
 from cubetally.engine.budget import Budget
 from cubetally.engine.combine import unite
@@ -31,8 +32,10 @@ _YEAR_DAYS = {"360_day": 360, "all_leap": 366}
 Rows = np.ndarray | slice
 
 
-def pooled(tiles: Iterable[Partial], spec: TableSpec, source: Table | None, budget: Budget) -> Iterator[Partial]:
-    """The rows of `tiles`, which share none, with the states of their windows. `source` is as for finalizing."""
+def pooled(
+    tiles: Iterable[Partial], spec: TableSpec, source: Table | None, budget: Budget, known: Keys = ()
+) -> Iterator[Partial]:
+    """The rows of `tiles`, which share none, with the states of their windows. The rest is as for `neighbours`."""
     with Spill(budget.state_bytes) as spill:
         kept = [spill.keep(tile) for tile in tiles]
         if not kept:
@@ -41,7 +44,7 @@ def pooled(tiles: Iterable[Partial], spec: TableSpec, source: Table | None, budg
         tile_of, row_in_tile = np.empty(size, np.int32), np.empty(size, np.int32)
         for number, rows in enumerate(places):
             tile_of[rows], row_in_tile[rows] = number, np.arange(len(rows))
-        windows = _Windows(keys, spec, source)
+        windows = _Windows(keys, spec, source, known)
         row_bytes = windows.size * sum(tile.nbytes for tile in kept) / size
         step = max(int(min(POOLED_BYTES, budget.state_bytes) / max(row_bytes, 1)), 1)
         for start in range(0, size, step):
@@ -78,7 +81,7 @@ def _states(taken: Sequence[tuple[Partial, np.ndarray | None, bool]], size: int)
 class _Windows:
     """Finds the rows in the window of a row. `keys` are those of all rows, sorted by their codes."""
 
-    def __init__(self, keys: Keys, spec: TableSpec, source: Table | None) -> None:
+    def __init__(self, keys: Keys, spec: TableSpec, source: Table | None, known: Keys) -> None:
         radixes = [len(key.levels) + 1 for key in keys]
         kind = np.int64 if prod(radixes) < LARGEST_ID else object
         self._ids = np.zeros(len(keys[0].codes), kind)
@@ -87,7 +90,7 @@ class _Windows:
             stride = prod(radixes[at + 1 :])
             self._ids += key.codes.astype(kind) * stride
             if key.name in spec.window:
-                self._axes.append((key.codes, stride, neighbours(key, spec, source)))
+                self._axes.append((key.codes, stride, neighbours(key, spec, source, known)))
         self._row_of = None  # by id, where most combinations of the keys are rows, as on a grid
         if prod(radixes) <= 4 * len(self._ids):
             self._row_of = np.full(prod(radixes), -1, np.int32)
@@ -112,11 +115,19 @@ class _Windows:
         return np.where(self._ids[found] == ids, found, -1)
 
 
-def neighbours(key: Categorical, spec: TableSpec, source: Table | None = None) -> np.ndarray:
-    """For each place in a key's window and each code, the code at that place, or -1. An empty key has only itself."""
+def neighbours(key: Categorical, spec: TableSpec, source: Table | None = None, known: Keys = ()) -> np.ndarray:
+    """For each place in a key's window and each code, the code at that place, or -1. An empty key has only itself.
+
+    `source` is the table that this one is over. A level that only a `known` key has is an empty place.
+    """
     count = len(key.levels)
     if not count:
         return np.zeros((1, 1), np.intp)
+    if full := next((each for each in known if each.name == key.name), None):
+        levels, meta, (own, _) = unify([(key.levels, key.meta), (full.levels, full.meta)], key.name)
+        own, codes = np.append(own, len(levels)), np.full(len(levels) + 2, -1)  # the last takes the -1s
+        codes[own] = np.arange(count + 1)
+        return np.asarray(codes[neighbours(Categorical(key.name, levels, own, meta), spec, source)[:, own]])
     (column,) = groupers_of(spec)[key.name].key_columns(key.with_codes(np.arange(count)), key.name, source)
     if column.meta.kind == "text" and part_of(column) not in ("season", "date"):
         raise UserError(f"tables.{spec.name}.window: '{key.name}' is text, whose values have no neighbours.")

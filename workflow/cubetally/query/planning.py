@@ -149,6 +149,8 @@ class TablePlanner:
         self._warnings += lacking
         if any(coverage_of(each, table.min_coverage) for need in needs for each in need.aggregates):
             paired |= {at for task in tasks for at in task.members}  # the steps of each count for the others' rows
+        levels = cache(partial(key_levels, table, archive, needs, self._added, self._open))
+        windowed = [name for name in table.window if name not in table.groupings]
         return TablePlan(
             tasks=tasks,
             notes=self._unused_files(tasks, needs),
@@ -157,9 +159,10 @@ class TablePlanner:
             rows=rows,
             cells=cells,
             steps=steps,
+            window_keys=tuple(known[name].key for name in windowed if (known := levels())),
             paired=frozenset(joined | overlapping | paired),
             float32=self._float32_variables(),
-            levels=cache(partial(key_levels, table, archive, needs, self._added, self._open)),
+            levels=levels,
         )
 
     def _with_attached_files(

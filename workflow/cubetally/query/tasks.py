@@ -70,6 +70,7 @@ class PlanSummary:
     cells_per_row: float
     units: dict[str, str | None]
     steps: tuple[StepCounts, ...] = ()
+    window_keys: tuple[Categorical, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class TablePlan:
     cells: int = 0  # selected, of the aggregate that has most
     paired: frozenset[int] = frozenset()  # files that are joined or paired with another, overlap one, or share a halo
     steps: tuple[StepCounts, ...] = ()  # where steps are absent and a column depends on its coverage
+    window_keys: tuple[Categorical, ...] = ()  # the levels of those with a window, be they rows or not
     float32: frozenset[str] = frozenset()  # the variables that decode to that type in every file
     levels: Callable[[], dict[str, KeyLevels] | None] = lambda: None  # worked out on request
 
@@ -93,7 +95,7 @@ class TablePlan:
 
     @property
     def summary(self) -> PlanSummary:
-        return PlanSummary(self.cells_per_row, self.units, self.steps)
+        return PlanSummary(self.cells_per_row, self.units, self.steps, self.window_keys)
 
 
 def no_rows_for(grouping: str, subset: str, table: str) -> str:
