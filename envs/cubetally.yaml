@@ -24,7 +24,6 @@ dependencies:
   - pyogrio=0.13.0
   - pyproj=3.7.2
   - python=3.11.17
-  - python-eccodes=2.46.0
   - python-xxhash=3.7.0
   - pyyaml=6.0.3
   - requests=2.34.2
