@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -14,7 +15,7 @@ import cubetally
 from cubetally.cli.main import main
 from cubetally.combined import rechunking, zarr_layout
 from cubetally.combined.open_files import OpenFiles
-from cubetally.io.source import overlaps
+from cubetally.io.source import overlaps, whole
 from cubetally.pipeline.stages import combine
 from support.runs import BY_FILE, dates, fields, write_days
 from support.workspace import days_since
@@ -47,7 +48,7 @@ def identities(workspace, name="tas"):
 
 def flip_a_bit(path):
     status, content = path.stat(), bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
+    content[-9] ^= 1
     path.write_bytes(content)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
@@ -87,6 +88,16 @@ def test_it_is_what_open_dataset_gives(workspace, version, calendar):
     assert (store(workspace) / ".zmetadata").exists() == (version == 2)
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_variables_keep_their_groups(workspace, version):
+    for day in (0, 1):
+        with netCDF4.Dataset(write_days(workspace, f"{day}.nc", [day]), "a") as file:
+            file.createVariable("sea/ku/height", "f4", ("time",))[:] = 5 + day
+    workspace.tally(config(version=version))
+    assert xr.open_zarr(store(workspace), group="sea/ku").height.values.tolist() == [5, 6]
+    xr.testing.assert_equal(cubetally.open_files(store(workspace)), cubetally.open_dataset(workspace.results, "d"))
+
+
 def test_coordinates_that_are_too_large_to_hold(workspace, monkeypatch):
     monkeypatch.setattr("cubetally.combined.dataset.MOST_PRELOADED_CELLS", 1)
     for day in (0, 2):
@@ -123,6 +134,20 @@ def test_any_change_of_chunking_decodes_a_chunk_about_once(workspace, little_mem
     assert found.encoding["chunks"] == asked
     assert np.mean(list(decoded.values())) <= (1 if seed < 2 else 2.2)
     assert not list(workspace.results.glob(".cubetally/combining*"))
+
+
+@pytest.mark.parametrize("is_noise", [True, False])  # pieces of noise are not compressed
+def test_a_damaged_piece_is_noticed_and_removed(tmp_path, is_noise):
+    data = np.random.default_rng(0).random((4, 600), "f4") if is_noise else np.ones((4, 600), "f4")
+    array = zarr_layout.StoreArray("v", ("y", "x"), data.shape, "f4", {}, (4, 300), (1, 1), 3)
+    blocks = [(tmp_path / "block", whole(data.shape))]
+    rechunking.write_pieces(blocks[0][0], data, blocks[0][1], array.shard, {(0, 1)})
+    assert (blocks[0][0].stat().st_size > data.nbytes / 2) == is_noise
+    np.testing.assert_array_equal(rechunking.gather(array, array.shard, (0, 1), blocks), data[:, 300:])
+    flip_a_bit(blocks[0][0])
+    with pytest.raises(cubetally.UserError, match="is damaged"):
+        rechunking.gather(array, array.shard, (0, 1), blocks)
+    assert not blocks[0][0].exists()
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import isqrt, prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -22,7 +23,7 @@ from cubetally.io.codecs import as_bytes
 from cubetally.io.compressors import blosc_decode
 from cubetally.io.conversion import ChunkWriter, spare_bytes
 from cubetally.io.source import Box, Shape, chunk_box, grown, lengths, overlaps, shrunk
-from cubetally.io.store_layout import FAST, choose_compression, padded
+from cubetally.io.store_layout import FAST, SAMPLE_BYTES, choose_compression, padded
 from cubetally.system.checksummed import DamagedFile
 
 COPIES = 5  # of a region: as stored, as decoded with its mask, as assembled, and as compressed
@@ -88,11 +89,20 @@ def write_pieces(path: Path, values: np.ndarray, box: Box, region: Shape, wanted
     with path.open("wb") as file:
         file.seek(ENTRY.size * len(parts))
         for index, _, within in parts:
-            payload = FAST.encode(np.ascontiguousarray(values[within])) if index in wanted else b""
+            payload = _encode_piece(np.ascontiguousarray(values[within])) if index in wanted else b""
             entries.append(ENTRY.pack(file.tell(), len(payload), xxh3_64_intdigest(payload)))
             file.write(payload)
         file.seek(0)
         file.write(b"".join(entries))
+
+
+def _encode_piece(values: np.ndarray) -> bytes | memoryview:
+    """A piece is read once, so it is compressed only if that halves it. Its length tells which it is."""
+    start = (values.size - (cells := min(SAMPLE_BYTES // values.itemsize, values.size))) // 2
+    sample = values.reshape(-1)[start : start + cells]
+    if 2 * len(FAST.encode(sample)) < sample.nbytes and len(payload := FAST.encode(values)) < values.nbytes:
+        return payload
+    return as_bytes(values).data
 
 
 def gather(array: StoreArray, region: Shape, index: Shape, blocks: Iterable[tuple[Path, Box]]) -> np.ndarray:
@@ -107,22 +117,25 @@ def gather(array: StoreArray, region: Shape, index: Shape, blocks: Iterable[tupl
             within.append(slice(max(other.start - own.start, 0), min(other.stop, own.stop) - own.start))
         target = values[tuple(within)]
         piece = target if target.flags.c_contiguous else np.empty(target.shape, array.dtype)
-        blosc_decode(_read_piece(path, place), as_bytes(piece))
+        _read_piece(path, place, as_bytes(piece))
         if piece is not target:
             target[...] = piece
     return values
 
 
-def _read_piece(path: Path, place: int) -> bytes:
-    with path.open("rb", buffering=0) as file:
-        offset, length, checksum = ENTRY.unpack(
-            os.pread(file.fileno(), ENTRY.size, place * ENTRY.size).ljust(ENTRY.size)
-        )
-        is_inside = offset + length <= os.fstat(file.fileno()).st_size
-        if is_inside and xxh3_64_intdigest(payload := os.pread(file.fileno(), length, offset)) == checksum:
-            return payload
-    path.unlink(missing_ok=True)
-    raise DamagedFile(path)
+def _read_piece(path: Path, place: int, out: np.ndarray) -> None:
+    with path.open("rb") as file:
+        file.seek(place * ENTRY.size)
+        offset, length, checksum = ENTRY.unpack(file.read(ENTRY.size).ljust(ENTRY.size))
+        payload: Any = b""
+        if length <= out.size and offset <= os.fstat(file.fileno()).st_size:
+            file.seek(offset)
+            payload = out.data[: file.readinto(out.data)] if length == out.size else file.read(length)
+    if not payload or xxh3_64_intdigest(payload) != checksum:
+        path.unlink(missing_ok=True)
+        raise DamagedFile(path)
+    if length < out.size:
+        blosc_decode(payload, out)
 
 
 def write_shard(folder: Path, array: StoreArray, index: Shape, values: np.ndarray, origin: Sequence[int]) -> list[str]:

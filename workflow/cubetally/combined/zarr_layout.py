@@ -7,6 +7,7 @@ is added at the end therefore leaves the earlier shards as they are.
 from collections.abc import Collection
 from dataclasses import dataclass
 from math import prod
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,10 @@ def lay_out(combined: CombinedDataset, options: StoreOptions, most_chunk_bytes: 
     unattached = set(auxiliary)
     files, arrays, nodes = {}, [], {}
     for name, variable in (contents.coordinates | contents.variables).items():
-        if not is_array_name(name):
-            raise UserError(f"{place}.combine: Zarr cannot hold the name '{name}'. Use `rename`, or name its `group`.")
+        if not all(map(is_array_name, name.split("/"))):
+            raise UserError(f"{place}.combine: Zarr cannot hold the name '{name}'. Change it with `rename`.")
+        for group in PurePosixPath(name).parents[:-1]:
+            nodes[str(group)] = group_documents({}, options.format)
         own = [key for key, dims in auxiliary.items() if name in contents.variables and dims <= set(variable.dims)]
         unattached -= set(own)
         attrs = variable.attrs | _naming(own)
@@ -105,7 +108,7 @@ def lay_out(combined: CombinedDataset, options: StoreOptions, most_chunk_bytes: 
 def stored_values(values: Values, meta: VariableMeta, dtype: np.dtype) -> np.ndarray:
     """What a sharded array of this type holds for the values of its VirtualArray."""
     if meta.kind != "time":
-        return to_numpy(values, meta).astype(dtype, copy=False)
+        return (values.data if values.mask is None else to_numpy(values, meta)).astype(dtype, copy=False)
     data, valid = np.full(values.data.shape, NO_TIME), ~values.missing()
     data[valid] = stamps.elapsed(values.data[valid], meta.calendar)
     return data

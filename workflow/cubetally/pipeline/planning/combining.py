@@ -139,9 +139,14 @@ class StorePlanner:
             return chunk_box(item.index, copy.rechunking.region, copy.array.shape)
         return copy.rechunking.block_box(item.index)
 
+    def _reads(self, item: CopyItem) -> bool:
+        """Whether an item reads the input files, and not pieces."""
+        return not item.shards or self._copies[item.array].rechunking.cuts is None
+
     def _add_jobs(self, items: list[CopyItem], after: list[str]) -> list[str]:
         sizes = [prod(lengths(self._box(item))) * self._copies[item.array].array.dtype.itemsize for item in items]
-        names = []
+        decoded = sum(prod(copy.array.shape) * copy.array.dtype.itemsize for copy in self._copies.values())
+        on_disk, names = sum(file.size for file in self._files) / decoded, []
         for batch in self._schedule.divide([SECONDS_PER_FILE + size / COPIED_PER_SECOND for size in sizes]):
             own = [items[at] for at in batch.items]
             job = Job(
@@ -150,7 +155,7 @@ class StorePlanner:
                 tuple(map(serialization.dumps, own)),
                 self._schedule.markers(after),
                 seconds=batch.seconds,
-                sizes=tuple(sizes[at] for at in batch.items),
+                sizes=tuple(int(sizes[at] * on_disk) if self._reads(items[at]) else 0 for at in batch.items),
             )
             names.append(self._schedule.add(job))
         return names
@@ -159,7 +164,7 @@ class StorePlanner:
         """The params of a job, with only the fragments and files that its items read."""
         near: dict[str, set[int]] = {item.array: set() for item in items}
         for item in items:
-            if not item.shards or self._copies[item.array].rechunking.cuts is None:
+            if self._reads(item):
                 near[item.array].update(self._sources[item.array].near(self._box(item)))
         files: dict[int, InputFile] = {}
         arrays = {}

@@ -37,7 +37,7 @@ def _copy(running: RunningJob, params: CopyParams) -> str:
     for result in running.run_isolated("cubetally.pipeline.stages.combine_worker"):
         if isinstance(result, Crash):
             files = listing((file.path for file in params.files.values()), 10)
-            raise UserError(f"one of {files}: {result.cause}. A run with `convert: true` names it.")
+            raise UserError(f"one of {files}: {result.cause}. A run that converts, without `combine`, names it.")
         causes |= result[0]
         warnings |= result[1]
     name = params.dataset.name
