@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from cubetally.config.urls import Storage
 from cubetally.expressions.durations import Duration
-from cubetally.expressions.tree import Node
+from cubetally.expressions.tree import Aggregate, Node, aggregates
 
 # As typed: `470e6` may be text here and a date is ISO text. The coordinate that it meets decides what it means.
 Scalar = int | float | str
@@ -216,6 +216,11 @@ class TableSpec:
     plot: dict[str, Any] | None = field(default_factory=dict)  # overrides; None turns the figure off
     # The defined variables that it names outside its expressions. Within those, definitions are written out.
     define: dict[str, Node] = field(default_factory=dict)
+
+    @property
+    def aggregates(self) -> tuple[Aggregate, ...]:
+        """The distinct aggregates in its columns, in order of appearance."""
+        return aggregates(*(column.tree for column in self.columns))
 
     def definitions_for(self, row_variables: Collection[str]) -> dict[str, Node]:
         """`define` without the variables that only other rows than these need."""

@@ -23,7 +23,7 @@ from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.slabs import SlabReducer, slabs_of
 from cubetally.engine.spilling import Spill
 from cubetally.errors import BadFile, UserError
-from cubetally.expressions.tree import Name, Operation, aggregates, names
+from cubetally.expressions.tree import Name, Operation, names
 from cubetally.query.binding import BoundQuery
 from cubetally.query.planning import FilesOf, plan_over_table, plan_table
 from cubetally.query.tasks import TablePlan, unforeseen
@@ -108,7 +108,7 @@ def compute_over_table(
 def _on_rows(table: TableSpec, source: Cube) -> TableSpec:
     """The table with a condition that keeps the cells which are rows, and that brings in all the cube's dimensions."""
     columns = {EACH_VARIABLE, *(column.name for column in source.columns)}
-    wanted = aggregates(*(column.tree for column in table.columns))
+    wanted = table.aggregates
     if source.is_complete and not table.variables and all(columns.intersection(names(each)) for each in wanted):
         return table
     return replace(table, where=Operation("and", (table.where, Name(PRESENT))) if table.where else Name(PRESENT))

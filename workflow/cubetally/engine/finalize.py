@@ -34,9 +34,7 @@ from cubetally.tables.table import Key, Table
 
 def row_state_bytes(spec: TableSpec, cells_per_row: float) -> float:
     """An estimate of the memory that the states and keys of one row take."""
-    accumulators = {
-        accumulator_of(found, bool(spec.weights)) for found in aggregates(*(column.tree for column in spec.columns))
-    }
+    accumulators = {accumulator_of(found, bool(spec.weights)) for found in spec.aggregates}
     return sum(sorted(accumulator.kind.row_bytes(cells_per_row) for accumulator in accumulators)) + 4 * len(spec.by)
 
 

@@ -17,7 +17,6 @@ from cubetally.engine.partial import Keys, Partial, PartialRef
 from cubetally.engine.spilling import Spill
 from cubetally.engine.windows import neighbours, pooled
 from cubetally.errors import UserError
-from cubetally.expressions.tree import aggregates
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import CELL_AREA, accumulator_of
 from cubetally.statistics.quantiles import Quantiles
@@ -49,7 +48,7 @@ def unit_tiles(
 
 def _require_feasible(pieces: Sequence[PartialRef], spec: TableSpec) -> None:
     assert spec.interval
-    wanted = aggregates(*(column.tree for column in spec.columns))
+    wanted = spec.aggregates
     if any(accumulator_of(each, False).kind is Quantiles for each in wanted):
         most = limits.RESAMPLED_BYTES // max(sum(piece.nbytes for piece in pieces), 1)
         if spec.interval.samples > most:

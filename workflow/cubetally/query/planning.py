@@ -19,7 +19,7 @@ from cubetally.dataset.masks import Exclusion
 from cubetally.dataset.partners import why_not_joined
 from cubetally.dataset.sheets import gap_warnings
 from cubetally.errors import UserError, listing
-from cubetally.expressions.tree import Aggregate, aggregates
+from cubetally.expressions.tree import Aggregate
 from cubetally.expressions.values import Values
 from cubetally.query.along.planning import TrackPlanner
 from cubetally.query.attachments.dataset_files import AttachedFileFinder
@@ -368,7 +368,7 @@ class TablePlanner:
     def _aggregates_and_variables(self, needs: tuple[Need, ...]) -> tuple[tuple[Aggregate, ...], tuple[str, ...]]:
         """The needs' aggregates in the order of the columns, and their row variables."""
         own = {aggregate for need in needs for aggregate in need.aggregates}
-        every = aggregates(*(column.tree for column in self._table.columns))
+        every = self._table.aggregates
         row_variables = sorted(name for need in needs for name in need.row_variables)
         return tuple(aggregate for aggregate in every if aggregate in own), tuple(row_variables)
 

@@ -20,7 +20,7 @@ from cubetally.engine.cubes import dense
 from cubetally.engine.finalize import partial_bytes, row_state_bytes
 from cubetally.engine.windows import neighbours
 from cubetally.errors import UserError
-from cubetally.expressions.tree import Aggregate, Name, aggregates
+from cubetally.expressions.tree import Aggregate, Name
 from cubetally.expressions.values import Values
 from cubetally.io.source import Shape, counts, shrunk
 from cubetally.query.accumulators import accumulator_of
@@ -124,7 +124,7 @@ def has_rows(spec: TableSpec) -> bool:
 def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table | None) -> CubePlan | None:
     if spec.interval:  # its rows are resampled from partials
         return None
-    wanted = aggregates(*(column.tree for column in spec.columns))
+    wanted = spec.aggregates
     size = partial_bytes(spec, plan, len(plan.tasks)) + plan.rows * BYTES_PER_ROW
     if size < min(PARTIAL_BYTES, spare_bytes(memory_mb) // 2) or plan.rows < FEWEST_ROWS or not spec.by:
         return None

@@ -27,7 +27,7 @@ from cubetally.engine.reduction import Reduction, reduce_queries
 from cubetally.engine.spilling import Spill
 from cubetally.errors import UserError
 from cubetally.expressions.evaluator import evaluate
-from cubetally.expressions.tree import Aggregate, aggregates
+from cubetally.expressions.tree import Aggregate
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, Shape, lengths
 from cubetally.query.binding import BoundQuery
@@ -82,7 +82,7 @@ class RegionReducer(Generic[Task]):
     ) -> None:
         self._spec, self._plan, self._open_task, self._source = spec, plan, open_task, source
         self._memory_mb, self._threads, self._budget = memory_mb, threads, Budget.of(memory_mb)
-        self._aggregates = aggregates(*(column.tree for column in spec.columns))
+        self._aggregates = spec.aggregates
         self._open: OrderedDict[Task, _OpenTask] = OrderedDict()
 
     def __enter__(self) -> Self:

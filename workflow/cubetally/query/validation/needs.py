@@ -14,7 +14,7 @@ from cubetally.dataset.joining import joined
 from cubetally.dataset.masks import Cells
 from cubetally.dataset.partners import PartnerFinder
 from cubetally.errors import UserError, listing
-from cubetally.expressions.tree import Aggregate, Name, aggregates, names, show
+from cubetally.expressions.tree import Aggregate, Name, names, show
 from cubetally.query.attachments.paths import area_names
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet
@@ -117,7 +117,7 @@ class NeedFinder:
 
     def _aggregates_by_operands(self) -> list[tuple[list[Aggregate], str | None]]:
         """Each set of aggregates that read the same names, with what EACH_VARIABLE stands for in it."""
-        every = aggregates(*(column.tree for column in self._table.columns))
+        every = self._table.aggregates
         if self._table.per_variable:
             return [(list(every), variable) for variable in self._row_variables()]
         by_names: dict[frozenset[str], list[Aggregate]] = {}
