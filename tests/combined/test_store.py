@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections import Counter
-from pathlib import Path
 from unittest import mock
 
 import netCDF4
@@ -283,10 +282,10 @@ def test_refusals(workspace):
 
 def test_through_snakemake(workspace):
     write_days(workspace, "a.nc", [0, 1])
-    workspace.run(settings := config(convert=True), "zarr", "--cores", "2")
+    workspace.tally(settings := config(convert=True))
     before = identities(workspace)
     workspace.run(settings, "zarr", "--cores", "2", "--forcerun", "combine")
     assert identities(workspace) != before
     np.testing.assert_array_equal(opened(workspace).tas, fields([0, 1]))
     workspace.run(settings, "--delete-all-output", "--cores", "1")
-    assert not list(Path(workspace.results, "zarr").rglob("*.zarr"))
+    assert not list((workspace.results / "zarr").rglob("*.zarr"))

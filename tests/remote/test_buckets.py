@@ -202,3 +202,11 @@ def test_init_verify_and_samples(workspace, server, capfd, monkeypatch):
     os.utime(path, (1, 1))
     assert main(["verify"]) == 1
     assert "s3://data/a_3.nc: stale" in capfd.readouterr().out
+
+
+def test_one_combined_store_of_a_bucket(workspace, s3):
+    import zarr
+
+    options = {"convert": False, "zarr": {"combine": True}, "overlap": "keep"}
+    workspace.ask({"columns": MEAN}, files="s3://data/in/**/*.nc", **options)
+    assert zarr.open_array(workspace.results / "zarr/d.zarr/v")[:].ravel().tolist() == [0, 2, 4, 1, 3]
