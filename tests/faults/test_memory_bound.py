@@ -20,6 +20,7 @@ sys.exit(status)
 """
 CALL = "import cubetally, json, sys; cubetally.table('data', cores=2, **json.loads(sys.argv[1]))"
 SHAPES = [(4, 500, 600), (200, 90, 120), (1, 3000, 4000), (3_000_000, 1, 1)]
+QUICK = (4, 13)  # seeds: 300 subsets, and one large chunk
 STATISTICS = ["mean({})", "std({})", "max({})", "median({})"]
 
 
@@ -63,13 +64,16 @@ def measured(workspace, table, top, in_workflow):
     return int(done.stdout.split()[-1]), done.stderr if done.returncode else None
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.faults) for seed in range(1, 30))])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(at, marks=() if at in QUICK else pytest.mark.faults) for at in range(30)]
+)
 def test_the_peak_is_within_memory_mb(workspace, seed):
     draw = random.Random(seed)
     table, groupings = random_table(draw, write_file(workspace, draw))
     memory_mb = draw.choice([350, 500])
     while memory_mb <= 1000:
         peak, error = measured(workspace, table, {"memory_mb": memory_mb, "groupings": groupings}, seed % 3 == 2)
+        print(f"{peak} of {memory_mb} MB")
         assert peak <= memory_mb, (table, error)
         if error is None:
             return
