@@ -187,7 +187,7 @@ class QueryLayout:
         self._key_axes = {name: _long_axes(groups.codes) for name, groups in self._known_keys.items()}
         # The axes of keys that vary along several, such as regions. A segment's `key_id` does not cover those.
         self._multi_key_axes = sorted({axis for axes in self._key_axes.values() if len(axes) > 1 for axis in axes})
-        self._segments = cache(self._cut_axis)
+        self._segments, self.row_bounds = cache(self._cut_axis), cache(self._row_bounds)
         self._row_layouts: dict[Hashable, RowLayout] = {}
         self._remembered = 0  # the numbers that those hold
 
@@ -226,7 +226,7 @@ class QueryLayout:
             for name, shares in self._shares.items()
         )
 
-    def row_bounds(self, shape: tuple[int, ...]) -> RowBounds:
+    def _row_bounds(self, shape: tuple[int, ...]) -> RowBounds:
         """Upper bounds for a box of this shape, from its positions and from the levels of each key."""
         positions = self.positions(shape)
         rows = copies = pairs = 1

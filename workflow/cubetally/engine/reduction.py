@@ -141,18 +141,18 @@ def _scan(
                 for variable in done_with:
                     block.release(variable)
 
-    threads, step = _threads_and_batch(reducers, len(indexes), threads, room)
-    is_affordable = _thread_bytes(reducers) <= room
+    def reduce_batch(batch: Sequence[Index]) -> list[tuple[Collector, PartResult]]:
+        return list(results_of(batch))
 
-    def reduce_batch(batch: Sequence[Index]) -> Iterable[tuple[Collector, PartResult]]:
-        """Where a block's results would not fit, the calling thread makes each as it collects them."""
-        return list(results_of(batch)) if is_affordable else results_of(batch)
+    def prefetch(batch: Sequence[Index]) -> Prefetch:
+        return Prefetch.of_all(reader.prefetch(index) for index in batch for reader in remote)
 
-    if is_affordable and (remote := [reader for reader in readers.values() if reader.is_remote]):
-
-        def prefetch(batch: Sequence[Index]) -> Prefetch:
-            return Prefetch.of_all(reader.prefetch(index) for index in batch for reader in remote)
-
+    remote = [reader for reader in readers.values() if reader.is_remote]
+    threads, step = _threads_and_batch(reducers, len(indexes), threads, room) if remote or len(indexes) > 1 else (0, 1)
+    outcomes: Iterable[Iterable[tuple[Collector, PartResult]]]
+    if not threads:  # each result is collected before the next is made
+        outcomes = [results_of(indexes)]
+    elif remote:
         ahead = min(room // 4, MOST_BYTES_AHEAD)
         outcomes = map_prefetched(reduce_batch, ([index] for index in indexes), prefetch, threads, ahead)
     else:
@@ -178,15 +178,9 @@ def _active_blocks(reducers: Sequence[Reducer], slab: tuple[int, int]) -> list[I
     return indexes
 
 
-def _thread_bytes(reducers: Sequence[Reducer]) -> int:
-    """What one thread takes, with the results of the blocks that it works ahead."""
-    results = sum(reducer.result_bytes() for reducer in reducers)
-    return int(max(reducer.working_bytes() for reducer in reducers) + 3 * results) + 1
-
-
 def _threads_and_batch(reducers: Sequence[Reducer], blocks: int, most_threads: int, room: int) -> tuple[int, int]:
-    """How many threads fit in `room`, and how many blocks each takes at a time."""
+    """How many threads fit in `room` with their blocks' results, if any, and how many blocks each takes at a time."""
     result_bytes = int(sum(reducer.result_bytes() for reducer in reducers)) + 1
-    affordable = room // _thread_bytes(reducers)
-    threads = max(min(most_threads, affordable, blocks), 1)
-    return threads, max(min(MOST_BLOCKS_PER_BATCH, blocks // (8 * threads), 4 * MEGABYTE // result_bytes), 1)
+    affordable = room // (int(max(reducer.working_bytes() for reducer in reducers)) + 3 * result_bytes)
+    threads = min(max(most_threads, 1), affordable, blocks)
+    return threads, max(min(MOST_BLOCKS_PER_BATCH, blocks // (8 * threads or 1), 4 * MEGABYTE // result_bytes), 1)
