@@ -1,6 +1,7 @@
 """Random tables that mix all features are the same by every route, and equal pandas on the whole data."""
 
 from itertools import groupby, pairwise, product
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,14 @@ import pytest
 import xarray as xr
 
 import cubetally
+from cubetally.pipeline.stages import reduce_worker
 from cubetally.statistics.resampling import draws_of
 from support.regions import in_regions
 from support.workspace import LATITUDE, LONGITUDE, days_since
 
 pytestmark = pytest.mark.filterwarnings("ignore::cubetally.DataWarning")
-SEEDS = [0, 3, 4, 11, 15, 18, 21, 34]
+ROLLED_UP = [305, 183]  # the seeds of tables that a rollup answers
+SEEDS = [4, 11, 15, 21, 30, *ROLLED_UP]
 MEMBERS, LAT, LON = ["a", "b"], np.array([30.0, 0, -30]), np.array([0.0, 90, 180, 270])
 DAYS, FIRST, LAST = 1200, 380, 800  # the files hold the middle of the days on which the reference works
 SHAPE = (len(MEMBERS), DAYS, len(LAT), len(LON))
@@ -257,7 +260,9 @@ def test_every_route_gives_what_pandas_does(workspace, seed):
     check(cubetally.table(ds.drop_vars("land"), **keywords), "xarray")
 
     config = {"datasets": {"d": dataset | {"rollups": [["time", "lat", "lon"]]}}, "groupings": groupings}
-    workspace.tally(config | {"tables": {"t": table}})
+    with mock.patch.object(reduce_worker, "regroup", wraps=reduce_worker.regroup) as regroup:
+        workspace.tally(config | {"tables": {"t": table}})
+    assert regroup.called or seed not in ROLLED_UP
     check(rows := workspace.table(), "workflow")
 
     if keys := [name for name in rows if name[0] != "c"]:
