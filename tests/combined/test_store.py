@@ -191,6 +191,23 @@ def test_a_run_that_dies_leaves_the_earlier_store_and_keeps_its_shards(workspace
     np.testing.assert_array_equal(opened(workspace).tas, fields(range(5)))
 
 
+def test_a_run_that_dies_in_the_second_pass_reads_no_file_again(workspace, little_memory):
+    data = np.random.default_rng(0).random((20, 8, 9), "f4")
+    workspace.netcdf("a.nc", storage={"v": {"chunksizes": (1, 8, 9)}}, v=("t y x", data))
+    settings, write_shard = config(chunks={"t": 20, "y": 1, "x": 3}), rechunking.write_shard
+
+    def dying(folder, array, index, *rest):
+        if index[1] == 4:
+            raise KeyboardInterrupt
+        return write_shard(folder, array, index, *rest)
+
+    with mock.patch.object(rechunking, "write_shard", dying), pytest.raises(KeyboardInterrupt):
+        workspace.tally(settings)
+    with mock.patch.object(OpenFiles, "read", side_effect=AssertionError):
+        workspace.tally(settings)
+    np.testing.assert_array_equal(opened(workspace).v, data)
+
+
 def test_verify_and_repair(workspace, capsys):
     write_days(workspace, "a.nc", [0, 1])
     write_days(workspace, "b.nc", [2, 3])

@@ -61,9 +61,7 @@ class StorePlanner:
         for array, source in layout.arrays:
             shards = self._shard_keys(array, source)
             keys += shards.values()
-            missing = {
-                at: key for at, key in shards.items() if key not in kept and not staged_shard(self._folder / key)
-            }
+            missing = {at: key for at, key in shards.items() if key not in kept}
             regions += (own := self._regions(array, source, missing, key_of(*shards.values())))
             blocks += self._blocks(self._copies[array.name], own)
         splitting = self._add_jobs(blocks, [])
@@ -122,7 +120,9 @@ class StorePlanner:
         self._sources[array.name] = source
         key = serialization.digest(key, rechunking, list(regions))
         self._copies[array.name] = ArrayCopy(array, rechunking, [], tuple(regions), key)
-        return [CopyItem(array.name, index, tuple(shards)) for index, shards in regions.items()]
+        # Only now are an interrupted run's shards left out, so that the key, and so its blocks, still hold.
+        items = (CopyItem(array.name, index, tuple(shards)) for index, shards in regions.items())
+        return [item for item in items if not all(staged_shard(self._folder / name) for _, name in item.shards)]
 
     def _blocks(self, copy: ArrayCopy, regions: list[CopyItem]) -> list[CopyItem]:
         """The blocks that must yet be split for these regions."""
