@@ -27,7 +27,7 @@ def s3_zarr(bench: Bench) -> Iterator[Result]:
         t2m = open_climate(files, {"time": CHUNK_STEPS}).chunk(time=CHUNK_STEPS)
         t2m.to_dataset().to_zarr(draft / "t2m.zarr")
 
-    paths = [kept(bench.archives / "climate-zarr", fill) / "t2m.zarr"]
+    paths = [kept(bench.archives / "climate-zarr-s3", fill) / "t2m.zarr"]
     yield _compared(bench, paths, "zarr", "Climate tables from Zarr on S3", "open_zarr with dask", 1.5)
 
 

@@ -9,7 +9,8 @@ import yaml
 
 from cubetally.report.figures import draw
 from cubetally.report.page import write_report
-from cubetally.report.wording import byte_size, duration
+from cubetally.report.wording import duration
+from cubetally.system.quantities import in_bytes
 from cubetally.tables.display import csv_field
 from cubetally.tables.writing import write_table
 from support.browser import CHROMIUM, started
@@ -147,5 +148,5 @@ def test_a_clean_run_says_so(tmp_path):
 
 
 def test_sizes_and_durations_round_into_the_next_unit():
-    assert [byte_size(n) for n in (0, 999, 1000, 999_499, 999_999)] == ["0 B", "999 B", "1 kB", "999 kB", "1 MB"]
+    assert [in_bytes(n) for n in (0, 999, 1000, 999_499, 999_999)] == ["0 bytes", "999 bytes", "1 kB", "999 kB", "1 MB"]
     assert [duration(s) for s in (0.04, 59.99, 3599.9)] == ["0.0 s", "1 min 0 s", "1 h 0 min"]

@@ -13,8 +13,9 @@ from urllib.parse import quote
 
 from cubetally.errors import counted
 from cubetally.report.markup import Html, file_link, folded, grid, joined, tag
-from cubetally.report.wording import as_yaml, byte_size, duration, number, value_at
+from cubetally.report.wording import as_yaml, duration, number, value_at
 from cubetally.system.atomic import write_bytes
+from cubetally.system.quantities import in_bytes
 from cubetally.tables.cube import Cube
 from cubetally.tables.display import field_text, key_units, shown_levels
 from cubetally.tables.table import Key, Table
@@ -81,7 +82,7 @@ def _anchor(name: str) -> str:
 
 def _totals(provenance: dict[str, Any]) -> Html:
     used = [entry for entries in provenance["inputs"].values() for entry in entries if entry["status"] == "ok"]
-    size = byte_size(sum(entry["bytes"] for entry in used))
+    size = in_bytes(sum(entry["bytes"] for entry in used))
     return tag("p", f"{counted(len(provenance['tables']), 'table')} from {counted(len(used), 'file')} ({size})")
 
 
@@ -119,7 +120,7 @@ def _inputs_section(record: dict[str, Any], noted: list[dict[str, str]]) -> Html
         patterns = dataset.get("files") or dataset.get("sheet") or ""
         patterns = [patterns] if isinstance(patterns, str) else patterns
         source = joined([tag("code", patterns[0]), f" and {len(patterns) - 1:,} more" if len(patterns) > 1 else ""])
-        size = byte_size(sum(entry["bytes"] for entry in used))
+        size = in_bytes(sum(entry["bytes"] for entry in used))
         rows.append((name, source, f"{len(used):,}", f"{len(entries) - len(used):,}", size))
     parts: list[str] = [
         grid(("dataset", "files", "used", "skipped", "size"), rows, ("key", "long", "number", "number", "number"))
@@ -224,7 +225,7 @@ def _table_links(name: str, output: Path) -> list[Html]:
     for format_name, suffix in SUFFIXES.items():
         path = f"tables/{name}{suffix}"
         if (found := output / path).exists():
-            size = tag("small", f" {byte_size(found.stat().st_size)}") if found.is_file() else ""
+            size = tag("small", f" {in_bytes(found.stat().st_size)}") if found.is_file() else ""
             links.append(file_link(path, FORMAT_NAMES[format_name], size))
     return links
 

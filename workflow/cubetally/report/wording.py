@@ -42,12 +42,6 @@ def with_units(name: str, units: str | None) -> str:
     return shortened(name, 40) + (f" ({shortened(units, 24)})" if units and units != "1" else "")
 
 
-def byte_size(count: int) -> str:
-    """A size as text: "1.25 GB"."""
-    power = min(5, int(math.log10(max(count, 1) / 0.9995) // 3))
-    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
-
-
 def duration(seconds: float) -> str:
     """A time span as text: "3 min 20 s"."""
     if seconds < 59.95:

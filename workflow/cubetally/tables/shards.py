@@ -40,7 +40,7 @@ def write_shard(path: Path, chunks: Iterable[tuple[Mapping[str, Values], Any]]) 
                 name: (_append(file, values.data), None if values.mask is None else _append(file, values.mask))
                 for name, values in arrays.items()
             }
-            index.append((entries, notes))
+            index.append((entries, serialization.dumps(notes)))  # apart, so that the arrays outlive their type
         content = serialization.dumps(index)
         file.write(content + TRAILER.pack(len(content), xxh3_64_intdigest(content)))
 
@@ -55,8 +55,8 @@ def _append(file: BinaryIO, array: np.ndarray) -> Entry:
     return [array.dtype.str, array.shape, (offset, len(content), xxh3_64_intdigest(content))]
 
 
-def read_index(path: Path) -> list[tuple[Entries, Any]] | None:
-    """Each chunk's entries and notes. None for a shard that is gone, damaged or of another format."""
+def read_index(path: Path) -> list[tuple[Entries, bytes]] | None:
+    """Each chunk's entries and serialized notes. None for a shard that is gone, damaged or of another format."""
     try:
         with path.open("rb") as file:
             end = os.fstat(file.fileno()).st_size - TRAILER.size

@@ -16,6 +16,7 @@ from cubetally.pipeline.cache.manifests import AggregateParams
 from cubetally.pipeline.cache.markers import checksums, load_failures, table_keys, write_marker
 from cubetally.pipeline.cache.packs import load_reduction
 from cubetally.pipeline.stages.main import RunningJob
+from cubetally.system import serialization
 from cubetally.system.atomic import remove
 from cubetally.tables.cube import Cube
 from cubetally.tables.shards import DamagedShard, pieces_of, read_index, remove_others, write_shard
@@ -128,4 +129,4 @@ def _kept_regions(path: Path, indexes: Sequence[Shape]) -> Iterator["KeptRegion"
     if (index := read_index(path)) is None:
         raise DamagedShard(path)
     for at, (entries, notes) in zip(indexes, index, strict=True):
-        yield at, pieces_of(path, entries), notes
+        yield at, pieces_of(path, entries), serialization.loads(notes)
