@@ -1,5 +1,5 @@
 # The 27 ETCCDI indices for each year and cell. Change `files`, and run `cubetally run etccdi.yaml`.
-# docs/along-time.md says where the definitions differ from those of xclim and climdex.
+# docs/time.md says where the definitions differ from those of xclim and climdex.
 
 datasets:
   daily: &daily

@@ -47,7 +47,7 @@ def test_the_manual_has_every_function_part_and_limit():
     assert all(f"`{name}`" in section("Expressions") for name in [*FUNCTIONS, *STATISTICS])
     assert re.findall(r"`time\.(\w+)`", section("Keys")) == [*TIME_PARTS, *PERIODS]
     assert set(re.findall(r"%(\w)", section("Labels"))) == set(DIRECTIVES)
-    stated = [int(number.replace(",", "")) for number in re.findall(r"\| ([\d,]+) \|", section("Limits"))]
+    stated = [float(number.replace(",", "")) for number in re.findall(r"\| ([\d,.]+) \|", section("Limits"))]
     assert sorted(stated) == sorted(value for name, value in vars(limits).items() if name.isupper())
 
 

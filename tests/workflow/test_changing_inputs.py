@@ -40,7 +40,7 @@ def test_the_manuals_workflow_downloads_its_inputs_and_uses_a_table(workspace):
         workspace.netcdf(f"{year}.nc", time=("time", [9], days_since(f"{year}-01-01")), tas=("time", [value]))
     server = (workspace.folder / "data").rename(workspace.folder / "server")
     (workspace.folder / "config.yaml").write_text(f"server: {server.as_uri()}")
-    (text,) = re.findall(r"```python\n(.*?)```", (PROJECT / "docs/snakemake.md").read_text(), re.DOTALL)
+    (text,) = re.findall(r"```python\n(.*?)```", (PROJECT / "docs/commands.md").read_text(), re.DOTALL)
     status, console = snakemake(workspace, text.replace("path/to/cubetally", str(PROJECT)))
     assert status == 0, console
     assert (workspace.folder / "site/yearly.csv").read_text().split() == ["year,mean", "2001,1.0", "2002,5.0"]

@@ -53,7 +53,7 @@ def test_a_brace_in_the_output_is_refused(archive):
 
 
 def test_the_manual_lists_each_refusal_and_only_options_that_exist():
-    rows = re.findall(r"^\| (.*--.*) \| (.*) \|$", (PROJECT / "docs/snakemake.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (.*--.*) \| (.*) \|$", (PROJECT / "docs/commands.md").read_text(), re.MULTILINE)
     refused = {option: text.startswith("Refused") for names, text in rows for option in re.findall(r"--[\w-]+", names)}
     assert {option for option, is_refused in refused.items() if is_refused} == REFUSED.keys()
     known = re.findall(r"--[\w-]+", subprocess.check_output([sys.executable, "-m", "snakemake", "--help"], text=True))
