@@ -79,14 +79,19 @@ class Bench:
         command += ["--snakefile", str(CHECKOUT / "Snakefile"), "--configfile", str(config_file)]
         return measure(command, self.log, self.work)
 
-    def call(self, paths: list[Path], *words: str) -> Usage:
-        """Time the whole process of `cubetally table WORDS`."""
+    def call(self, config: dict[str, Any], paths: list[Path]) -> Usage:
+        """Time the whole process of `cubetally table` for the config's one table, which `table` then reads."""
+        self.start_afresh()
+        (dataset,), ((name, table),) = config["datasets"].values(), config["tables"].items()
+        keys = {**dataset, **table, "groupings": config.get("groupings")}
+        words = [keys.pop("files"), *(f"--set={key}={json.dumps(value)}" for key, value in keys.items())]
         _settle(paths)
-        return measure(
-            [sys.executable, "-m", "cubetally", "table", *words, f"--cores={self.cores}"], self.log, self.work
-        )
+        command = [sys.executable, "-m", "cubetally", "table", *words, f"--cores={self.cores}", f"--output={name}.csv"]
+        return measure(command, self.log, self.work)
 
     def table(self, name: str) -> pd.DataFrame:
+        if (called := self.work / f"{name}.csv").exists():
+            return pd.read_csv(called)
         return pd.read_parquet(self.work / "results" / "tables" / f"{name}.parquet")
 
 

@@ -24,6 +24,12 @@ def climate(paths: list[Path], folder: Path, cores: int) -> None:
         list(pool.map(run, CHAINS))
 
 
+def daily(paths: list[Path], folder: Path, cores: int) -> None:
+    """One chain, which CDO runs on one core."""
+    name = "monthly.mean.nc"
+    subprocess.run(["cdo", "-s", "-f", "nc4", *CHAINS[name], "-cat", *paths, folder / name], check=True)
+
+
 def regridding(paths: list[Path], folder: Path, cores: int) -> None:
     """Makes the weights once, and takes each month's mean before regridding it."""
 

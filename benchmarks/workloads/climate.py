@@ -31,7 +31,7 @@ def climate(bench: Bench) -> Iterator[Result]:
     ours = bench.cold_run(config(paths, TABLES), paths)
     title = "Climate: conversion and three tables"
     check(bench, xarray, TABLES)
-    yield Result(title, ours, "xarray with flox, tables only", xarray.usage, 1.3)
+    yield Result(title, ours, "xarray with flox, tables only", xarray.usage, 2.2)
     if cdo:
         check(bench, cdo, TABLES)
         yield Result(title, ours, "CDO, tables only", cdo.usage, 2)

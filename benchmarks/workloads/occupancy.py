@@ -19,7 +19,7 @@ JOB_LIMIT_MB = 1000
 
 
 def occupancy(bench: Bench) -> Iterator[Result]:
-    yield _race(bench, "Occupancy, four stores, one band", _archive(bench, STORES), target=25)
+    yield _race(bench, "Occupancy, four stores, one band", _archive(bench, STORES), target=35)
 
 
 def occupancy_absent(bench: Bench) -> Iterator[Result]:
@@ -30,7 +30,7 @@ def occupancy_absent(bench: Bench) -> Iterator[Result]:
 def occupancy_dense(bench: Bench) -> Iterator[Result]:
     layout = replace(bench.scale.occupancy, baselines=bench.scale.dense_baselines)
     paths = stores(bench.archives / "occupancy-dense", layout, STORES, dense=True)
-    yield _race(bench, f"Occupancy, no empty chunk, {layout.baselines} baselines", paths, target=6)
+    yield _race(bench, f"Occupancy, no empty chunk, {layout.baselines} baselines", paths, target=10)
 
 
 def rollups(bench: Bench) -> Iterator[Result]:

@@ -14,6 +14,7 @@ from benchmarks.workloads.climate import check, config
 
 MEAN = {"mean": "mean(t2m)"}
 BASINS = 200
+BY_COMMAND = "The same by `cubetally table`"
 PLANE_ERROR = 0.02  # kelvin on cells of 1°, as exactextract measures within a cell on the plane
 
 
@@ -21,13 +22,14 @@ def regridding(bench: Bench) -> Iterator[Result]:
     paths = monthly_files(bench.archives / "climate", bench.scale.climate)
     tables = {"coarse": {"by": ["time.year", "time.month", "target"], "columns": MEAN}}
     peer = bench.peer("with_cdo.regridding", paths) if shutil.which("cdo") else None
-    ours = bench.cold_run(_in_place(paths, tables, target={"grid": 2.5}), paths)
-    title = "Monthly means on a 2.5° grid"
-    if peer:
-        check(bench, peer, tables)
-        yield Result(title, ours, "CDO's remapcon", peer.usage, 2)
-    else:
-        yield Result(title, ours, "CDO's remapcon", note="cdo is not installed")
+    made = _in_place(paths, tables, target={"grid": 2.5})
+    for title, run in (("Monthly means on a 2.5° grid", bench.cold_run), (BY_COMMAND, bench.call)):
+        ours = run(made, paths)
+        if peer:
+            check(bench, peer, tables)
+            yield Result(title, ours, "CDO's remapcon", peer.usage, 2)
+        else:
+            yield Result(title, ours, "CDO's remapcon", note="cdo is not installed")
 
 
 def polygons(bench: Bench) -> Iterator[Result]:
@@ -36,13 +38,12 @@ def polygons(bench: Bench) -> Iterator[Result]:
     tables = {"series": {"by": ["basin", "time"], "weights": "area", "columns": MEAN}}
     peer = bench.peer("with_exactextract.series", [shapes, *paths])
     grouping = {"shapes": str(shapes), "name": "basin", "cells": "fraction"}
-    ours = bench.cold_run(_in_place(paths, tables, basin=grouping), paths)
-    found = bench.table("series").assign(step=lambda table: table.groupby("basin").cumcount())
-    step = 360 / bench.scale.climate.longitudes
-    require_equal(found, peer_table(peer.folder, "series"), "series", PLANE_ERROR * step**2)
-    yield Result(
-        f"A series for each of {BASINS} polygons", ours, "xarray, exactextract and a sparse matrix", peer.usage, 3
-    )
+    made, step = _in_place(paths, tables, basin=grouping), 360 / bench.scale.climate.longitudes
+    for title, run in ((f"A series for each of {BASINS} polygons", bench.cold_run), (BY_COMMAND, bench.call)):
+        ours = run(made, paths)
+        found = bench.table("series").assign(step=lambda table: table.groupby("basin").cumcount())
+        require_equal(found, peer_table(peer.folder, "series"), "series", PLANE_ERROR * step**2)
+        yield Result(title, ours, "xarray, exactextract and a sparse matrix", peer.usage, 3)
 
 
 def _in_place(paths: list[Path], tables: dict[str, Any], **groupings: Any) -> dict[str, Any]:

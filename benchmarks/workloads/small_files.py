@@ -1,5 +1,6 @@
 """Monthly area means of many daily files of 35 kB."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,14 +15,21 @@ from benchmarks.workloads.climate import MONTHLY, check, config, scaling
 
 DRY_RUN_SECONDS = 60
 SHORT_RUNS = 7
+AREA_MEAN = {"mean": {"weights": "area", "columns": {"mean": "mean(t2m)"}}}
 
 
 def daily(bench: Bench) -> Iterator[Result]:
     paths = daily_files(bench.archives / "daily", bench.scale.daily_files)
     peer = bench.peer("with_xarray.daily", paths)
-    ours = bench.cold_run(config(paths, MONTHLY), paths)
+    cdo = bench.peer("with_cdo.daily", paths) if shutil.which("cdo") else None
+    ours, title = bench.cold_run(config(paths, MONTHLY), paths), f"{len(paths):,} daily files, converted and reduced"
     check(bench, peer, MONTHLY)
-    yield Result(f"{len(paths):,} daily files, converted and reduced", ours, "xarray, table only", peer.usage, 2)
+    yield Result(title, ours, "xarray, table only", peer.usage, 2)
+    if cdo:
+        yield Result(title, ours, "CDO, table only", cdo.usage, 1.2)
+        ours = bench.call(config(paths, MONTHLY), paths)
+        check(bench, cdo, MONTHLY)
+        yield Result("The same by `cubetally table`", ours, "CDO", cdo.usage, 3)
 
 
 def one_file(bench: Bench) -> Iterator[Result]:
@@ -29,9 +37,8 @@ def one_file(bench: Bench) -> Iterator[Result]:
     peers, usages = [], []
     for _ in range(SHORT_RUNS):
         peers.append(bench.peer("with_xarray_alone.area_mean", paths))
-        bench.start_afresh()
-        usages.append(bench.call(paths, str(paths[0]), "mean=mean(t2m)", "--weights=area"))
-    require_equal(pd.read_csv(bench.log), pd.read_csv(peers[0].folder / "mean.csv"), "cubetally against xarray")
+        usages.append(bench.call({"datasets": {"day": {"files": str(paths[0])}}, "tables": AREA_MEAN}, paths))
+    require_equal(bench.table("mean"), pd.read_csv(peers[0].folder / "mean.csv"), "cubetally against xarray")
     theirs = median(peer.usage for peer in peers)
     yield Result("One small file's area mean, by `cubetally table`", median(usages), "an xarray script", theirs, 2)
 
