@@ -42,6 +42,7 @@ def polygons(bench: Bench) -> Iterator[Result]:
     for title, run in ((f"A series for each of {BASINS} polygons", bench.cold_run), (BY_COMMAND, bench.call)):
         ours = run(made, paths)
         found = bench.table("series").assign(step=lambda table: table.groupby("basin").cumcount())
+        found["basin"] = found["basin"].astype(str).str.zfill(3)  # from CSV they come as numbers
         require_equal(found, peer_table(peer.folder, "series"), "series", PLANE_ERROR * step**2)
         yield Result(title, ours, "xarray, exactextract and a sparse matrix", peer.usage, 3)
 
