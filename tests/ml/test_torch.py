@@ -261,7 +261,7 @@ def test_lightning_on_two_ranks(workspace):
 @needs_lightning
 def test_the_manual_s_walk_through(workspace):
     page = (PROJECT / "docs/training.md").read_text()
-    make, training = re.findall(r"```python\n(.*?)```", page[: page.index("\n## Samples")], re.DOTALL)
+    make, training = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     with chdir(workspace.folder):
         exec(make, {})
     (workspace.folder / "train.py").write_text(training)
