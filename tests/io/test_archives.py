@@ -176,6 +176,7 @@ for opener in (open_source, open_by_library):
 
 def test_filters_in_a_process_that_has_loaded_none(tmp_path):
     expected = {}
+    hdf5plugin.register(force=True)  # an earlier test may have left h5py with the plugins that netCDF4 brings
     with h5py.File(tmp_path / "a.h5", "w") as file:
         for name, options in FILTERS.items():
             for size, values in (("large", DATA), ("small", DATA[:3])):

@@ -122,6 +122,8 @@ def expected(name, case, **options):
         chosen = (row_of_cell == row) & valid
         if name in ("count", "missing"):
             results.append(int(np.sum(chosen if name == "count" else (row_of_cell == row) & ~valid)))
+        elif name == "coverage":
+            results.append(float(chosen.sum() / max(np.sum(row_of_cell == row), 1)))
         else:
             row_weights = None if cells.weights is None else weights[chosen]
             results.append(_of_valid_cells(name, [each[chosen] for each in data], row_weights, **options))
