@@ -207,3 +207,10 @@ def test_damage_under_a_filter_is_damage(tmp_path):
         )
     with pytest.raises(BadFile, match="damaged"):
         read(tmp_path / "a.h5")
+
+
+def test_a_bad_member_is_named_with_its_archive(tmp_path):
+    with zipfile.ZipFile(tmp_path / "download.nc", "w") as archive:
+        archive.writestr("inner.nc", b"CDF")
+    with pytest.raises(BadFile, match=r"download\.nc: inner\.nc, in this zip archive: truncated"):
+        open_source(tmp_path / "download.nc")

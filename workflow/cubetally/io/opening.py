@@ -76,7 +76,10 @@ def _open_zip(path: str, file: ByteFile, direct: bool) -> Source:
     if stores:
         return open_zarr(path, archive, (archive.root + stores[0]).rstrip("/"))
     member = archive.open(archive.root + files[0])
-    return _open_file(path, member, member.get_range(0, HEAD), direct)
+    try:
+        return _open_file(path, member, member.get_range(0, HEAD), direct)
+    except BadFile as error:
+        raise BadFile(path, f"{files[0]}, in this zip archive: {error.cause}") from None
 
 
 def _closing_too(source: Source, archive: ByteFile) -> Source:
