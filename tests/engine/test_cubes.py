@@ -8,10 +8,14 @@ import pytest
 import xarray as xr
 
 import cubetally
+from cubetally.config.specs import Reading
 from cubetally.engine.cubes import planning
+from cubetally.engine.files import open_joined
 from cubetally.errors import UserError
+from cubetally.io.source import whole
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.tables.cube import Cube
+from cubetally.query.attachments.from_table import table_column
+from cubetally.tables.cube import Cube, CubeArray
 from cubetally.tables.stored import load_table
 from support.regions import in_regions
 from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
@@ -135,6 +139,20 @@ def test_a_cube_is_read_as_any_table_is(workspace, first):
         xr.testing.assert_identical(grid.load(), usual)
     if not first:
         np.testing.assert_array_equal(usual.high, np.fmax.reduce(v.reshape(70, 4, 5, 6), 1))
+
+
+def test_files_share_the_decoded_chunks_of_an_attached_cube(workspace):
+    write_archive(workspace)
+    with in_regions():
+        workspace.tally(chain_of_tables())
+    cube, decoded = load_table(OutputPaths(workspace.results).stored_table("daily")), []
+    with mock.patch.object(CubeArray, "chunk", autospec=True, side_effect=CubeArray.chunk) as decode:
+        for _ in range(2):
+            with open_joined([str(workspace.folder / "data/9.nc")], {}, Reading()) as ds:
+                high = table_column(cube, "high", ds, {}).variable
+                high.read(whole(high.shape))
+            decoded.append(decode.call_count)
+    assert decoded[0] == decoded[1] > 0
 
 
 def test_a_window_wraps_round_between_regions():

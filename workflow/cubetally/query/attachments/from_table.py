@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -87,14 +88,20 @@ def _named_key(key: Key, own: Variable, ds: Dataset, grouper: Grouper | None, so
     return key_by_value(own, key.levels, key.meta, source, ds.path)
 
 
+@lru_cache(16)
+def _cube_variable(cube: Cube, name: str) -> Variable:
+    """The same variable for all the files of a job, since each would otherwise keep its own decoded chunks."""
+    return cube.variable(name)
+
+
 def _cube_column(cube: Cube, name: str, ds: Dataset, link: Callable[[Key], LookupKey], source: str) -> Aligned:
     """Each key finds the position along its own axis, so only the chunks in use are read."""
     keys = [key for key in cube.keys if _tells_rows_apart(key, source)]
     indexers = [Indexer((key.name,), (link(key),), None) for key in keys]
-    aligned = reindexed(replace(cube.variable(name), role="other"), indexers, dimension_order(ds), source)
+    aligned = reindexed(replace(_cube_variable(cube, name), role="other"), indexers, dimension_order(ds), source)
     if cube.is_complete:
         return aligned
-    present = reindexed(cube.variable(PRESENT), indexers, dimension_order(ds), source).variable
+    present = reindexed(_cube_variable(cube, PRESENT), indexers, dimension_order(ds), source).variable
 
     def matches(box: Box) -> Values:
         rows = present.read(box)
