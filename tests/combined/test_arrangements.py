@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from cubetally import Samples, open_dataset
+from cubetally import Samples, open_dataset, open_files
 from support.runs import LAT, LON, advice_in, dates, fields, finish, refusal, write_days
 from support.workspace import LATITUDE, LONGITUDE, Workspace, days_since
 
@@ -184,6 +184,19 @@ def test_files_that_nothing_else_tells_apart_lie_along_file(workspace):
     dataset = open_dataset(*finish(workspace))
     assert dataset.file.values.tolist() == ["data/0.zarr", "data/1.zarr"]
     assert_array_equal(dataset.n, [[0, 5], [1, 5]])
+
+
+def test_tiles_whose_times_and_levels_interleave(workspace):
+    truth = np.arange(32.0).reshape(4, 4, 2)
+    for time, level, row in product((0, 1), repeat=3):
+        workspace.netcdf(
+            f"{time}{level}{row}.nc",
+            time=("time", [time, time + 2], days_since()),
+            level=("level", [level, level + 2]),
+            lat=("lat", [10.0 * row], LATITUDE),
+            v=("time level lat", truth[time::2, level::2, [row]]),
+        )
+    assert_array_equal(open_files(workspace.folder / "data").v, truth)
 
 
 def test_tiles_with_halos(workspace):

@@ -173,6 +173,16 @@ def test_data_that_merely_reach_a_marker(write, values):
     assert mean(write(values)) == pytest.approx(values.mean())
 
 
+@pytest.mark.parametrize("is_attached", [False, True])
+def test_a_marker_in_a_file_that_is_stored_in_another_order(workspace, is_attached):
+    x = np.arange(10.0, 70)
+    own = workspace.netcdf("a.nc", x=("x", x), u=("x", DATA))
+    other = workspace.netcdf("b.nc", x=("x", x[::-1]), v=("x", np.append(DATA[1:], -9999)))
+    keys = {"files": own, "attach": {"v": {"file": other}}} if is_attached else {"files": [own, other]}
+    with pytest.warns(cubetally.DataWarning, match="'v' holds -9999"):
+        cubetally.table(columns={"m": "mean(u - v)"}, **keys)
+
+
 def test_a_marker_that_fills_a_chunk_and_one_behind_another(workspace):
     path = workspace.zarr("a.zarr", {"x": 60}, v=("x", np.r_[DATA, [-999] * 60, -9999, -99, 3]))
     with pytest.warns(cubetally.DataWarning, match="holds -9999, -999, -99,"):

@@ -177,7 +177,7 @@ def outer_index(along: Sequence[slice | np.ndarray]) -> Any:
         np.arange(each.start or 0, each.stop or 1) if isinstance(each, slice) else each
         for each in along[listed[0] : listed[-1] + 1]
     ]
-    return (*along[: listed[0]], *np.ix_(*between), ...)
+    return (*along[: listed[0]], *np.ix_(*between), *along[listed[-1] + 1 :])
 
 
 def merged_cuts(cuts: np.ndarray, least: int, most: int) -> np.ndarray:

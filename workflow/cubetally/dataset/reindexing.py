@@ -172,7 +172,7 @@ def reindexed(variable: Variable, indexers: Sequence[Indexer], order: Sequence[s
         keys = (key for indexer in indexers for key in indexer.keys)
         return next((key.why(cell) for key in keys if (key.codes(cell).data < 0).any()), "")
 
-    aligned = Variable(variable.name, dims, shape, variable.meta, variable.role, reader)
+    aligned = Variable(variable.name, dims, shape, variable.meta, variable.role, reader, doubts=variable.doubts)
     if all(indexer.always_matches() for indexer in indexers):
         return Aligned(aligned)
     return Aligned(aligned, Variable(variable.name, dims, shape, VariableMeta("integer"), "other", matches), why)
