@@ -24,7 +24,7 @@ def peer_table(folder: Path, name: str) -> pd.DataFrame:
         table = xr.Dataset({column: part.squeeze(drop=True) for column, part in parts.items()})
     if "time" in table.dims:
         table = table.assign_coords({part: table[f"time.{part}"] for part in ("year", "month")})
-    return table.to_dataframe().reset_index().drop(columns="time", errors="ignore")
+    return table.to_dataframe().reset_index().drop(columns=["time", "height"], errors="ignore")
 
 
 def _from_cdo(path: Path) -> xr.DataArray:

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.archives.keeping import kept
-from benchmarks.peers.common import band_areas
 
 START = pd.Timestamp("2001-01-01")
 PRECISION = 2**-12  # kelvin. The fields then deflate to about half
@@ -47,9 +46,6 @@ class Series:
         return np.rint((zones + day + waves + noise) / PRECISION) * PRECISION
 
 
-DAILY = Series(64, 128, step_hours=24)
-
-
 def write_file(path: Path, series: Series, hours: Iterable[int]) -> Path:
     with netCDF4.Dataset(path, "w") as file:
         file.Conventions = "CF-1.8"
@@ -76,36 +72,6 @@ def one_file(folder: Path, series: Series) -> list[Path]:
 def monthly_files(folder: Path, series: Series) -> list[Path]:
     months = _dates(series.hours).strftime("t2m_%Y-%m.nc")
     return _archive(folder, series, {name: series.hours[months == name] for name in months.unique()})
-
-
-def daily_files(folder: Path, count: int) -> list[Path]:
-    return _archive(folder / str(count), DAILY, {daily_name(day): np.array([24 * day]) for day in range(count)})
-
-
-def daily_name(day: int) -> str:
-    return f"t2m_{day:06}.nc"
-
-
-def repeated_days(folder: Path, count: int) -> list[Path]:
-    """Separate daily files that differ only in their time, which are much quicker to write than `daily_files`."""
-
-    def fill(draft: Path) -> None:
-        marker = 123_456_789
-        template = write_file(draft / daily_name(0), DAILY, [marker]).read_bytes()
-        before, after = template.split(np.float64(marker).tobytes())
-        for day in range(count):
-            (draft / daily_name(day)).write_bytes(before + np.float64(24 * day).tobytes() + after)
-
-    return sorted(kept(folder / str(count), fill).iterdir())
-
-
-def known_monthly_means(count: int) -> pd.DataFrame:
-    """The area-weighted monthly means of `daily_files`, from the fields themselves."""
-    hours, areas = 24 * np.arange(count), band_areas(DAILY.lat)
-    means = [np.average(DAILY.field(int(hour)).mean(axis=1, dtype="f8"), weights=areas) for hour in hours]
-    dates = _dates(hours)
-    days = pd.DataFrame({"year": dates.year, "month": dates.month, "mean": means})
-    return days.groupby(["year", "month"], as_index=False).mean()
 
 
 def _dates(hours: np.ndarray) -> pd.DatetimeIndex:

@@ -25,7 +25,7 @@ def climate(paths: list[Path], folder: Path, cores: int) -> None:
 
 
 def daily(paths: list[Path], folder: Path, cores: int) -> None:
-    """One chain, which CDO runs on one core."""
+    """One chain, which CDO runs on one core. `mergetime`, which checks the order of time, is slower than `cat`."""
     name = "monthly.mean.nc"
     subprocess.run(["cdo", "-s", "-f", "nc4", *CHAINS[name], "-cat", *paths, folder / name], check=True)
 

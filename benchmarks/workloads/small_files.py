@@ -1,4 +1,4 @@
-"""Monthly area means of many daily files of 35 kB."""
+"""Monthly area means of many daily files of 63 kB."""
 
 import shutil
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.answers import require_equal
-from benchmarks.archives.climate import DAILY, daily_files, daily_name, known_monthly_means, repeated_days, write_file
+from benchmarks.archives.daily import daily_files, daily_name, known_monthly_means, repeated_days, write_day
 from benchmarks.bench import Bench, median
 from benchmarks.meter import Usage
 from benchmarks.results import Result
@@ -52,7 +52,7 @@ def one_added(bench: Bench) -> Iterator[Result]:
     for path, original in zip(paths, originals, strict=True):
         path.hardlink_to(original)
     first = _checked_run(bench, paths)
-    second = _checked_run(bench, [*paths, write_file(folder / daily_name(count), DAILY, [24 * count])])
+    second = _checked_run(bench, [*paths, write_day(folder / daily_name(count), count)])
     yield Result(f"One file added to {count:,}", second, "our first run", first, 2.5)
 
 

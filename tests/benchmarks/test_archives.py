@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.answers import Disagreement, peer_table, require_equal, require_equal_stores
-from benchmarks.archives import climate, occupancy
+from benchmarks.archives import climate, daily, occupancy
 from benchmarks.peers import with_cdo, with_xarray
 from benchmarks.peers.common import TV_BAND
 from cubetally.example.occupancy import StoreShape
@@ -41,18 +41,18 @@ def test_sums_cover_every_chunk_of_channels_and_baselines(tmp_path):
 
 
 def test_daily_files_have_their_known_means_and_size(tmp_path):
-    paths = climate.daily_files(tmp_path / "archive", 34)
-    assert all(33_000 < path.stat().st_size < 37_000 for path in paths)
+    paths = daily.daily_files(tmp_path / "archive", 34)
+    assert all(61_000 < path.stat().st_size < 65_000 for path in paths)
     with_xarray.daily(paths, tmp_path, 1)
-    require_equal(peer_table(tmp_path, "monthly"), climate.known_monthly_means(34), "xarray")
+    require_equal(peer_table(tmp_path, "monthly"), daily.known_monthly_means(34), "xarray")
 
 
 def test_repeated_days_follow_each_other(tmp_path):
     hours = []
-    for path in climate.repeated_days(tmp_path, 3):
+    for path in daily.repeated_days(tmp_path, 3):
         with netCDF4.Dataset(path) as file:
             hours += file["time"][:].tolist()
-    assert hours == [0, 24, 48]
+    assert hours == [12, 36, 60]
 
 
 @pytest.fixture(scope="module")
