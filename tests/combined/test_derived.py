@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cubetally import Samples, open_dataset, open_files
+from cubetally import DataWarning, Samples, open_dataset, open_files
+from cubetally.errors import UserError
 from support.runs import BY_FILE, LAT, LON, fields, finish, refusal, write_days
 from support.workspace import LATITUDE
 
@@ -101,3 +102,16 @@ def test_a_range_of_longitudes_runs_eastward(workspace, lon, west, east, expecte
     assert ds.lon.values.tolist() == expected
     assert_array_equal(ds.tas, values)
     assert_array_equal(Samples.from_files(files, select=select, patch={"lon": 2})[0]["tas"], values[0, :, :2])
+
+
+def test_the_doubts_of_an_attached_file_are_reported(workspace):
+    write_days(workspace, "a.nc", [0, 1])
+    path = workspace.netcdf("../mask.nc", lat=("lat", LAT, LATITUDE), land=("lat", [1, 2, 3], {"Slope": 0.5}))
+    with pytest.warns(DataWarning, match="'land' has the attribute `Slope`"):
+        open_files(workspace.folder / "data", variables=["tas", "land"], attach={"land": {"file": path}})
+
+
+def test_a_misspelt_name_among_the_reading_keys_is_refused(workspace):
+    write_days(workspace, "a.nc", [0, 1])
+    with pytest.raises(UserError, match="units: unknown variable 'tass'"):
+        Samples.from_files(workspace.folder / "data", units={"tass": "degC"})

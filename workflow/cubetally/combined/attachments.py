@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from cubetally.cf.dataset import Dataset, Variable
+from cubetally.cf.doubts import Doubt, warn_or_stop
 from cubetally.cf.labels import with_path
 from cubetally.combined.inputs import DatasetInputs, LoadedAttachment
 from cubetally.config.specs import CsvAttachment, DatasetAttachment, FileAttachment, Label, Reading, TableAttachment
@@ -21,7 +22,7 @@ from cubetally.io.source import Box
 from cubetally.query.attachments.attaching import from_path, require_unused
 from cubetally.query.attachments.dataset_files import AttachedFileFinder
 from cubetally.query.attachments.from_dataset import dataset_variable
-from cubetally.query.attachments.from_file import open_variable
+from cubetally.query.attachments.from_file import header_doubts, open_variable
 from cubetally.query.attachments.from_table import key_inputs, table_column
 from cubetally.query.attachments.paths import attachment_paths
 from cubetally.query.tasks import AttachedFile, AttachedFiles
@@ -50,12 +51,19 @@ class Attachments:
         """Without the headers of attached datasets, which only planning needs."""
         return vars(self) | {"loaded": {name: each._replace(dataset=None) for name, each in self.loaded.items()}}
 
-    def find_near(self, name: str, archive: Archive, files: Iterable[int]) -> None:
-        """If the attachment is a dataset, notes which of its files go with each of these."""
+    def plan(self, name: str, archive: Archive, files: Iterable[int]) -> None:
+        """For an attachment that no table's plan covers: finds what goes with these files, and reports its doubts."""
         spec, *_, other = self.loaded[name]
+        doubts: list[Doubt] = []
         if other and isinstance(spec, DatasetAttachment):
             finder = AttachedFileFinder(spec, other.archive)
             self.near |= {(name, archive.path(at)): finder.files_for(archive.ds(at)) for at in files}
+            doubts += finder.doubts()
+        elif isinstance(spec, FileAttachment):
+            for path in {attachment_paths(spec, archive.files[at].labels)[0] for at in files}:
+                doubts += header_doubts(*open_variable(path, spec.variable, name, self._reading))
+        for warning in warn_or_stop(doubts):
+            warn(warning)
 
     def variable(self, name: str, ds: Dataset, labels: dict[str, Label], closer: ExitStack) -> Variable:
         """The attachment on the cells of `ds`. `closer` holds the files that it opens."""

@@ -59,7 +59,7 @@ class DerivedVariables:
     def lay_on(self, name: str, archive: Archive, files: Sequence[int]) -> None:
         """Prepares to read one of `on_coordinates` on the cells of these files."""
         for each in self._attached_to(name):
-            self.attachments.find_near(each, archive, files)
+            self.attachments.plan(each, archive, files)
 
     def read(self, at: int, name: str, box: Box) -> Values:
         """A box of any variable of a file. For `VirtualArray.read`."""

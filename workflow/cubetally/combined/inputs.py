@@ -15,6 +15,7 @@ from cubetally.dataset.archive import Archive, ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.errors import UserError, warn
 from cubetally.query.groupers.base import Grouper
+from cubetally.query.validation.names import check_reading
 from cubetally.system.threads import core_count
 from cubetally.tables.cube import Cube
 from cubetally.tables.table import Table
@@ -77,4 +78,6 @@ def inputs_of_files(cores: int | None = None, **keywords: Any) -> DatasetInputs:
         files, bad = scan_files(dataset, core_count(cores))
         for warning in skip_or_stop(dataset, files, bad):
             warn(reworded(warning))
-        return dataset_inputs(dataset, files)
+        inputs = dataset_inputs(dataset, files)
+        check_reading(dataset, inputs.archive)
+        return inputs

@@ -20,7 +20,7 @@ Select = Mapping[str, Any] | None
 
 
 def parse_request(inputs: DatasetInputs, variables: Names, select: Select) -> TableSpec:
-    """The spec of a table that counts the selected cells, so that one code judges names, units and overlap."""
+    """The spec of a table that counts the selected cells, whose plan checks names, units and overlap."""
     with rewording_errors():
         config = config_of({"files": ".", "variables": variables, "select": select, "statistics": ["count"]})
         table = load_settings(config).tables[TABLE]
@@ -42,12 +42,9 @@ def plan_request(inputs: DatasetInputs, table: TableSpec, derived: DerivedVariab
         for each in derived.attachments.loaded.values()
         if each.dataset
     }
-    reading = inputs.spec.reading
-    if not derived.expressions:
-        reading = replace(reading, units={}, missing_values={}, attributes={})  # these may name attachments
     with rewording_errors():
         table = with_definitions(replace(table, variables=named or None), inputs.spec.define)
-        dataset = replace(inputs.spec, reading=reading, attach=attach)
+        dataset = replace(inputs.spec, attach=attach)
         plan = TablePlanner(table, dataset, inputs.archive, datasets=files.__getitem__).plan((), all_coordinates=True)
     for warning in plan.warnings:
         warn(reworded(warning).replace("the table's variables", "the variables"))

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from cubetally.cf.dataset import Dataset, Variable, in_memory
+from cubetally.cf.doubts import Doubt
 from cubetally.cf.lookup import lookup
 from cubetally.cf.reshaping import without_dimensions
 from cubetally.config.specs import Reading
@@ -38,6 +39,12 @@ def open_variable(path: str, variable: str, name: str, reading: Reading) -> tupl
         return _opened(path, variable, serialization.dumps(reading), (os.getpid(), *file_version(path)))
     except BadFile as error:
         raise UserError(str(error)) from None
+
+
+def header_doubts(source: Dataset, variable: Variable) -> list[Doubt]:
+    """The doubts of an attached file's header that concern the variable or the file's coordinates."""
+    used = [variable.name, *(each.name for each in source.variables.values() if each.role == "coordinate")]
+    return [doubt.in_file(source.path) for doubt in source.doubts() if doubt.concerns(used, variable.dims)]
 
 
 @lru_cache(maxsize=8)  # the files of a job mostly share their attachments; a forked worker opens its own

@@ -16,7 +16,7 @@ from cubetally.dataset.coordinates import shared_name
 from cubetally.dataset.sheets import read_rows
 from cubetally.errors import UserError
 from cubetally.expressions.tree import COMPARISONS, Aggregate, Name, Node, Operation, show, walk
-from cubetally.query.attachments.from_file import open_variable
+from cubetally.query.attachments.from_file import header_doubts, open_variable
 from cubetally.query.attachments.paths import attachment_paths, attachment_place
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.names import is_attached, key_inputs
@@ -107,9 +107,7 @@ class AgreementChecker:
             read_rows(path, [spec.column])
             return VariableMeta("float")
         source, variable = open_variable(path, spec.variable, name, self._dataset.reading)
-        used = [variable.name, *(each.name for each in source.variables.values() if each.role == "coordinate")]
-        doubts = (doubt.in_file(path) for doubt in source.doubts() if doubt.concerns(used, variable.dims))
-        self.warnings += warn_or_stop(doubts)
+        self.warnings += warn_or_stop(header_doubts(source, variable))
         is_matched = any(source.find(own) is source.find("time") for own, _ in spec.match)
         theirs, ours = source.find("time"), self._archive.group_of[at].ds.find("time")
         if (
