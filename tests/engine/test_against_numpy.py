@@ -8,7 +8,7 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cubetally.engine import layout
+from cubetally.engine.reduce import layout
 from cubetally.statistics import kernels
 from support.engine import HeldArray, budget, cube_of, spec_of, tally
 

@@ -132,7 +132,7 @@ def test_a_cube_is_read_as_any_table_is(workspace, first):
         cube, usual = (cubetally.open_table(workspace.folder / output, name) for output in ("results", "usual"))
         xr.testing.assert_allclose(cube.to_xarray(), usual.to_xarray(), rtol=1e-12)
     usual = cubetally.open_grid(workspace.folder / "usual", "daily")
-    with mock.patch("cubetally.pipeline.results.LAZY_CELLS", 0):
+    with mock.patch("cubetally.pipeline.finished.tables.LAZY_CELLS", 0):
         lazy = cubetally.open_grid(workspace.results, "daily")
     assert lazy.high.chunks and float(lazy.high[3:40:7, 2, 1].max()) == float(usual.high[3:40:7, 2, 1].max())
     for grid in (lazy, xr.load_dataset(paths.tables / "daily.nc"), xr.open_zarr(paths.tables / "daily.zarr")):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from cubetally.config.specs import TableSpec
 from cubetally.engine.budget import Budget
 from cubetally.engine.partial import PartialInMemory
-from cubetally.engine.pushdown import Pushdown
-from cubetally.engine.reduction import reduce_queries
+from cubetally.engine.reduce.pushdown import Pushdown
+from cubetally.engine.reduce.reduction import reduce_queries
 from cubetally.engine.rollups import ROLLED_UP, regroup, rollup_aggregates
 from cubetally.query.binding import bind
 from cubetally.query.tasks import FileTask

@@ -5,7 +5,7 @@ import pytest
 
 from cubetally.config.specs import Shapes
 from cubetally.errors import UserError
-from cubetally.query.groupers.shapes import load_shapes
+from cubetally.query.places.regions import load_shapes
 
 
 def box(west, south, east, north):

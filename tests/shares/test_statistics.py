@@ -8,8 +8,9 @@ import pytest
 import xarray as xr
 
 import cubetally
-from cubetally.engine import budget, layout
+from cubetally.engine import budget
 from cubetally.engine.cubes import planning
+from cubetally.engine.reduce import layout
 from cubetally.query.shares import conservative, matrix
 from cubetally.statistics import kernels
 from cubetally.tables.cube import Cube

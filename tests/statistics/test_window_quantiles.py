@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import cubetally
-from cubetally.engine.cubes import dense, planning
+from cubetally.engine.cubes import planning, stacks
 from cubetally.statistics.quantiles import METHODS
 from cubetally.statistics.window_quantiles import window_quantiles
 from support.workspace import days_since
@@ -31,7 +31,7 @@ def test_in_a_cube(workspace, monkeypatch):
     workspace.netcdf("a.nc", time=time, v=("time x", v.reshape(-1, 40)))
     calls = []
     monkeypatch.setattr(planning, "PARTIAL_BYTES", 0)
-    monkeypatch.setattr(dense, "window_quantiles", lambda *given: calls.append(1) or window_quantiles(*given))
+    monkeypatch.setattr(stacks, "window_quantiles", lambda *given: calls.append(1) or window_quantiles(*given))
     columns = {"high": "quantile(v, 0.9, method='hazen')", "middle": "median(v)"}
     found = cubetally.grid(
         workspace.folder / "data", by=["x", "time.dayofyear"], window={"time.dayofyear": 5}, columns=columns

@@ -9,9 +9,9 @@ from cubetally.cf.labels import with_labels
 from cubetally.cf.opening import decode_source
 from cubetally.config.loading import load_settings
 from cubetally.config.specs import Reading
+from cubetally.engine.aggregate.finalize import finalize_table
 from cubetally.engine.budget import Budget
-from cubetally.engine.finalize import finalize_table
-from cubetally.engine.reduction import reduce_queries
+from cubetally.engine.reduce.reduction import reduce_queries
 from cubetally.expressions.tree import aggregates
 from cubetally.io.source import Array, Source
 from cubetally.query.binding import bind

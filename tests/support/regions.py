@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from unittest import mock
 
-from cubetally.engine.cubes import dense, planning, regions
+from cubetally.engine.cubes import placing, planning, regions
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def in_regions(rows=150):
     ways = {"_dense": counting("dense", reducer._dense), "_by_partials": counting("partials", reducer._by_partials)}
     with (
         mock.patch.multiple(planning, **small),
-        mock.patch.object(dense, "FEWEST_CELLS_PER_PART", 0),
+        mock.patch.object(placing, "FEWEST_CELLS_PER_PART", 0),
         mock.patch.multiple(reducer, **ways),
     ):
         yield made

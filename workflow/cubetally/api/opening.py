@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
-from cubetally.pipeline import results
-from cubetally.pipeline.results import Folder, output_paths
+from cubetally.pipeline.finished.tables import Folder, output_paths, read_frame, read_grid
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +20,7 @@ def open_table(output: Folder, name: str) -> "pd.DataFrame":
         output: The run's `output` folder, such as `results`.
         name: The table's name in the config.
     """
-    return results.read_frame(output_paths(output), name)
+    return read_frame(output_paths(output), name)
 
 
 def open_grid(output: Folder, name: str) -> "xr.Dataset":
@@ -31,7 +30,7 @@ def open_grid(output: Folder, name: str) -> "xr.Dataset":
         output: The run's `output` folder, such as `results`.
         name: The table's name in the config.
     """
-    return results.read_grid(output_paths(output), name)
+    return read_grid(output_paths(output), name)
 
 
 def open_dataset(
@@ -46,8 +45,9 @@ def open_dataset(
         variables: A name or a list. By default, all numeric data variables.
     """
     from cubetally.combined.to_xarray import to_xarray
+    from cubetally.pipeline.finished.datasets import inputs_of_run
 
-    return to_xarray(results.inputs_of_run(output_paths(output), name), select, variables)
+    return to_xarray(inputs_of_run(output_paths(output), name), select, variables)
 
 
 def open_files(

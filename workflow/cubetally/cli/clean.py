@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from cubetally.pipeline.cache.leftovers import find_leftovers
     from cubetally.pipeline.catalog import read_catalog
+    from cubetally.pipeline.finished.leftovers import find_leftovers
     from cubetally.pipeline.lock import locked
 
     paths = OutputPaths(arguments.output)

@@ -97,7 +97,7 @@ def _table_problems(paths: OutputPaths, catalog: "Catalog", provenance: dict[str
 def _cache_problems(paths: OutputPaths) -> Iterator[str]:
     """The damage to the figures, the report, files.csv and all under .cubetally."""
     from cubetally.pipeline import ownership
-    from cubetally.pipeline.cache.integrity import damaged_files
+    from cubetally.pipeline.finished.verification import damaged_files
 
     public = [paths.file_list, paths.report, *sorted(paths.figures.glob("[!.]*"))]
     for path in (*(path for path in public if ownership.is_altered(paths, path)), *damaged_files(paths)):

@@ -17,8 +17,8 @@ from cubetally.errors import UserError
 from cubetally.expressions.tree import Along, Name, Node, names, walk
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
-from cubetally.query.along.tracks import Holder, Track
-from cubetally.query.along.variables import ALONE, with_expressions
+from cubetally.query.along.tracks import FileSteps, Track
+from cubetally.query.along.variables import NO_HALO, with_expressions
 from cubetally.query.tasks import FileSet, FileTask
 
 
@@ -103,11 +103,11 @@ class DerivedVariables:
         members, tracks = self._tasks.get((at, name), ((at,), ()))
         define = {} if name in self.attachments.loaded else {name: self.expressions[name]}
 
-        def neighbour(holder: Holder) -> AbstractContextManager[Dataset]:
+        def neighbour(holder: FileSteps) -> AbstractContextManager[Dataset]:
             return self._dataset(tuple(self._numbers[path] for path in holder.paths), name)
 
         with self._dataset(members, name) as ds:
-            yield with_expressions(ds, [], define, tracks, replace(ALONE, open=neighbour)).variables[name]
+            yield with_expressions(ds, [], define, tracks, replace(NO_HALO, open=neighbour)).variables[name]
 
     @contextmanager
     def _dataset(self, members: FileSet, name: str) -> Iterator[Dataset]:

@@ -12,14 +12,14 @@ from functools import partial
 from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, Grouping, TableSpec
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.scanning import scan_files, skip_or_stop
-from cubetally.engine.aggregation import aggregate
+from cubetally.engine.aggregate.aggregation import aggregate
+from cubetally.engine.aggregate.grid_metadata import has_grid_metadata, inherited_grid_metadata, read_grid_metadata
 from cubetally.engine.budget import Budget
 from cubetally.engine.cubes.gaps import as_source
 from cubetally.engine.cubes.planning import CubePlan, RegionTasks, plan_cube
 from cubetally.engine.cubes.regions import KeepRegions, RegionReducer, assemble, in_memory
 from cubetally.engine.files import bind_task, neighbours_in, no_table, open_joined
-from cubetally.engine.grid_metadata import has_grid_metadata, inherited_grid_metadata, read_grid_metadata
-from cubetally.engine.reduction import Reduction, reduce_queries
+from cubetally.engine.reduce.reduction import Reduction, reduce_queries
 from cubetally.engine.slabs import SlabReducer, slabs_of
 from cubetally.engine.spilling import Spill
 from cubetally.errors import BadFile, UserError

@@ -14,7 +14,7 @@ from cubetally.engine.matching import require_matches
 from cubetally.engine.neighbours import Neighbours
 from cubetally.errors import UserError
 from cubetally.io.opening import open_source
-from cubetally.query.along.variables import ALONE
+from cubetally.query.along.variables import NO_HALO
 from cubetally.query.attachments.attaching import Attached, attach
 from cubetally.query.attachments.from_dataset import dataset_variable
 from cubetally.query.binding import BoundQuery, bind
@@ -77,7 +77,7 @@ def bind_task(
 
         return attach(own, dataset.attach, own_labels, dataset.reading, load_table, table, groupings, of_dataset)
 
-    halo = ALONE
+    halo = NO_HALO
     if task.tracks and neighbours:
         halo = neighbours.halo(table.name, lambda *file: with_attachments(*file).ds)
     attached = with_attachments(ds, labels)

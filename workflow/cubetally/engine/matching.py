@@ -7,7 +7,7 @@ from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import lookup
 from cubetally.config.specs import TableSpec
-from cubetally.engine.reduction import reduce_queries
+from cubetally.engine.reduce.reduction import reduce_queries
 from cubetally.errors import UserError
 from cubetally.query.attachments.attaching import Attached
 from cubetally.query.attachments.paths import attachment_place

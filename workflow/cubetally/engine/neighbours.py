@@ -16,7 +16,7 @@ from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
 from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.source import Box
-from cubetally.query.along.tracks import Holder
+from cubetally.query.along.tracks import FileSteps
 from cubetally.query.along.variables import Halo
 from cubetally.query.tasks import AttachedFile
 from cubetally.system import serialization
@@ -100,7 +100,7 @@ class Neighbours:
         return with_path(detached, file.path, file.labels, reading)
 
     @contextmanager
-    def _open(self, table: str, attach: Attacher, holder: Holder) -> Iterator[Dataset]:
+    def _open(self, table: str, attach: Attacher, holder: FileSteps) -> Iterator[Dataset]:
         with self._lock:
             if (opened := self._opened.pop(holder.paths, None)) is None:
                 closer = ExitStack()

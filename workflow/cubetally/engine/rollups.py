@@ -12,7 +12,7 @@ import numpy as np
 from cubetally.cf.dataset import ROW, Dataset, VariableMeta, in_memory
 from cubetally.config.specs import TableSpec
 from cubetally.engine.partial import Partial, PartialRef
-from cubetally.engine.reduction import Reduction, reduce_queries
+from cubetally.engine.reduce.reduction import Reduction, reduce_queries
 from cubetally.expressions.tree import Aggregate, Name, names, substitute
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import AREA, CELL_AREA, accumulator_of

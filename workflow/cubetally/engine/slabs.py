@@ -11,7 +11,7 @@ from cubetally.dataset.archive import ArchiveFile
 from cubetally.engine.budget import decoded_bytes, slab_count
 from cubetally.engine.files import bind_task, neighbours_in, open_joined
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
-from cubetally.engine.reduction import Reduction, reduce_queries
+from cubetally.engine.reduce.reduction import Reduction, reduce_queries
 from cubetally.errors import BadFile, UserError
 from cubetally.io.fingerprints import fingerprint
 from cubetally.io.xarray_source import any_lent

@@ -18,7 +18,8 @@ from cubetally.ml.given_statistics import FORMS, table_of
 from cubetally.ml.layout import Path, Sizes, nested
 from cubetally.ml.offsets import TIME, parse_steps
 from cubetally.ml.planning import Options, Statistics, plan_samples
-from cubetally.pipeline.results import Folder, inputs_of_run, output_paths, stored_groupers, stored_table
+from cubetally.pipeline.finished.datasets import inputs_of_run
+from cubetally.pipeline.finished.tables import Folder, output_paths, stored_groupers, stored_table
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from cubetally.expressions.tree import Aggregate, Name, Node, Number, show
+from cubetally.expressions.tree import Aggregate, Name, Node, Number, Operation, show
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.registry import STATISTICS
 from cubetally.statistics.spells import Spells
@@ -16,6 +16,7 @@ AREA = "`area"
 CELL_AREA = Aggregate("max", (Name(AREA),))
 # A spell also reads the number of each cell's step and series. These names end in the coordinate that it follows.
 STEP, SERIES = "`step ", "`series "
+COVERAGE = "coverage"
 
 
 @dataclass(frozen=True)
@@ -57,3 +58,14 @@ def accumulator_of(aggregate: Aggregate, has_weights: bool) -> Accumulator:
         least = Number(int(dict(aggregate.options).get("n", 1)))
         return Accumulator(Spells, (*aggregate.operands, Name(STEP + along), Name(SERIES + along), least), False)
     return Accumulator(statistic.state, aggregate.operands, has_weights and statistic.weighted)
+
+
+def coverage_of(aggregate: Aggregate, min_coverage: float | None) -> Aggregate | None:
+    """The `coverage` that an aggregate is, or that decides whether it is missing. None if there is none."""
+    if aggregate.function == COVERAGE:
+        return aggregate
+    if not min_coverage or aggregate.function in ("count", "missing"):
+        return None
+    operands = aggregate.operands
+    # A comparison is missing where either side is.
+    return Aggregate(COVERAGE, (operands[0] if len(operands) == 1 else Operation("==", operands),))

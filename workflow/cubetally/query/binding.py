@@ -19,10 +19,18 @@ from cubetally.dataset.computed import sizes_of
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.tree import Aggregate, leaf_names, names
 from cubetally.expressions.values import Values
-from cubetally.query.accumulators import AREA, CELL_AREA, SERIES, STEP, Accumulator, accumulator_of, spell_axis
-from cubetally.query.along.variables import ALONE, Halo, series_numbers, step_numbers, with_expressions
+from cubetally.query.accumulators import (
+    AREA,
+    CELL_AREA,
+    SERIES,
+    STEP,
+    Accumulator,
+    accumulator_of,
+    coverage_of,
+    spell_axis,
+)
+from cubetally.query.along.variables import NO_HALO, Halo, series_numbers, step_numbers, with_expressions
 from cubetally.query.attachments.paths import CELL_AREAS
-from cubetally.query.coverage.counts import coverage_of
 from cubetally.query.groupers.base import Grouper, ResolvedGrouper
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper, UniqueGrouper
@@ -54,7 +62,7 @@ class BoundQuery:
 
 
 def bind(
-    ds: Dataset, table: TableSpec, task: FileTask, over_table: bool = False, halo: Halo = ALONE
+    ds: Dataset, table: TableSpec, task: FileTask, over_table: bool = False, halo: Halo = NO_HALO
 ) -> Iterator[BoundQuery]:
     """The queries that give the task's aggregates: one for each set of operands, and each way to group them."""
     if task.tracks or table.define:

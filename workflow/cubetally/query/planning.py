@@ -21,11 +21,11 @@ from cubetally.dataset.sheets import gap_warnings
 from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import Aggregate
 from cubetally.expressions.values import Values
+from cubetally.query.accumulators import coverage_of
 from cubetally.query.along.planning import TrackPlanner
 from cubetally.query.attachments.dataset_files import AttachedFileFinder
 from cubetally.query.attachments.paths import attachment_place, used_attachments
 from cubetally.query.coverage.counting import count_steps
-from cubetally.query.coverage.counts import coverage_of
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.key_levels import key_levels
 from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for

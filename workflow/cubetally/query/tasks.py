@@ -10,7 +10,6 @@ from cubetally.config.specs import Label
 from cubetally.dataset.masks import Exclusion
 from cubetally.expressions.tree import Aggregate
 from cubetally.query.along.tracks import Track
-from cubetally.query.coverage.counts import StepCounts
 
 # A file, or several that are joined because each holds some of the variables, by their places in the dataset's sorted
 # files. The first is the lead: it gives the dimensions, the labels and the `file` key.
@@ -61,6 +60,20 @@ class KeyLevels:
     key: Categorical  # with one code for each level
     of_files: dict[FileSet, np.ndarray]  # the codes of those that each file set holds
     per_chunk: int | None  # the most that one chunk holds; None if a cell's one level does not follow from coordinates
+
+
+@dataclass(frozen=True, eq=False)
+class StepCounts:
+    """The cells that the files have for some aggregates, and would have if no step were absent.
+
+    `keys` are those of the table's keys on which the ratio of the two depends.
+    """
+
+    aggregates: tuple[Aggregate, ...]
+    variables: tuple[str, ...]  # in a table with a row per variable
+    keys: tuple[Categorical, ...]
+    present: np.ndarray
+    expected: np.ndarray
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from cubetally.report import dimensions
+from cubetally.report import spacing
 from cubetally.report.choice import MOST_BARS, MOST_SERIES, Chart
 from cubetally.report.dimensions import Dimension
 from cubetally.report.measures import Measure, band_name
 from cubetally.report.panels import MOST_MEASURES, Panel
-from cubetally.report.style import MUTED, axis_label, colour_of, mark_dimension
+from cubetally.report.style import MUTED, colour_of
+from cubetally.report.ticks import axis_label, mark_dimension
 from cubetally.report.wording import number, shortened
 from cubetally.tables.table import Column
 
@@ -33,7 +34,7 @@ def lines(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
     for measure, style, rows, _ in _series(panel):
         rows = rows[np.argsort(x.codes[panel.rows[rows]], kind="stable")]
         places = x.places[x.codes[panel.rows[rows]]]
-        breaks = dimensions.holes(x, 10**places if x.is_log else places)
+        breaks = spacing.holes(x, 10**places if x.is_log else places)
         places = np.insert(places, breaks, places[breaks])
 
         def along(column: Column, rows: np.ndarray = rows, breaks: np.ndarray = breaks) -> np.ndarray:
@@ -57,7 +58,7 @@ def histogram(axes: Axes, panel: Panel, x: Dimension, ticks: int) -> None:
     """Draws each series as filled steps. With bands or very many bins, draws lines instead."""
     if any(measure.bands for measure in panel.measures) or x.size > MOST_POINTS:
         return lines(axes, panel, x, ticks)
-    edges, cells = dimensions.cells_around(x, x.places) if x.edges is None else (x.edges, np.arange(x.size))
+    edges, cells = spacing.cells_around(x, x.places) if x.edges is None else (x.edges, np.arange(x.size))
     alpha = 0.12 if panel.chart.y or len(panel.measures) > 1 else 0.35
     for measure, style, rows, _ in _series(panel):
         heights = np.full(len(edges) - 1, np.nan)

@@ -15,8 +15,9 @@ from cubetally.report import curves, meshes
 from cubetally.report.choice import MESHES, MOST_BARS, Chart
 from cubetally.report.dimensions import Dimension, limited
 from cubetally.report.panels import Panel, arrange
-from cubetally.report.style import MUTED, mark_logarithms
+from cubetally.report.style import MUTED
 from cubetally.report.summary import draw_summary
+from cubetally.report.ticks import mark_logarithms
 from cubetally.report.wording import shortened
 from cubetally.tables.table import Table
 

@@ -14,12 +14,13 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 
-from cubetally.report import dimensions
+from cubetally.report import spacing
 from cubetally.report.coastlines import coastlines, coastlines_on_grid, turns
 from cubetally.report.dimensions import Dimension, limited
 from cubetally.report.measures import is_signed
 from cubetally.report.panels import Panel
-from cubetally.report.style import INK, mark_dimension
+from cubetally.report.style import INK
+from cubetally.report.ticks import mark_dimension
 from cubetally.report.wording import number
 
 MOST_CELLS = 1000  # along an axis; past this, neighbours are averaged
@@ -142,7 +143,7 @@ def _paint(
     values, marked = panel.values(panel.columns[0]), _marked(panel)
     rows = len(x[0].codes)
     scattered = x[0].size * y[0].size > SCATTERED * rows and all(
-        d.positions is not None and d.edges is None and not dimensions.regular_step(d, d.places) for d, _ in (x, y)
+        d.positions is not None and d.edges is None and not spacing.regular_step(d, d.places) for d, _ in (x, y)
     )
     if scattered and len(values) <= MOST_DOTS:
         across, up = (places[dimension.codes[panel.rows]] for dimension, places in (x, y))
@@ -229,11 +230,11 @@ def _cells(dimension: Dimension, places: np.ndarray, panel: Panel, most: int) ->
     """The edges of the cells along an axis, and the cell of each of the panel's rows."""
     if dimension.edges is None:
         distinct, level_places = np.unique(places, return_inverse=True)
-        edges, cells = dimensions.cells_around(dimension, distinct)
+        edges, cells = spacing.cells_around(dimension, distinct)
         cells = cells[level_places]
     else:
         edges, cells = dimension.edges, np.arange(dimension.size)
-    fewer, merged = dimensions.coarsened(edges, most)
+    fewer, merged = spacing.coarsened(edges, most)
     if len(fewer) < len(edges):
         panel.note("Neighbouring cells are averaged, to fit the picture.")
     return fewer, merged[cells][dimension.codes[panel.rows]]

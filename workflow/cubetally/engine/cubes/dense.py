@@ -8,196 +8,33 @@ they do not vary, so that a region of empty chunks costs next to nothing.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import accumulate, count, pairwise, product
+from itertools import accumulate, pairwise
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from cubetally.cf.dataset import Variable
-from cubetally.cf.levels import locate
 from cubetally.cf.lookup import as_operand
-from cubetally.engine.block_grid import BlockGrid, cut
-from cubetally.engine.reading import SmallVariables
-from cubetally.engine.reduction import Reduction
+from cubetally.engine.cubes.placing import NotDense, PlacedPart, PlacedQuery
+from cubetally.engine.cubes.stacks import Stack, stacked_quantiles, stacked_window_quantiles
+from cubetally.engine.reduce.block_grid import cut
+from cubetally.engine.reduce.reduction import Reduction
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate, Node
 from cubetally.expressions.values import Values
-from cubetally.io.source import Box, Shape, chunk_box, counts, lengths, shrunk
+from cubetally.io.source import Box, Shape, lengths
 from cubetally.query.accumulators import AREA, Accumulator, accumulator_of
-from cubetally.query.binding import BoundQuery
 from cubetally.statistics import integers
-from cubetally.statistics.cells import Cells
 from cubetally.statistics.extremes import Extremes
 from cubetally.statistics.quantiles import Quantiles
-from cubetally.statistics.registry import finalize
 from cubetally.statistics.sums import Counts, Sums
-from cubetally.statistics.window_quantiles import window_quantiles
 from cubetally.system.threads import map_ahead
 from cubetally.tables.cube import CubeGrid
 
 FUNCTIONS = ("count", "missing", "min", "max", "sum", "mean", "median", "quantile")
-FEWEST_CELLS_PER_PART = 2048  # on average; with fewer, the interpreter would take most of the time
-SORTED_AT_ONCE = 2**18  # cells, which stay in the processor's cache
 
 
-class NotDense(Exception):
-    """A region turns out not to suit the quick way."""
-
-
-class Run(NamedTuple):
-    """Adjacent selected positions along a dimension, whose levels are all one or follow each other."""
-
-    start: int
-    stop: int
-    codes: tuple[int, ...]  # of the first position, for each key along the dimension
-    step: int  # from one position's level to the next: 0, 1 or -1
-
-
-class Part(NamedTuple):
-    """The cells of a block that lie in one run of each dimension."""
-
-    within: Box  # the block
-    target: Box  # in the region
-    flipped: tuple[int, ...]  # the axes of the region along which the cells run backwards
-
-
-class PlacedQuery:
-    """A bound query, and the cell of the cube that each of its cells goes to."""
-
-    def __init__(self, query: BoundQuery, cube: CubeGrid, axes: dict[str, int], block_cells: int) -> None:
-        """`axes` gives the cube's axis for each key. Raises NotDense if the query does not suit."""
-        self.query, self._small = query, SmallVariables(block_cells)
-        self._grid = grid = BlockGrid.over(query.sizes(), query.variables(), block_cells)
-        selected = {dim: np.ones(size, bool) for dim, size in zip(grid.dims, grid.shape, strict=True)}
-        if query.weights or any(len(condition.dims) > 1 for condition in query.conditions):
-            raise NotDense
-        for condition in query.conditions:
-            selected[(condition.dims or grid.dims)[0]] &= condition.evaluate_whole(condition.dims)
-        self._fixed: dict[int, int] = {}  # the level on each axis whose key has one value for the whole file
-        keyed: dict[str, dict[int, np.ndarray]] = {dim: {} for dim in grid.dims}
-        for name, key in query.keys.items():
-            if len(key.dims) > 1 or key.grouper.may_overlap or name not in axes:
-                raise NotDense
-            groups, axis = key.factorize_whole(tuple(key.dims)), cube.axes[axes[name]]
-            codes = np.append(locate(Values(groups.levels), groups.meta, axis.levels, axis.meta), -1)[groups.codes]
-            along = selected[next(iter(key.dims), grid.dims[0])]
-            along &= groups.codes >= 0
-            if (along & (codes < 0)).any():  # a level that the plan did not foresee
-                raise NotDense
-            if key.dims:
-                keyed[next(iter(key.dims))][axes[name]] = codes
-            else:
-                self._fixed[axes[name]] = int(codes)
-        self._axes = [tuple(keyed[dim]) for dim in grid.dims]  # those of the cube, for each dimension
-        self._runs = [_runs(selected[dim], list(keyed[dim].values())) for dim in grid.dims]
-        cells, parts = prod(int(along.sum()) for along in selected.values()), prod(map(len, self._runs))
-        if parts > 1 and cells < FEWEST_CELLS_PER_PART * parts:
-            raise NotDense
-        kept = {own[0]: at for at, (own, runs) in enumerate(zip(self._axes, self._runs, strict=True)) if _steps(runs)}
-        self._pooled = tuple(at for at in range(len(grid.dims)) if at not in kept.values())
-        self._order = (*self._pooled, *(kept[axis] for axis in sorted(kept)))
-        self._lacking = tuple(len(self._pooled) + axis for axis in range(len(cube.shape)) if axis not in kept)
-
-    @property
-    def depth_axes(self) -> tuple[int, ...]:
-        """The leading axes of what `arranged` gives, along which cells are pooled."""
-        return tuple(range(len(self._pooled)))
-
-    def depth(self, part: Part) -> Shape:
-        """The lengths of a part along the dimensions that are pooled."""
-        return tuple(part.within[at].stop - part.within[at].start for at in self._pooled)
-
-    def arranged(self, values: Values, part: Part) -> Values:
-        """A block's values within a part: first the pooled dimensions, and then the axes of the cube."""
-        flipped = tuple(len(self._pooled) + axis for axis in part.flipped)
-
-        def arrange(array: np.ndarray) -> np.ndarray:
-            array = cut(self._grid.with_axes(array), part.within).transpose(self._order)
-            array = np.flip(np.expand_dims(array, self._lacking), flipped)
-            return np.broadcast_to(array, self.depth(part) + array.shape[len(self._pooled) :])
-
-        return values.rearranged(arrange)
-
-    def blocks(self, region: Box) -> Iterator[tuple[Box, list[Part]]]:
-        """Each box of cells to read for the region, with its parts."""
-        if any(not region[axis].start <= code < region[axis].stop for axis, code in self._fixed.items()):
-            return
-        fixed = {axis: _single(code - region[axis].start) for axis, code in self._fixed.items()}
-        for chosen in product(*(self._blocks_along(at, region) for at in range(len(self._runs)))):
-            box = tuple(slice(runs[0].start, runs[-1].stop) for runs in chosen)
-            parts = []
-            for runs in product(*chosen):
-                targets, flipped = dict(fixed), []
-                for run, axes in zip(runs, self._axes, strict=True):
-                    for axis, code in zip(axes, run.codes, strict=True):
-                        last = code + run.step * (run.stop - run.start - 1)
-                        targets[axis] = slice(min(code, last), max(code, last) + 1)
-                        if run.step < 0:
-                            flipped.append(axis)
-                within = tuple(slice(r.start - s.start, r.stop - s.start) for r, s in zip(runs, box, strict=True))
-                parts.append(Part(within, tuple(targets[axis] for axis in range(len(region))), tuple(flipped)))
-            yield box, parts
-
-    def _blocks_along(self, at: int, region: Box) -> list[list[Run]]:
-        """The runs along one dimension, clipped to the region and cut into blocks. Codes count from the region."""
-        spans, length = [region[axis] for axis in self._axes[at]], self._grid.block[at]
-        blocks: dict[int, list[Run]] = {}
-        for start, stop, codes, step in self._runs[at]:
-            first, last = start, stop
-            if step:
-                ends = sorted(start + step * (code - codes[0]) for code in (spans[0].start, spans[0].stop - 1))
-                first, last = max(start, ends[0]), min(stop, ends[1] + 1)
-            elif any(not span.start <= code < span.stop for code, span in zip(codes, spans, strict=True)):
-                continue
-            for block in range(first // length, -(-last // length)) if first < last else ():
-                low, high = max(first, block * length), min(last, (block + 1) * length)
-                own = tuple(code + step * (low - start) - span.start for code, span in zip(codes, spans, strict=True))
-                blocks.setdefault(block, []).append(Run(low, high, own, step))
-        return list(blocks.values())
-
-    def read(self, variable: Variable, box: Box) -> Values:
-        """A variable's values in a box, on all the dimensions. A chunk of one value stays a single cell."""
-        grid, stored = self._grid, variable.stored
-        if self._small.covers([variable], grid):
-            return self._small.read(variable, grid).rearranged(lambda array: cut(grid.with_axes(array), box))
-        own = tuple(box[grid.dims.index(dim)] for dim in variable.dims)
-        if stored:
-            array = stored.array
-            index = tuple(span.start // step for span, step in zip(own, array.chunks, strict=True))
-            if chunk_box(index, array.chunks, array.shape) == own:
-                chunk = array.read_chunk(index, np.empty(array.chunks, array.dtype))
-                chunk = chunk if chunk.ndim else np.array(chunk)
-                return grid.spread(Values(chunk) if stored.verbatim else stored.decode(chunk), variable.dims)
-        return grid.spread(variable.read(own), variable.dims)
-
-
-def _single(at: int) -> slice:
-    return slice(at, at + 1)
-
-
-def _steps(runs: Sequence[Run]) -> bool:
-    return bool(runs and runs[0].step)
-
-
-def _runs(selected: np.ndarray, keys: Sequence[np.ndarray]) -> list[Run]:
-    """The runs along a dimension, given the level of each position for each of its keys. All have the same step."""
-    positions = np.flatnonzero(selected)
-    codes = [along[positions] for along in keys]
-    adjacent, changes = np.diff(positions) == 1, [np.diff(along) for along in codes]
-    step = 0
-    if len(keys) == 1:
-        step = max((1, -1, 0), key=lambda step: np.count_nonzero(adjacent & (changes[0] == step)))
-    for change in changes:
-        adjacent &= change == step
-    edges = [0, *(np.flatnonzero(~adjacent) + 1).tolist(), len(positions)] if len(positions) else []
-    return [
-        Run(int(positions[first]), int(positions[last - 1]) + 1, tuple(int(along[first]) for along in codes), step)
-        for first, last in pairwise(edges)
-    ]
-
-
-class Running:
+class RunningArray:
     """An array over a region that a ufunc updates in place. It is only as large, and as wide a type, as it must be."""
 
     def __init__(self, shape: Shape, operation: np.ufunc) -> None:
@@ -247,83 +84,6 @@ def _identity(operation: np.ufunc, dtype: np.dtype) -> Any:
     return dtype.type(np.iinfo(dtype).max if operation is np.fmin else np.iinfo(dtype).min)
 
 
-class Stack:
-    """All the values of each cell of a region, for exact quantiles. NaN pads the cells that have fewer."""
-
-    def __init__(self, shape: Shape, depth: int) -> None:
-        self._shape, self._depth = shape, depth
-        self._filled = np.zeros(shape, np.int32)
-        self.layers: list[np.ndarray] = []  # the first is as deep as expected, so that none is ever copied to grow
-
-    def add(self, target: Box, values: np.ndarray) -> None:
-        """Takes floats whose first axis is pooled."""
-        start = int(self._filled[target].max())
-        self._filled[target] = start + len(values)
-        for at in count():
-            if at == len(self.layers):
-                self.layers.append(
-                    np.full((self._depth // 8 + 1 if at else self._depth, *self._shape), np.nan, values.dtype)
-                )
-            layer = self.layers[at] = self.layers[at].astype(np.result_type(self.layers[at], values), copy=False)
-            taken = max(min(len(layer) - start, len(values)), 0)
-            layer[(slice(start, start + taken), *target)] = values[:taken]
-            start, values = max(start - len(layer), 0), values[taken:]
-            if not len(values):
-                return
-
-
-def _quantiles(layers: Sequence[np.ndarray], wanted: Sequence[Aggregate], threads: int) -> np.ndarray:
-    """For each aggregate, its value in each cell of the layers, from the state that the usual way would have."""
-    shape, depth = layers[0].shape[1:], sum(map(len, layers))
-    tile, results = shrunk(shape, max(SORTED_AT_ONCE // depth, 1)), np.empty((len(wanted), *shape))
-
-    def finalize_tile(index: Shape) -> None:
-        box = chunk_box(index, tile, shape)
-        own = np.concatenate([layer[(slice(None), *box)] for layer in layers]).reshape(depth, -1)
-        state = Quantiles.chunk(Cells(own.shape, (Values(own),), exact=True), (0,), None, own.shape[1])
-        for result, aggregate in zip(results, wanted, strict=True):
-            result[box] = finalize(aggregate, state).floats().reshape(lengths(box))
-
-    for _ in map_ahead(finalize_tile, product(*map(range, counts(shape, tile))), threads):
-        pass
-    return results
-
-
-def _window_quantiles(
-    stacks: Sequence[tuple[slice, list[np.ndarray]]],
-    shape: Shape,
-    members: np.ndarray,
-    wanted: Sequence[Aggregate],
-    threads: int,
-) -> np.ndarray:
-    """As `_quantiles`, where each level also takes the values of its `members`.
-
-    Each stack holds a span of the levels, and its layers end in those and depth. `shape` ends in the first levels.
-    """
-    results, levels = np.full((len(wanted), *shape), np.nan), members.shape[1]
-    if not stacks:
-        return results
-    depth = max(sum(layer.shape[-1] for layer in layers) for _, layers in stacks)
-    dtype = np.result_type(*{layer.dtype for _, layers in stacks for layer in layers})
-    tile = shrunk(shape[:-1], max(SORTED_AT_ONCE // (levels * depth), 16))
-    options = [dict(aggregate.options) for aggregate in wanted]
-    quantiles = [(float(own.get("q", 0.5)), str(own.get("method", "linear"))) for own in options]
-
-    def finalize_tile(index: Shape) -> None:
-        box = chunk_box(index, tile, shape[:-1])
-        own = np.full((*lengths(box), levels, depth), np.nan, dtype)
-        for span, layers in stacks:
-            for layer, start in zip(layers, accumulate((each.shape[-1] for each in layers), initial=0), strict=False):
-                own[..., span, start : start + layer.shape[-1]] = layer[box]
-        found = window_quantiles(own.reshape(-1, levels, depth), members, quantiles)
-        for result, values in zip(results, found, strict=True):
-            result[box] = values.reshape(own.shape[:-1])[..., : shape[-1]]
-
-    for _ in map_ahead(finalize_tile, product(*map(range, counts(shape[:-1], tile))), threads):
-        pass
-    return results
-
-
 @dataclass(frozen=True)
 class _Update:
     """What a part adds to one of a region's arrays."""
@@ -346,7 +106,7 @@ class DenseRegion:
         self._functions: dict[Accumulator, set[str]] = {}
         for aggregate in aggregates:
             self._functions.setdefault(accumulator_of(aggregate, False), set()).add(aggregate.function)
-        self._arrays: dict[tuple[Any, str], Running] = {}
+        self._arrays: dict[tuple[Any, str], RunningArray] = {}
         self._stacks: dict[Any, Stack] = {}
         self.findings = Reduction()
 
@@ -361,12 +121,12 @@ class DenseRegion:
                     self._stacks[owner].add(update.target, update.values)
                     continue
                 if update.array not in self._arrays:
-                    self._arrays[update.array] = Running(self._shape, self.OPERATIONS.get(kind, np.add))
+                    self._arrays[update.array] = RunningArray(self._shape, self.OPERATIONS.get(kind, np.add))
                 with np.errstate(all="ignore"):
                     self._arrays[update.array].add(update.target, update.values, update.bound)
         self.findings.doubts.update(doubt for variable in placed.query.variables() for doubt in variable.doubts())
 
-    def _reduce_block(self, placed: PlacedQuery, block: tuple[Box, list[Part]]) -> list[_Update]:
+    def _reduce_block(self, placed: PlacedQuery, block: tuple[Box, list[PlacedPart]]) -> list[_Update]:
         query, (box, parts) = placed.query, block
         read = cache(lambda name: as_operand(query.operands[name], placed.read(query.operands[name], box)))
         operand: Callable[[Node], Values] = cache(lambda node: evaluate(node, lambda leaf: read(leaf.name)))  # type: ignore[union-attr]
@@ -389,7 +149,7 @@ class DenseRegion:
                 updates.append(self._area(placed, read(AREA), part))
         return updates
 
-    def _area(self, placed: PlacedQuery, area: Values, part: Part) -> _Update:
+    def _area(self, placed: PlacedQuery, area: Values, part: PlacedPart) -> _Update:
         arranged = placed.arranged(area, part).data
         first = tuple(slice(0, 1) if not stride else slice(None) for stride in arranged.strides)
         target = tuple(slice(0, n) if at in self._time_axes else part.target[at] for at, n in enumerate(self._shape))
@@ -456,7 +216,7 @@ class DenseRegion:
         found: dict[Aggregate, Values] = {}
         for accumulator, stack in self._stacks.items():
             wanted = self._aggregates_of(accumulator)
-            found |= dict(zip(wanted, map(Values, _quantiles(stack.layers, wanted, self._threads)), strict=True))
+            found |= dict(zip(wanted, map(Values, stacked_quantiles(stack.layers, wanted, self._threads)), strict=True))
         for aggregate in self._aggregates:
             if aggregate not in found:
                 with np.errstate(all="ignore"):
@@ -481,7 +241,7 @@ class DenseRegion:
                 if stack
             ]
             wanted, others = self._aggregates_of(accumulator), self._shape[:axis] + self._shape[axis + 1 :]
-            results = _window_quantiles(layers, (*others, self._shape[axis]), members, wanted, self._threads)
+            results = stacked_window_quantiles(layers, (*others, self._shape[axis]), members, wanted, self._threads)
             found |= {
                 each: Values(np.moveaxis(own, -1, axis).copy()) for each, own in zip(wanted, results, strict=True)
             }

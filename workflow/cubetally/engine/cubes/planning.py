@@ -15,10 +15,10 @@ from cubetally.cf.categorical import Categorical
 from cubetally.cf.levels import locate
 from cubetally.config.naming import key_columns
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.engine.aggregate.finalize import partial_bytes, row_state_bytes
+from cubetally.engine.aggregate.windows import window_codes
 from cubetally.engine.budget import AMPLE_MB, COMBINE_COPIES, Budget, require_fit
 from cubetally.engine.cubes import dense
-from cubetally.engine.finalize import partial_bytes, row_state_bytes
-from cubetally.engine.windows import neighbours
 from cubetally.errors import UserError
 from cubetally.expressions.tree import Aggregate, Name
 from cubetally.expressions.values import Values
@@ -55,7 +55,7 @@ class CubePlan:
     axes: dict[str, int]  # of each name in `by` that is one axis
     is_dense: bool  # its statistics suit `dense.py`
     summary: PlanSummary
-    window: tuple[int, np.ndarray] | None  # a windowed axis that may be cut, and the `neighbours` of its levels
+    window: tuple[int, np.ndarray] | None  # a windowed axis that may be cut, and the `window_codes` of its levels
 
     def levels_read(self, axis: int, span: slice) -> np.ndarray:
         """Flags the levels of an axis whose cells count in the rows of `span`: those, and any in their windows."""
@@ -151,7 +151,7 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
     if is_dense and spec.window:
         (name,) = spec.window
         key = keys[places[name]]
-        window = axes[name], neighbours(Categorical(name, key.levels, key.codes, key.meta), spec, source)[:, :-1]
+        window = axes[name], window_codes(Categorical(name, key.levels, key.codes, key.meta), spec, source)[:, :-1]
     cut = [name for name in axes if window or name not in spec.window]
     spans = {axes[name]: span for name in cut if (span := levels[name].per_chunk)}
     if window and window[0] in spans:  # so that the halo is no larger than the region

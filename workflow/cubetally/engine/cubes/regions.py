@@ -14,16 +14,17 @@ import numpy as np
 from cubetally.cf.doubts import Doubt
 from cubetally.cf.levels import locate
 from cubetally.config.specs import TableSpec
-from cubetally.engine.aggregation import checked
-from cubetally.engine.block_grid import cut
+from cubetally.engine.aggregate.aggregation import checked
+from cubetally.engine.aggregate.columns import column_units, in_dtype
+from cubetally.engine.aggregate.finalize import finalize_table
 from cubetally.engine.budget import Budget
-from cubetally.engine.columns import column_units, in_dtype
 from cubetally.engine.combine import CombineTree
-from cubetally.engine.cubes.dense import DenseRegion, NotDense, PlacedQuery, masked
+from cubetally.engine.cubes.dense import DenseRegion, masked
+from cubetally.engine.cubes.placing import NotDense, PlacedQuery
 from cubetally.engine.cubes.planning import CubePlan, has_rows
-from cubetally.engine.finalize import finalize_table
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
-from cubetally.engine.reduction import Reduction, reduce_queries
+from cubetally.engine.reduce.block_grid import cut
+from cubetally.engine.reduce.reduction import Reduction, reduce_queries
 from cubetally.engine.spilling import Spill
 from cubetally.errors import UserError
 from cubetally.expressions.evaluator import evaluate

@@ -23,7 +23,7 @@ from cubetally.system.atomic import remove
 if TYPE_CHECKING:  # a reduce job's parent process writes the index without loading the engine
     from cubetally.cf.doubts import Doubt
     from cubetally.engine.partial import Partial
-    from cubetally.engine.reduction import Reduction
+    from cubetally.engine.reduce.reduction import Reduction
 
 MARK = b"cubetally pack 3"
 TRAILER = struct.Struct("<3Q")  # the index's Extent
@@ -184,7 +184,7 @@ def plain_entry(reduction: "Reduction") -> list[Any]:
 
 def load_reduction(path: Path, key: str) -> "Reduction":
     """The partial with this key, its pieces checked but not loaded."""
-    from cubetally.engine.reduction import Reduction
+    from cubetally.engine.reduce.reduction import Reduction
 
     if (plain := _index(path).get(key)) is None:
         raise UserError(f"A partial result is missing from {path}. Run again to compute it anew.")

@@ -12,7 +12,7 @@ from cubetally.query.groupers.registry import groupers_of
 from cubetally.system import serialization
 
 
-def shape_files(table: TableSpec) -> dict[str, str]:
+def grouping_files(table: TableSpec) -> dict[str, str]:
     """The fingerprints of a table's files of regions, by path."""
     paths = [path for grouper in groupers_of(table).values() for path in grouper.files]
     return {path: attachment_digest(path) for path in paths}
@@ -34,7 +34,7 @@ def partial_definition(settings: Settings, table: TableSpec, options: RunOptions
             attach={},
             interval=table.interval and Interval(table.interval.over),
         ),
-        shape_files(table),
+        grouping_files(table),
         (dataset.reading, used_attachments(dataset.attach, table)) if dataset else used_attachments({}, table),
     )
 

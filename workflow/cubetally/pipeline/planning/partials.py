@@ -14,7 +14,7 @@ from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.links import attachment_digest
 from cubetally.pipeline.cache.manifests import PlannedPartial
 from cubetally.pipeline.planning import rollups
-from cubetally.pipeline.planning.definitions import shape_files
+from cubetally.pipeline.planning.definitions import grouping_files
 from cubetally.pipeline.planning.inputs import PlannedDataset
 from cubetally.query.attachments.paths import attachment_paths, used_attachments
 from cubetally.query.planning import plan_table
@@ -45,7 +45,7 @@ class PartialPlanner:
     def plan(self, table: TableSpec) -> tuple[TablePlan, list[PlannedPartial]]:
         """Checks a table against the headers, and gives its plan and its partials in the order of the files."""
         table_plan = self._plan_table(table)
-        self.attachments |= shape_files(table)
+        self.attachments |= grouping_files(table)
         attachments = used_attachments(self.dataset.spec.attach, table)
         may_roll_up = self._rollups and not rollups.lends_areas(self._settings, table.name)
         usable = [

@@ -4,20 +4,19 @@ Snakemake cannot see inside stores, nor tell which files a change concerns, so t
 Every stale table waits for a new audit job, whose marker does not exist yet, so Snakemake makes the table again.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cubetally.config.naming import needed_tables, value_columns
-from cubetally.config.specs import DatasetAttachment, Settings, TableSpec
-from cubetally.engine.budget import require_fit
-from cubetally.engine.cubes.planning import CubePlan, has_rows, plan_cube
-from cubetally.engine.finalize import partial_bytes
-from cubetally.engine.grid_metadata import has_grid_metadata
+from cubetally.config.naming import value_columns
+from cubetally.config.specs import DatasetAttachment, Settings
+from cubetally.engine.aggregate.finalize import partial_bytes
+from cubetally.engine.aggregate.grid_metadata import has_grid_metadata
+from cubetally.engine.cubes.planning import CubePlan, has_rows
 from cubetally.errors import listing
 from cubetally.pipeline import ownership
-from cubetally.pipeline.cache.keys import RECORD, aggregate_name, listing_key, partial_key, record_key, table_key
+from cubetally.pipeline.cache.keys import RECORD, aggregate_name, listing_key, partial_key, record_key
 from cubetally.pipeline.cache.manifests import (
     AggregateParams,
     AuditParams,
@@ -25,87 +24,25 @@ from cubetally.pipeline.cache.manifests import (
     DatasetListing,
     Job,
     PartialLocation,
-    PlannedPartial,
     RecordParams,
 )
 from cubetally.pipeline.cache.markers import read_marker
 from cubetally.pipeline.cache.packs import packs_by_key
 from cubetally.pipeline.outputs import drawn_tables, table_files
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.pipeline.planning.attached_tables import check_attached_tables
-from cubetally.pipeline.planning.definitions import table_definition
 from cubetally.pipeline.planning.inputs import PlannedDataset
 from cubetally.pipeline.planning.jobs import aggregation_seconds, plan_combining, plan_conversions, plan_reductions
 from cubetally.pipeline.planning.partials import PartialPlanner
 from cubetally.pipeline.planning.schedule import RunOptions, Schedule
 from cubetally.pipeline.planning.shards import intact_shards, plan_shard_jobs, plan_shards
+from cubetally.pipeline.planning.tables import PlannedTable, plan_tables
 from cubetally.pipeline.versions import driver_versions
 from cubetally.query.attachments.paths import used_attachments
-from cubetally.query.tasks import TablePlan
-from cubetally.system import checksummed, serialization
+from cubetally.system import serialization
 from cubetally.tables import stored
 
 CUBE_ROWS_PER_SECOND = 2e7  # that a job writes, or reads for a table over it
 CHECKED_PACK_BYTES = 2**28  # beyond these, a damaged partial shows only in the job that reads it, and stops that run
-MOST_ROLLED_UP_ROWS = (
-    2**20
-)  # a table that rollups answer is no cube up to this size, for its regions would read the files
-
-
-@dataclass
-class PlannedTable:
-    """What a table should be made of, and whether it already is."""
-
-    spec: TableSpec
-    definition: str
-    needs: tuple[str, ...]
-    phase: int  # a table that attaches another is read from the files only once that one is made
-    key: str = ""
-    plan: TablePlan = field(default_factory=lambda: TablePlan(()))
-    partials: list[PlannedPartial] = field(default_factory=list)
-    partial_keys: list[str] = field(default_factory=list)  # of the partials, given the attached tables as planned
-    cube: CubePlan | None = None  # if it is made region by region, in place of its partials
-    job: str | None = None  # that made it, if it is up to date
-
-
-def _planned_tables(
-    settings: Settings, planners: dict[str, PartialPlanner], schedule: Schedule
-) -> dict[str, PlannedTable]:
-    """Every table with its key, each after the tables that it needs."""
-    tables: dict[str, PlannedTable] = {}
-    for name, spec in settings.tables.items():
-        needs = needed_tables(settings, spec)
-        needed = [tables[other] for other in needs]
-        keys = [other.key for other in needed]
-        reads_files = spec.source in settings.datasets
-        phase = max((other.phase + reads_files for other in needed), default=0)
-        tables[name] = table = PlannedTable(spec, table_definition(settings, spec, schedule.options), needs, phase)
-        must_stop = False
-        if reads_files:
-            planner = planners[spec.source]
-            must_stop = bool(planner.dataset.bad) and not planner.dataset.skips
-            table.plan, table.partials = planner.plan(spec)
-            if all(partial.rollup for partial in table.partials) and table.plan.rows <= MOST_ROLLED_UP_ROWS:
-                require_fit(spec, table.plan.rows, settings.memory_mb)
-            else:
-                table.cube = plan_cube(spec, table.plan, settings.memory_mb)
-            check_attached_tables(settings, spec, table.plan, {key: each.dataset for key, each in planners.items()})
-            if table.plan.steps:  # files that give it no cell can decide which steps are expected
-                table.definition = serialization.digest(table.definition, table.plan.steps)
-            table.partial_keys = [partial_key(partial.key, keys) for partial in table.partials]
-        elif spec.attach:
-            table.definition = serialization.digest(
-                table.definition, next(iter(planners.values())).attached_to_rows(spec)
-            )
-        table.key = table_key(table.definition, keys, table.partial_keys)
-        is_forced = not schedule.options.forced_steps.isdisjoint(("reduce", "audit", f"aggregate_{name}"))
-        if not must_stop and not is_forced and all(other.job for other in needed):
-            job = schedule.finished_job(schedule.paths.table_marker(name), table.key)
-            table.job = job if job and checksummed.is_whole(schedule.paths.stored_table(name), stored.MARK) else None
-            shards = read_marker(schedule.paths.table_marker(name)).get("shards", ()) if table.job else ()
-            if len(intact_shards(stored.shard_folder(schedule.paths.stored_table(name)), shards)) < len(shards):
-                table.job = None
-    return tables
 
 
 class Plan:
@@ -125,7 +62,7 @@ class Plan:
             self._planners = {
                 name: PartialPlanner(settings, dataset, self.datasets) for name, dataset in self.datasets.items()
             }
-            self._tables = _planned_tables(settings, self._planners, schedule)
+            self._tables = plan_tables(settings, self._planners, schedule)
         self.conversions = {
             name: plan_conversions(dataset, schedule, settings.memory_mb) for name, dataset in self.datasets.items()
         }

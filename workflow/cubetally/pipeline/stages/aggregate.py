@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cubetally.config.specs import DatasetSpec
-from cubetally.engine.aggregation import aggregate
+from cubetally.engine.aggregate.aggregation import aggregate
 from cubetally.errors import UserError, listing
 from cubetally.io.source import Shape
 from cubetally.pipeline import ownership
@@ -62,7 +62,7 @@ def run(running: RunningJob) -> str:
             ]
             table, warnings = aggregate(spec, reductions, params.summary, running.job.memory_mb)
         if params.described_by and params.described_by[0].key not in failed:
-            from cubetally.engine.grid_metadata import read_grid_metadata
+            from cubetally.engine.aggregate.grid_metadata import read_grid_metadata
 
             file, reading = params.described_by
             path = str(paths.output / file.store) if file.store else file.path

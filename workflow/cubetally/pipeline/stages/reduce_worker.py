@@ -12,7 +12,7 @@ from cubetally.config.naming import has_shares
 from cubetally.config.specs import Label
 from cubetally.engine.files import bind_task, open_joined
 from cubetally.engine.neighbours import Neighbours
-from cubetally.engine.reduction import Reduction, reduce_queries
+from cubetally.engine.reduce.reduction import Reduction, reduce_queries
 from cubetally.engine.rollups import regroup
 from cubetally.errors import BadFile, UserError
 from cubetally.pipeline.cache.keys import partial_key

@@ -24,7 +24,7 @@ from cubetally.limits import WINDOW_STEPS
 from cubetally.query.accumulators import spell_axis
 from cubetally.query.along.cuts import Span, cut_by_labels
 from cubetally.query.along.positions import axis_of, hashed, identifying, shared_dim
-from cubetally.query.along.tracks import Holder, Track, all_steps_read, places_in
+from cubetally.query.along.tracks import FileSteps, Track, all_steps_read, places_in
 from cubetally.query.rows import number_rows
 from cubetally.query.tasks import FileSet
 from cubetally.query.validation.needs import FileGroup, Need
@@ -218,7 +218,7 @@ class TrackPlanner:
         starts = np.array([member.steps[0] for member in ordered], np.int64)
         reach = np.maximum.accumulate(np.array([member.steps[-1] for member in ordered], np.int64))
         for member in filter(lambda member: member.is_selected, members):
-            own, holders = Holder.of((), {}, member.steps, member.places), ()
+            own, holders = FileSteps.of((), {}, member.steps, member.places), ()
             if len(member.steps):
                 read = (all_steps_read(node, along, member.steps, lengths) for node in self._expressions)
                 wanted = np.unique(np.concatenate([member.steps, *(steps for each in read for steps in each)]))
@@ -283,7 +283,7 @@ class TrackPlanner:
             )
         return members[0].axis.meta.calendar
 
-    def _holders(self, along: str, member: _Member, wanted: np.ndarray, near: list[_Member]) -> tuple[Holder, ...]:
+    def _holders(self, along: str, member: _Member, wanted: np.ndarray, near: list[_Member]) -> tuple[FileSteps, ...]:
         """The files from which a member reads the steps that it wants, in the order in which `overlap` prefers them."""
         policy = self._dataset.overlap
         near = sorted(filter(member.may_meet, near), key=lambda other: other.fileset, reverse=policy == "last")
@@ -303,7 +303,7 @@ class TrackPlanner:
             if len(found) and any(node.dim == along for node in self._functions):
                 paths_read = () if other is member else tuple(map(self._archive.path, other.fileset))
                 labels = {} if other is member else self._archive.files[other.fileset[0]].labels
-                holders.append(Holder.of(paths_read, labels, wanted[found], other.places[known]))
+                holders.append(FileSteps.of(paths_read, labels, wanted[found], other.places[known]))
         return tuple(holders)
 
     def _remedy(self) -> str:

@@ -11,7 +11,7 @@ from cubetally.statistics.ragged import ranges
 
 
 @dataclass(frozen=True, eq=False)
-class Holder:
+class FileSteps:
     """Some steps of a series, and their places in one file or in one set of joined files."""
 
     paths: tuple[str, ...]  # empty for the task's own files
@@ -19,7 +19,7 @@ class Holder:
     runs: np.ndarray  # a row for each run of consecutive steps at consecutive places: its step, its place, its length
 
     @classmethod
-    def of(cls, paths: tuple[str, ...], labels: dict[str, Label], steps: np.ndarray, places: np.ndarray) -> "Holder":
+    def of(cls, paths: tuple[str, ...], labels: dict[str, Label], steps: np.ndarray, places: np.ndarray) -> "FileSteps":
         """The holder of these steps, which are ascending."""
         begins = np.ones(len(steps), bool)
         begins[1:] = (np.diff(steps) != 1) | (np.diff(places) != 1)
@@ -39,8 +39,8 @@ class Track:
 
     along: str  # the coordinate, as expressions name it
     series: int  # a hash of all that tells this file's series from others, but for their positions in the file
-    own: Holder  # every step of the file
-    holders: tuple[Holder, ...]  # where values are read from. Where several have a cell, the first counts
+    own: FileSteps  # every step of the file
+    holders: tuple[FileSteps, ...]  # where values are read from. Where several have a cell, the first counts
     lengths: dict[str, int]  # the number of steps in each duration that the expressions name
 
     @property

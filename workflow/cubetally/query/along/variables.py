@@ -23,7 +23,7 @@ from cubetally.expressions.values import Values
 from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.source import Box, lengths
 from cubetally.query.along.positions import axis_of, position_codes, shared_dim
-from cubetally.query.along.tracks import Holder, Track, offsets, places_in, steps_read
+from cubetally.query.along.tracks import FileSteps, Track, offsets, places_in, steps_read
 from cubetally.statistics import integers
 from cubetally.statistics.rolling import rolling
 
@@ -31,7 +31,7 @@ MOST_READS = 16  # of one file for one box; steps that are more scattered are re
 INTEGER = VariableMeta("integer")
 
 
-def _no_neighbours(holder: Holder) -> AbstractContextManager[Dataset]:
+def _no_neighbours(holder: FileSteps) -> AbstractContextManager[Dataset]:
     raise LookupError(f"{holder.paths[0]} cannot be reached from here")
 
 
@@ -41,7 +41,7 @@ class Halo:
 
     most_cells: int = 2**22
     chunks: ChunkCache | None = None  # for the variables whose chunks are read more than once
-    open: Callable[[Holder], AbstractContextManager[Dataset]] = _no_neighbours
+    open: Callable[[FileSteps], AbstractContextManager[Dataset]] = _no_neighbours
     table: str = ""  # whose attachments the neighbours are opened with
 
     def keep_chunks(self, variable: Variable) -> None:
@@ -51,11 +51,11 @@ class Halo:
                 each.stored.array.keep_chunks(self.chunks)
 
 
-ALONE = Halo()
+NO_HALO = Halo()
 
 
 def with_expressions(
-    ds: Dataset, expressions: Iterable[Node], define: Mapping[str, Node], tracks: Sequence[Track], halo: Halo = ALONE
+    ds: Dataset, expressions: Iterable[Node], define: Mapping[str, Node], tracks: Sequence[Track], halo: Halo = NO_HALO
 ) -> Dataset:
     """The dataset with the variables of `define`, and one for each function along time there or in `expressions`."""
     by_name = {track.along: track for track in tracks}
@@ -219,7 +219,7 @@ class _Function:
         return _assembled(pieces, (len(steps), *lengths(box)), meta_of(self._ds, node), is_full)
 
     def _remembered(
-        self, holder: Holder, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
+        self, holder: FileSteps, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
     ) -> list[_Piece]:
         """`_pieces` of a holder. Files of one step are in many windows, so their values are kept."""
         if not holder.paths:
@@ -240,7 +240,7 @@ class _Function:
         return hash((self._track.along, *(position_codes(self._ds, dim).tobytes() for dim in self._dims)))
 
     def _pieces(
-        self, ds: Dataset, holder: Holder, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
+        self, ds: Dataset, holder: FileSteps, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
     ) -> Iterator[_Piece]:
         """What one file has of a box of series, at its `places` along the steps. They go to `targets`."""
         if holder.paths:
@@ -268,7 +268,7 @@ class _Function:
         """For a neighbour, the tracks along other dimensions. Planning has made sure that all files share them."""
         return [self._tracks[dim] for dim in {part.dim for part in walk(node) if isinstance(part, Along)}]
 
-    def _matched(self, ds: Dataset, holder: Holder, dim: str, variable: Variable) -> tuple[str, np.ndarray | None]:
+    def _matched(self, ds: Dataset, holder: FileSteps, dim: str, variable: Variable) -> tuple[str, np.ndarray | None]:
         """A file's name for one of our dimensions, and its place for each of ours or -1. None if they are the same."""
         if not holder.paths:
             return dim, None

@@ -22,7 +22,7 @@ from cubetally.errors import UserError
 from cubetally.expressions.durations import Duration
 from cubetally.expressions.tree import names
 from cubetally.expressions.values import Values
-from cubetally.query.coverage.counts import StepCounts, coverage_of
+from cubetally.query.accumulators import coverage_of
 from cubetally.query.coverage.expected import Limits, Parts, Stretches, limits_of, margin, steps_of, stretches
 from cubetally.query.coverage.series import Series, SeriesFinder, across_schemas, chained, time_keys, united
 from cubetally.query.groupers.base import EncodedGroups, Grouper
@@ -30,6 +30,7 @@ from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.shares import ShareGrouper
 from cubetally.query.predicates import select_predicates, where_predicates
 from cubetally.query.rows import number_rows
+from cubetally.query.tasks import StepCounts
 from cubetally.query.validation.needs import FileGroup, Need
 from cubetally.system.memory import memory_for
 

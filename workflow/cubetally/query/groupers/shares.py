@@ -24,7 +24,7 @@ from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
 from cubetally.query.groupers.base import TEXT, EncodedGroups, Grouper, ResolvedGrouper
 from cubetally.query.groupers.shapes import ShapeGrouper
-from cubetally.query.groupers.targets import Stations, TargetGrid, load_points, load_target
+from cubetally.query.places.targets import Stations, TargetGrid, load_points, load_target
 from cubetally.query.shares import conservative, interpolation
 from cubetally.query.shares.matrix import CACHE, Shares, Triplets
 from cubetally.tables.cube import PRESENT

@@ -18,12 +18,12 @@ import numpy as np
 
 from cubetally.cf.dataset import Variable
 from cubetally.cf.lookup import as_operand
-from cubetally.engine.block_grid import Part, cut
 from cubetally.engine.budget import BYTES_PER_CELL, Budget
-from cubetally.engine.layout import QueryLayout, Read, RowLayout
 from cubetally.engine.partial import Partial
-from cubetally.engine.pushdown import Pushdown
-from cubetally.engine.reading import Block, Constant, SmallVariables
+from cubetally.engine.reduce.block_grid import Part, cut
+from cubetally.engine.reduce.layout import QueryLayout, Read, RowLayout
+from cubetally.engine.reduce.pushdown import Pushdown
+from cubetally.engine.reduce.reading import Block, Constant, SmallVariables
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Node
 from cubetally.expressions.values import Values

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cubetally.errors import UserError, unknown
-from cubetally.query.groupers.vector_files import Polygon, in_degrees, is_in_degrees
+from cubetally.query.places.vector_files import Polygon, in_degrees, is_in_degrees
 
 _CONVERT = "Convert it with `ogr2ogr -t_srs EPSG:4326 regions.geojson FILE`."
 

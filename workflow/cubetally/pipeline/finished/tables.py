@@ -1,30 +1,18 @@
-"""Reads what a finished run left in its output folder: its tables, and its datasets' files."""
+"""The tables of a finished run, from the workflow's own copies or else from the public formats."""
 
 import os
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cubetally import limits
-from cubetally.combined.inputs import DatasetInputs, LoadedAttachment, dataset_inputs
-from cubetally.combined.open_files import Location, OpenFiles, locate
-from cubetally.config.loading import load_attachment, load_settings
-from cubetally.config.specs import DatasetAttachment, TableAttachment
-from cubetally.config.urls import is_url
-from cubetally.dataset.archive import ArchiveFile
-from cubetally.dataset.header import header_of
+from cubetally.config.loading import load_settings
 from cubetally.errors import UserError, unknown
-from cubetally.io.fingerprints import fingerprint
-from cubetally.io.store_manifest import read_manifest
 from cubetally.pipeline import ownership
-from cubetally.pipeline.cache.keys import key_of
-from cubetally.pipeline.catalog import CataloguedFile, read_catalog
+from cubetally.pipeline.catalog import read_catalog
 from cubetally.pipeline.paths import OutputPaths
-from cubetally.pipeline.planning.headers import cached_headers
 from cubetally.query.groupers.base import Grouper
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.system.checksummed import DamagedFile
-from cubetally.system.threads import WAITING_THREADS, map_ahead
 from cubetally.tables.cube import Cube
 from cubetally.tables.display import TABLE_FORMAT, field_text
 from cubetally.tables.stored import load_table
@@ -38,25 +26,6 @@ if TYPE_CHECKING:
 Folder = str | os.PathLike[str]
 LAZY_CELLS = 2**24  # a cube of this size is opened with dask
 
-# The dataset keys that say how files are read. The others name files and environment variables, which may be gone.
-READING_KEYS = (
-    "dims",
-    "lat",
-    "lon",
-    "attributes",
-    "labels",
-    "group",
-    "rename",
-    "time",
-    "time_shift",
-    "year_start",
-    "units",
-    "missing_values",
-    "valid_range",
-    "overlap",
-    "define",
-)
-
 
 def read_grid(paths: OutputPaths, name: str) -> "xr.Dataset":
     """A finished table with a dimension for each key. The workflow's copy gives it in any `formats`."""
@@ -69,7 +38,7 @@ def read_grid(paths: OutputPaths, name: str) -> "xr.Dataset":
         path = paths.tables / f"{name}{SUFFIXES[kind]}"
         if path.exists() and not paths.stored_table(name).exists():
             return xr.open_dataset(_unaltered(paths, path), engine=engine, decode_timedelta=False)
-    return to_dataset(_stored(paths, name), LAZY_CELLS)
+    return to_dataset(stored_table_or_cube(paths, name), LAZY_CELLS)
 
 
 def read_frame(paths: OutputPaths, name: str) -> "pd.DataFrame":
@@ -106,7 +75,7 @@ def output_paths(output: Folder) -> OutputPaths:
 
 def stored_table(paths: OutputPaths, name: str) -> Table:
     """The rows of the workflow's own copy of a table. Unlike the public formats, it records what the keys mean."""
-    found = _stored(paths, name)
+    found = stored_table_or_cube(paths, name)
     if isinstance(found, Table):
         return found
     if len(found) > limits.TABLE_ROWS:
@@ -117,7 +86,7 @@ def stored_table(paths: OutputPaths, name: str) -> Table:
     return found.to_table()
 
 
-def _stored(paths: OutputPaths, name: str) -> Table | Cube:
+def stored_table_or_cube(paths: OutputPaths, name: str) -> Table | Cube:
     _require_table(paths, name)
     if not paths.stored_table(name).exists():
         raise UserError(f"{paths.hidden} lacks its copy of the table '{name}'. Run the workflow again to restore it.")
@@ -133,64 +102,6 @@ def stored_groupers(paths: OutputPaths, table: Table | Cube) -> dict[str, Groupe
     settings = load_settings({"datasets": {"d": {"files": "."}}, "groupings": used, "tables": {"t": {"by": [*used]}}})
     groupers = groupers_of(settings.tables["t"])
     return {name: grouper.relative_to(catalog.working_directory) for name, grouper in groupers.items()}
-
-
-def inputs_of_run(paths: OutputPaths, name: str) -> DatasetInputs:
-    """The files of a run's dataset, but for those that it skipped. Cached headers are used where they still hold."""
-    catalog = read_catalog(paths.output)
-    if name not in catalog.datasets:
-        raise UserError(f"{paths.output}: {unknown('dataset', str(name), catalog.datasets)}")
-    entry = catalog.config["datasets"][name]
-    reading = {key: value for key, value in entry.items() if key in READING_KEYS}
-    spec = load_settings({"datasets": {name: {"files": ".", **reading}}}).datasets[name]
-    catalogued = [file for file in catalog.datasets[name] if not file.skipped]
-    threads = WAITING_THREADS if any(is_url(file.path) for file in catalogued) else 1
-    files = OpenFiles(list(map_ahead(_location, catalogued, threads)), spec.reading)
-    cached = cached_headers(paths, spec)
-    unchanged = list(
-        map_ahead(lambda pair: _is_unchanged(*pair), zip(catalogued, files.locations, strict=True), threads)
-    )
-    listed = []
-    for at, file in enumerate(catalogued):
-        header = cached.get(key_of(file.path, file.fingerprint))
-        if header is None or not unchanged[at]:
-            with files.opened(at) as (_, ds):
-                header = header_of(ds)
-        listed.append(ArchiveFile(file.path, file.labels, header))
-    attached = {key: partial(_attachment, paths, catalog.config, name, key) for key in entry.get("attach", ())}
-    return dataset_inputs(spec, listed, files, attached, str(catalog.working_directory))
-
-
-def _attachment(paths: OutputPaths, config: dict[str, Any], dataset: str, name: str) -> LoadedAttachment:
-    spec = load_attachment(config, dataset, name)
-    if isinstance(spec, TableAttachment):
-        table = _stored(paths, spec.table)
-        return LoadedAttachment(spec, table, stored_groupers(paths, table))
-    if isinstance(spec, DatasetAttachment):
-        return LoadedAttachment(spec, dataset=inputs_of_run(paths, spec.dataset))
-    return LoadedAttachment(spec)
-
-
-def _location(file: CataloguedFile) -> Location:
-    """The file's converted store, or the file itself if it has none or that was deleted."""
-    for path in filter(None, (file.store, file.source)):
-        if (location := locate(str(path))).version:
-            return location
-    lost = f"{file.store} and its source, {file.source}, are" if file.store else f"{file.source} is"
-    raise UserError(f"{lost} gone. Run the workflow again, so that it knows the files that there are now.")
-
-
-def _is_unchanged(file: CataloguedFile, location: Location) -> bool:
-    """Whether the header that the run cached is known to describe what is at `location` now."""
-    if not location.is_store:
-        return fingerprint(location.path).digest == file.fingerprint
-    if file.store is None:
-        return False  # opening a Zarr input is quicker than its fingerprint
-    try:
-        manifest = read_manifest(location.path)
-    except (ValueError, TypeError):
-        return False
-    return manifest is not None and manifest.origin == file.origin
 
 
 def _require_table(output: OutputPaths, name: str) -> None:

@@ -1,13 +1,4 @@
-"""Reduces one file for several tables at once. A table's result never depends on the others, nor on the threads.
-
-The way of a block, from file to partial:
-
-1. `QueryLayout` (layout.py) cuts each query's cells into blocks, and finds those with a selected cell.
-2. `_passes` groups the queries that can share their reads, and `_scan` deals their blocks out to threads.
-3. On a thread, a `Block` (reading.py) reads each variable once, and each query's `Reducer` (reducer.py) turns the
-   block into partials.
-4. Back on the calling thread, each query's `Collector` (collector.py) combines those in the order of the blocks.
-"""
+"""Reduces one file for several tables at once. A table's result never depends on the others, nor on the threads."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,13 +11,13 @@ import numpy as np
 
 from cubetally.cf.dataset import Variable
 from cubetally.cf.doubts import Doubt
-from cubetally.engine.block_grid import BlockGrid
 from cubetally.engine.budget import COMBINE_COPIES, Budget
-from cubetally.engine.collector import Collector
 from cubetally.engine.combine import combine
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
-from cubetally.engine.reading import Block, Buffers, SmallVariables, VariableReader
-from cubetally.engine.reducer import PartResult, Reducer
+from cubetally.engine.reduce.block_grid import BlockGrid
+from cubetally.engine.reduce.collector import Collector
+from cubetally.engine.reduce.reading import Block, Buffers, SmallVariables, VariableReader
+from cubetally.engine.reduce.reducer import PartResult, Reducer
 from cubetally.io.bytestores.prefetching import Prefetch, map_prefetched
 from cubetally.query.binding import BoundQuery
 from cubetally.system.memory import MEGABYTE, spare_bytes

@@ -11,11 +11,11 @@ import numpy as np
 from cubetally import limits
 from cubetally.config.naming import bound_names
 from cubetally.config.specs import Interval, TableSpec
+from cubetally.engine.aggregate.windows import pooled, window_codes
 from cubetally.engine.budget import Budget
 from cubetally.engine.combine import combined_tiles, unite
 from cubetally.engine.partial import Keys, Partial, PartialRef
 from cubetally.engine.spilling import Spill
-from cubetally.engine.windows import neighbours, pooled
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import CELL_AREA, accumulator_of
@@ -65,7 +65,7 @@ def _entering(keys: Keys, spec: TableSpec, source: Table | None, known: Keys) ->
     for at, key in enumerate(keys):
         if key.name in spec.window:
             moved = []
-            for table in neighbours(key, spec, source, known):
+            for table in window_codes(key, spec, source, known):
                 codes = [table[own.codes] if place == at else own.codes for place, own in enumerate(reached)]
                 moved.append(tuple(own.with_codes(new[codes[at] >= 0]) for own, new in zip(keys, codes, strict=True)))
             reached = unite(moved)[0]

@@ -12,9 +12,9 @@ from typing import cast
 
 import numpy as np
 
-from cubetally.engine.block_grid import Part, cut
-from cubetally.engine.layout import QueryLayout, RowLayout
 from cubetally.engine.partial import Partial
+from cubetally.engine.reduce.block_grid import Part, cut
+from cubetally.engine.reduce.layout import QueryLayout, RowLayout
 from cubetally.expressions.tree import Name
 from cubetally.query.binding import BoundQuery
 from cubetally.statistics.fixed_size import FixedSizeState

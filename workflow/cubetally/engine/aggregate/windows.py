@@ -35,7 +35,7 @@ Rows = np.ndarray | slice
 def pooled(
     tiles: Iterable[Partial], spec: TableSpec, source: Table | None, budget: Budget, known: Keys = ()
 ) -> Iterator[Partial]:
-    """The rows of `tiles`, which share none, with the states of their windows. The rest is as for `neighbours`."""
+    """The rows of `tiles`, which share none, with the states of their windows. The rest is as for `window_codes`."""
     with Spill(budget.state_bytes) as spill:
         kept = [spill.keep(tile) for tile in tiles]
         if not kept:
@@ -85,12 +85,12 @@ class _Windows:
         radixes = [len(key.levels) + 1 for key in keys]
         kind = np.int64 if prod(radixes) < LARGEST_ID else object
         self._ids = np.zeros(len(keys[0].codes), kind)
-        self._axes = []  # for each windowed key: its codes, the ids between two of its levels, and its `neighbours`
+        self._axes = []  # for each windowed key: its codes, the ids between two of its levels, and its `window_codes`
         for at, key in enumerate(keys):
             stride = prod(radixes[at + 1 :])
             self._ids += key.codes.astype(kind) * stride
             if key.name in spec.window:
-                self._axes.append((key.codes, stride, neighbours(key, spec, source, known)))
+                self._axes.append((key.codes, stride, window_codes(key, spec, source, known)))
         self._row_of = None  # by id, where most combinations of the keys are rows, as on a grid
         if prod(radixes) <= 4 * len(self._ids):
             self._row_of = np.full(prod(radixes), -1, np.int32)
@@ -115,7 +115,7 @@ class _Windows:
         return np.where(self._ids[found] == ids, found, -1)
 
 
-def neighbours(key: Categorical, spec: TableSpec, source: Table | None = None, known: Keys = ()) -> np.ndarray:
+def window_codes(key: Categorical, spec: TableSpec, source: Table | None = None, known: Keys = ()) -> np.ndarray:
     """For each place in a key's window and each code, the code at that place, or -1. An empty key has only itself.
 
     `source` is the table that this one is over. A level that only a `known` key has is an empty place.
@@ -127,7 +127,7 @@ def neighbours(key: Categorical, spec: TableSpec, source: Table | None = None, k
         levels, meta, (own, _) = unify([(key.levels, key.meta), (full.levels, full.meta)], key.name)
         own, codes = np.append(own, len(levels)), np.full(len(levels) + 2, -1)  # the last takes the -1s
         codes[own] = np.arange(count + 1)
-        return np.asarray(codes[neighbours(Categorical(key.name, levels, own, meta), spec, source)[:, own]])
+        return np.asarray(codes[window_codes(Categorical(key.name, levels, own, meta), spec, source)[:, own]])
     (column,) = groupers_of(spec)[key.name].key_columns(key.with_codes(np.arange(count)), key.name, source)
     if column.meta.kind == "text" and part_of(column) not in ("season", "date"):
         raise UserError(f"tables.{spec.name}.window: '{key.name}' is text, whose values have no neighbours.")

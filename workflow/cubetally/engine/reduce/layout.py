@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cubetally.cf.dataset import Variable
-from cubetally.engine.block_grid import BlockGrid, Part, Segment, any_per_step, cut, segments
 from cubetally.engine.partial import Keys, Partial
-from cubetally.engine.reading import SmallVariables
+from cubetally.engine.reduce.block_grid import BlockGrid, Part, Segment, any_per_step, cut, segments
+from cubetally.engine.reduce.reading import SmallVariables
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import Accumulator
 from cubetally.query.binding import BoundQuery

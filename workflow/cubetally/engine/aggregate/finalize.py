@@ -12,13 +12,13 @@ from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
 from cubetally.config.naming import key_columns, value_columns
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
-from cubetally.engine import intervals
+from cubetally.engine.aggregate import intervals
+from cubetally.engine.aggregate.columns import finished_column
+from cubetally.engine.aggregate.coverage import Coverage
+from cubetally.engine.aggregate.windows import pooled
 from cubetally.engine.budget import Budget, require_fit, table_bytes
-from cubetally.engine.columns import finished_column
 from cubetally.engine.combine import combined_tiles, unite
-from cubetally.engine.coverage import Coverage
 from cubetally.engine.partial import Partial, PartialRef
-from cubetally.engine.windows import pooled
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from cubetally.cf.dataset import ChunkAccess, Variable
-from cubetally.engine.block_grid import BlockGrid, cut, outer
+from cubetally.engine.reduce.block_grid import BlockGrid, cut, outer
 from cubetally.expressions.values import Values
 from cubetally.io.bytestores.prefetching import Prefetch
 from cubetally.io.source import Box, lengths

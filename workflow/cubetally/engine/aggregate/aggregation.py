@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from cubetally.cf.doubts import warn_or_stop
 from cubetally.config.specs import TableSpec
-from cubetally.engine.finalize import finalize_table
-from cubetally.engine.reduction import Reduction
+from cubetally.engine.aggregate.finalize import finalize_table
+from cubetally.engine.reduce.reduction import Reduction
 from cubetally.errors import UserError, listing
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import PlanSummary

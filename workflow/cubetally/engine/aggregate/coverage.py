@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.engine.aggregate.windows import pooled
 from cubetally.engine.budget import Budget
 from cubetally.engine.combine import combine, unite
 from cubetally.engine.partial import Partial
-from cubetally.engine.windows import pooled
 from cubetally.expressions.tree import Aggregate
 from cubetally.expressions.values import Values
-from cubetally.query.accumulators import accumulator_of
-from cubetally.query.coverage.counts import COVERAGE, StepCounts, coverage_of
+from cubetally.query.accumulators import COVERAGE, accumulator_of, coverage_of
+from cubetally.query.tasks import StepCounts
 from cubetally.statistics.sums import Counts
 from cubetally.tables.table import Table
 

@@ -5,9 +5,9 @@ from typing import cast
 
 from cubetally.engine.budget import Budget
 from cubetally.engine.combine import CombineTree
-from cubetally.engine.layout import RowLayout
 from cubetally.engine.partial import Partial
-from cubetally.engine.reducer import ConstantPart, PartResult, PendingPart, Reducer
+from cubetally.engine.reduce.layout import RowLayout
+from cubetally.engine.reduce.reducer import ConstantPart, PartResult, PendingPart, Reducer
 from cubetally.query.accumulators import Accumulator
 from cubetally.statistics.fixed_size import FixedSizeState, RunningState
 from cubetally.statistics.state import State

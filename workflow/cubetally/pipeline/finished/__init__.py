@@ -1,0 +1,1 @@
+"""Reads, verifies and cleans what a finished run left in its output folder."""

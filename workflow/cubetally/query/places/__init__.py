@@ -1,0 +1,1 @@
+"""Reads the regions, points and grids that a grouping names."""
