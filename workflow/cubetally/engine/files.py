@@ -75,7 +75,9 @@ def bind_task(
             assert neighbours is not None
             return dataset_variable(spec, task.attached[name][own.path], own, neighbours.attached)
 
-        return attach(own, dataset.attach, own_labels, dataset.reading, load_table, table, groupings, of_dataset)
+        return attach(
+            own, own_labels, dataset, table, load_table=load_table, groupings=groupings, of_dataset=of_dataset
+        )
 
     halo = NO_HALO
     if task.tracks and neighbours:

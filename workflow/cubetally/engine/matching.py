@@ -21,7 +21,7 @@ REMEDY = "Extend the attachment, or narrow the table's `select`. `unmatched: mis
 
 def require_matches(queries: Sequence[BoundQuery], attached: Attached, table: TableSpec, memory_mb: int) -> None:
     """Raises a UserError that names the first cell which the queries use and an attachment has no value for."""
-    for name, aligned in attached.partly.items():
+    for name, aligned in attached.unchecked.items():
         variable, matched = attached.ds.variables[name], aligned.matched
         assert matched is not None
         coordinates = [found for dim in matched.dims if (found := lookup(attached.ds, dim)) is not None]

@@ -100,15 +100,15 @@ class Neighbours:
         return with_path(detached, file.path, file.labels, reading)
 
     @contextmanager
-    def _open(self, table: str, attach: Attacher, holder: FileSteps) -> Iterator[Dataset]:
+    def _open(self, table: str, attach: Attacher, source: FileSteps) -> Iterator[Dataset]:
         with self._lock:
-            if (opened := self._opened.pop(holder.paths, None)) is None:
+            if (opened := self._opened.pop(source.paths, None)) is None:
                 closer = ExitStack()
-                opened = _Opened(closer, closer.enter_context(self._opener(holder.paths, holder.labels)))
-            self._opened[holder.paths] = opened
+                opened = _Opened(closer, closer.enter_context(self._opener(source.paths, source.labels)))
+            self._opened[source.paths] = opened
             try:
                 if table not in opened.attached:
-                    opened.attached[table] = attach(opened.ds, holder.labels)
+                    opened.attached[table] = attach(opened.ds, source.labels)
                 yield opened.attached[table]
             except BaseException:
                 self.close()  # a damaged store may be written anew

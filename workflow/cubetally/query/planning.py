@@ -27,7 +27,7 @@ from cubetally.query.attachments.dataset_files import AttachedFileFinder
 from cubetally.query.attachments.paths import attachment_place, used_attachments
 from cubetally.query.coverage.counting import count_steps
 from cubetally.query.groupers.registry import groupers_of
-from cubetally.query.key_levels import key_levels
+from cubetally.query.key_levels import KeyLevelFinder
 from cubetally.query.tasks import FileSet, FileTask, TablePlan, no_rows_for
 from cubetally.query.validation.agreement import AgreementChecker
 from cubetally.query.validation.doubts import header_doubts
@@ -149,7 +149,7 @@ class TablePlanner:
         self._warnings += lacking
         if any(coverage_of(each, table.min_coverage) for need in needs for each in need.aggregates):
             paired |= {at for task in tasks for at in task.members}  # the steps of each count for the others' rows
-        levels = cache(partial(key_levels, table, archive, needs, self._added, self._open))
+        levels = cache(partial(KeyLevelFinder(table, archive, self._added, self._open).levels, needs))
         windowed = [name for name in table.window if name not in table.groupings]
         return TablePlan(
             tasks=tasks,

@@ -31,7 +31,7 @@ from cubetally.pipeline.cache.packs import packs_by_key
 from cubetally.pipeline.outputs import drawn_tables, table_files
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.inputs import PlannedDataset
-from cubetally.pipeline.planning.jobs import aggregation_seconds, plan_combining, plan_conversions, plan_reductions
+from cubetally.pipeline.planning.jobs import DatasetJobs, aggregation_seconds
 from cubetally.pipeline.planning.partials import PartialPlanner
 from cubetally.pipeline.planning.schedule import RunOptions, Schedule
 from cubetally.pipeline.planning.shards import intact_shards, plan_shard_jobs, plan_shards
@@ -63,14 +63,10 @@ class Plan:
                 name: PartialPlanner(settings, dataset, self.datasets) for name, dataset in self.datasets.items()
             }
             self._tables = plan_tables(settings, self._planners, schedule)
-        self.conversions = {
-            name: plan_conversions(dataset, schedule, settings.memory_mb) for name, dataset in self.datasets.items()
-        }
-        self.combining = {  # the last job of each combined store that is written
-            name: job
-            for name, dataset in self.datasets.items()
-            if (job := plan_combining(dataset, self.conversions[name], schedule, settings.memory_mb))
-        }
+        self._jobs = {name: DatasetJobs(dataset, settings, schedule) for name, dataset in self.datasets.items()}
+        self.conversions = {name: jobs.conversions for name, jobs in self._jobs.items()}
+        # The last job of each combined store that is written.
+        self.combining = {name: last for name, jobs in self._jobs.items() if (last := jobs.combine())}
         self.job_by_table = {name: table.job for name, table in self._tables.items() if table.job}
         if not options.stores_only:
             self._schedule_tables()
@@ -185,10 +181,7 @@ class Plan:
     @cached_property
     def _packs(self) -> dict[str, str]:
         """The pack of each cached partial, by the partial's key."""
-        options = self.schedule.options
-        return (
-            {} if options.forced or "reduce" in options.forced_steps else packs_by_key(self.paths, CHECKED_PACK_BYTES)
-        )
+        return {} if self.schedule.options.reduces_anew else packs_by_key(self.paths, CHECKED_PACK_BYTES)
 
     def _reduce(self, phase: int, stale: list[PlannedTable]) -> tuple[dict[str, set[int]], list[str]]:
         """Schedules a phase's reduce jobs. Returns the positions of the files read, by dataset, and the jobs."""
@@ -200,9 +193,7 @@ class Plan:
                 if table.spec.source == name and not table.cube:
                     pairs, unsure = zip(table.partials, table.partial_keys, strict=True), self._keys_may_change(table)
                     missing += [partial for partial, key in pairs if unsure or key not in self._packs]
-            jobs = plan_reductions(
-                missing, planner.dataset, self._packs, self.conversions[name], self._settings, self.schedule
-            )
+            jobs = self._jobs[name].reduce(missing, self._packs)
             self._pending.update(jobs)
             reading[name] = planner.files_read(partial.task for partial in missing)
             names += dict.fromkeys(jobs.values())
@@ -214,17 +205,16 @@ class Plan:
 
     def _make_shards(self, table: PlannedTable, cube: CubePlan) -> list[str]:
         """Schedules the jobs for the shards that a cube lacks, and returns their names."""
-        spec, options = table.spec, self.schedule.options
+        spec = table.spec
         planned = plan_shards(spec, table.plan, cube, table.partials)
         self._shards[spec.name] = tuple(shard.key for shard in planned.shards)
         needed = [self._tables[name].key for name in table.needs]
         names = [partial_key(shard.key, needed) for shard in planned.shards]
         intact = intact_shards(stored.shard_folder(self.paths.stored_table(spec.name)), names)
-        if options.forced or "reduce" in options.forced_steps or self._keys_may_change(table):
+        if self.schedule.options.reduces_anew or self._keys_may_change(table):
             intact = set()
         missing = [shard for shard, name in zip(planned.shards, names, strict=True) if name not in intact]
-        dataset, conversions = self.datasets[spec.source], self.conversions[spec.source]
-        return plan_shard_jobs(missing, planned, cube, dataset, conversions, self._settings, self.schedule)
+        return plan_shard_jobs(missing, planned, cube, self._jobs[spec.source])
 
     def _keys_may_change(self, table: PlannedTable) -> bool:
         """Whether an attached table is being made from files of which one may yet be skipped."""

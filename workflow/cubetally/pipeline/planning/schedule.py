@@ -38,6 +38,11 @@ class RunOptions:
     stores_only: bool = False
     environment: str = ""  # describes the jobs' software, if that is not ours
 
+    @property
+    def reduces_anew(self) -> bool:
+        """Whether no cached partial or shard counts."""
+        return self.forced or "reduce" in self.forced_steps
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -1,23 +1,16 @@
 """Plans the jobs that make a cube's shards, each under a key made of all that it depends on."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
-from cubetally.config.specs import Settings, TableSpec
+from cubetally.config.specs import TableSpec
 from cubetally.engine.cubes.planning import CubePlan, RegionTasks
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.manifests import Job, PlannedPartial, ShardItem, ShardParams
-from cubetally.pipeline.planning.inputs import PlannedDataset
-from cubetally.pipeline.planning.jobs import (
-    READ_PER_SECOND,
-    SECONDS_PER_FILE,
-    file_passes,
-    reduce_inputs,
-    reduce_params,
-)
-from cubetally.pipeline.planning.schedule import Schedule
+from cubetally.pipeline.planning.jobs import READ_PER_SECOND, SECONDS_PER_FILE, DatasetJobs, file_passes
 from cubetally.query.tasks import TablePlan
 from cubetally.system import serialization
 from cubetally.tables.shards import is_whole
@@ -57,44 +50,36 @@ def intact_shards(folder: Path, names: Sequence[str]) -> set[str]:
 
 
 def plan_shard_jobs(
-    missing: Sequence[ShardItem],
-    planned: PlannedShards,
-    cube: CubePlan,
-    dataset: PlannedDataset,
-    conversions: Mapping[str, str],
-    settings: Settings,
-    schedule: Schedule,
+    missing: Sequence[ShardItem], planned: PlannedShards, cube: CubePlan, jobs: DatasetJobs
 ) -> list[str]:
     """Schedules the reduce jobs that make the missing shards, and returns their names."""
-    by_task = file_passes(planned.tasks, dataset, {}) if missing else []
+    if not missing:
+        return []
+    by_task = file_passes(planned.tasks, jobs.dataset, {})
     by_key = {task.key: replace(each, partials=(task,)) for each in by_task for task in each.partials}
-    passes = [by_key[task.key] for task in planned.tasks] if missing else []
-    shares = [0] * len(passes)  # the regions that read each task's files
-    for shard in planned.shards if missing else ():
-        for _, own in shard.regions:
-            for at in own:
-                shares[at] += 1
+    passes = [by_key[task.key] for task in planned.tasks]
+    readers = Counter(at for shard in planned.shards for _, own in shard.regions for at in own)  # regions, by task
     file_sizes = [sum(file.size for file in file_pass.files) for file_pass in passes]
-    sizes = [sum(file_sizes[at] // shares[at] for _, own in shard.regions for at in own) for shard in missing]
+    sizes = [sum(file_sizes[at] // readers[at] for _, own in shard.regions for at in own) for shard in missing]
     per_region = SECONDS_PER_FILE + prod(cube.grid.chunks) / ROWS_PER_SECOND[cube.is_dense]
     seconds = [
         size / READ_PER_SECOND + len(each.regions) * per_region for each, size in zip(missing, sizes, strict=True)
     ]
     names = []
-    for batch in schedule.divide(seconds):
+    for batch in jobs.schedule.divide(seconds):
         shards = [missing[at] for at in batch.items]
         used = sorted({at for shard in shards for _, own in shard.regions for at in own}) or [0]
-        common = reduce_params([planned.tasks[at] for at in used], dataset, settings)
+        common = jobs.reduce_params([planned.tasks[at] for at in used])
         params = ShardParams(common, cube, {at: passes[at].to_plain() for at in used}, shards[-1].key)
         job = Job(
             "reduce",
             serialization.dumps(params),
             tuple(map(serialization.dumps, shards)),
-            reduce_inputs([passes[at] for at in used], common, conversions, schedule),
+            jobs.reduce_inputs([passes[at] for at in used], common),
             threads=batch.threads,
             seconds=batch.seconds,
             sizes=tuple(sizes[at] for at in batch.items),
-            files=tuple(sum(1 / shares[at] for _, own in shard.regions for at in own) for shard in shards),
+            files=tuple(sum(1 / readers[at] for _, own in shard.regions for at in own) for shard in shards),
         )
-        names.append(schedule.add(job))
+        names.append(jobs.schedule.add(job))
     return names

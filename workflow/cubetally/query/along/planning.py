@@ -1,7 +1,6 @@
-"""Sorts files into series, numbers their steps, and finds the neighbours that hold each file's halo."""
+"""Numbers the steps of each series, and finds the neighbouring files that hold each file's halo."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -9,67 +8,38 @@ from cubetally.cf import stamps
 from cubetally.cf.calendars import CALENDARS, ISO
 from cubetally.cf.dataset import ROW, Dataset, Variable
 from cubetally.cf.steps import regular_steps
-from cubetally.config.naming import FILE_KEY, split_part
-from cubetally.config.specs import DatasetSpec, Label, TableSpec
+from cubetally.config.naming import split_part
+from cubetally.config.specs import DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive
-from cubetally.dataset.coordinates import shared_name
-from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.indexing import factorised
 from cubetally.dataset.masks import Cells
 from cubetally.errors import UserError
 from cubetally.expressions.durations import parse_duration
 from cubetally.expressions.tree import Along, Node, walk
-from cubetally.expressions.values import Values
 from cubetally.limits import WINDOW_STEPS
 from cubetally.query.accumulators import spell_axis
-from cubetally.query.along.cuts import Span, cut_by_labels
-from cubetally.query.along.positions import axis_of, hashed, identifying, shared_dim
+from cubetally.query.along.positions import hashed
+from cubetally.query.along.series import Member, SeriesSorter
 from cubetally.query.along.tracks import FileSteps, Track, all_steps_read, places_in
 from cubetally.query.rows import number_rows
 from cubetally.query.tasks import FileSet
-from cubetally.query.validation.needs import FileGroup, Need
-from cubetally.system.memory import require_memory
+from cubetally.query.validation.needs import Need
 
 COUNTED = ("year", "season_year", "month", "day", "dayofyear")  # coordinates whose values number their own steps
-DURATION_UNITS = ("s", "second", "seconds", "minute", "minutes", "h", "hour", "hours", "day", "days")
 SERIES_APART = 2**36  # in a table, whose series are laid end to end: the steps from one's first to the next one's
-NUMBERING_BYTES, KEPT_BYTES = 120, 24  # for each step
-
-
-@dataclass(eq=False)
-class _Member:
-    """One file set of a series."""
-
-    fileset: FileSet
-    labels: tuple[tuple[str, Label], ...]  # those that tell series apart
-    axis: Variable  # as the first file of its schema has it
-    values: Values  # of the axis, flat
-    positions: dict[str, CoordinateSummary]  # the coordinates that tell its series apart, by dimension
-    runs: tuple[bytes, ...]  # its other single times, such as the start of a forecast
-    is_selected: bool
-    steps: np.ndarray = field(init=False)  # ascending
-    places: np.ndarray = field(init=False)  # of those steps in the file
-
-    def has_positions_of(self, other: "_Member") -> bool:
-        return all(own.rough == other.positions[dim].rough for dim, own in self.positions.items())
-
-    def may_meet(self, other: "_Member") -> bool:
-        """Whether the two may have a position in common."""
-        pairs = ((own, other.positions[dim]) for dim, own in self.positions.items() if dim != "lon")
-        known = [pair for pair in pairs if type(pair[0].low) is type(pair[1].low) and pair[0].low is not None]
-        return all(own.low <= theirs.high and theirs.low <= own.high for own, theirs in known)
 
 
 class TrackPlanner:
     """Makes the tracks of one need's files, and collects `warnings`."""
 
     def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive, need: Need) -> None:
-        self._table, self._dataset, self._archive, self._need = table, dataset, archive, need
+        self._table, self._dataset, self._archive = table, dataset, archive
         self._expressions: list[Node] = [*need.aggregates, *filter(None, [table.where])]
         self._expressions += table.definitions_for(need.row_variables).values()
         self._functions = [part for node in self._expressions for part in walk(node) if isinstance(part, Along)]
         self._spell_axes = list(filter(None, map(spell_axis, need.aggregates)))
-        self.warnings: list[str] = []
+        self._sorter = SeriesSorter(table, archive, need, self._functions)
+        self.warnings = self._sorter.warnings
 
     def tracks(self, excluded: Mapping[int, Sequence[Cells]]) -> dict[FileSet, tuple[Track, ...]]:
         """For each selected file set, a track along each coordinate that is followed. Empty if none is.
@@ -79,7 +49,7 @@ class TrackPlanner:
         found: dict[FileSet, tuple[Track, ...]] = {}
         try:
             for along in dict.fromkeys([*(node.dim for node in self._functions), *self._spell_axes]):
-                for key, members in self._series(along).items():
+                for key, members in self._sorter.series(along).items():
                     if along in self._spell_axes:
                         self._check_exclusions(members, excluded)
                     if any(member.is_selected for member in members):
@@ -92,116 +62,7 @@ class TrackPlanner:
             raise UserError(f"tables.{self._table.name}: {error}") from None
         return found
 
-    def _series(self, along: str) -> dict[Hashable, list[_Member]]:
-        """The files that continue each other, under all that they have in common."""
-        series: dict[Hashable, list[_Member]] = {}
-        for group in self._need.groups:
-            for key, member in self._members(along, group):
-                series.setdefault(key, []).append(member)
-        self._warn_of_changed_grids(series)
-        self._warn_of_changed_labels(along, series)
-        apart: dict[Hashable, list[_Member]] = {}
-        for key, members in series.items():
-            # Forecasts are series of their own where they overlap, or where their lead time is followed.
-            is_split = len({member.runs for member in members}) > 1 and (
-                members[0].axis.meta.kind != "time" or _repeat_times(members)
-            )
-            for member in sorted(members, key=lambda member: member.fileset):
-                apart.setdefault((key, member.runs if is_split else ()), []).append(member)
-        return apart
-
-    def _members(self, along: str, group: FileGroup) -> Iterator[tuple[Hashable, _Member]]:
-        archive, ds = self._archive, group.schema.ds
-        axis = axis_of(ds, along, group.dims)
-        if split_part(along)[1] and axis.name not in ds.variables:
-            raise UserError(f"`along` takes a dimension or a coordinate, and not a part of a time such as '{along}'.")
-        if axis.dims and axis.dims[0] not in group.dims:
-            raise UserError(
-                f"{self._need.title} does not lie along '{along}' in {ds.path}. Name its own with `along=`."
-            )
-        if archive.coordinate(group.filesets[0][0], axis.name) is None:
-            raise UserError(f"'{along}' is a data variable of {ds.path}. `along` takes a dimension or a coordinate.")
-        self._require_room(axis.name, group)
-        dims = {dim: identifying(ds, dim) for dim in group.dims if dim in ds.sizes and dim not in axis.dims}
-        bare = {dim for dim, coordinate in dims.items() if coordinate is None}
-        named = {shared_dim(ds, dim): coordinate.name for dim, coordinate in dims.items() if coordinate}
-        headers = archive.files[group.schema.files[0]].header.coordinates
-        others = [
-            each
-            for each in ds.variables.values()
-            if each.role == "coordinate" and each is not axis and each.name in headers
-            if set(each.dims) <= dims.keys()
-        ]
-        times = [each for each in others if not each.dims and each.meta.kind == "time"]
-        if axis.meta.kind != "time" and not axis.dims:  # the time at which a forecast holds moves with its lead time
-            times = sorted(times, key=lambda each: headers[each.name].low or 0)[:1] if len(times) > 1 else times
-        fixed = [each for each in others if each.meta.kind != "time" and each.meta.units not in DURATION_UNITS]
-        scalars = sorted((shared_name(ds, each.name), each.name) for each in fixed if not each.dims)
-        grids = sorted((shared_name(ds, each.name), each.name) for each in fixed if bare.intersection(each.dims))
-        for fileset in group.filesets:
-            _, labels, header = archive.files[fileset[0]]
-            found = header.coordinates
-            values = archive.values(fileset[0], axis.name).rearranged(np.ravel)
-            positions = {dim: found[name] for dim, name in named.items()}
-            own_labels = tuple(item for item in labels.items() if item[0] not in (axis.name, FILE_KEY))
-            key = (
-                list(own_labels),
-                sorted(shared_dim(ds, dim) for dim in dims),
-                # Along a lead time, say, the next day's files are another series.
-                [] if axis.meta.kind == "time" else sorted((dim, each.rough) for dim, each in positions.items()),
-                [(name, found[own].rough) for name, own in scalars],
-            )
-            grid = [(name, found[own].rough) for name, own in grids], sorted(header.layout.sizes[dim] for dim in bare)
-            runs = tuple(found[each.name].rough for each in times)
-            member = _Member(fileset, own_labels, axis, values, positions, runs, fileset in group.selected)
-            yield (ascii(key), ascii((grid, sorted(named)))), member
-
-    def _require_room(self, name: str, group: FileGroup) -> None:
-        """A series is numbered all at once, and each file keeps the numbers of its steps."""
-        archive, leads = self._archive, [fileset[0] for fileset in group.filesets]
-        steps = sum(archive.distinct_values([at], name) for at in leads)
-        needed = NUMBERING_BYTES * archive.distinct_values(leads, name) + KEPT_BYTES * steps
-        require_memory(needed, archive.memory_mb, f"it follows '{name}' over {steps:,} steps", "Read fewer files")
-
-    def _warn_of_changed_grids(self, series: dict[Hashable, list[_Member]]) -> None:
-        """Files with equal labels that follow each other in time are meant to be one series."""
-        spans: dict[Hashable, list[tuple[int, int, int]]] = {}
-        for key, members in series.items():
-            times = np.concatenate([member.values.data[~member.values.missing()] for member in members])
-            if members[0].axis.meta.kind == "time" and len(times):
-                spans.setdefault(key[0], []).append((times.min(), times.max(), members[0].fileset[0]))  # type: ignore[index]
-        for found in spans.values():
-            found.sort()
-            if found[-1][0] > max((last for _, last, _ in found[:-1]), default=found[-1][0]):
-                earlier, later = (self._archive.path(at) for _, _, at in found[-2:])
-                self.warnings.append(
-                    f"tables.{self._table.name}: {later} lies on another grid than {earlier}, so windows and spells "
-                    "do not run from one into the other. If that is meant, tell them apart with `labels`."
-                )
-
-    def _warn_of_changed_labels(self, along: str, series: dict[Hashable, list[_Member]]) -> None:
-        """A label such as a year cuts what is meant to be one series."""
-        members = [member for own in series.values() for member in own if member.axis.meta.kind == "time"]
-        if len({member.labels for member in members}) < 2:
-            return
-        spans = [
-            Span(dict(own[0].labels), times, own[0].fileset[0], any(member.is_selected for member in own))
-            for own in series.values()
-            if own[0].axis.meta.kind == "time"
-            if len(times := np.concatenate([member.values.data[~member.values.missing()] for member in own]))
-        ]
-        # A spell ends where its row does anyway.
-        is_followed = any(node.dim == along for node in self._functions)
-        harmless = set() if is_followed else {split_part(name)[0] for name in (*self._table.by, *self._table.select)}
-        if cut := cut_by_labels(spans, members[0].axis.meta.calendar, harmless):
-            earlier, later, name = cut
-            self.warnings.append(
-                f"tables.{self._table.name}: {self._archive.path(later.at)} continues {self._archive.path(earlier.at)} "
-                f"in time but has another '{name}', so windows and spells do not run from one into the other. If they "
-                "should, drop that label: `*` matches its part of the path."
-            )
-
-    def _tracks(self, along: str, series: int, members: list[_Member]) -> Iterator[tuple[FileSet, Track]]:
+    def _tracks(self, along: str, series: int, members: list[Member]) -> Iterator[tuple[FileSet, Track]]:
         """The track of each selected member of one series."""
         first = members[0]
         is_inside_files = (
@@ -218,15 +79,16 @@ class TrackPlanner:
         starts = np.array([member.steps[0] for member in ordered], np.int64)
         reach = np.maximum.accumulate(np.array([member.steps[-1] for member in ordered], np.int64))
         for member in filter(lambda member: member.is_selected, members):
-            own, holders = FileSteps.of((), {}, member.steps, member.places), ()
+            own = FileSteps.of((), {}, member.steps, member.places)
+            sources: tuple[FileSteps, ...] = ()
             if len(member.steps):
                 read = (all_steps_read(node, along, member.steps, lengths) for node in self._expressions)
                 wanted = np.unique(np.concatenate([member.steps, *(steps for each in read for steps in each)]))
                 near = ordered[reach.searchsorted(wanted[0]) : starts.searchsorted(wanted[-1], "right")]
-                holders = self._holders(along, member, wanted, near)  # type: ignore[assignment]
-            yield member.fileset, Track(along, series, own, holders, lengths)
+                sources = self._sources(along, member, wanted, near)
+            yield member.fileset, Track(along, series, own, sources, lengths)
 
-    def _number(self, along: str, members: list[_Member], by_place: bool) -> dict[str, int]:
+    def _number(self, along: str, members: list[Member], by_place: bool) -> dict[str, int]:
         """Gives each member its steps. Returns the number of steps in each duration."""
         axis, path = members[0].axis, self._archive.path(members[0].fileset[0])
         valid = [np.flatnonzero(~member.values.missing()) for member in members]
@@ -271,7 +133,7 @@ class TrackPlanner:
                 )
         return lengths
 
-    def _calendar(self, members: list[_Member]) -> str | None:
+    def _calendar(self, members: list[Member]) -> str | None:
         calendars = {
             CALENDARS[member.axis.meta.calendar or ISO].replace("standard", ISO): member for member in members[::-1]
         }
@@ -283,13 +145,13 @@ class TrackPlanner:
             )
         return members[0].axis.meta.calendar
 
-    def _holders(self, along: str, member: _Member, wanted: np.ndarray, near: list[_Member]) -> tuple[FileSteps, ...]:
+    def _sources(self, along: str, member: Member, wanted: np.ndarray, near: list[Member]) -> tuple[FileSteps, ...]:
         """The files from which a member reads the steps that it wants, in the order in which `overlap` prefers them."""
         policy = self._dataset.overlap
         near = sorted(filter(member.may_meet, near), key=lambda other: other.fileset, reverse=policy == "last")
         if policy not in ("first", "last"):
             near.sort(key=lambda other: (other is not member, not member.has_positions_of(other)))
-        holders, suppliers = [], np.full(len(wanted), -1)  # of the steps that a file has at all the positions
+        sources, suppliers = [], np.full(len(wanted), -1)  # of the steps that a file has at all the positions
         for number, other in enumerate(near):
             known, found = places_in(other.steps, wanted)
             is_open, is_alike = suppliers[found] < 0, member.has_positions_of(other)
@@ -303,8 +165,8 @@ class TrackPlanner:
             if len(found) and any(node.dim == along for node in self._functions):
                 paths_read = () if other is member else tuple(map(self._archive.path, other.fileset))
                 labels = {} if other is member else self._archive.files[other.fileset[0]].labels
-                holders.append(FileSteps.of(paths_read, labels, wanted[found], other.places[known]))
-        return tuple(holders)
+                sources.append(FileSteps.of(paths_read, labels, wanted[found], other.places[known]))
+        return tuple(sources)
 
     def _remedy(self) -> str:
         return (
@@ -312,7 +174,7 @@ class TrackPlanner:
             f"datasets.{self._dataset.name}.overlap to first or last."
         )
 
-    def _check_exclusions(self, members: list[_Member], excluded: Mapping[int, Sequence[Cells]]) -> None:
+    def _check_exclusions(self, members: list[Member], excluded: Mapping[int, Sequence[Cells]]) -> None:
         """A spell ends at a cell that is left out, unless its whole step is."""
         for member in members:
             for cells in excluded.get(member.fileset[0], ()):
@@ -337,16 +199,6 @@ class TrackPlanner:
                         f"{outer.name} follows both '{outer.dim}' and '{inner.dim}' from file to file. Make a table "
                         "of the inner function, and apply the outer one in a table `from` that."
                     )
-
-
-def _repeat_times(members: list[_Member]) -> bool:
-    """Whether two files with the same positions share a time."""
-    seen = [
-        (time, *(each.rough for each in member.positions.values()))
-        for member in members
-        for time in set(member.values.data.tolist())
-    ]
-    return len(set(seen)) < len(seen)
 
 
 def _series_of_rows(ds: Dataset, axis: Variable) -> np.ndarray:

@@ -20,7 +20,7 @@ class FileSteps:
 
     @classmethod
     def of(cls, paths: tuple[str, ...], labels: dict[str, Label], steps: np.ndarray, places: np.ndarray) -> "FileSteps":
-        """The holder of these steps, which are ascending."""
+        """From ascending steps, and the place of each."""
         begins = np.ones(len(steps), bool)
         begins[1:] = (np.diff(steps) != 1) | (np.diff(places) != 1)
         starts = np.flatnonzero(begins)
@@ -40,13 +40,13 @@ class Track:
     along: str  # the coordinate, as expressions name it
     series: int  # a hash of all that tells this file's series from others, but for their positions in the file
     own: FileSteps  # every step of the file
-    holders: tuple[FileSteps, ...]  # where values are read from. Where several have a cell, the first counts
+    sources: tuple[FileSteps, ...]  # where values are read from. Where several have a cell, the first counts
     lengths: dict[str, int]  # the number of steps in each duration that the expressions name
 
     @property
     def neighbours(self) -> tuple[str, ...]:
         """The other files that are read."""
-        return tuple(path for holder in self.holders for path in holder.paths)
+        return tuple(path for source in self.sources for path in source.paths)
 
 
 def offsets(node: Along, lengths: Mapping[str, int]) -> list[tuple[int, int]]:

@@ -31,8 +31,8 @@ MOST_READS = 16  # of one file for one box; steps that are more scattered are re
 INTEGER = VariableMeta("integer")
 
 
-def _no_neighbours(holder: FileSteps) -> AbstractContextManager[Dataset]:
-    raise LookupError(f"{holder.paths[0]} cannot be reached from here")
+def _no_neighbours(source: FileSteps) -> AbstractContextManager[Dataset]:
+    raise LookupError(f"{source.paths[0]} cannot be reached from here")
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class _Function:
         crossed = (axis_of(ds, part.dim, sizes_of(inputs)) for part in walk(node) if isinstance(part, Along))
         sizes = sizes_of([*inputs, *crossed])
         self._dims = tuple(dim for dim in sizes if dim not in self._steps.dims)  # after the steps
-        self._held = [(holder, *holder.steps_and_places()) for holder in self._track.holders]
+        self._held = [(source, *source.steps_and_places()) for source in self._track.sources]
         self._places: dict[tuple[tuple[str, ...], str], tuple[str, np.ndarray | None]] = {}
         for variable in inputs:
             halo.keep_chunks(variable)
@@ -166,8 +166,8 @@ class _Function:
 
     def _depth(self, node: Node, steps: np.ndarray) -> int:
         """The most steps that are held at once."""
-        inner = [leaf for leaf in leaves(node) if self._follows(leaf)]
-        read = (self._depth(each.operands[0], steps_read(each, steps, self._track.lengths)) for each in inner)  # type: ignore[union-attr, arg-type]
+        inner = [leaf for leaf in leaves(node) if isinstance(leaf, Along) and self._follows(leaf)]
+        read = (self._depth(each.operands[0], steps_read(each, steps, self._track.lengths)) for each in inner)
         return max(read, default=len(steps))
 
     def _follows(self, node: Node) -> bool:
@@ -206,30 +206,30 @@ class _Function:
     def _fetch(self, node: Node, steps: np.ndarray, box: Box) -> Values:
         """An expression that each file can compute on its own, from the files that hold these steps."""
         pieces: list[_Piece] = []
-        for holder, held, places in reversed(self._held):
+        for source, held, places in reversed(self._held):
             if not len(held) or held[0] > steps[-1] or held[-1] < steps[0]:
                 continue
             known, wanted = places_in(held, steps)
             if not len(wanted):
                 continue
-            pieces += self._remembered(holder, node, places[known], wanted, box)
+            pieces += self._remembered(source, node, places[known], wanted, box)
         is_full = bool(pieces) and all(piece.has_all_series for piece in pieces)
         is_full = is_full and len(places_in(self._present, steps)[1]) == len(steps)
         is_full = is_full and sum(len(piece.values.data) for piece in pieces) == len(steps)
         return _assembled(pieces, (len(steps), *lengths(box)), meta_of(self._ds, node), is_full)
 
     def _remembered(
-        self, holder: FileSteps, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
+        self, source: FileSteps, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
     ) -> list[_Piece]:
-        """`_pieces` of a holder. Files of one step are in many windows, so their values are kept."""
-        if not holder.paths:
-            return list(self._pieces(self._ds, holder, node, places, targets, box))
+        """As `_pieces`, for a source. Files of one step are in many windows, so their values are kept."""
+        if not source.paths:
+            return list(self._pieces(self._ds, source, node, places, targets, box))
         cache = self._halo.chunks if len(places) == 1 else None
-        key = (self._halo.table, holder.paths, node, int(places[0]), self._grid, *((at.start, at.stop) for at in box))
+        key = (self._halo.table, source.paths, node, int(places[0]), self._grid, *((at.start, at.stop) for at in box))
         if cache and (data := cache.get(key)) is not None:
             return [_Piece(Values(data), (_as_slice(targets),))]
-        with self._halo.open(holder) as ds:
-            pieces = list(self._pieces(ds, holder, node, places, targets, box))
+        with self._halo.open(source) as ds:
+            pieces = list(self._pieces(ds, source, node, places, targets, box))
         if cache and pieces and pieces[0].has_all_series and pieces[0].values.mask is None:
             cache.put(key, pieces[0].values.data)
         return pieces
@@ -240,48 +240,48 @@ class _Function:
         return hash((self._track.along, *(position_codes(self._ds, dim).tobytes() for dim in self._dims)))
 
     def _pieces(
-        self, ds: Dataset, holder: FileSteps, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
+        self, ds: Dataset, source: FileSteps, node: Node, places: np.ndarray, targets: np.ndarray, box: Box
     ) -> Iterator[_Piece]:
         """What one file has of a box of series, at its `places` along the steps. They go to `targets`."""
-        if holder.paths:
+        if source.paths:
             ds = with_expressions(ds, [node], {}, self._tracks_within(node), self._halo)
         variable = computed(ds, "", node)
         self._halo.keep_chunks(variable)
         (along,) = axis_of(ds, self._track.along, variable.dims).dims or ("",)
-        sources: dict[str, slice | np.ndarray] = {}
+        indexers: dict[str, slice | np.ndarray] = {}
         series: list[slice | np.ndarray] = []
         for dim, span in zip(self._dims, box, strict=True):
-            name, theirs = self._matched(ds, holder, dim, variable)
+            name, theirs = self._matched(ds, source, dim, variable)
             found = None if theirs is None else np.flatnonzero(theirs[span] >= 0)
             if found is not None and not len(found):
                 return
-            sources[name] = span if theirs is None else theirs[span][found]
+            indexers[name] = span if theirs is None else theirs[span][found]
             series.append(slice(None) if found is None or len(found) == span.stop - span.start else found)
-        if strays := set(variable.dims) - {along, *sources}:
+        if strays := set(variable.dims) - {along, *indexers}:
             raise UserError(f"{self._node.name}: {ds.path} has the dimension '{min(strays)}', but {self._ds.path} not.")
         cuts = np.flatnonzero(np.abs(np.diff(places)) != 1) + 1
         for start, stop in pairwise([0, *(cuts.tolist() if len(cuts) < MOST_READS else ()), len(places)]):
-            values = _read_at(variable, {along: places[start:stop], **sources})
+            values = _read_at(variable, {along: places[start:stop], **indexers})
             yield _Piece(values, (_as_slice(targets[start:stop]), *series))
 
     def _tracks_within(self, node: Node) -> list[Track]:
         """For a neighbour, the tracks along other dimensions. Planning has made sure that all files share them."""
         return [self._tracks[dim] for dim in {part.dim for part in walk(node) if isinstance(part, Along)}]
 
-    def _matched(self, ds: Dataset, holder: FileSteps, dim: str, variable: Variable) -> tuple[str, np.ndarray | None]:
+    def _matched(self, ds: Dataset, source: FileSteps, dim: str, variable: Variable) -> tuple[str, np.ndarray | None]:
         """A file's name for one of our dimensions, and its place for each of ours or -1. None if they are the same."""
-        if not holder.paths:
+        if not source.paths:
             return dim, None
         name = next((each for each in variable.dims if shared_dim(ds, each) == shared_dim(self._ds, dim)), None)
         if name is None:
             return dim, None
-        if (holder.paths, dim) not in self._places:
+        if (source.paths, dim) not in self._places:
             ours, theirs = position_codes(self._ds, dim), position_codes(ds, name)
             order, places = theirs.argsort(), np.full(len(ours), -1)
             known, wanted = places_in(theirs[order], ours)
             places[wanted] = order[known]
-            self._places[holder.paths, dim] = name, None if np.array_equal(ours, theirs) else places
-        return self._places[holder.paths, dim]
+            self._places[source.paths, dim] = name, None if np.array_equal(ours, theirs) else places
+        return self._places[source.paths, dim]
 
 
 def _read_at(variable: Variable, indexers: Mapping[str, slice | np.ndarray]) -> Values:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from cubetally.cf.areas import in_square_metres
 from cubetally.cf.dataset import Dataset
 from cubetally.config.specs import (
-    Attachment,
     CsvAttachment,
     DatasetAttachment,
+    DatasetSpec,
     FileAttachment,
     Grouping,
     Label,
@@ -33,17 +33,17 @@ class Attached:
     """A file's dataset with the attachments among its variables, and where each has a match."""
 
     ds: Dataset
-    partly: dict[str, Aligned]  # the attachments that may lack a match for some cells, and must not
+    unchecked: dict[str, Aligned]  # the attachments that must match every selected cell, and may not
     sources: dict[str, str]  # for messages
 
 
 def attach(
     ds: Dataset,
-    specs: Mapping[str, Attachment],
     labels: dict[str, Label],
-    reading: Reading,
-    load_table: Callable[[str], Table | Cube],
+    dataset: DatasetSpec,
     table: TableSpec,
+    *,
+    load_table: Callable[[str], Table | Cube],
     groupings: Mapping[str, Grouping] | None,
     of_dataset: Callable[[str, DatasetAttachment], Aligned],
 ) -> Attached:
@@ -52,7 +52,7 @@ def attach(
     `groupings` are those of attached tables, and `of_dataset` aligns the variable of an attached dataset.
     """
     variables, matched, sources = {}, {}, {}
-    for name, spec in used_attachments(specs, table).items():
+    for name, spec in used_attachments(dataset.attach, table).items():
         try:
             require_unused(ds, name)
             if isinstance(spec, TableAttachment):
@@ -64,10 +64,10 @@ def attach(
                 sources[name], aligned = f"dataset '{spec.dataset}'", of_dataset(name, spec)
             else:
                 (sources[name],) = attachment_paths(spec, labels)
-                aligned = from_path(sources[name], spec, name, ds, reading)
+                aligned = from_path(sources[name], spec, name, ds, dataset.reading)
+        except BadFile:
+            raise
         except UserError as error:
-            if isinstance(error, BadFile):
-                raise
             raise UserError(f"attach.{name}: {error}") from None
         role = aligned.variable.role
         variables[name] = replace(aligned.variable, name=name, role=role if role == "coordinate" else "other")
@@ -105,6 +105,5 @@ def from_path(path: str, spec: FileAttachment | CsvAttachment, name: str, ds: Da
     if isinstance(spec, CsvAttachment):
         return csv_column(path, spec, ds)
     source, variable = open_variable(path, spec.variable, name, reading)
-    return Aligner(source, ds, {reading.rename.get(theirs, theirs): ours for theirs, ours in spec.match}).align(
-        variable
-    )
+    match = {reading.rename.get(theirs, theirs): ours for theirs, ours in spec.match}
+    return Aligner(source, ds, match).align(variable)
