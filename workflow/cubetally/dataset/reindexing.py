@@ -194,7 +194,19 @@ def _take(variable: Variable, positions: list[np.ndarray]) -> Values:
         )
     else:
         values = variable.read(tuple(box))
+    if _are_in_place(offsets):
+        return values
     steps = [math.prod(values.data.shape[axis + 1 :]) for axis in range(len(box))]
     terms = [along if step == 1 else along.astype(np.intp) * step for along, step in zip(offsets, steps, strict=True)]
     flat = reduce(np.add, sorted(terms, key=np.size)) if terms else np.zeros((), np.intp)
     return values.rearranged(lambda array: array.reshape(-1).take(flat))
+
+
+def _are_in_place(offsets: Sequence[np.ndarray]) -> bool:
+    """Whether the offsets along each axis count up from 0 along that same axis, so that no cell moves."""
+    return bool(offsets) and all(
+        along.ndim == len(offsets)
+        and along.shape[axis] == along.size
+        and np.array_equal(along.ravel(), np.arange(along.size))
+        for axis, along in enumerate(offsets)
+    )

@@ -28,40 +28,47 @@ def window_quantiles(
     cells, width = sum(counts[:, own] for own in windows.T).ravel(), len(members)  # type: ignore[union-attr]
     for q, method in wanted:
         fraction, ranks = np.modf(positions_of(np.maximum(cells, 1), q, method))
-        pairs, heads = np.full((len(cells), 2), np.nan), (np.empty(width), *np.empty((2, width), np.int64))
+        pairs, merging = np.full((len(cells), 2), np.nan), (np.empty(windows.size), *np.empty((4, windows.size), int))
         sizes = places, levels, depth, width
-        compilation.call(_loop, (), ordered, counts, windows, cells, ranks.astype(np.int64), pairs, *heads, *sizes)
+        compilation.call(_loop, (), ordered, counts, windows, cells, ranks.astype(np.int64), pairs, *merging, *sizes)
         with np.errstate(all="ignore"):
             yield interpolated(pairs, None, fraction).reshape(places, levels) + 0.0
 
 
 def _loop() -> Callable:
-    """Merges the rows of each window from the nearer end, until the values at its rank and the next are found."""
+    """Merges the rows of each window from the nearer end, until the values at its rank and the next are found.
 
-    def loop(ordered, counts, windows, cells, ranks, pairs, heads, at, left, places, levels, depth, width):  # type: ignore[no-untyped-def]
-        for row in range(places * levels):
-            place, level, total, rank = row // levels, row % levels, cells[row], ranks[row]
-            if total == 0:
-                continue
-            way = -1 if 2 * rank >= total else 1
-            turns = total - rank if way < 0 else (rank + 2 if rank + 2 < total else total)
-            for member in range(width):
-                own = windows[level * width + member]
-                left[member] = count = counts[place * (levels + 1) + own]
-                at[member] = (place * levels + own) * depth + (count - 1 if way < 0 else 0)
-                heads[member] = way * ordered[at[member]] if count > 0 else np.inf
-            last = before = 0.0
-            for turn in range(turns):
-                best, least = 0, heads[0]
-                for member in range(1, width):
-                    best = member if heads[member] < least else best
-                    least = heads[member] if heads[member] < least else least
-                before, last = (last if turn else least), least
-                left[best] -= 1
-                at[best] += way
-                heads[best] = way * ordered[at[best]] if left[best] > 0 else np.inf
-            is_past = way > 0 and turns == rank + 2
-            pairs[2 * row] = way * (before if is_past else last)
-            pairs[2 * row + 1] = way * (before if way < 0 else last)
+    Each step of a merge waits for the last, so the windows of a place take turns.
+    """
+
+    def loop(ordered, counts, windows, cells, ranks, pairs, heads, at, left, ways, turns, places, levels, depth, width):  # type: ignore[no-untyped-def]
+        for place in range(places):
+            most_turns = 0
+            for level in range(levels):
+                total, rank = cells[place * levels + level], ranks[place * levels + level]
+                ways[level] = way = -1 if 2 * rank >= total else 1
+                turns[level] = total - rank if way < 0 else (rank + 2 if rank + 2 < total else total)
+                most_turns = turns[level] if turns[level] > most_turns else most_turns
+                for member in range(level * width, (level + 1) * width):
+                    left[member] = count = counts[place * (levels + 1) + windows[member]]
+                    at[member] = (place * levels + windows[member]) * depth + (count - 1 if way < 0 else 0)
+                    heads[member] = way * ordered[at[member]] if count > 0 else np.inf
+            for turn in range(most_turns):
+                for level in range(levels):
+                    if turn >= turns[level]:
+                        continue
+                    row, way, best, least = place * levels + level, ways[level], level * width, heads[level * width]
+                    for member in range(level * width + 1, (level + 1) * width):
+                        best = member if heads[member] < least else best
+                        least = heads[member] if heads[member] < least else least
+                    left[best] -= 1
+                    at[best] += way
+                    heads[best] = way * ordered[at[best]] if left[best] > 0 else np.inf
+                    if turn + 2 >= turns[level]:
+                        rank = turn if way > 0 else cells[row] - 1 - turn
+                        if rank == ranks[row]:
+                            pairs[2 * row] = way * least
+                        if rank == ranks[row] + 1 or rank == ranks[row] == cells[row] - 1:
+                            pairs[2 * row + 1] = way * least
 
     return loop

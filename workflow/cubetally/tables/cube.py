@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Protocol
 
@@ -134,7 +134,7 @@ class Cube:
         meta = VariableMeta("float" if array.dtype.kind == "f" else "integer", units)
         stored = ChunkAccess(array, decode, verbatim=False)
         role: Role = "other" if name == PRESENT else "data"
-        return Variable(name, array.dims, array.shape, meta, role, lambda box: decode(array.read(box)), stored)
+        return Variable(name, array.dims, array.shape, meta, role, lambda box: decode(array.view(box)), stored)
 
     def to_table(self, box: Box | None = None) -> Table:
         """The rows within `box`, by default all, in memory."""
@@ -204,11 +204,19 @@ class CubeArray(Array):
         box = whole(self.shape) if box is None else box
         out = np.empty(lengths(box), self.dtype)
         for index, inner, outer in overlaps(box, self.chunks):
-            chunk = self._recent(index)
-            out[outer] = chunk[
-                tuple(span if n > 1 else slice(None) for span, n in zip(inner, chunk.shape, strict=True))
-            ]
+            out[outer] = self._within(index, inner)
         return out
+
+    def view(self, box: Box) -> np.ndarray:
+        """As `read`, but without a copy where the box lies in one chunk. The values must not be written to."""
+        parts = list(islice(overlaps(box, self.chunks), 2))
+        if len(parts) == 1 and (values := self._within(*parts[0][:2])).shape == lengths(box):
+            return values
+        return self.read(box)
+
+    def _within(self, index: Shape, inner: Box) -> np.ndarray:
+        chunk = self._recent(index)
+        return chunk[tuple(span if n > 1 else slice(None) for span, n in zip(inner, chunk.shape, strict=True))]
 
     def read_chunk(self, index: Shape, buffer: np.ndarray) -> np.ndarray:
         chunk = self.chunk(index)

@@ -235,11 +235,7 @@ class DenseRegion:
         spans = [slice(*ends) for ends in pairwise(starts)]
         for accumulator in self._functions:
             stacks = [(span, each._stacks.get(accumulator)) for span, each in zip(spans, regions, strict=True)]
-            layers = [
-                (span, [np.moveaxis(layer, (axis + 1, 0), (-2, -1)) for layer in stack.layers])
-                for span, stack in stacks
-                if stack
-            ]
+            layers = [(span, [np.moveaxis(own, axis + 1, 1) for own in each.layers]) for span, each in stacks if each]
             wanted, others = self._aggregates_of(accumulator), self._shape[:axis] + self._shape[axis + 1 :]
             results = stacked_window_quantiles(layers, (*others, self._shape[axis]), members, wanted, self._threads)
             found |= {

@@ -22,7 +22,7 @@ from cubetally.engine.cubes import dense
 from cubetally.errors import UserError
 from cubetally.expressions.tree import Aggregate, Name
 from cubetally.expressions.values import Values
-from cubetally.io.source import Shape, counts, shrunk
+from cubetally.io.source import Shape, counts, grown, shrunk
 from cubetally.query.accumulators import accumulator_of
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.groupers.unique import ConstantGrouper
@@ -32,7 +32,7 @@ from cubetally.statistics.window_quantiles import WIDEST
 from cubetally.system.memory import MEGABYTE, spare_bytes
 from cubetally.tables.cf_layout import SPARSE_CELLS_PER_ROW, axis_order
 from cubetally.tables.cube import CubeGrid
-from cubetally.tables.table import Key, Table
+from cubetally.tables.table import Key, Table, part_of
 
 ROW_FORMATS = ("csv", "parquet")
 # With partials smaller than this, a table is made in the usual way, which shares its pass over each file with other
@@ -42,7 +42,8 @@ FEWEST_ROWS = 1024  # of a cube, and of a region that holds all the values of it
 REGION_ROWS = 2**21  # aimed at
 OWN_REGION_ROWS = 2**18  # an input chunk that spans this many rows, and no fewer than it has cells, is a region
 MOST_REGION_ROWS = 2**23
-SHARD_CELLS = 2**27  # of the input, for the regions of one shard
+REGION_CELLS = 2**25  # of the input, aimed at along time and for a shard, so that the work divides evenly among jobs
+SHARD_CELLS = 2**27  # for a shard whose regions are chunks of the input, as many of those may be empty
 BYTES_PER_ROW = 120  # while a region's rows are sorted and laid out
 DENSE_BYTES_PER_AGGREGATE = 24
 
@@ -55,6 +56,7 @@ class CubePlan:
     axes: dict[str, int]  # of each name in `by` that is one axis
     is_dense: bool  # its statistics suit `dense.py`
     summary: PlanSummary
+    per_shard: int  # regions, at most
     window: tuple[int, np.ndarray] | None  # a windowed axis that may be cut, and the `window_codes` of its levels
 
     def levels_read(self, axis: int, span: slice) -> np.ndarray:
@@ -66,8 +68,7 @@ class CubePlan:
     def shards(self) -> Iterator[list[Shape]]:
         """The regions that are made and kept together. They stay the same when the first axis grows."""
         along = counts(self.grid.shape, self.grid.chunks)
-        most = max(SHARD_CELLS // prod(self.grid.chunks) >> round(log2(self.summary.cells_per_row)), 1)
-        step = _filled((1,) * len(along), along, most, range(len(along)))
+        step = _filled((1,) * len(along), along, self.per_shard, range(len(along)))
         for corner in product(*(range(0, count, length) for count, length in zip(along, step, strict=True))):
             spans = (range(at, min(at + n, count)) for at, n, count in zip(corner, step, along, strict=True))
             yield list(product(*spans))
@@ -157,14 +158,25 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
     if window and window[0] in spans:  # so that the halo is no larger than the region
         spans[window[0]] = max(spans[window[0]], len(window[1]))
     unit = tuple(min(spans.get(axis, size), size) for axis, size in enumerate(shape))
-    most = max(min(most, MOST_REGION_ROWS), 1)
+    most, whole_axes = max(min(most, MOST_REGION_ROWS), 1), [axis for axis in range(len(shape)) if axis not in spans]
+    aimed, shard_cells = min(aimed, most, REGION_ROWS), min(REGION_CELLS, SHARD_CELLS)
+    per_row = 2 ** round(log2(plan.summary.cells_per_row))  # rounded, so that a further file seldom changes it
     if prod(unit) > most:
-        chunks = shrunk(unit, most, [axis for axis in range(len(shape)) if axis not in spans])
+        chunks = shrunk(unit, most, whole_axes)
     elif prod(unit) >= OWN_REGION_ROWS and all(span > 1 for axis, span in spans.items() if shape[axis] > 1):
-        chunks = unit
+        chunks, shard_cells = unit, SHARD_CELLS
+    elif _grows(keys[order[0]]):
+        step, *others = _filled(unit, shape, aimed, sorted(spans))
+        chunks = _filled((unit[0], *others), (step, *others), REGION_CELLS // per_row, [0])
     else:
-        chunks = _filled(unit, shape, min(aimed, most, REGION_ROWS), sorted(spans))
-    return CubePlan(CubeGrid(keys, order, chunks), axes, is_dense, plan.summary, window)
+        chunks = tuple(map(min, grown(unit, shape, aimed, whole_axes), shape))
+    per_shard = max(shard_cells // per_row // prod(chunks), 1)
+    return CubePlan(CubeGrid(keys, order, chunks), axes, is_dense, plan.summary, per_shard, window)
+
+
+def _grows(key: Key) -> bool:
+    """Whether files for later times add levels. Then the regions must not depend on how many there are."""
+    return key.meta.kind == "time" or part_of(key) in ("year", "date")
 
 
 def _suits_dense(spec: TableSpec, wanted: Sequence[Aggregate]) -> bool:

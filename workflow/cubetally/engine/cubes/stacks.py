@@ -68,12 +68,12 @@ def stacked_window_quantiles(
 ) -> np.ndarray:
     """As `stacked_quantiles`, where each level also takes the values of its `members`.
 
-    Each stack holds a span of the levels, and its layers end in those and depth. `shape` ends in the first levels.
+    Each stack holds a span of the levels, and its layers begin with depth and those. `shape` ends in the first levels.
     """
     results, levels = np.full((len(wanted), *shape), np.nan), members.shape[1]
     if not stacks:
         return results
-    depth = max(sum(layer.shape[-1] for layer in layers) for _, layers in stacks)
+    depth = max(sum(map(len, layers)) for _, layers in stacks)
     dtype = np.result_type(*{layer.dtype for _, layers in stacks for layer in layers})
     tile = shrunk(shape[:-1], max(SORTED_AT_ONCE // (levels * depth), 16))
     options = [dict(aggregate.options) for aggregate in wanted]
@@ -81,13 +81,13 @@ def stacked_window_quantiles(
 
     def finalize_tile(index: Shape) -> None:
         box = chunk_box(index, tile, shape[:-1])
-        own = np.full((*lengths(box), levels, depth), np.nan, dtype)
+        own = np.full((depth, levels, *lengths(box)), np.nan, dtype)  # in the layers' order, and transposed in cache
         for span, layers in stacks:
-            for layer, start in zip(layers, accumulate((each.shape[-1] for each in layers), initial=0), strict=False):
-                own[..., span, start : start + layer.shape[-1]] = layer[box]
-        found = window_quantiles(own.reshape(-1, levels, depth), members, quantiles)
+            for layer, start in zip(layers, accumulate(map(len, layers), initial=0), strict=False):
+                own[start : start + len(layer), span] = layer[:, :, *box]
+        found = window_quantiles(own.reshape(depth, levels, -1).T, members, quantiles)
         for result, values in zip(results, found, strict=True):
-            result[box] = values.reshape(own.shape[:-1])[..., : shape[-1]]
+            result[box] = values.reshape(*lengths(box), levels)[..., : shape[-1]]
 
     for _ in map_ahead(finalize_tile, product(*map(range, counts(shape[:-1], tile))), threads):
         pass
