@@ -10,9 +10,9 @@ import yaml
 
 from cubetally import limits
 from cubetally.config import models
+from cubetally.config.label_patterns import DIRECTIVES
 from cubetally.config.loading import load_settings, read_config
 from cubetally.config.naming import PERIODS, TIME_PARTS
-from cubetally.config.paths import DIRECTIVES
 from cubetally.config.schema import schema_text
 from cubetally.expressions.tree import FUNCTIONS
 from cubetally.statistics.registry import STATISTICS

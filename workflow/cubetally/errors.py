@@ -37,10 +37,12 @@ def warn(message: str) -> None:
 
 
 def counted(count: int, noun: str) -> str:
+    """The count with its noun, as in "1 file" or "1,200 files"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listing(names: Iterable[object], most: int = NAMES_SHOWN) -> str:
+    """The first `most` names between commas, and the number of the others."""
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest

@@ -11,10 +11,10 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from cubetally.config.aliases import require_few_repeats
 from cubetally.config.keywords import plain
 from cubetally.config.loading import load_settings
 from cubetally.config.paths import concealed
+from cubetally.config.yaml_aliases import require_few_repeats
 from cubetally.errors import UserError, warn
 from cubetally.system.scratch import choose_scratch
 from cubetally.system.threads import core_count

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
+from cubetally.config.label_patterns import label_names, placeholders
 from cubetally.config.naming import (
     AXES,
     FILE_KEY,
@@ -18,7 +19,7 @@ from cubetally.config.naming import (
     split_part,
     value_columns,
 )
-from cubetally.config.paths import expanded, label_names, path_problem, placeholders
+from cubetally.config.paths import expanded, path_problem
 from cubetally.config.specs import (
     Attachment,
     Bins,
@@ -40,6 +41,7 @@ from cubetally.statistics.registry import STATISTICS
 
 
 def problems(settings: Settings) -> Iterator[str]:
+    """The mistakes in how the datasets, groupings and tables refer to each other."""
     yield from _path_problems({"output": settings.output})  # a variable in `scratch` may exist only on the nodes
     yield from _storage_clashes(settings)
     yield from _case_clashes("datasets", settings.datasets)
@@ -90,7 +92,7 @@ def named_paths(settings: Settings, dataset: DatasetSpec) -> list[str]:
 
 
 def _storage_clashes(settings: Settings) -> Iterator[str]:
-    """A URL must mean one thing in a run."""
+    """Datasets that reach one bucket in different ways. A URL must mean one thing in a run."""
     firsts: dict[str, DatasetSpec] = {}
     for dataset in settings.datasets.values():
         for bucket in (
@@ -130,7 +132,7 @@ def _dataset_problems(settings: Settings, dataset: DatasetSpec) -> Iterator[str]
 
 
 def _attachment_problems(settings: Settings, attach: dict[str, Attachment], labels: list[str] | None) -> Iterator[str]:
-    """`labels` are None for those of a sheet, which are not known yet."""
+    """The mistakes in `attach`. `labels` is None for a sheet, whose labels are not known yet."""
     for name, source in attach.items():
         if isinstance(source, TableAttachment):
             yield from (f"attach.{name}.{problem}" for problem in _attached_table_problems(settings, source))

@@ -1,4 +1,4 @@
-"""Read a config file as its author meant it.
+"""Reads a config file as its author meant it.
 
 Plain YAML 1.1, which Snakemake reads, takes `NO` for false, `010` for 8, `12:30` for 750 and `1.10` for 1.1,
 and keeps only the last of two equal keys.
@@ -12,12 +12,10 @@ from typing import Any
 
 import yaml
 
-from cubetally.config.aliases import require_few_repeats
 from cubetally.config.text_files import read_text
 from cubetally.config.urls import without_secrets
+from cubetally.config.yaml_aliases import require_few_repeats
 from cubetally.errors import UserError
-
-Path = str | os.PathLike[str]
 
 _TAG = "tag:yaml.org,2002:"
 _TEMPLATE_KEY = "__use_yte__"
@@ -78,7 +76,7 @@ def _rejoined(pairs: list[tuple[yaml.Node, yaml.Node]]) -> list[tuple[yaml.Node,
     return joined
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The content of a YAML or JSON file, for `load_settings`."""
     content = parse_value(read_text(os.fspath(path)), os.fspath(path))
     if not isinstance(content, dict):
@@ -130,7 +128,7 @@ def _snippet(mark: yaml.Mark) -> str:
     return str(mark.get_snippet()) if without_secrets(line) == line else f"    {without_secrets(line).strip()}"
 
 
-def reread(config: Mapping[str, Any], paths: Iterable[Path]) -> dict[str, Any]:
+def reread(config: Mapping[str, Any], paths: Iterable[str | os.PathLike[str]]) -> dict[str, Any]:
     """Snakemake's `config`, with what it took from these files read again by `read_config`.
 
     What came from elsewhere, such as `--config`, stays as it is.
@@ -146,7 +144,7 @@ def reread(config: Mapping[str, Any], paths: Iterable[Path]) -> dict[str, Any]:
     return _restored(dict(config), plain, meant)
 
 
-def _as_snakemake_reads(path: Path) -> Any:
+def _as_snakemake_reads(path: str | os.PathLike[str]) -> Any:
     """None for what cannot be read again, as a pipe cannot."""
     try:
         text = read_text(os.fspath(path)) if os.path.isfile(path) else ""

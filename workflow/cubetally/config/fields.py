@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 
 def described(value: Any) -> str:
+    """A config value as a message calls it."""
     if value is None:
         return "nothing"
     if isinstance(value, bool):
@@ -50,7 +51,7 @@ def _text(value: Any) -> str:
 
 
 def _number(value: Any) -> int | float:
-    """YAML leaves `1e20` as text."""
+    """A number, also from text, since YAML leaves `1e20` as text."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
     if isinstance(value, str):
@@ -113,14 +114,17 @@ def _share(value: Any) -> float:
 
 
 def listed(value: Any) -> list[Any]:
+    """The value as a list, of one item if it is no list."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def lower_case(value: Any) -> Any:
+    """Text in lower case, and any other value as it is."""
     return value.strip().lower() if isinstance(value, str) else value
 
 
 def distinct(items: list[T]) -> list[T]:
+    """The items, unless one is listed twice."""
     for place, item in enumerate(items):
         if item in items[:place]:
             raise ValueError(f"'{item}' is listed twice.")
@@ -128,6 +132,7 @@ def distinct(items: list[T]) -> list[T]:
 
 
 def filled(items: T) -> T:
+    """The list or mapping, unless it is empty."""
     if not items:
         raise ValueError("this is empty. Give at least one entry.")
     return items

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cubetally.config import models
-from cubetally.config.aliases import require_few_repeats
+from cubetally.config.yaml_aliases import require_few_repeats
 from cubetally.errors import UserError, unknown
 
 DATASET, TABLE = "data", "table"  # their names in the config

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,73 +9,24 @@ from typing import Any
 from pydantic import ValidationError
 
 from cubetally.config import checks, models, specs
-from cubetally.config.aliases import require_few_repeats
 from cubetally.config.definitions import parse_definitions, with_definitions
 from cubetally.config.document import read_config, reread
-from cubetally.config.fields import described
-from cubetally.config.models import FORM, UnknownKeys
+from cubetally.config.messages import explained, refusal
 from cubetally.config.naming import GRID_COLUMNS, SHARE, has_fractions, split_part, table_names
 from cubetally.config.paths import concealed, expanded, storage_from
 from cubetally.config.urls import use_storage
+from cubetally.config.yaml_aliases import require_few_repeats
 from cubetally.errors import UserError, listing, unknown
 from cubetally.expressions.durations import parse_duration
 from cubetally.expressions.parser import parse_column, parse_condition
 from cubetally.expressions.tree import Node, Signature
 from cubetally.statistics.registry import SIGNATURES
 
-PROBLEMS_SHOWN = 20
-_WANTED = {
-    "bool_parsing": "true or false",
-    "bool_type": "true or false",
-    "dict_type": "a mapping, as in {key: value}",
-    "list_type": "a list, as in [a, b]",
-    "model_type": "a mapping, as in {key: value}",
-    "string_type": "text",
-}
-
-
-def refusal(problems: Sequence[str]) -> UserError:
-    if len(problems) == 1:
-        return UserError(problems[0])
-    shown = "".join(f"\n- {problem}" for problem in problems[:PROBLEMS_SHOWN])
-    more = "\n- ..." if len(problems) > PROBLEMS_SHOWN else ""
-    return UserError(f"the config has {len(problems)} mistakes:{shown}{more}")
-
-
-def explained(error: ValidationError) -> list[str]:
-    return [f"{_place(found['loc'])}: {problem}" for found in error.errors() for problem in _problems(found)]
-
-
-def _place(steps: Sequence[int | str]) -> str:
-    """Positions in lists are left out, for a single item may have been written without one."""
-    keys = [step for step in steps if isinstance(step, str) and step != "[key]" and not step.startswith(FORM)]
-    return ".".join(keys) or "config"
-
-
-def _problems(found: Any) -> Iterator[str]:
-    kind, given, context = found["type"], found["input"], found.get("ctx", {})
-    if kind == "value_error":
-        cause = context["error"]
-        yield from cause.args if isinstance(cause, UnknownKeys) else [str(cause)]
-    elif kind == "literal_error":
-        yield unknown(
-            "value", described(given).strip("'"), re.findall(r"\w+", context["expected"].replace(" or ", " "))
-        )
-    elif kind == "missing":
-        yield "this key is required."
-    elif kind == "too_short":
-        yield f"give at least {context['min_length']} entries."
-    elif kind in _WANTED:
-        yield f"expected {_WANTED[kind]}, not {described(given)}."
-    else:
-        yield f"{found['msg']}."
-
-
 __all__ = ["load_settings", "read_config", "reread"]
 
 
 def load_settings(raw: Mapping[str, Any]) -> specs.Settings:
-    """Raises a UserError that names all the mistakes found. Opens no file, but sets how URLs are reached."""
+    """The settings, or a UserError that names all the mistakes. Opens no file, but sets how URLs are reached."""
     require_few_repeats(raw)
     try:
         config = models.Config.model_validate(concealed(dict(raw) if isinstance(raw, Mapping) else raw))
@@ -220,7 +170,7 @@ def _keys(table: models.TableSection, config: models.Config) -> Iterator[str]:
 
 
 def _table(name: str, config: models.Config, problems: list[str]) -> specs.TableSpec:
-    """Adds to `problems`, and then leaves out the parts concerned."""
+    """The table's spec, without the parts whose mistakes it adds to `problems`."""
     table = config.tables[name]
 
     def parsed(key: str, parse: Callable[[str, Mapping[str, Signature]], Node], text: str) -> Node | None:

@@ -27,7 +27,7 @@ PERIODS = ("hourly", "daily", "monthly", "seasonal", "yearly")  # parts that are
 
 
 def split_part(name: str) -> tuple[str, str | None]:
-    """ "start.month" is ("start", "month"). A name that ends in no part of a time is (name, None)."""
+    """Splits "start.month" into ("start", "month"). A name that ends in no part of a time gives (name, None)."""
     base, _, part = name.rpartition(".")
     return (base, part) if base and part in (*TIME_PARTS, *PERIODS) else (name, None)
 
@@ -68,6 +68,7 @@ def output_columns(table: TableSpec) -> tuple[str, ...]:
 
 
 def grouping_inputs(grouping: Grouping) -> tuple[str, ...]:
+    """The variables, coordinates or labels that a grouping reads."""
     if isinstance(grouping, Subsets):
         return tuple(dict.fromkeys(name for selection in grouping.subsets.values() for name in selection))
     return (grouping.of,) if isinstance(grouping, Bins) else ("lat", "lon")
@@ -115,7 +116,7 @@ def table_names(table: TableSpec) -> tuple[str, ...]:
 
 
 def attachable_names(table: TableSpec) -> set[str]:
-    """The table uses an attachment that has one of these names."""
+    """The names by which the table may mean an attachment."""
     return {*table.weights, *table_names(table), *(split_part(name)[0] for name in table_names(table))}
 
 

@@ -1,12 +1,12 @@
-"""Paths as people type them: with `~`, environment variables and `{label}` placeholders."""
+"""Paths as people type them: with `~` and environment variables."""
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from cubetally.config.urls import SCHEMES, Storage, holds_secret, is_url, public
-from cubetally.errors import UserError, listing, unknown
+from cubetally.errors import listing
 
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))", re.ASCII)
 
@@ -47,75 +47,3 @@ def path_problem(path: str, may_be_url: bool = False) -> str | None:
     if re.match(r"[A-Za-z][\w+]+://", path) and not is_url(path):
         return f"A URL must begin with one of {listing(SCHEMES)}."
     return None
-
-
-LABEL_TYPES = ("text", "int", "float", "unix")
-# What each directive of a time matches. Widths are fixed, so that digits cannot be shared out in two ways.
-DIRECTIVES = dict.fromkeys("ymdHMS", "[0-9]{2}") | {
-    "Y": "[0-9]{4}",
-    "j": "[0-9]{3}",
-    "f": "[0-9]{1,6}",
-    "b": "[A-Za-z]{3}",
-    "B": "[A-Za-z]{3,9}",
-    "z": "Z|[-+][0-9]{2}:?[0-9]{2}",
-}
-_PIECE = re.compile(r"(\{\{|\}\}|[^{}]+)|\{\s*([^{}:]*?)\s*(?::([^{}]*))?\}|.", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Placeholder:
-    name: str
-    format: str = ""
-
-    @property
-    def directives(self) -> list[str]:
-        return re.findall("%(.?)", self.format)
-
-
-def pieces(pattern: str) -> list[str | Placeholder]:
-    """Doubled braces stand for themselves."""
-    found: list[str | Placeholder] = []
-    for piece in _PIECE.finditer(pattern):
-        if piece[1]:
-            found.append(piece[1][0] if piece[1] in ("{{", "}}") else piece[1])
-        elif piece[2] and re.fullmatch(r"[^\W\d]\w*", piece[2]):
-            found.append(Placeholder(piece[2], (piece[3] or "").strip()))
-        else:
-            raise UserError(
-                f"cannot read '{piece[0]}' in '{pattern}'. Write a label as {{name}} or {{name:type}}, with letters, "
-                "digits and _ in its name, and double a brace that is part of the path."
-            )
-    return found
-
-
-def placeholders(pattern: str) -> list[Placeholder]:
-    return [piece for piece in pieces(pattern) if isinstance(piece, Placeholder)]
-
-
-def label_names(pattern: str) -> list[str]:
-    """The labels that a dataset's `labels` defines. Raises if they cannot be read from a path."""
-    uses: dict[str, list[Placeholder]] = {}
-    for placeholder in placeholders(pattern):
-        uses.setdefault(placeholder.name, []).append(placeholder)
-    if not uses:
-        raise UserError(f"'{pattern}' defines no label. Put a name in braces, as in \"tas_{{model}}_*.nc\".")
-    for name, alike in uses.items():
-        if all(each.directives for each in alike):
-            _check_time(name, {directive for each in alike for directive in each.directives})
-        elif len({each.format or "text" for each in alike}) > 1:
-            raise UserError(f"{{{name}}} appears with different types. Give it the same type each time.")
-        elif alike[0].format not in ("", *LABEL_TYPES):
-            raise UserError(f"{unknown('type of label', alike[0].format, LABEL_TYPES)} A time is written as %Y%m%d.")
-    return list(uses)
-
-
-def _check_time(name: str, directives: set[str]) -> None:
-    if strays := sorted(directives - DIRECTIVES.keys()):
-        known = listing(f"%{directive}" for directive in sorted(DIRECTIVES))
-        raise UserError(f"{{{name}}} uses %{strays[0]}, which is not a part of a time. Known: {known}.")
-    if not directives & {"Y", "y"}:
-        raise UserError(f"the time {{{name}}} has no year (%Y). For a month or an hour alone, use {{{name}:int}}.")
-    # %M for %m would otherwise put every file in January.
-    for part, needed in (("d", "mbB"), ("H", "dj"), ("M", "H"), ("S", "M")):
-        if part in directives and not directives & set(needed):
-            raise UserError(f"the time {{{name}}} has %{part} without %{needed[0]}. %m is the month, %M the minute.")

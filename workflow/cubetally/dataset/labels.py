@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from cubetally.config.paths import DIRECTIVES, Placeholder, pieces
+from cubetally.config.label_patterns import DIRECTIVES, Placeholder, pieces
 from cubetally.config.specs import Label
 from cubetally.errors import UserError, unknown
 

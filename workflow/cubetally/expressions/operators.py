@@ -123,11 +123,9 @@ def apply(operator: str, operands: list[Operand]) -> Operand:
         result = _on_floats(operator, operands)
     if operator in PASSING_ON and any(operand.tolerance for operand in operands):
         result = replace(result, tolerance=_passed_tolerance(operator, operands))
-    return (
-        Operand.literal(result.data.item())
-        if all(operand.is_constant for operand in operands) and result.mask is None
-        else result
-    )
+    if all(operand.is_constant for operand in operands) and result.mask is None:
+        return Operand.literal(result.data.item())
+    return result
 
 
 def _test(operator: str, operands: list[Operand]) -> Operand:

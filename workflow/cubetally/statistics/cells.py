@@ -55,8 +55,8 @@ class Cells:
             shapes.append(array.shape)
             return array
 
-        operands = tuple(Values(_native(compact(each.data)), _optional(compact, each.mask)) for each in self.operands)
-        weights, keep = _optional(_native, _optional(compact, self.weights)), _optional(compact, self.keep)
+        operands = tuple(Values(native(compact(each.data)), _optional(compact, each.mask)) for each in self.operands)
+        weights, keep = _optional(native, _optional(compact, self.weights)), _optional(compact, self.keep)
         shape, repeats = list(self.shape or (1,)), int(self.repeats)
         for axis in axes:
             if shape[axis] > 1 and all(each[axis] == 1 for each in shapes):
@@ -97,7 +97,8 @@ def _unbroadcast(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _native(array: np.ndarray) -> np.ndarray:
+def native(array: np.ndarray) -> np.ndarray:
+    """The array in a type that compiled loops take, and in this machine's byte order."""
     dtype = array.dtype
     if dtype.kind == "b":
         return array.view(np.uint8)

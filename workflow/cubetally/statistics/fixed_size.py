@@ -1,4 +1,4 @@
-"""The base of states that hold a fixed few numbers for each row, which are all but quantiles."""
+"""The base of states that hold a fixed few numbers for each row, which are all but quantiles and spells."""
 
 import math
 from abc import abstractmethod
@@ -77,15 +77,10 @@ class FixedSizeState(State):
         return self if rows is None else self.combine_by(ByRow(rows, size))
 
     @classmethod
-    def combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
-        if not states:
-            return cls.empty(size)
+    def _combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
         with np.errstate(all="ignore"):
-            if aligned(states, rows, size):
-                if len(states) == 1:
-                    return states[0]
-                if size > 4 * len(states):
-                    return cls._combine_aligned(states, size)
+            if aligned(states, rows, size) and size > 4 * len(states):
+                return cls._combine_aligned(states, size)
             return cls._joined(states).combine_by(ByRow(destinations(states, rows), size))
 
     def take(self, rows: np.ndarray | slice) -> Self:

@@ -1,4 +1,4 @@
-"""The states of var and std, and of cov, corr and slope.
+"""The states of var and std, and of cov, corr and the least-squares line.
 
 Squares are summed about the mean, so a large offset costs no digits.
 """

@@ -77,11 +77,7 @@ class Quantiles(State):
         return state._thinned(lengths > sketch.WHOLE_POINTS)
 
     @classmethod
-    def combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
-        if not states:
-            return cls.empty(size)
-        if len(states) == 1 and aligned(states, rows, size):
-            return states[0]
+    def _combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
         groups = Stacked(len(states)) if aligned(states, rows, size) else ByRow(destinations(states, rows), size)
         joined = np.stack if isinstance(groups, Stacked) else np.concatenate
         lengths = joined([np.diff(state.offsets) for state in states])

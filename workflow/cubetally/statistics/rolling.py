@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from cubetally.expressions.values import Values
 from cubetally.statistics import compilation, integers, kernels
+from cubetally.statistics.cells import native
 
 TILE = 256  # series that are taken through all steps together, so that both passes stay in the processor's cache
 
@@ -19,10 +20,7 @@ def rolling(statistic: str, values: Values, steps: np.ndarray, length: int) -> V
     Position i of the result is the window that begins at i. `steps` numbers the positions, and decides the order of
     additions in the compiled loop, so that a window has the same bits in every block.
     """
-    data = values.data
-    data = data.astype(data.dtype.newbyteorder("="), copy=False) if data.dtype.kind != "b" else data.view(np.uint8)
-    if data.dtype == np.float16:
-        data = data.astype(np.float32)
+    data = native(values.data)
     dtype = data.dtype
     if statistic in ("sum", "mean"):
         if dtype.kind == "f":

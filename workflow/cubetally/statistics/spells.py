@@ -12,7 +12,7 @@ from cubetally.expressions.evaluator import holds
 from cubetally.statistics import compilation, kernels, ragged
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.groups import ByRow
-from cubetally.statistics.state import State, aligned
+from cubetally.statistics.state import State
 
 TILE = 1024  # series that are taken through all steps together
 
@@ -115,11 +115,7 @@ class Spells(State):
         return cls._joined(ended, stretches, size, least)
 
     @classmethod
-    def combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
-        if not states:
-            return cls.empty(size)
-        if len(states) == 1 and aligned(states, rows, size):
-            return states[0]
+    def _combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
         ended, stretches = [], []
         for state, own in zip(states, rows, strict=True):
             targets = np.arange(len(state)) if own is None else own
@@ -165,9 +161,9 @@ class Spells(State):
     def take(self, rows: np.ndarray | slice) -> Self:
         starts = self.offsets[:-1][rows]
         lengths = self.offsets[1:][rows] - starts
-        offsets = ragged.offsets_of(lengths)
-        index = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
-        return type(self)(Tally(*(each[rows] for each in self.ended)), offsets, self.stretches.take(index), self.least)
+        stretches = self.stretches.take(ragged.ranges(starts, lengths)[1])
+        ended = Tally(*(each[rows] for each in self.ended))
+        return type(self)(ended, ragged.offsets_of(lengths), stretches, self.least)
 
     def arrays(self) -> dict[str, np.ndarray]:
         fixed = {"offsets": self.offsets, "least": np.array([self.least])}

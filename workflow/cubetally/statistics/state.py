@@ -30,12 +30,21 @@ class State(ABC):
         """
 
     @classmethod
-    @abstractmethod
     def combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
         """One state of `size` rows, in which row j of `states[i]` has gone into row `rows[i][j]`.
 
         Rows may repeat, and -1 drops one. Where `rows[i]` is None, that state's rows keep their numbers.
         """
+        if not states:
+            return cls.empty(size)
+        if len(states) == 1 and aligned(states, rows, size):
+            return states[0]
+        return cls._combine(states, rows, size)
+
+    @classmethod
+    @abstractmethod
+    def _combine(cls, states: Sequence[Self], rows: Sequence[np.ndarray | None], size: int) -> Self:
+        """As `combine`, for at least one state."""
 
     @abstractmethod
     def take(self, rows: np.ndarray | slice) -> Self:

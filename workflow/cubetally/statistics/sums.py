@@ -1,4 +1,4 @@
-"""The states of count, missing, sum and mean."""
+"""The states of count, missing, coverage, sum and mean."""
 
 from dataclasses import dataclass, replace
 from typing import Self
