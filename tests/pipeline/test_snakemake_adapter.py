@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from pathlib import Path
 
 import pytest
@@ -100,6 +101,14 @@ def test_a_logged_error_can_cancel_the_retries(snakemake, callback, attempts):
     code = f"adapter.on_logged_error(lambda message: {callback})"
     assert not snakemake("second", "--retries=1", in_the_dag=code, command="false")
     assert runs() == attempts
+
+
+def test_no_timer_of_the_scheduler_holds_up_the_exit(snakemake):
+    before = set(threading.enumerate())
+    assert snakemake("second", "--max-jobs-per-timespan=100/30s", in_the_dag="adapter.exit_promptly()")
+    timers = [thread for thread in set(threading.enumerate()) - before if isinstance(thread, threading.Timer)]
+    assert timers
+    assert all(timer.daemon for timer in timers)
 
 
 def test_unlock_calls_back(snakemake):

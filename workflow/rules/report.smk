@@ -14,7 +14,7 @@ rule figure:
     resources:
         mem_mb=SMALL_MB,
     params:
-        command=RUN.command,
+        command=RUN.drawing_command,
         plot=RUN.plot,
         memory_mb=RUN.settings.memory_mb,
         code=RUN.drawing_code,
@@ -38,7 +38,7 @@ rule report:
     resources:
         mem_mb=SMALL_MB,
     params:
-        command=RUN.command,
+        command=RUN.drawing_command,
         code=RUN.drawing_code,
     shell:
         "{params.command} --log={log:q} report"

@@ -29,6 +29,7 @@ from cubetally.system.atomic import write_bytes
 from cubetally.system.bundle import bundled
 
 SHOW_JOBS = "--show-jobs"
+GREEDY = "--scheduler=greedy"  # as in the default profile
 TARGETS = ("all", "tables", "zarr")
 
 
@@ -61,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     words = _with_bundled_profiles([word for word in arguments.rest if word != SHOW_JOBS])
     try:
-        command = snakemake.CommandLine(bundled("workflow") / "Snakefile", words)
+        command = snakemake.CommandLine(bundled("workflow") / "Snakefile", [GREEDY, *words])
         _refuse_mistyped(command.targets)
         config_file = _config_copy(config, arguments.config, command.directory)
         return 0 if command.execute(config_file, arguments.show_jobs or SHOW_JOBS in arguments.rest) else 1

@@ -50,7 +50,7 @@ class UnknownKeys(ValueError):
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     @classmethod
     def config_keys(cls) -> list[str]:

@@ -52,7 +52,8 @@ def isolated(module: str, context: bytes, items: Sequence[bytes]) -> Generator[A
     done = 0
     while done < len(items):
         first, is_ready = done, False
-        with subprocess.Popen(launch.command(__name__), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        command = launch.command(__name__, server=launch.server)
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
             assert child.stdin and child.stdout
             try:
                 with suppress(BrokenPipeError), child.stdin:

@@ -8,13 +8,32 @@ import os
 import sys
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
+from typing import NoReturn
 
 COLLECT_AFTER = 10_000  # new objects. With Python's 700, each job spends about 40 ms more on collecting garbage
 
+server: str | None = None  # the address of the fork server that this process has started, or was forked from
 
-def command(module: str, python: str = sys.executable) -> list[str]:
-    """The command line that runs the module's `main`, with any arguments that are added to it."""
-    return [python, "-P", os.path.abspath(__file__), module]
+
+def command(module: str, python: str = sys.executable, server: str | None = None) -> list[str]:
+    """The command line that runs the module's `main`, with any arguments that are added to it.
+
+    With the address of a fork server, a fork of that runs it.
+    """
+    script = os.path.abspath(__file__)
+    client = [python, "-IS", os.path.join(os.path.dirname(script), "forkclient.py"), server] if server else []
+    return [*client, python, "-P", script, module]
+
+
+def run(arguments: list[str]) -> NoReturn:
+    """Calls `main` of the module that the first argument names, and ends this process with its result."""
+    try:
+        status = import_module(arguments[0]).main(arguments[1:])
+    except KeyboardInterrupt:  # reaches every job at once, and each would print a traceback
+        status = 130
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # unloading the libraries takes longer than many jobs do
 
 
 def tune_process() -> None:
@@ -36,10 +55,4 @@ def _import_package() -> None:
 if __name__ == "__main__":
     tune_process()
     _import_package()
-    try:
-        status = import_module(sys.argv[1]).main(sys.argv[2:])
-    except KeyboardInterrupt:  # reaches every job at once, and each would print a traceback
-        status = 130
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)  # unloading the libraries takes longer than many jobs do
+    run(sys.argv[1:])

@@ -9,6 +9,7 @@ import io
 import logging
 import os
 import re
+import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr
 from functools import partial
@@ -138,6 +139,11 @@ class SnakemakeWorkflow:
         return any(method.name == "CONDA" for method in self._workflow.deployment_settings.deployment_method)
 
     @property
+    def deploys_software(self) -> bool:
+        """Whether jobs run with other software than this process: from conda, a container or environment modules."""
+        return bool(self._workflow.deployment_settings.deployment_method)
+
+    @property
     def calls_handlers(self) -> bool:
         """Whether the main process will call this Snakefile's `onsuccess` and `onerror`."""
         has_hooks = self._workflow.remote_exec or not getattr(self._workflow.execution_settings, "no_hooks", True)
@@ -236,6 +242,18 @@ class SnakemakeWorkflow:
             callback(_described(job))
 
         dag.check_and_touch_output = replacement
+
+
+def exit_promptly() -> None:
+    """Keeps the process from waiting up to a second, after its last job, for the timer of `--max-jobs-per-timespan`."""
+    from snakemake.scheduling.job_scheduler import JobScheduler
+
+    def wake_later(scheduler: Any, delay: float) -> None:
+        timer = threading.Timer(delay, scheduler._open_jobs.release)
+        timer.daemon = True
+        timer.start()
+
+    JobScheduler._schedule_reevalutation = wake_later  # Snakemake's spelling
 
 
 # The logger
