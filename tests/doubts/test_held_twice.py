@@ -5,7 +5,7 @@ import pytest
 
 import cubetally
 from cubetally import DataWarning
-from cubetally.cf.corners import unrotated
+from cubetally.cf.geometry import unrotated
 from support.workspace import LATITUDE, LONGITUDE, days_since
 
 pytestmark = pytest.mark.filterwarnings("error::cubetally.DataWarning")

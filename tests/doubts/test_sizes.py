@@ -5,7 +5,8 @@ import pytest
 
 import cubetally
 from cubetally import DataWarning
-from cubetally.cf.areas import EARTH_RADIUS, Areas, polygon_areas
+from cubetally.cf.areas import Areas
+from cubetally.cf.geometry import EARTH_RADIUS, polygon_areas
 from cubetally.cf.groups import GroupView
 from cubetally.cf.roles import Roles
 from cubetally.config.specs import Reading

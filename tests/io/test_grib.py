@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import cubetally
-from cubetally.cf.areas import EARTH_RADIUS
+from cubetally.cf.geometry import EARTH_RADIUS
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, DataWarning, UserError
 from cubetally.io.conversion import convert

@@ -3,7 +3,6 @@
 Computed areas are those on a sphere. Angles are in degrees.
 """
 
-import math
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,18 +13,28 @@ from typing import Any
 import numpy as np
 
 from cubetally.cf.attributes import numbers
-from cubetally.cf.corners import around_cells, corrupt_cells, from_neighbours, unit_vectors, unrotated
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, part_of, read_vertices
 from cubetally.cf.doubts import Doubt
+from cubetally.cf.geometry import (
+    EARTH_RADIUS,
+    around_cells,
+    band_heights,
+    bounds_from_centres,
+    column_widths,
+    corrupt_cells,
+    from_neighbours,
+    polygon_areas,
+    unrotated,
+    unwrapped,
+)
 from cubetally.cf.groups import GroupView, RawVariable
 from cubetally.cf.lookup import horizontal
 from cubetally.cf.roles import Roles
 from cubetally.cf.units import Conversion, conversion
 from cubetally.errors import UserError, counted
 from cubetally.expressions.values import Values
-from cubetally.io.source import Box
+from cubetally.io.source import Box, whole
 
-EARTH_RADIUS = 6_371_000.0  # metres
 _AREA = VariableMeta("float", "m2")
 _USUAL_NAMES = ("areacella", "areacello", "areacellr", "cell_area", "areaCell")
 _STRIP_CELLS = 250_000  # whose corners are held at a time
@@ -94,7 +103,7 @@ class Areas:
         None if the file gives none, as on a grid of 1-D axes. A cell with corrupt corners has NaN for all.
         """
         if found := self._corner_reader(lat, lon):
-            lats, lons = found[0](tuple(slice(0, size) for size in lat.shape))
+            lats, lons = found[0](whole(lat.shape))
             corrupt = corrupt_cells(lat.read().floats(), lon.read().floats(), lats, lons)[..., None]
             return np.where(corrupt, np.nan, lats), np.where(corrupt, np.nan, lons)
         rotated, pole = self._rotated_axes(lat.dims), self._roles.rotated_pole
@@ -105,8 +114,8 @@ class Areas:
         if len(position) != 2:
             return None
         rows, columns = (_centres_and_ends(axis, self._bounds(axis)) for axis in rotated)
-        rows_ends = _bounds_from_centres(rows[0]) if rows[1] is None else rows[1]
-        columns_ends = _bounds_from_centres(_unwrapped(columns[0])) if columns[1] is None else columns[1]
+        rows_ends = bounds_from_centres(rows[0]) if rows[1] is None else rows[1]
+        columns_ends = bounds_from_centres(unwrapped(columns[0])) if columns[1] is None else columns[1]
         columns_ends = columns_ends - sum(numbers(attrs, "north_pole_grid_longitude"))
         lats, lons = np.broadcast_arrays(rows_ends[:, None, [0, 0, 1, 1]], columns_ends[None, :, [0, 1, 1, 0]])
         if lat.dims[0] != rotated[0].dims[0]:
@@ -218,16 +227,14 @@ def _polygons(ds: Dataset, lat: Variable, lon: Variable, corners: _CornerReader,
     lock, doubts = threading.Lock(), []
 
     @cache
-    def whole() -> np.ndarray:
+    def all_areas() -> np.ndarray:
         areas, corrupt = np.empty(lat.shape), np.empty(lat.shape, bool)
         for box in _strips(lat.shape):
             lats, lons = corners(box)
             spans = dict(zip(lat.dims, box, strict=True))
-            centres = (read_vertices(each.reader, each.dims, 0, spans).floats() for each in (lat, lon))
-            areas[box], corrupt[box] = (
-                polygon_areas(lats, lons),
-                corrupt_cells(next(centres), next(centres), lats, lons),
-            )
+            at_lat, at_lon = (read_vertices(each.reader, each.dims, 0, spans).floats() for each in (lat, lon))
+            areas[box] = polygon_areas(lats, lons)
+            corrupt[box] = corrupt_cells(at_lat, at_lon, lats, lons)
         if not corrupt.any():
             return areas
         if _is_land(ds, lat.dims, corrupt):
@@ -247,14 +254,14 @@ def _polygons(ds: Dataset, lat: Variable, lon: Variable, corners: _CornerReader,
 
     def read(box: Box) -> Values:
         with lock:
-            return part_of(Values(whole()), box)
+            return part_of(Values(all_areas()), box)
 
     return Variable("area", lat.dims, lat.shape, _AREA, "other", read, doubts=lambda: doubts)
 
 
 def _is_land(ds: Dataset, dims: tuple[str, ...], cells: np.ndarray) -> bool:
     """Whether the first field of each variable has values, but none in these cells. Ocean grids tear over land."""
-    spans = {dim: slice(0, size) for dim, size in zip(dims, cells.shape, strict=True)}
+    spans = dict(zip(dims, whole(cells.shape), strict=True))
     on_grid = [each for each in ds.variables.values() if each.role == "data" and set(dims) <= set(each.dims)]
     fields = (read_vertices(each.reader, each.dims, 1, spans) for each in on_grid if 0 not in each.shape)
     gaps = (field.missing().reshape(cells.shape) for field in fields)
@@ -265,7 +272,7 @@ def _strips(shape: tuple[int, ...]) -> list[Box]:
     """Boxes that cut an array along its first axis, so that each one's corners fit in memory."""
     if not shape:
         return [()]
-    step, rest = max(1, _STRIP_CELLS // max(1, math.prod(shape[1:]))), [slice(0, size) for size in shape[1:]]
+    step, rest = max(1, _STRIP_CELLS // max(1, prod(shape[1:]))), [slice(0, size) for size in shape[1:]]
     return [(slice(start, min(start + step, shape[0])), *rest) for start in range(0, shape[0], step)]
 
 
@@ -318,8 +325,8 @@ def _shared_extents(measure: _Measure, stored_centres: bytes, stored_ends: bytes
     if len(centres) < 3:
         return measure(centres, ends), 0
     is_lon = measure is column_widths
-    line = _unwrapped(centres) if is_lon else centres
-    midway = _bounds_from_centres(line)
+    line = unwrapped(centres) if is_lon else centres
+    midway = bounds_from_centres(line)
     if ends is None:
         mended = _short_of_gaps(line, midway)
         wrong = (np.abs(mended - midway) > 0).any(axis=1)
@@ -348,7 +355,7 @@ def _centres_and_ends(axis: Variable, bounds: Variable | None) -> tuple[np.ndarr
     if bounds is None or not centres.size:
         return centres, None
     count = _vertex_count(axis, bounds)
-    spans = {dim: slice(0, size) for dim, size in zip(axis.dims, axis.shape, strict=True)}
+    spans = dict(zip(axis.dims, whole(axis.shape), strict=True))
     vertices = read_vertices(bounds.reader, bounds.dims, count, spans).floats().reshape(len(centres), count)
     if not (vertices[:, 1:] - vertices[:, :1] != 0).any() or np.isnan(vertices).all():
         return centres, None  # never filled in
@@ -369,84 +376,3 @@ def in_square_metres(area: Variable) -> Variable:
         return Values(data)
 
     return replace(area, meta=_AREA, reader=read, stored=None)
-
-
-def row_bounds(lats: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
-    """Where each row of cells starts and ends, from its bounds or else from the neighbouring centres."""
-    return np.clip(_bounds_from_centres(lats) if bounds is None else bounds, -90, 90)
-
-
-def column_bounds(lons: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
-    """The western and eastern end of each column of cells, in the turn of its centre."""
-    widths = column_widths(lons, bounds)
-    if bounds is None:
-        west = lons - 180 if len(lons) == 1 else _bounds_from_centres(_unwrapped(lons))[:, 0]
-    else:
-        west = np.where(widths < np.minimum(np.ptp(bounds, axis=1), 360), bounds.max(axis=1), bounds.min(axis=1))
-    west = west - 360 * np.round((west + widths / 2 - lons) / 360)
-    return np.column_stack([west, west + widths])
-
-
-def band_heights(lats: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
-    """The area of each row of cells, in m² per degree of longitude."""
-    south, north = np.radians(row_bounds(lats, bounds)).T
-    return np.abs(2 * np.cos((north + south) / 2) * np.sin((north - south) / 2)) * np.radians(EARTH_RADIUS**2)
-
-
-def column_widths(lons: np.ndarray, bounds: np.ndarray | None) -> np.ndarray:
-    """The width of each column of cells in degrees, from its bounds or else from the neighbouring centres."""
-    if bounds is None:
-        return np.full(1, 360.0) if len(lons) == 1 else np.ptp(_bounds_from_centres(_unwrapped(lons)), axis=1)
-    west, widths = bounds.min(axis=1), np.minimum(np.ptp(bounds, axis=1), 360)
-    # Bounds of 359 and 1 mean the short way round, unless the centre lies on the long way.
-    inside = ((lons - west) % 360 > 0) & ((lons - west) % 360 < widths)
-    return np.where(inside | (widths > 360 - 1e-4), widths, np.minimum(widths, 360 - widths))
-
-
-def _unwrapped(lons: np.ndarray) -> np.ndarray:
-    """Longitudes without the jump of a grid that crosses a seam, whether stored as 350, 0, 10 or as 0, 10, 350."""
-    ordered = np.sort(lons[~np.isnan(lons)])
-    steps = np.diff(ordered)
-    if not len(steps) or steps.max() <= 180:
-        stored_steps = np.abs(np.diff(lons))
-        return np.unwrap(lons, period=360) if (stored_steps > 180).sum() == 1 and _wraps_once(lons) else lons
-    return np.where(lons > ordered[steps.argmax()], lons - 360, lons)
-
-
-def _wraps_once(lons: np.ndarray) -> bool:
-    steps = np.diff(np.unwrap(lons, period=360))
-    return bool((steps > 0).all() or (steps < 0).all())
-
-
-def _bounds_from_centres(centres: np.ndarray) -> np.ndarray:
-    """Bounds between neighbours, and half a step out at the ends. The centres may be in any order."""
-    bounds = np.full((len(centres), 2), np.nan)
-    order = np.argsort(centres)[: np.count_nonzero(~np.isnan(centres))]
-    if len(order) > 1:
-        ordered = centres[order]
-        padded = np.concatenate([[2 * ordered[0] - ordered[1]], ordered, [2 * ordered[-1] - ordered[-2]]])
-        edges = (padded[:-1] + padded[1:]) / 2
-        bounds[order, 0], bounds[order, 1] = edges[:-1], edges[1:]
-    return bounds
-
-
-def polygon_areas(lats: np.ndarray, lons: np.ndarray) -> np.ndarray:
-    """The areas in m² of polygons whose vertices lie along the last axis and are joined by great circles.
-
-    Missing vertices at the end are padding.
-    """
-    lats, lons = np.moveaxis(lats, -1, 0), np.moveaxis(lons, -1, 0)
-
-    def point(index: int) -> np.ndarray:
-        return unit_vectors(lats[index], lons[index])
-
-    first, previous = point(0), point(1)
-    total = np.zeros(lats.shape[1:])
-    for index in range(2, len(lats)):
-        current = point(index)
-        # Van Oosterom and Strackee's signed solid angle. Differences keep the digits of small cells.
-        volume = (first * np.cross(previous - first, current - first, axis=0)).sum(axis=0)
-        angle = 2 * np.arctan2(volume, 1 + (first * previous + previous * current + current * first).sum(axis=0))
-        total += angle if index == 2 else np.nan_to_num(angle)
-        previous = current
-    return np.asarray(np.abs(total) * EARTH_RADIUS**2)

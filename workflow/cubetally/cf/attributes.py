@@ -40,11 +40,13 @@ def words(attrs: Attributes, name: str) -> list[str]:
 
 def numbers(attrs: Attributes, name: str) -> list[Number]:
     """The numbers in an attribute, also if they are written as text. Any other text gives an empty list."""
-    value = attrs.get(name)
-    return [] if value is None else _numbers(value)
+    return numbers_in(attrs.get(name))
 
 
-def _numbers(value: object) -> list[Number]:
+def numbers_in(value: object) -> list[Number]:
+    """As `numbers`, for a value. None holds none."""
+    if value is None:
+        return []
     if isinstance(value, np.float32):
         return [value]
     if isinstance(value, float | np.floating):
@@ -52,9 +54,8 @@ def _numbers(value: object) -> list[Number]:
     if isinstance(value, int | np.integer):
         return [int(value)]
     if isinstance(value, list | tuple | np.ndarray):
-        return [
-            number for item in (value.flat if isinstance(value, np.ndarray) else value) for number in _numbers(item)
-        ]
+        items = value.flat if isinstance(value, np.ndarray) else value
+        return [number for item in items for number in numbers_in(item)]
     found: list[Number] = []
     for word in _text(value).strip("[]()").replace(",", " ").split():
         bare = _TYPE_SUFFIX.sub("", word)
@@ -77,7 +78,7 @@ def read_text(array: Array, box: Box) -> Values:
     else:
         stored = np.zeros([span.stop - span.start for span in box], "S1")
     encoding = _encoding(array)
-    markers = {text(array.attrs, "_FillValue"), text(array.attrs, "missing_value"), text({"": array.fill_marker}, "")}
+    markers = {text(array.attrs, "_FillValue"), text(array.attrs, "missing_value"), _text(array.fill_marker)}
     padding = "".join(marker for marker in markers if len(marker) == 1) if len(box) < len(array.shape) else ""
     items = stored.ravel().tolist()
     cleaned = {item: _decoded(item, encoding).partition("\0")[0].rstrip(padding).strip() for item in set(items)}

@@ -7,7 +7,7 @@ from copy import copy
 
 import numpy as np
 
-from cubetally.cf.attributes import Attributes, Number, numbers
+from cubetally.cf.attributes import Attributes, Number, numbers, numbers_in
 from cubetally.cf.doubts import Doubt
 from cubetally.cf.groups import RawVariable
 from cubetally.cf.units import is_kelvin
@@ -60,7 +60,7 @@ class Conventions:
         if "_FillValue" in raw.array.attrs or "missing_value" in raw.array.attrs:
             return None
         small = [marker for marker in self._global_markers if abs(float(marker)) < LEAST_GLOBAL_MARKER]
-        return next(iter(small + numbers({"fill": raw.array.doubtful_fill}, "fill")), None)
+        return next(iter(small + numbers_in(raw.array.doubtful_fill)), None)
 
     def _is_packing_told(self, raw: RawVariable) -> bool:
         return not {"scale_factor", "add_offset"}.isdisjoint(self._reading.attributes.get(raw.name, ()))

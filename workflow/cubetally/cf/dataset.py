@@ -9,7 +9,7 @@ import numpy as np
 from cubetally.cf.doubts import Doubt
 from cubetally.cf.rounding import Rounding
 from cubetally.expressions.values import Values
-from cubetally.io.source import Array, Box
+from cubetally.io.source import Array, Box, whole
 
 ValueKind = Literal["float", "integer", "text", "time"]  # a time is an int64 stamp: see cf.stamps
 HorizontalAxis = Literal["lat", "lon"]
@@ -63,7 +63,7 @@ class Variable:
 
     def read(self, box: Box | None = None) -> Values:
         """The decoded values in `box`; by default all of them."""
-        return self.reader(tuple(slice(0, size) for size in self.shape) if box is None else box)
+        return self.reader(whole(self.shape) if box is None else box)
 
 
 def in_memory(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.cf.attributes import Attributes, Number, numbers, text
+from cubetally.cf.attributes import Attributes, Number, numbers, numbers_in, text
 from cubetally.cf.markers import MarkerWatch, extremes_of
 from cubetally.cf.rounding import FLOAT32_MAX, Rounding, rounding_of
 from cubetally.cf.units import Conversion
@@ -211,7 +211,7 @@ def _declared_markers(array: Array) -> list[Number]:
         markers.append(default)
     if array.dtype.kind in "mM":
         markers.append(-(2**63))  # NaT
-    return markers + numbers(array.attrs, "missing_value") + numbers({"fill": array.fill_marker}, "fill")
+    return markers + numbers(array.attrs, "missing_value") + numbers_in(array.fill_marker)
 
 
 def _declared_limits(attrs: Attributes) -> tuple[list[Number], list[Number]]:

@@ -5,9 +5,17 @@ from math import prod
 
 import numpy as np
 
-from cubetally.cf.areas import band_heights, column_bounds, polygon_areas, row_bounds
-from cubetally.cf.corners import around_cells, is_blank, lat_lon, unit_vectors
 from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
+from cubetally.cf.geometry import (
+    around_cells,
+    band_heights,
+    column_bounds,
+    is_blank,
+    lat_lon,
+    polygon_areas,
+    row_bounds,
+    unit_vectors,
+)
 from cubetally.cf.levels import EASTERN_ROUNDING, NOISE
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
@@ -15,7 +23,7 @@ from cubetally.io.source import Box
 
 NUMBERS = VariableMeta("integer")
 OVERSIZED = 1.5  # times the room between its neighbours, for the area of a cell of another grid
-SPECK = 2**-10  # degrees
+SPECK = 2**-10  # degrees: the radius of the outline that a cell without corners gets
 SPARSEST = 20  # a table that fills less of the grid of its latitudes and longitudes holds scattered points
 
 
@@ -76,7 +84,7 @@ class Mesh:
         padded = np.pad(centres, [(0, 0), (1, 1), (1, 1)], "reflect", reflect_type="odd")
         lats, lons = (around_cells(nodes).reshape(-1, 4) for nodes in lat_lon(around_cells(padded).sum(axis=-1)))
         lacking = np.isnan(lats).any(axis=1, keepdims=True)
-        return replace(self, corners=_mended(self.lat, self.lon, np.where(lacking, np.nan, lats), lons))
+        return replace(self, corners=_with_specks(self.lat, self.lon, np.where(lacking, np.nan, lats), lons))
 
     def whole_cells(self, wanted: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The cells that have three corners or more, and their corners. One that is padding repeats the first."""
@@ -105,9 +113,9 @@ def grid_of(ds: Dataset, lat: Variable, lon: Variable) -> tuple[Grid, Variable]:
     lats, lons = (_spread(values, axis.dims, sizes) for values, axis in ((lats, lat), (lons, lon)))
     kept, sizes = _without_copies(lats, lons, sizes)
     lats, lons = lats[kept], lons[kept]
-    corners = (
-        None if lat_bounds is None or lon_bounds is None else _mended(lats, lons, lat_bounds[kept], lon_bounds[kept])
-    )
+    corners = None
+    if lat_bounds is not None and lon_bounds is not None:
+        corners = _with_specks(lats, lons, lat_bounds[kept], lon_bounds[kept])
     return Mesh(tuple(size for size in sizes.values() if size > 1), lats, lons, corners), _numbers(sizes)
 
 
@@ -145,7 +153,7 @@ def require_single_grid(ds: Dataset, grid: Grid, numbers: Variable) -> None:
         )
 
 
-def _mended(lat: np.ndarray, lon: np.ndarray, lats: np.ndarray, lons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _with_specks(lat: np.ndarray, lon: np.ndarray, lats: np.ndarray, lons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The corners, with a speck at the centre of each cell that lacks them, so that it still counts somewhere."""
     lacking = np.isnan(lats[:, :3] + lons[:, :3]).any(axis=1) & ~is_blank(lat, lon)
     if lacking.any():
@@ -189,7 +197,7 @@ def _numbers(sizes: dict[str, int]) -> Variable:
 def _of_table(
     lats: np.ndarray, lons: np.ndarray, lat_bounds: np.ndarray | None, lon_bounds: np.ndarray | None
 ) -> tuple[Grid, Variable]:
-    """A table has many rows for each cell, and may lack some cells."""
+    """As `grid_of` for a table, which has many rows for each cell, and may lack some cells."""
     rows = np.flatnonzero(np.isfinite(lats + lons))
     (lat, lat_rows, row), (lon, lon_rows, column) = (np.unique(each[rows], True, True) for each in (lats, lons))
     numbers = np.full(len(lats), -1)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from cubetally.cf.corners import chords, is_blank, unit_vectors
 from cubetally.cf.dataset import Dataset, Variable
+from cubetally.cf.geometry import chords, is_blank, unit_vectors
 from cubetally.cf.levels import EASTERN_ROUNDING
 from cubetally.dataset.indexing import factorised
 from cubetally.dataset.masks import Cells, Mask

@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 
-from cubetally.cf.areas import band_heights
 from cubetally.cf.calendars import DAY
 from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
+from cubetally.cf.geometry import band_heights
 from cubetally.cf.levels import locate
 from cubetally.cf.stamps import elapsed
 from cubetally.config.naming import AXES

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cubetally.cf.corners import unit_vectors
+from cubetally.cf.geometry import unit_vectors
 from cubetally.cf.grids import Grid, Mesh, Rectilinear
 from cubetally.query.shares.matrix import Triplets, joined
 from cubetally.query.shares.outlines import cell_rings, wrapped

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubetally.cf.corners import lat_lon, unit_vectors
+from cubetally.cf.geometry import lat_lon, unit_vectors
 from cubetally.statistics.ragged import ranges
 
 POLE = 90 - 1e-5  # which allows for float32 radians
