@@ -9,7 +9,7 @@ import netCDF4
 import numpy as np
 import pytest
 
-from cubetally.io.opening import open_source
+from cubetally.io.opening import open_by_library, open_source
 from support.stored import assert_same, converted, write_netcdf
 
 DEFAULT = netCDF4.default_fillvals["i4"]
@@ -163,7 +163,7 @@ def test_small_variables_are_read_without_the_librarys_private_method(tmp_path, 
     with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
         file.createDimension("x", 4)
         file.createVariable("v", "i4", ("x",))[:] = [5, 6, 7, 8]
-    with open_source(tmp_path / "a.nc") as source:
+    with open_by_library(tmp_path / "a.nc") as source:
         array = source.arrays["v"]
         assert array.read().tolist() == [5, 6, 7, 8]
         real = array._variable

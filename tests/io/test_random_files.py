@@ -11,20 +11,12 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.io import arrays, netcdf4
+from cubetally.io import arrays, netcdf4, netcdf4_small
 from cubetally.io.opening import open_source
 from cubetally.io.verification import verify_store
-from support.stored import assert_reads, assert_same, converted, pick, read_raw, write_random_netcdf
+from support.stored import assert_attributes, assert_reads, assert_same, converted, pick, read_raw, write_random_netcdf
 
 seeds = st.integers(0, 2**32)
-
-
-def assert_attributes(found, expected):
-    assert found.keys() == expected.keys()
-    for name, value in expected.items():
-        assert type(found[name]) is type(value), name
-        assert np.asarray(found[name]).dtype == np.asarray(value).dtype, name
-        np.testing.assert_array_equal(found[name], value)
 
 
 def assert_holds(path, variables, groups, random):
@@ -46,6 +38,7 @@ def test_the_direct_readers_equal_the_library(seed):
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.object(netcdf4, "DIRECT_BYTES", 0),
+        patch.object(netcdf4_small, "MOST_BYTES", 0),
         patch.object(arrays, "LONGEST_READ", pick(random, [64, 2**20])),
     ):
         write_random_netcdf(path := Path(folder, "a.nc"), random)

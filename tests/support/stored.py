@@ -45,6 +45,14 @@ def assert_same(found, expected):
         assert found.tobytes() == expected.astype(found.dtype).tobytes()
 
 
+def assert_attributes(found, expected):
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        assert type(found[name]) is type(value), name
+        assert np.asarray(found[name]).dtype == np.asarray(value).dtype, name
+        np.testing.assert_array_equal(found[name], value)
+
+
 def assert_reads(array, expected, random):
     """Whole, in boxes and chunk by chunk."""
     assert_same(array.read(), expected)

@@ -9,6 +9,7 @@ from cubetally.io.faults import blaming
 from cubetally.io.formats import COMPRESSED, HEAD, ZIP, format_of, other_format, packed_head, zip_contents, zip_of
 from cubetally.io.netcdf3 import open_netcdf3
 from cubetally.io.netcdf4 import open_netcdf4
+from cubetally.io.netcdf4_small import open_small_netcdf4
 from cubetally.io.source import Source
 from cubetally.io.xarray_source import is_lent, open_lent
 from cubetally.io.zarr_store import open_zarr, zarr_markers
@@ -53,7 +54,11 @@ def _open_file(path: str, file: ByteFile, head: bytes, direct: bool) -> Source:
         from cubetally.io.grib.variables import open_grib
 
         return open_grib(path, file, direct)
-    return open_netcdf3(path, file) if found == "netcdf3" and direct else open_netcdf4(path, file, direct)
+    if not direct:
+        return open_netcdf4(path, file, direct=False)
+    if found == "netcdf3":
+        return open_netcdf3(path, file)
+    return open_small_netcdf4(path, file) or open_netcdf4(path, file)
 
 
 def _decompressed(path: str, file: ByteFile) -> ByteFile:
