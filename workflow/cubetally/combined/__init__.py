@@ -1,6 +1,7 @@
-"""A dataset's files as one lazy dataset.
+"""A dataset's files as one lazy dataset, and as one store.
 
-`inputs` holds the files, and `request` checks what is asked of them. `file_parts` applies the selection to each file.
-`dimensions`, `axes` and `arrangement` find the common axes. `dataset` lays the variables on them, as the arrays of
-`virtual_array`, and `to_xarray` hands those to xarray. `derived` makes the attached and defined variables.
+Inputs      inputs, open_files, forking, request (what is asked of the files), file_parts (what each gives)
+Axes        axes, dimensions, arrangement, longitudes, advice (where the files form no cube)
+Variables   dataset, virtual_array, derived and attachments (those that no file holds)
+Outputs     contents, for to_xarray (with numpy_types) and for zarr_layout and rechunking
 """

@@ -111,13 +111,11 @@ class Arrangement:
         claims: dict[Hashable, list[int]] = {}
         variable_sets = _variable_sets(self.parts)
         for number, part in enumerate(self.parts):
+            if part.is_overlapped:
+                continue
             spans = {key: span for key, span in self.spans_in_file(part).items() if key in segments}
             keys = sorted(spans)
-            for cell in (
-                ()
-                if part.is_overlapped
-                else product(variable_sets[part.variables], *(segments[k][spans[k]] for k in keys))
-            ):
+            for cell in product(variable_sets[part.variables], *(segments[key][spans[key]] for key in keys)):
                 claims.setdefault((*keys, *cell), []).append(number)
         collisions = [numbers for numbers in claims.values() if len(numbers) > 1]
         owners = np.array([number for numbers in collisions for number in numbers], np.int64)
@@ -129,9 +127,8 @@ class Arrangement:
         if time is None or self.along == "time" or len(time.spans) < 2:
             return
         file_dims = list(time.file_dims.values())
-        if len({length_of(self.archive, file_dim) for file_dim in file_dims}) > 1 or any(
-            not each.dim for each in file_dims
-        ):
+        lengths = {length_of(self.archive, file_dim) for file_dim in file_dims}
+        if len(lengths) > 1 or not all(each.dim for each in file_dims):
             return
         for start in [axis for axis in self.axes.values() if axis.is_time and axis is not time]:
             pairs = {(start.span_of.get(part), span) for part, span in time.span_of.items()}
@@ -185,13 +182,11 @@ class Arrangement:
             if axis.is_horizontal or (axis.meta.kind == "float" and key != self.along)
         ]
         for axis in grids:
-            if (axis.is_horizontal and any(map(_interleaves, self._value_flags(axis)))) or not self._is_whole(
-                grids, axis
-            ):
-                parts = list(axis.file_dims)
+            interleaves = axis.is_horizontal and any(map(_interleaves, self._value_flags(axis)))
+            if interleaves or not self._is_whole(grids, axis):
                 raise cannot_combine(
                     self.archive,
-                    parts,
+                    axis.file_dims,
                     f"have different values of '{axis.name}'",
                     lambda part: tuple(grid.span_of.get(part) for grid in grids),
                 )

@@ -109,7 +109,7 @@ def by_value(archive: Archive, key: str, name: str, file_dims: Sequence[FileDime
         levels[places[0]] += (360 * np.round((first - levels[places[0]]) / 360)).astype(levels.dtype)
     moved = np.argsort(order)
     positions = {identity: moved[own] for identity, own in zip(distinct, places, strict=True)}
-    axis = _selected(key, name, file_dims, positions, identity_of, len(levels))
+    axis = _selected(key, name, file_dims, positions, identity_of)
     axis.values, axis.meta = levels[order][axis.ranks], meta
     return axis
 
@@ -126,7 +126,7 @@ def _file_order(places: list[np.ndarray], count: int, meta: VariableMeta) -> np.
 def by_position(archive: Archive, key: str, name: str, file_dims: Sequence[FileDimension]) -> Axis:
     """An axis on which the nth positions of all files coincide. Their dimensions must have one length."""
     size = length_of(archive, file_dims[0])
-    return _selected(key, name, file_dims, {0: np.arange(size)}, {file_dim.part: 0 for file_dim in file_dims}, size)
+    return _selected(key, name, file_dims, {0: np.arange(size)}, {file_dim.part: 0 for file_dim in file_dims})
 
 
 def stacked(archive: Archive, key: str, name: str, file_dims: Sequence[FileDimension]) -> Axis:
@@ -155,7 +155,7 @@ def stacked(archive: Archive, key: str, name: str, file_dims: Sequence[FileDimen
     for block in sorted(starts, key=lambda block: starts[block][0]):
         positions[block] = np.arange(size, size + starts[block][1])
         size += starts[block][1]
-    axis = _selected(key, name, file_dims, positions, {each.part: blocks[each.part.file] for each in file_dims}, size)
+    axis = _selected(key, name, file_dims, positions, {each.part: blocks[each.part.file] for each in file_dims})
     axis.is_stacked = True
     return axis
 
@@ -177,15 +177,15 @@ def _selected(
     file_dims: Sequence[FileDimension],
     positions: dict[Hashable, np.ndarray],
     identity_of: Mapping[FilePart, Hashable],
-    size: int,
 ) -> Axis:
-    """The axis that remains of `size` positions, once those that no part selects are dropped.
+    """The axis that remains once the positions that no part selects are dropped.
 
     `positions[identity_of[part]]` says where a part's positions lie before that.
     """
     numbers: dict[Hashable, int] = {}
     distinct: dict[tuple[bytes, bytes], int] = {}
     spans: list[Span] = []
+    size = max(int(own.max(initial=-1)) for own in positions.values()) + 1
     span_of, used = {}, np.zeros(size, bool)
     for part, dim, _ in file_dims:
         kept = part.kept.get(dim or "")

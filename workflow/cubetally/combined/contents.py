@@ -57,7 +57,7 @@ def _variable(combined: CombinedDataset, name: str) -> CombinedVariable:
 
 
 def _coordinates(combined: CombinedDataset, variables: dict[str, CombinedVariable]) -> dict[str, CombinedVariable]:
-    coordinates = {}
+    coordinates, axis_names = {}, {axis.name for axis in combined.axes.values()}
     for axis in combined.axes.values():
         if axis.values is not None and axis.meta is not None:
             sources = [FileVariable(part, index) for part, _, index in axis.file_dims.values() if index]
@@ -68,9 +68,7 @@ def _coordinates(combined: CombinedDataset, variables: dict[str, CombinedVariabl
         if key == FILE_KEY or sources[0].variable.name in variables:
             continue
         found = combined.coordinate(key, sources)
-        if found is None or (
-            found.name in (axis.name for axis in combined.axes.values()) and found.dims != (found.name,)
-        ):
+        if found is None or (found.name in axis_names and found.dims != (found.name,)):
             _as_attributes(combined, sources, variables)
         else:
             coordinates[found.name] = _coordinate(combined, found, sources)
@@ -86,10 +84,8 @@ def _coordinate(combined: CombinedDataset, found: VirtualArray, sources: list[Fi
     if found.meta.kind != "time":
         dtype = np.dtype(np.float64) if found.meta.kind == "integer" else found.dtype
         return CombinedVariable(found.dims, found, found.meta, attrs, dtype)
-    known = filter(
-        None, (combined.archive.coordinate(fragment.file, fragment.variable) for fragment in found.fragments)
-    )
-    ends = [end for each in known for end in (each.low, each.high) if end is not None] or [0]
+    known = (combined.archive.coordinate(fragment.file, fragment.variable) for fragment in found.fragments)
+    ends = [end for each in known if each for end in (each.low, each.high) if end is not None] or [0]
     meta = _in_one_calendar(combined, sources, found.meta, None)
     return CombinedVariable(found.dims, found, meta, attrs, time_type(min(ends), max(ends), meta.calendar))
 
@@ -119,11 +115,9 @@ def _as_attributes(
     name = sources[0].variable.name
     found: dict[str, set[Any]] = {}
     for part, coordinate in sources:
-        value = (
-            None
-            if coordinate.dims
-            else to_numpy(combined.archive.values(part.file, coordinate.name), coordinate.meta)[()]
-        )
+        value = None
+        if not coordinate.dims:
+            value = to_numpy(combined.archive.values(part.file, coordinate.name), coordinate.meta)[()]
         for variable in part.variables:
             found.setdefault(variable, set()).add(value)
     for variable, values in found.items():

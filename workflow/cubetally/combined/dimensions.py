@@ -113,16 +113,16 @@ class Dimensions:
 
 def require_dimension(archive: Archive, name: str) -> None:
     """Refuses a `dim` that no file has."""
-    if not any(
-        schema.resolve(name) or name == key_of(schema.ds, "time") == REFERENCE_TIME for schema in archive.schema_groups
-    ):
-        known = {
-            each
-            for schema in archive.schema_groups
-            for each in known_names(schema.ds)
-            if each in schema.ds.sizes or ((found := schema.ds.find(each)) and found.role == "coordinate")
-        }
-        raise UserError(f"dim: {unknown('dimension', str(name), known)}")
+    schemas = archive.schema_groups
+    if any(schema.resolve(name) or name == key_of(schema.ds, "time") == REFERENCE_TIME for schema in schemas):
+        return
+    known = {
+        each
+        for schema in schemas
+        for each in known_names(schema.ds)
+        if each in schema.ds.sizes or ((found := schema.ds.find(each)) and found.role == "coordinate")
+    }
+    raise UserError(f"dim: {unknown('dimension', str(name), known)}")
 
 
 def _scalars_of(schema: SchemaGroup) -> dict[str, Variable]:

@@ -50,11 +50,9 @@ class _PartBuilder:
         self._find = find
         self._masks: dict[Hashable, Mask] = {}
         self._without = cache(_all_but)
-        self._variables_by_dims, self._selectors, self._cut = (
-            cache(self._group_by_dims),
-            cache(self._find_selectors),
-            cache(_cut),
-        )
+        self._variables_by_dims = cache(self._group_by_dims)
+        self._selectors = cache(self._find_selectors)
+        self._cut = cache(_cut)
 
     def parts(self, task: FileTask) -> list[FilePart]:
         at, parts = task.members[0], []

@@ -12,7 +12,7 @@ from cubetally.ml.layout import Layout
 from cubetally.ml.normalization import Normalization
 from cubetally.ml.series import Series
 from cubetally.ml.tiles import Tiles
-from cubetally.ml.windows import Placed
+from cubetally.ml.windows import Anchors
 
 LEAST_CACHED = 8  # blocks that fit the cache at once, so that a batch can mix as many
 OVERLAP_FACTOR = 4  # a block is this many times as long as what its samples take from its neighbours
@@ -27,7 +27,7 @@ class Decoded(NamedTuple):
     corner: list[int]  # of the box
 
 
-class Reader:
+class VariableReader:
     """Reads the variables, and gives them the values and the arrangement that they have in samples."""
 
     def __init__(
@@ -79,9 +79,9 @@ class Blocks:
 
     def __init__(
         self,
-        reader: Reader,
+        reader: VariableReader,
         variables: Mapping[str, Mapping[str, int]],
-        series: Sequence[tuple[Series, Placed]],
+        series: Sequence[tuple[Series, Anchors]],
         tiles: Tiles,
         cache_bytes: int,
     ) -> None:
@@ -91,7 +91,7 @@ class Blocks:
         self._series_starts = np.cumsum([0, *(len(each.positions) for each, _ in series)])
         self._positions = np.concatenate([each.positions for each, _ in series])
         placed = [(own, start) for (_, own), start in zip(series, self._series_starts, strict=False)]
-        self._anchors = np.concatenate([own.anchors + start for own, start in placed])
+        self._anchors = np.concatenate([own.places + start for own, start in placed])
         self._shifts = _joined_shifts([own for own, _ in placed])
         reach, count = int(np.ptp(self._shifts)), len(np.unique(self._shifts[0]))
 
@@ -188,9 +188,9 @@ class Blocks:
         return merged_cuts(cuts, least, most)
 
 
-def _joined_shifts(placed: Sequence[Placed]) -> np.ndarray:
+def _joined_shifts(placed: Sequence[Anchors]) -> np.ndarray:
     """The shifts of all series: one row if all anchors share it, and otherwise a row for each."""
     first = placed[0].shifts[:1]
     if all((each.shifts == first).all() for each in placed):
         return first.copy()
-    return np.concatenate([np.broadcast_to(each.shifts, (len(each.anchors), first.size)) for each in placed])
+    return np.concatenate([np.broadcast_to(each.shifts, (len(each.places), first.size)) for each in placed])

@@ -9,7 +9,7 @@ import numpy as np
 
 from cubetally.combined import forking
 from cubetally.ml.blocks import Blocks, Decoded
-from cubetally.ml.layout import Path
+from cubetally.ml.layout import KeyPath
 
 REMEMBERED_VISITS = 4
 SMALL_BYTES = 2**14  # of a slot of one sample
@@ -28,7 +28,7 @@ class BlockCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockCache, (self.blocks, self.capacity)
 
-    def fill(self, batch: Mapping[Path, np.ndarray], samples: np.ndarray, by_blocks: bool) -> None:
+    def fill(self, batch: Mapping[KeyPath, np.ndarray], samples: np.ndarray, by_blocks: bool) -> None:
         """Copies samples into the arrays of a batch.
 
         `by_blocks` says that the rest of their blocks will be asked for soon, so these are worth decoding whole.

@@ -11,20 +11,20 @@ from cubetally.combined.axes import Axis
 from cubetally.combined.dataset import CombinedDataset
 from cubetally.combined.numpy_types import to_numpy
 from cubetally.expressions.values import Values
-from cubetally.ml.offsets import STATIC, Groups, spelt
+from cubetally.ml.options import STATIC, OffsetGroups, spelt
 from cubetally.query.selection import matches
 
 CHANNEL = "channel"
 INPUTS = "inputs"  # the one group of a stacked sample without `steps`
 
-Path = tuple[str, ...]  # the keys that lead to an array of a sample
+KeyPath = tuple[str, ...]  # the keys that lead to an array of a sample
 Sizes = dict[str, int]  # dimensions and their lengths, in order
 
 
 class Slot(NamedTuple):
     """Some steps of one variable, and their place in a sample."""
 
-    path: Path
+    path: KeyPath
     variable: str
     columns: slice  # of the sample's offsets
     channels: slice | None = None  # among those of one step, if the variables are stacked
@@ -43,12 +43,14 @@ class Layout:
     def __init__(self, variables: Mapping[str, Sizes]) -> None:
         """`variables` have the dimensions of one step of a tile."""
         self._variables = variables
-        self.sizes: dict[Path, Sizes] = {}
+        self.sizes: dict[KeyPath, Sizes] = {}
         self.slots: list[Slot] = []
         self.dims: dict[str, tuple[str | None, ...]] = {name: tuple(sizes) for name, sizes in variables.items()}
         self.channels: dict[str, list[str]] = {}
 
-    def add(self, group: Path, names: Sequence[str], columns: slice, steps: Sizes, labels: Sequence[str] = ()) -> None:
+    def add(
+        self, group: KeyPath, names: Sequence[str], columns: slice, steps: Sizes, labels: Sequence[str] = ()
+    ) -> None:
         """Adds variables at some of the offsets. `steps` is their leading axis, if any, and `labels` name them."""
         for name in names:
             self.sizes[*group, name] = steps | self._variables[name]
@@ -77,7 +79,9 @@ class StackedLayout(Layout):
         for name, sizes in variables.items():
             self.dims[name] = (None, *(dim if dim in sizes else None for dim in self._grid))
 
-    def add(self, group: Path, names: Sequence[str], columns: slice, steps: Sizes, labels: Sequence[str] = ()) -> None:
+    def add(
+        self, group: KeyPath, names: Sequence[str], columns: slice, steps: Sizes, labels: Sequence[str] = ()
+    ) -> None:
         channels: list[str] = []
         for name in names:
             levels = product(*(self._levels[dim] for dim in self._variables[name] if dim in self._levels))
@@ -102,7 +106,9 @@ class StackedLayout(Layout):
         return batch.reshape(len(batch), count, -1, *batch.shape[2:])[:, :, slot.channels]
 
 
-def fill_layout(layout: Layout, along: str, static: Collection[str], steps: Groups | None, window: int | None) -> None:
+def fill_layout(
+    layout: Layout, along: str, static: Collection[str], steps: OffsetGroups | None, window: int | None
+) -> None:
     """Adds the arrays that `steps` or `window` ask for. The offsets are numbered through all groups."""
     names = list(layout.dims)
     if steps is None and not isinstance(layout, StackedLayout):
@@ -117,7 +123,7 @@ def fill_layout(layout: Layout, along: str, static: Collection[str], steps: Grou
         layout.add((STATIC,), [name for name in names if name in static], slice(0, 1), {})
 
 
-def nested(by_path: Mapping[Path, Any]) -> dict[str, Any]:
+def nested(by_path: Mapping[KeyPath, Any]) -> dict[str, Any]:
     """Values under the keys of a sample."""
     tree: dict[str, Any] = {}
     for (*group, name), value in by_path.items():

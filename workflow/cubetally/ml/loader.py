@@ -13,8 +13,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from cubetally.errors import UserError
-from cubetally.ml.arguments import whole_number
-from cubetally.ml.layout import Path, nested
+from cubetally.ml.layout import KeyPath, nested
+from cubetally.ml.options import whole_number
 from cubetally.ml.order import Order
 from cubetally.ml.sampler import EpochBatches, EpochSampler
 from cubetally.ml.samples import Samples
@@ -103,7 +103,7 @@ class _BatchDataset(Dataset):
     def __getitems__(self, indices: list[int]) -> dict[str, Any]:
         tensors = {}
 
-        def allocate(path: Path, shape: tuple[int, ...]) -> np.ndarray:
+        def allocate(path: KeyPath, shape: tuple[int, ...]) -> np.ndarray:
             if get_worker_info() is None:
                 tensors[path] = torch.from_numpy(np.empty(shape, np.float32))
             else:  # as torch's own collation does

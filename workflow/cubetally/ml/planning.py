@@ -1,8 +1,6 @@
 """Works out a dataset's samples from its headers: where they lie, what they look like, and how they are read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -11,45 +9,18 @@ from cubetally.cf import stamps
 from cubetally.cf.calendars import SECOND
 from cubetally.combined.dataset import CombinedDataset
 from cubetally.combined.inputs import DatasetInputs
-from cubetally.combined.request import Names, Select
 from cubetally.combined.virtual_array import VirtualArray
 from cubetally.errors import UserError, listing, warn
-from cubetally.ml.arguments import whole_number
-from cubetally.ml.blocks import Blocks, Reader
+from cubetally.ml.blocks import Blocks, VariableReader
 from cubetally.ml.coordinates import Coordinates, Indexers
 from cubetally.ml.layout import Layout, StackedLayout, fill_layout
 from cubetally.ml.normalization import Normalization
-from cubetally.ml.offsets import TIME, Groups, spelt
+from cubetally.ml.options import TIME, Options, spelt
 from cubetally.ml.series import Series, series_of
-from cubetally.ml.tiles import Lengths, Tiles
-from cubetally.ml.windows import Placed, Windows
+from cubetally.ml.tiles import Tiles
+from cubetally.ml.windows import Anchors, Windows
 from cubetally.query.groupers.base import Grouper
 from cubetally.tables.table import Table
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `Samples` that say what a sample is."""
-
-    variables: Names
-    dim: str
-    select: Select
-    window: int | None
-    steps: Groups | None
-    patch: Lengths | None
-    stride: Lengths | int | None
-    stack: bool
-    with_time: bool
-    fill: float | None
-    cache_bytes: int
-
-    def __post_init__(self) -> None:
-        if self.window is not None:
-            whole_number("window", self.window, 1)
-            if self.steps:
-                raise UserError("give `steps` or `window`, not both. A window of 3 has the offsets [0, 1, 2].")
-        if self.fill is not None and not isinstance(self.fill, Real):
-            raise UserError(f"fill: expected a number, not {self.fill!r}.")
 
 
 class Statistics(NamedTuple):
@@ -59,7 +30,7 @@ class Statistics(NamedTuple):
     groupers: Mapping[str, Grouper]
 
 
-class Plan(NamedTuple):
+class SamplePlan(NamedTuple):
     """All that is needed to read samples. It can be sent to a worker process."""
 
     blocks: Blocks
@@ -67,7 +38,7 @@ class Plan(NamedTuple):
     seconds: np.ndarray | None  # since 1970, of each anchor
 
 
-def plan_samples(inputs: DatasetInputs, options: Options, statistics: Statistics | None) -> Plan:
+def plan_samples(inputs: DatasetInputs, options: Options, statistics: Statistics | None) -> SamplePlan:
     """Plans the samples. The default variables are all, or those along `dim` if the others do not go with them."""
     try:
         return _plan(CombinedDataset(inputs, options.variables, options.select, options.dim), options, statistics)
@@ -82,7 +53,7 @@ def plan_samples(inputs: DatasetInputs, options: Options, statistics: Statistics
     return plan
 
 
-def _plan(combined: CombinedDataset, options: Options, statistics: Statistics | None) -> Plan:
+def _plan(combined: CombinedDataset, options: Options, statistics: Statistics | None) -> SamplePlan:
     along = combined.axes[combined.arrangement.along or ""]
     variables = [combined.variable(name, as_floats=True) for name in combined.sources]
     series = series_of(combined, along, variables)
@@ -105,13 +76,13 @@ def _plan(combined: CombinedDataset, options: Options, statistics: Statistics | 
         raise UserError(f"with_time: a variable is called '{TIME}' already. Give it another name with `rename`.")
 
     normalizations = {each: statistics and Normalization(combined, each, *statistics) for each in variables}
-    reader = Reader(combined.fetch, normalizations, along.name, layout, options.fill)
+    reader = VariableReader(combined.fetch, normalizations, along.name, layout, options.fill)
     _require_rows(reader, normalizations, [each for each, _ in placed])
     seconds = np.concatenate([_seconds(windows, *pair) for pair in placed]) if options.with_time else None
-    return Plan(Blocks(reader, sizes, placed, tiles, options.cache_bytes), coordinates, seconds)
+    return SamplePlan(Blocks(reader, sizes, placed, tiles, options.cache_bytes), coordinates, seconds)
 
 
-def _placed(series: Sequence[Series], windows: Windows, along: str, options: Options) -> list[tuple[Series, Placed]]:
+def _placed(series: Sequence[Series], windows: Windows, along: str, options: Options) -> list[tuple[Series, Anchors]]:
     """The series that have samples, and where those lie."""
     if options.steps:
         offsets = [offset for group in options.steps.values() for offset in group]
@@ -126,20 +97,20 @@ def _placed(series: Sequence[Series], windows: Windows, along: str, options: Opt
             f"window: nowhere are there {options.window} consecutive positions along '{along}'. A window never "
             "spans a gap in the selection or in time, or a change of label."
         )
-    if not (usable := [(each, own) for each, own in zip(series, found, strict=True) if len(own.anchors)]):
+    if not (usable := [(each, own) for each, own in zip(series, found, strict=True) if len(own.places)]):
         raise UserError(lack)
     return usable
 
 
-def _seconds(windows: Windows, series: Series, placed: Placed) -> np.ndarray:
+def _seconds(windows: Windows, series: Series, placed: Anchors) -> np.ndarray:
     times, calendar = windows.times(series, "with_time: it")
-    if times.missing()[placed.anchors].any():
+    if times.missing()[placed.places].any():
         raise UserError("with_time: some samples have no time. Leave them out with `select`.")
-    return np.asarray((stamps.elapsed(times.data[placed.anchors], calendar) + SECOND // 2) // SECOND)
+    return np.asarray((stamps.elapsed(times.data[placed.places], calendar) + SECOND // 2) // SECOND)
 
 
 def _require_rows(
-    reader: Reader, normalizations: Mapping[VirtualArray, Normalization | None], series: list[Series]
+    reader: VariableReader, normalizations: Mapping[VirtualArray, Normalization | None], series: list[Series]
 ) -> None:
     """Raises now, and not in the middle of an epoch, if the normalising table lacks a row that a value needs."""
     for normalization in filter(None, normalizations.values()):

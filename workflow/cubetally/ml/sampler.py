@@ -11,8 +11,8 @@ import torch.distributed
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from cubetally.errors import UserError
-from cubetally.ml.arguments import whole_number
 from cubetally.ml.blocks import Blocks
+from cubetally.ml.options import whole_number
 from cubetally.ml.order import Order
 
 STATE_FORMAT = 1

@@ -12,12 +12,11 @@ from cubetally.combined.inputs import DatasetInputs, inputs_of_files
 from cubetally.combined.numpy_types import to_numpy
 from cubetally.combined.request import Names, Select
 from cubetally.errors import UserError
-from cubetally.ml.arguments import whole_number
 from cubetally.ml.cache import BlockCache
 from cubetally.ml.given_statistics import FORMS, table_of
-from cubetally.ml.layout import Path, Sizes, nested
-from cubetally.ml.offsets import TIME, parse_steps
-from cubetally.ml.planning import Options, Statistics, plan_samples
+from cubetally.ml.layout import KeyPath, Sizes, nested
+from cubetally.ml.options import TIME, Options
+from cubetally.ml.planning import Statistics, plan_samples
 from cubetally.pipeline.finished.datasets import inputs_of_run
 from cubetally.pipeline.finished.tables import Folder, output_paths, stored_groupers, stored_table
 
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 
     from cubetally.ml.loader import Loader
 
-Allocate = Callable[[Path, tuple[int, ...]], np.ndarray]  # makes one float32 array of a batch
+Allocate = Callable[[KeyPath, tuple[int, ...]], np.ndarray]  # makes one float32 array of a batch
 Sample = dict[str, Any]
 
 
@@ -83,7 +82,7 @@ class Samples:
         fill: float | None = None,
         cache_mb: int = 256,
     ) -> None:
-        options, paths = _options(locals()), output_paths(output)
+        options, paths = Options.of(locals()), output_paths(output)
         with forking.reading():
             if isinstance(normalize, str):
                 table = stored_table(paths, normalize)
@@ -115,7 +114,7 @@ class Samples:
         `files` is a path, folder or pattern, or a list of them. The other arguments are those of `Samples`, and the
         config's keys for a dataset, such as `labels`, `attach` and `define`.
         """
-        options = _options(locals())
+        options = Options.of(locals())
         if isinstance(normalize, str):
             raise UserError(f"normalize: only a run has tables by name. Give {FORMS}.")
         samples = cls.__new__(cls)
@@ -132,7 +131,7 @@ class Samples:
         finally:
             inputs.files.close()
         self._files, self._cache = inputs.files, BlockCache(blocks, options.cache_bytes)
-        sizes: dict[Path, Sizes] = blocks.reader.layout.sizes | ({(TIME,): {}} if options.with_time else {})
+        sizes: dict[KeyPath, Sizes] = blocks.reader.layout.sizes | ({(TIME,): {}} if options.with_time else {})
         self.window, self.channels = options.window, blocks.reader.layout.channels
         self.dims = nested({path: tuple(own) for path, own in sizes.items()})
         self.shapes = nested({path: tuple(own.values()) for path, own in sizes.items()})
@@ -200,7 +199,7 @@ class Samples:
 
     def _read(
         self, indices: Iterable[int], allocate: Allocate | None = None, by_blocks: bool = False
-    ) -> dict[Path, np.ndarray]:
+    ) -> dict[KeyPath, np.ndarray]:
         samples, blocks, batch = self._checked(indices), self._cache.blocks, {}
         for path, sizes in blocks.reader.layout.sizes.items():
             shape = (len(samples), *sizes.values())
@@ -219,16 +218,5 @@ class Samples:
         return samples % count
 
 
-def _options(given: Mapping[str, Any]) -> Options:
-    """The checked options among a constructor's arguments."""
-    plain = ("variables", "select", "window", "patch", "stride", "stack", "with_time", "fill")
-    return Options(
-        **{name: given[name] for name in plain},
-        dim=str(given["dim"]),
-        steps=None if given["steps"] is None else parse_steps(given["steps"]),
-        cache_bytes=whole_number("cache_mb", given["cache_mb"], 0) * 10**6,
-    )
-
-
-def _sample_of(batch: Mapping[Path, np.ndarray], at: int) -> Sample:
+def _sample_of(batch: Mapping[KeyPath, np.ndarray], at: int) -> Sample:
     return nested({path: array[at] if array.dtype.kind == "i" else array[at, ...] for path, array in batch.items()})

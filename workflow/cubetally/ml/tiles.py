@@ -8,9 +8,8 @@ import numpy as np
 from cubetally.combined.dataset import CombinedDataset
 from cubetally.combined.virtual_array import VirtualArray
 from cubetally.errors import UserError, unknown
-from cubetally.ml.arguments import whole_number
+from cubetally.ml.options import Lengths, whole_number
 
-Lengths = Mapping[str, int]
 STRADDLING = 3  # where tiles cross the edges of chunks, a group spans this many, since it also reads part of the next
 
 

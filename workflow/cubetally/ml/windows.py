@@ -15,16 +15,16 @@ from cubetally.errors import UserError
 from cubetally.expressions.durations import Duration
 from cubetally.expressions.values import Values
 from cubetally.ml.coordinates import Coordinates, Indexers
-from cubetally.ml.offsets import Offset
+from cubetally.ml.options import Offset
 from cubetally.ml.series import Series
 
 GAP = 1.5  # times the usual step, which lets months of 28 and of 31 days pass
 
 
-class Placed(NamedTuple):
-    """The samples of a series, in terms of indices into its positions."""
+class Anchors(NamedTuple):
+    """Where the samples of a series lie, as indices into its positions."""
 
-    anchors: np.ndarray  # where offset 0 lies
+    places: np.ndarray  # where offset 0 lies
     shifts: np.ndarray  # from there to each step: a row for each anchor, or one for all
 
 
@@ -43,15 +43,15 @@ class Windows:
             if name != along.key and (name in combined.axes or len({labels.get(name) for labels in chosen}) == 1)
         ]
 
-    def consecutive(self, series: Series, length: int) -> Placed:
+    def consecutive(self, series: Series, length: int) -> Anchors:
         """Where `length` positions follow each other without a gap in the selection or in time."""
         count, shifts = len(series.positions) - length + 1, np.arange(length)[None]
         if length == 1 or count < 1:
-            return Placed(np.arange(max(count, 0)), shifts)
+            return Anchors(np.arange(max(count, 0)), shifts)
         stretches = _stretches(self._breaks(series))
-        return Placed(np.flatnonzero(stretches[length - 1 :] == stretches[:count]), shifts)
+        return Anchors(np.flatnonzero(stretches[length - 1 :] == stretches[:count]), shifts)
 
-    def at_offsets(self, series: Series, offsets: Sequence[Offset]) -> Placed:
+    def at_offsets(self, series: Series, offsets: Sequence[Offset]) -> Anchors:
         """Where there is a step at each offset. On an axis of times, those between them need not exist."""
         own, steps = np.arange(len(series.positions)), None
         unbroken = labelled = _stretches(self._breaks(series))
@@ -68,7 +68,7 @@ class Windows:
                 found.append(_lookup(labelled, *self._times_at(series, offset, steps)))
         rows = np.column_stack(found)
         anchors = np.flatnonzero((rows >= 0).all(axis=1))
-        return Placed(anchors, rows[anchors] - anchors[:, None])
+        return Anchors(anchors, rows[anchors] - anchors[:, None])
 
     def times(self, series: Series, argument: str) -> tuple[Values, str | None]:
         """The stamp of each position, and their calendar. `argument` is the one that needs them."""
@@ -166,12 +166,13 @@ class Windows:
     def _available_values(self, series: Series) -> np.ndarray:
         """The series' coordinate values before the selection, sorted."""
         archive, files = self._archive, {fragment.file for fragment in series.variables[0].fragments}
-        if series.outer_position.keys() <= set(
-            self._labels
-        ):  # otherwise labels do not tell which files would belong to it
+        # Otherwise labels do not tell which files would belong to the series.
+        if series.outer_position.keys() <= set(self._labels):
             name = series.variables[0].name
             files.update(
-                at for at in self._alike[self._label_values(min(files))] if name in archive.group_of[at].ds.variables
+                at
+                for at in self._files_by_labels[self._label_values(min(files))]
+                if name in archive.group_of[at].ds.variables
             )
         parts = {}
         for at in files:
@@ -184,7 +185,7 @@ class Windows:
         return np.unique(np.concatenate(list(parts.values())))
 
     @cached_property
-    def _alike(self) -> dict[Hashable, list[int]]:
+    def _files_by_labels(self) -> dict[Hashable, list[int]]:
         """The files, grouped by the labels that define a series."""
         groups: dict[Hashable, list[int]] = {}
         for at in range(len(self._archive.files)):

@@ -1,23 +1,69 @@
-"""The `steps` of a sample: for each group, how far its steps lie from the sample's own position."""
+"""The arguments of `Samples` and its loader, checked."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import timedelta
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, Self
 
 import numpy as np
 
+from cubetally.combined.request import Names, Select
 from cubetally.errors import UserError
 from cubetally.expressions.durations import Duration, parse_duration
 
 STATIC, TIME = "static", "time"  # a sample's further keys
 MOST_STEPS = 10**9
 
-Offset = int | Duration  # an int counts steps
-Groups = dict[str, list[Offset]]
+Lengths = Mapping[str, int]  # by dimension
+Offset = int | Duration  # from a sample's own position to one of its steps. An int counts steps
+OffsetGroups = dict[str, list[Offset]]
 
 
-def parse_steps(steps: object) -> Groups:
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `Samples` that say what a sample is."""
+
+    variables: Names
+    dim: str
+    select: Select
+    window: int | None
+    steps: OffsetGroups | None
+    patch: Lengths | None
+    stride: Lengths | int | None
+    stack: bool
+    with_time: bool
+    fill: float | None
+    cache_bytes: int
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """The options among a constructor's arguments."""
+        plain = ("variables", "select", "window", "patch", "stride", "stack", "with_time", "fill")
+        return cls(
+            **{name: arguments[name] for name in plain},
+            dim=str(arguments["dim"]),
+            steps=None if arguments["steps"] is None else _parse_steps(arguments["steps"]),
+            cache_bytes=whole_number("cache_mb", arguments["cache_mb"], 0) * 10**6,
+        )
+
+    def __post_init__(self) -> None:
+        if self.window is not None:
+            whole_number("window", self.window, 1)
+            if self.steps:
+                raise UserError("give `steps` or `window`, not both. A window of 3 has the offsets [0, 1, 2].")
+        if self.fill is not None and not isinstance(self.fill, Real):
+            raise UserError(f"fill: expected a number, not {self.fill!r}.")
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    """The argument `name` as an int. Anything but a whole number from `least` up is refused."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise UserError(f"{name}: expected a whole number from {least} up, not {value!r}.")
+    return int(value)
+
+
+def _parse_steps(steps: object) -> OffsetGroups:
     """The argument `steps`, checked. A group may give one offset in place of a list."""
     if not isinstance(steps, Mapping) or not steps:
         raise UserError('steps: expected offsets for each group, as in {"inputs": ["-6h", "0h"], "targets": ["24h"]}.')
