@@ -14,6 +14,7 @@ import cubetally
 from cubetally.cli.main import main
 from cubetally.combined import rechunking, zarr_layout
 from cubetally.combined.open_files import OpenFiles
+from cubetally.combined.store_array import StoreArray
 from cubetally.io.source import overlaps, whole
 from cubetally.pipeline.stages import combine
 from support.runs import BY_FILE, dates, fields, write_days
@@ -138,7 +139,7 @@ def test_any_change_of_chunking_decodes_a_chunk_about_once(workspace, little_mem
 @pytest.mark.parametrize("is_noise", [True, False])  # pieces of noise are not compressed
 def test_a_damaged_piece_is_noticed_and_removed(tmp_path, is_noise):
     data = np.random.default_rng(0).random((4, 600), "f4") if is_noise else np.ones((4, 600), "f4")
-    array = zarr_layout.StoreArray("v", ("y", "x"), data.shape, "f4", {}, (4, 300), (1, 1), 3)
+    array = StoreArray("v", ("y", "x"), data.shape, "f4", {}, (4, 300), (1, 1), 3)
     blocks = [(tmp_path / "block", whole(data.shape))]
     rechunking.write_pieces(blocks[0][0], data, blocks[0][1], array.shard, {(0, 1)})
     assert (blocks[0][0].stat().st_size > data.nbytes / 2) == is_noise

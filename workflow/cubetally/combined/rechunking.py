@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from cubetally.combined.store_array import SHARD_BYTES, StoreArray
 from cubetally.combined.virtual_array import VirtualArray, merged_cuts
-from cubetally.combined.zarr_layout import SHARD_BYTES, StoreArray
 from cubetally.io.codecs import as_bytes
 from cubetally.io.compressors import blosc_decode
 from cubetally.io.conversion import ChunkWriter, spare_bytes

@@ -19,6 +19,7 @@ from cubetally.cf.dataset import VariableMeta
 from cubetally.combined.contents import CombinedVariable, contents_of
 from cubetally.combined.dataset import CombinedDataset
 from cubetally.combined.numpy_types import to_numpy
+from cubetally.combined.store_array import NO_TIME, SHARD_BYTES, StoreArray, stored_values
 from cubetally.combined.virtual_array import VirtualArray
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import UserError, unknown
@@ -26,41 +27,8 @@ from cubetally.expressions.values import Values
 from cubetally.io import store_layout
 from cubetally.io.conversion import chunk_name, is_array_name
 from cubetally.io.json_attributes import FILL
-from cubetally.io.source import CHUNK_CELLS, Shape, counts, grown
-from cubetally.io.store_layout import ArrayPlan, array_documents, group_documents, metadata_files
-
-SHARD_BYTES = 2**25  # decoded. A shard is held whole while it is written
-NO_TIME = np.iinfo(np.int64).min
-
-
-@dataclass(frozen=True)
-class StoreArray:
-    """An array of the combined store."""
-
-    name: str
-    dims: tuple[str, ...]
-    shape: Shape
-    type: str  # NumPy's name for it
-    attrs: dict[str, Any]
-    chunks: Shape
-    per_shard: Shape  # chunks along each axis. In format 2 these are still written together, but each as a file
-    format: int
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(self.type)
-
-    @property
-    def shard(self) -> Shape:
-        """The shape of a shard."""
-        return tuple(length * count for length, count in zip(self.chunks, self.per_shard, strict=True))
-
-    @property
-    def plan(self) -> ArrayPlan:
-        """How its chunks are put into files."""
-        if self.format == 2 or prod(self.per_shard) == 1:
-            return ArrayPlan(self.chunks, None, prod(counts(self.shape, self.chunks)))
-        return ArrayPlan(self.chunks, self.per_shard, prod(counts(self.shape, self.shard)))
+from cubetally.io.source import CHUNK_CELLS, counts, grown
+from cubetally.io.store_layout import array_documents, group_documents, metadata_files
 
 
 @dataclass(frozen=True)
@@ -103,15 +71,6 @@ def lay_out(combined: CombinedDataset, options: StoreOptions, most_chunk_bytes: 
         nodes[name] = array_documents(array, array.plan, store_layout.FAST, options.format)
     nodes[""] = group_documents(contents.attrs | _naming(sorted(unattached)), options.format)
     return StoreLayout(files | metadata_files(nodes, options.format), arrays)
-
-
-def stored_values(values: Values, meta: VariableMeta, dtype: np.dtype) -> np.ndarray:
-    """What a sharded array of this type holds for the values of its VirtualArray."""
-    if meta.kind != "time":
-        return (values.data if values.mask is None else to_numpy(values, meta)).astype(dtype, copy=False)
-    data, valid = np.full(values.data.shape, NO_TIME), ~values.missing()
-    data[valid] = stamps.elapsed(values.data[valid], meta.calendar)
-    return data
 
 
 def _asked_chunks(combined: CombinedDataset, options: StoreOptions, place: str) -> dict[str, int]:

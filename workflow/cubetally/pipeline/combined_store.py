@@ -23,7 +23,7 @@ from cubetally.system import serialization
 
 if TYPE_CHECKING:
     from cubetally.combined.rechunking import Rechunking
-    from cubetally.combined.zarr_layout import StoreArray
+    from cubetally.combined.store_array import StoreArray
 
 SHARD_MARKER = ".shard.json"  # in a shard's folder: the size and checksum of each of its files
 Index = tuple[int, ...]

@@ -8,8 +8,9 @@ from math import prod
 from cubetally.combined.dataset import CombinedDataset
 from cubetally.combined.inputs import dataset_inputs
 from cubetally.combined.rechunking import most_bytes, plan_rechunking
+from cubetally.combined.store_array import StoreArray
 from cubetally.combined.virtual_array import VirtualArray
-from cubetally.combined.zarr_layout import StoreArray, StoreLayout, lay_out
+from cubetally.combined.zarr_layout import StoreLayout, lay_out
 from cubetally.config.specs import DatasetSpec
 from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.header import Header

@@ -7,8 +7,8 @@ import numpy as np
 
 from cubetally.combined import rechunking
 from cubetally.combined.open_files import OpenFiles, locate_all
+from cubetally.combined.store_array import stored_values
 from cubetally.combined.virtual_array import VirtualArray
-from cubetally.combined.zarr_layout import stored_values
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, chunk_box
@@ -27,12 +27,14 @@ from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.stages.convert import has_changed
 from cubetally.system import serialization
 from cubetally.system.atomic import published
+from cubetally.system.memory import keep_freed_memory
 
 
 class CombineWorker:
     """Does one item after another. An item that meets a bad file writes nothing."""
 
     def __init__(self, context: dict[str, Any]) -> None:
+        keep_freed_memory(context["memory_mb"])
         self._params: CopyParams = serialization.loads(context["params"])
         self._folder = OutputPaths(context["output"]).combining(self._params.dataset.name)
         self._inputs = list(self._params.files.values())

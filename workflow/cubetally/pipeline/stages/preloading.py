@@ -15,12 +15,15 @@ FOR_TABLES = (
     "numcodecs.blosc",
     "cubetally.pipeline.stages.reduce",
     "cubetally.pipeline.stages.reduce_worker",
+    "cubetally.pipeline.stages.shard_worker",
     "cubetally.pipeline.stages.audit",
     "cubetally.pipeline.stages.aggregate",
     "cubetally.tables.csv_file",
     "cubetally.tables.parquet_file",
     "pyarrow.compute",
     "cubetally.pipeline.stages.record",
+    "cubetally.pipeline.stages.combine",
+    "cubetally.pipeline.stages.combine_worker",
 )
 
 

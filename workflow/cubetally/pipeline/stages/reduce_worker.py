@@ -23,6 +23,7 @@ from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.stages.convert import convert_file, has_changed
 from cubetally.query.binding import BoundQuery
 from cubetally.system import serialization
+from cubetally.system.memory import keep_freed_memory
 from cubetally.tables.stored import load_table
 
 Entries = dict[str, Any]  # for the pack's index
@@ -36,6 +37,7 @@ class ReduceWorker:
         self._params: ReduceParams = serialization.loads(context["params"])
         self._dataset, self._paths = self._params.dataset, OutputPaths(context["output"])
         self._threads, self._memory_mb = context["threads"], context["memory_mb"]
+        keep_freed_memory(self._memory_mb)
         self._keep = partial(store_piece, Path(context["draft"]))
         self._unconverted = load_failures(self._paths, FailureScope(self._dataset.name, frozenset()))
         self._attached = {name: table_keys(self._paths, needs) for name, needs in self._params.attached.items()}
