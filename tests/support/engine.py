@@ -16,7 +16,7 @@ from cubetally.expressions.tree import aggregates
 from cubetally.io.source import Array, Source
 from cubetally.query.binding import bind
 from cubetally.query.tasks import FileTask, PlanSummary
-from cubetally.tables.frames import to_frame
+from cubetally.tables.arrow import to_frame
 
 
 class HeldArray(Array):

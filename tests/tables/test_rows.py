@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.tables import csv_file, parquet_file
-from cubetally.tables.frames import to_frame
+from cubetally.tables import arrow, csv_file
+from cubetally.tables.arrow import to_frame
 from cubetally.tables.stored import save_table
 from cubetally.tables.writing import write_table
 from support.tables import column, key, stamp, table
@@ -134,9 +134,9 @@ def test_float32_keys_read_as_typed(tmp_path):
 
 def test_batches_do_not_change_the_content(tmp_path, monkeypatch):
     whole = written(MIXED, tmp_path / "whole")
-    monkeypatch.setattr(parquet_file, "FEW_LEVELS", 1)
+    monkeypatch.setattr(arrow, "FEW_LEVELS", 1)
     monkeypatch.setattr(csv_file, "LINES_AT_ONCE", 1)
-    monkeypatch.setattr(parquet_file, "GROUP_ROWS", 1)
+    monkeypatch.setattr(arrow, "GROUP_ROWS", 1)
     parts = written(MIXED, tmp_path / "parts")
     assert parts[0].read_bytes() == whole[0].read_bytes()
     assert pq.ParquetFile(parts[1]).num_row_groups == 3

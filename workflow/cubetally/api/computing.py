@@ -118,7 +118,7 @@ def table(
     keywords = dict(locals())
     keywords |= keywords.pop("workflow_keys")
     made = computed(**keywords)
-    from cubetally.tables.frames import to_frame
+    from cubetally.tables.arrow import to_frame
 
     return to_frame(made)
 

@@ -2,10 +2,8 @@
 
 import math
 import uuid
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -16,7 +14,8 @@ from cubetally.combined.numpy_types import to_numpy
 from cubetally.combined.request import Names, Select
 from cubetally.combined.virtual_array import Fetch, VirtualArray, merged_cuts
 from cubetally.expressions.values import Values
-from cubetally.io.source import lengths
+from cubetally.io.dask_arrays import lazy_array
+from cubetally.io.source import Box
 
 CHUNK_BYTES = 2**25
 MOST_STORED_CHUNKS = 32  # files or stored chunks in one task, lest a look at one step open them all
@@ -37,49 +36,6 @@ def to_xarray(inputs: DatasetInputs, select: Select = None, variables: Names = N
         inputs.files.close()
     dataset.set_close(inputs.files.close)
     return dataset
-
-
-@dataclass(frozen=True, eq=False)
-class _ArrayAdapter:
-    """A VirtualArray with the `shape`, `dtype` and indexing that `dask.array.from_array` needs."""
-
-    virtual_array: VirtualArray
-    fetch: Fetch
-    dtype: np.dtype
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.virtual_array.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        """Reads a chunk. Dask fuses later slicing into the index, so it may hold integers and steps."""
-        index = index if isinstance(index, tuple) else (index,)
-        box: list[slice] = []
-        rest: list[Any] = []
-        for item, size in zip((*index, *[slice(None)] * (self.ndim - len(index))), self.shape, strict=True):
-            picked = range(size)[item]
-            ends = [picked] if isinstance(picked, int) else [*picked[:1], *picked[-1:]]
-            box.append(slice(min(ends, default=0), max(ends, default=-1) + 1))
-            rest.append(0 if isinstance(picked, int) else slice(None, None, picked.step))
-        if 0 in (shape := lengths(tuple(box))):
-            return np.empty(shape, self.dtype)[tuple(rest)]
-        values = self.virtual_array.read(self.fetch, tuple(box))
-        return np.asarray(to_numpy(values, self.virtual_array.meta, self.dtype), self.dtype)[(*rest, ...)]
-
-
-def _dask_array(combined: CombinedDataset, virtual_array: VirtualArray, dtype: np.dtype) -> da.Array:
-    return da.from_array(
-        _ArrayAdapter(virtual_array, combined.fetch, dtype),
-        _chunks(virtual_array, [combined.axes[key].name for key in combined.arrangement.promoted if key != "time"]),
-        name=f"cubetally-{virtual_array.name}-{uuid.uuid4().hex}",
-        asarray=False,
-        fancy=False,
-        meta=np.empty((0,) * len(virtual_array.shape), dtype),
-    )
 
 
 def _chunks(virtual_array: VirtualArray, apart: list[str]) -> tuple[tuple[int, ...], ...]:
@@ -105,4 +61,11 @@ def _chunks(virtual_array: VirtualArray, apart: list[str]) -> tuple[tuple[int, .
 def _variable(combined: CombinedDataset, variable: CombinedVariable) -> xr.Variable:
     if isinstance(variable.values, Values):
         return xr.Variable(variable.dims, to_numpy(variable.values, variable.meta), variable.attrs)
-    return xr.Variable(variable.dims, _dask_array(combined, variable.values, np.dtype(variable.dtype)), variable.attrs)
+    array, dtype = variable.values, np.dtype(variable.dtype)
+    chunks = _chunks(array, [combined.axes[key].name for key in combined.arrangement.promoted if key != "time"])
+    read, name = partial(_read, array, combined.fetch, dtype), f"cubetally-{array.name}-{uuid.uuid4().hex}"
+    return xr.Variable(variable.dims, lazy_array(read, array.shape, dtype, chunks, name), variable.attrs)
+
+
+def _read(array: VirtualArray, fetch: Fetch, dtype: np.dtype, box: Box) -> np.ndarray:
+    return np.asarray(to_numpy(array.read(fetch, box), array.meta, dtype), dtype)

@@ -14,7 +14,7 @@ from cubetally.cf import calendars, stamps
 from cubetally.cf.levels import locate
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
-from cubetally.io.source import Box, lengths
+from cubetally.io.source import Box, lengths, whole
 from cubetally.tables.cube import Cube, CubeArray
 from cubetally.tables.display import (
     TABLE_FORMAT,
@@ -143,7 +143,7 @@ class OutputVariable:
         return self.array.chunks if self.array else _chunk_shape(self.shape)
 
 
-class Names:
+class UniqueNames:
     """Gives out distinct names that both netCDF and Zarr can hold, on a disk that ignores case too."""
 
     def __init__(self) -> None:
@@ -170,7 +170,7 @@ def variables(table: Table | Cube, with_series: bool = False) -> Iterator[Output
     CF allows no missing coordinate, so rows with an empty key go into further variables that lack its dimension.
     `with_series` gives a table by year and month each column once more, along one axis of time.
     """
-    axes, names = axes_of(table), Names()
+    axes, names = axes_of(table), UniqueNames()
     if isinstance(table, Table):
         _refuse_sparse(table, axes)
     dims = {axis: names.new(axis.key.name) for axis in axes}
@@ -203,7 +203,7 @@ def variables(table: Table | Cube, with_series: bool = False) -> Iterator[Output
 class _Coordinates:
     """Collects the variables that describe a table's axes."""
 
-    def __init__(self, dims: dict[OutputAxis, str], names: Names) -> None:
+    def __init__(self, dims: dict[OutputAxis, str], names: UniqueNames) -> None:
         self._axes = {axis.key.name: (axis, dim) for axis, dim in dims.items()}
         self.names, self._vertices = names, {2: names.new("bnds")}
         self._by_origin: dict[str, OutputVariable] = {}
@@ -220,7 +220,7 @@ class _Coordinates:
         bounds: np.ndarray | None = None,
     ) -> None:
         """Adds a coordinate. `origin` is its name in the table."""
-        self._by_origin[origin] = variable = _whole(name, dims, values, dict(attributes))
+        self._by_origin[origin] = variable = _in_one_piece(name, dims, values, dict(attributes))
         self.variables.append(variable)
         if bounds is not None:
             self._add_bounds(variable, bounds)
@@ -229,7 +229,7 @@ class _Coordinates:
         if (count := bounds.shape[-1]) not in self._vertices:
             self._vertices[count] = self.names.new("vertices")
         owner.attributes["bounds"] = name = self.names.new(f"{owner.name}_bnds")
-        self.variables.append(_whole(name, (*owner.dims, self._vertices[count]), bounds, {}))
+        self.variables.append(_in_one_piece(name, (*owner.dims, self._vertices[count]), bounds, {}))
 
     def add_grid_metadata(self, item: GridMetadata) -> None:
         """Adds the metadata on the table's levels. It is left out unless it has them all."""
@@ -353,10 +353,8 @@ def _chunk_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(steps))
 
 
-def _whole(name: str, dims: tuple[str, ...], data: np.ndarray, attributes: dict[str, Any]) -> OutputVariable:
-    return OutputVariable(
-        name, dims, data.shape, data.dtype, attributes, [(tuple(slice(0, n) for n in data.shape), data)]
-    )
+def _in_one_piece(name: str, dims: tuple[str, ...], data: np.ndarray, attributes: dict[str, Any]) -> OutputVariable:
+    return OutputVariable(name, dims, data.shape, data.dtype, attributes, [(whole(data.shape), data)])
 
 
 def _column_variable(name: str, dims: tuple[str, ...], column: Column, placement: Placement) -> OutputVariable:

@@ -1,13 +1,13 @@
 """A table for xarray."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from cubetally.io.dask_arrays import lazy_array
 from cubetally.tables.cf_layout import OutputVariable, global_attributes, variables
-from cubetally.tables.cube import Cube, CubeArray
+from cubetally.tables.cube import Cube
 from cubetally.tables.table import Table
 
 
@@ -18,7 +18,10 @@ def to_dataset(table: Table | Cube, lazy_from: float = np.inf) -> xr.Dataset:
         attributes: dict[str, object] = dict(variable.attributes)
         if variable.fill is not None:
             attributes["_FillValue"] = variable.dtype.type(variable.fill)
-        data = _lazy(variable.array) if variable.array and is_lazy else _loaded(variable)
+        if is_lazy and (array := variable.array):
+            data = lazy_array(array.read, array.shape, array.dtype, array.chunks, name=False)
+        else:
+            data = _loaded(variable)
         arrays[variable.name] = xr.Variable(variable.dims, data, attributes)
     decoded = xr.decode_cf(xr.Dataset(arrays, attrs=global_attributes(table)), decode_timedelta=False)
     return decoded if is_lazy else decoded.load()
@@ -31,24 +34,3 @@ def _loaded(variable: OutputVariable) -> np.ndarray:
     for box, chunk in variable.pieces:
         data[box] = chunk
     return data
-
-
-def _lazy(array: CubeArray) -> Any:
-    import dask.array
-
-    meta = np.empty((0,) * len(array.shape), array.dtype)
-    return dask.array.from_array(_Indexable(array), array.chunks, name=False, fancy=False, meta=meta)
-
-
-class _Indexable:
-    """A cube's array as dask reads it: by slices and integers."""
-
-    def __init__(self, array: CubeArray) -> None:
-        self._array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, len(array.shape)
-
-    def __getitem__(self, index: tuple[slice | int, ...]) -> np.ndarray:
-        wanted = [np.asarray(range(size)[each]) for each, size in zip(index, self.shape, strict=True)]
-        if not all(along.size for along in wanted):
-            return np.empty([along.size for along in wanted if along.ndim], self.dtype)
-        data = self._array.read(tuple(slice(int(along.min()), int(along.max()) + 1) for along in wanted))
-        return data[tuple(slice(None, None, each.step) if isinstance(each, slice) else 0 for each in index)]

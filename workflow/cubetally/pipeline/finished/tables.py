@@ -43,7 +43,7 @@ def read_grid(paths: OutputPaths, name: str) -> "xr.Dataset":
 
 def read_frame(paths: OutputPaths, name: str) -> "pd.DataFrame":
     """A finished table as a DataFrame. Parquet comes first, because every release can read it."""
-    from cubetally.tables.frames import to_frame
+    from cubetally.tables.arrow import to_frame
 
     _require_table(paths, name)
     parquet, csv = (paths.tables / f"{name}{SUFFIXES[each]}" for each in ("parquet", "csv"))
