@@ -47,8 +47,19 @@ _REFORM_MONTH = 1582 * 12 + 9  # in the standard calendar, 4 October 1582 is fol
 _TABLE_YEARS = 100
 
 
-def month_start(months: Any, calendar: str) -> Any:
+def usual_name(calendar: str | None) -> str:
+    """The usual one of a calendar's names. Times without a calendar have that of ISO 8601."""
+    return CALENDARS[calendar or ISO]
+
+
+def family(calendar: str | None) -> str:
+    """As `usual_name`, but "standard" for both Gregorian calendars, which differ only before 1583."""
+    return usual_name(calendar).replace(ISO, "standard")
+
+
+def month_start(months: Any, calendar: str | None) -> Any:
     """The elapsed time at which each of `months` begins. Months are counted from January of year 0."""
+    calendar = usual_name(calendar)
     return (_days(months, calendar) - _days(np.int64(1970 * 12), calendar)) * DAY
 
 
@@ -80,8 +91,9 @@ def _table(calendar: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray
     return elapsed[1:], stamps[1:], stamps - elapsed
 
 
-def to_stamps(elapsed: np.ndarray, calendar: str) -> np.ndarray:
+def to_stamps(elapsed: np.ndarray, calendar: str | None) -> np.ndarray:
     """The stamps of elapsed times in a calendar."""
+    elapsed, calendar = np.asarray(elapsed), usual_name(calendar)
     if not elapsed.size:
         return elapsed
     year = _YEAR_DAYS[calendar] * DAY
@@ -90,8 +102,9 @@ def to_stamps(elapsed: np.ndarray, calendar: str) -> np.ndarray:
     return np.asarray(elapsed + shifts[starts.searchsorted(elapsed, "right")])
 
 
-def to_elapsed(stamps: np.ndarray, calendar: str) -> np.ndarray:
+def to_elapsed(stamps: np.ndarray, calendar: str | None) -> np.ndarray:
     """The elapsed times of stamps in a calendar. A day that its month lacks runs on into the next month."""
+    stamps, calendar = np.asarray(stamps), usual_name(calendar)
     if not stamps.size:
         return stamps
     span = _TABLE_YEARS * YEAR

@@ -7,11 +7,11 @@ day without a calendar, so the times of files with different calendars sort and 
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 
 from cubetally.cf.calendars import (
-    CALENDARS,
     DAY,
     HOUR,
     ISO,
@@ -60,11 +60,6 @@ _COMPONENTS = (
 )
 
 
-def elapsed(stamps: np.ndarray, calendar: str | None) -> np.ndarray:
-    """The microseconds from 1970-01-01 to each stamp, in the calendar."""
-    return to_elapsed(np.asarray(stamps), CALENDARS[calendar or ISO])
-
-
 def part(stamps: np.ndarray, name: str, calendar: str | None, year_start: int = 1) -> np.ndarray:
     """The part `name` of each stamp, which is one of PARTS: as int64, or as text for those in TEXT_PARTS.
 
@@ -82,7 +77,7 @@ def part(stamps: np.ndarray, name: str, calendar: str | None, year_start: int = 
         case "day":
             found = stamps // DAY % 31 + 1
         case "dayofyear":
-            found = (elapsed(stamps, calendar) - elapsed(stamps // YEAR * YEAR, calendar)) // DAY + 1
+            found = (to_elapsed(stamps, calendar) - to_elapsed(stamps // YEAR * YEAR, calendar)) // DAY + 1
         case "date":
             found = _as_text(stamps, _DATE)
         case "hour":
@@ -105,14 +100,14 @@ def periods_later(starts: np.ndarray, name: str, calendar: str | None, count: in
     length = _PERIOD_LENGTHS[name]
     if length >= MONTH:
         return np.asarray(starts + count * length)
-    return to_stamps(np.asarray(elapsed(starts, calendar) + count * length), CALENDARS[calendar or ISO])
+    return to_stamps(to_elapsed(starts, calendar) + count * length, calendar)
 
 
 def decimal_year(stamps: np.ndarray, calendar: str | None) -> np.ndarray:
     """Each stamp's year, plus the fraction of that year that has passed."""
     years = stamps // YEAR
-    start, end = (month_start(12 * each, CALENDARS[calendar or ISO]) for each in (years, years + 1))
-    return np.asarray(years + (elapsed(stamps, calendar) - start) / (end - start))
+    start, end = (month_start(12 * each, calendar) for each in (years, years + 1))
+    return np.asarray(years + (to_elapsed(stamps, calendar) - start) / (end - start))
 
 
 def formatted(stamps: np.ndarray) -> np.ndarray:
@@ -136,12 +131,34 @@ def _as_text(stamps: np.ndarray, layout: _Layout) -> np.ndarray:
     return np.char.add(year_texts[positions], letters.view(f"U{column}")[:, 0]).reshape(np.shape(stamps))
 
 
+def stamp(year: Any, month: Any = 1, day: Any = 1, hour: Any = 0) -> np.ndarray:
+    """The stamps of these parts of a date, which may be numbers or arrays."""
+    return year * YEAR + (month - 1) * MONTH + (day - 1) * DAY + hour * HOUR
+
+
+def date_stamps(dates: np.ndarray) -> np.ndarray:
+    """The stamps of texts such as "2001-02-30"."""
+    parts = np.array([text.rsplit("-", 2) for text in dates.tolist()], str).reshape(-1, 3).astype(np.int64)
+    return stamp(*parts.T)
+
+
+def exists(times: np.ndarray, calendar: str) -> np.ndarray:
+    """Flags the stamps whose dates the calendar has."""
+    return to_stamps(to_elapsed(times, calendar), calendar) == times
+
+
+def calendar_holding(times: np.ndarray, declared: str | None) -> str | None:
+    """The declared calendar, or another that has all the dates. Times pooled from several may fit none."""
+    candidates = (declared or ISO, "all_leap", "360_day")
+    return next((calendar for calendar in candidates if exists(times, calendar).all()), None)
+
+
 def from_datetime(moment: datetime) -> int:
     """The stamp of a datetime. One with a time zone is converted to UTC."""
     if moment.tzinfo is not None:
         moment = moment.astimezone(UTC)
-    day = moment.year * YEAR + (moment.month - 1) * MONTH + (moment.day - 1) * DAY
-    return day + moment.hour * HOUR + moment.minute * MINUTE + moment.second * SECOND + moment.microsecond
+    hour = int(stamp(moment.year, moment.month, moment.day, moment.hour))
+    return hour + moment.minute * MINUTE + moment.second * SECOND + moment.microsecond
 
 
 def period(typed: str | int | float, calendar: str | None = None) -> tuple[int, int]:
@@ -154,13 +171,13 @@ def period(typed: str | int | float, calendar: str | None = None) -> tuple[int, 
         raise UserError(f"'{typed}' is not a time. Write it as 2001, 2001-12, 2001-12-31 or 2001-12-31T06:00.")
     first = date.day + date.time_of_day
     if not 0 <= date.time_of_day < DAY:
-        first = int(to_stamps(elapsed(np.array(date.day), calendar) + date.time_of_day, CALENDARS[calendar or ISO]))
+        first = int(to_stamps(to_elapsed(np.array(date.day), calendar) + date.time_of_day, calendar))
     return first, first + date.span - 1
 
 
 def to_numbers(stamps: np.ndarray, calendar: str | None) -> tuple[np.ndarray, str]:
     """Stamps encoded as a CF time variable: float64 values, and the longest units in which they are whole numbers."""
-    counts = elapsed(stamps, calendar)
+    counts = to_elapsed(stamps, calendar)
     units = {"days": DAY, "hours": HOUR, "minutes": MINUTE, "seconds": SECOND, "milliseconds": 1000, "microseconds": 1}
     name = next(name for name, length in units.items() if not (counts % length).any())
     return np.asarray(counts // units[name], np.float64), f"{name} since 1970-01-01 00:00:00"

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cubetally.cf.calendars import CALENDARS, DAY, ISO, MONTH, month_start, to_stamps
-from cubetally.cf.stamps import elapsed
+from cubetally.cf.calendars import DAY, MONTH, month_start, to_elapsed, to_stamps
 from cubetally.errors import UserError
 from cubetally.expressions.durations import Duration
 
@@ -29,10 +28,9 @@ class Steps:
 
     def stamps(self, numbers: np.ndarray) -> np.ndarray:
         """The stamps of these steps. A monthly step has the origin's day, or else the last of its month."""
-        calendar = CALENDARS[self.calendar or ISO]
         if self.step.months:
-            return months_later(np.asarray(self.origin), numbers * self.step.months, calendar)
-        return to_stamps(np.asarray(self._start() + numbers * self.step.microseconds), calendar)
+            return months_later(np.asarray(self.origin), numbers * self.step.months, self.calendar)
+        return to_stamps(self._start() + numbers * self.step.microseconds, self.calendar)
 
     def count(self, duration: Duration) -> int:
         """How many steps a duration is, with its sign. Raises UserError unless that is a whole number."""
@@ -54,10 +52,10 @@ class Steps:
         """How far each stamp is from the origin, and the length of a step in the same measure."""
         if self.step.months:
             return stamps - self.origin, self.step.months * MONTH
-        return elapsed(stamps, self.calendar) - self._start(), self.step.microseconds
+        return to_elapsed(stamps, self.calendar) - self._start(), self.step.microseconds
 
     def _start(self) -> int:
-        return int(elapsed(np.asarray(self.origin), self.calendar))
+        return int(to_elapsed(np.asarray(self.origin), self.calendar))
 
 
 def regular_steps(stamps: np.ndarray, calendar: str | None) -> Steps | None:
@@ -70,7 +68,7 @@ def regular_steps(stamps: np.ndarray, calendar: str | None) -> Steps | None:
         stamps = np.unique(stamps)
     if len(stamps) < 2:
         return None
-    distances = np.diff(elapsed(stamps, calendar))
+    distances = np.diff(to_elapsed(stamps, calendar))
     least = int(distances.min())
     if least <= 0:  # a day that the calendar lacks
         return None
@@ -111,15 +109,15 @@ def usual_distance(distances: np.ndarray) -> float:
     return float(np.quantile(forward, _USUAL_QUANTILE, method="lower")) if len(forward) else 0.0
 
 
-def shifted(stamps: np.ndarray, by: Duration, calendar: str) -> np.ndarray:
+def shifted(stamps: np.ndarray, by: Duration, calendar: str | None) -> np.ndarray:
     """The stamps that lie a duration later."""
     if by.months:
         return months_later(stamps, by.months, calendar)
-    return to_stamps(np.asarray(elapsed(stamps, calendar) + by.microseconds), calendar) if by else stamps
+    return to_stamps(to_elapsed(stamps, calendar) + by.microseconds, calendar) if by else stamps
 
 
-def months_later(stamps: np.ndarray, months: np.ndarray | int, calendar: str) -> np.ndarray:
+def months_later(stamps: np.ndarray, months: np.ndarray | int, calendar: str | None) -> np.ndarray:
     """The same day and time of day some months later, or the last day of that month if it is shorter."""
     moved = stamps + months * MONTH
-    last_day = to_stamps(np.asarray(month_start(moved // MONTH + 1, calendar) - DAY), calendar)
+    last_day = to_stamps(month_start(moved // MONTH + 1, calendar) - DAY, calendar)
     return np.asarray(np.minimum(moved, last_day + moved % DAY))

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.cf.calendars import CALENDARS, ISO
+from cubetally.cf.calendars import family
 from cubetally.cf.dataset import VariableMeta
+from cubetally.cf.stamps import calendar_holding
 from cubetally.combined.advice import cannot_combine
 from cubetally.combined.dataset import CombinedDataset, FileVariable
 from cubetally.combined.numpy_types import time_type, to_numpy
@@ -14,7 +15,6 @@ from cubetally.combined.virtual_array import VirtualArray
 from cubetally.config.naming import FILE_KEY
 from cubetally.errors import warn
 from cubetally.expressions.values import Values
-from cubetally.tables.table import calendar_holding
 
 # These describe the stored numbers, or name variables that are left behind.
 STORAGE_ATTRIBUTES = {
@@ -96,8 +96,7 @@ def _in_one_calendar(
     """`meta` with a calendar that has every file's dates. As in tables, dates are matched as they are written."""
     if meta.kind != "time":
         return meta
-    calendars = {part: CALENDARS[variable.meta.calendar or ISO] for part, variable in sources}
-    calendars = {part: "standard" if each == ISO else each for part, each in calendars.items()}
+    calendars = {part: family(variable.meta.calendar) for part, variable in sources}
     if len(names := sorted(set(calendars.values()))) == 1:
         return meta
     times = None if values is None else values.data[~values.missing()]

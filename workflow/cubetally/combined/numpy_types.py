@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from cubetally.cf import stamps
-from cubetally.cf.calendars import CALENDARS, ISO, YEAR
+from cubetally.cf.calendars import YEAR, family, to_elapsed, usual_name
 from cubetally.cf.dataset import VariableMeta
 from cubetally.expressions.values import Values
 
@@ -13,7 +12,7 @@ NANOSECOND_YEARS = range(1678, 2262)
 def time_type(first: int, last: int, calendar: str | None) -> np.dtype:
     """The type for times from `first` to `last`: datetime64 if it can hold them, and otherwise cftime's objects."""
     fits = first // YEAR in NANOSECOND_YEARS and last // YEAR in NANOSECOND_YEARS
-    return np.dtype("M8[ns]" if fits and CALENDARS[calendar or ISO] in ("standard", ISO) else object)
+    return np.dtype("M8[ns]" if fits and family(calendar) == "standard" else object)
 
 
 def to_numpy(values: Values, meta: VariableMeta, dtype: np.dtype | None = None) -> np.ndarray:
@@ -35,11 +34,9 @@ def to_numpy(values: Values, meta: VariableMeta, dtype: np.dtype | None = None) 
 
 
 def _times(valid: np.ndarray, calendar: str | None, dtype: np.dtype) -> np.ndarray:
-    elapsed = stamps.elapsed(valid, calendar)
+    elapsed = to_elapsed(valid, calendar)
     if dtype.kind == "M":
         return elapsed.astype("M8[us]")
     import cftime
 
-    return (
-        cftime.num2date(elapsed, "microseconds since 1970-01-01", CALENDARS[calendar or ISO]) if valid.size else valid
-    )
+    return cftime.num2date(elapsed, "microseconds since 1970-01-01", usual_name(calendar)) if valid.size else valid

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cubetally.cf import stamps
+from cubetally.cf.calendars import to_elapsed
 from cubetally.cf.dataset import VariableMeta
 from cubetally.combined.numpy_types import to_numpy
 from cubetally.expressions.values import Values
@@ -52,5 +52,5 @@ def stored_values(values: Values, meta: VariableMeta, dtype: np.dtype) -> np.nda
     if meta.kind != "time":
         return (values.data if values.mask is None else to_numpy(values, meta)).astype(dtype, copy=False)
     data, valid = np.full(values.data.shape, NO_TIME), ~values.missing()
-    data[valid] = stamps.elapsed(values.data[valid], meta.calendar)
+    data[valid] = to_elapsed(values.data[valid], meta.calendar)
     return data

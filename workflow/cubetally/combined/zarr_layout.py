@@ -14,7 +14,7 @@ import numpy as np
 
 from cubetally import limits
 from cubetally.cf import stamps
-from cubetally.cf.calendars import CALENDARS, ISO
+from cubetally.cf.calendars import usual_name
 from cubetally.cf.dataset import VariableMeta
 from cubetally.combined.contents import CombinedVariable, contents_of
 from cubetally.combined.dataset import CombinedDataset
@@ -101,7 +101,7 @@ def _held_values(values: Values, meta: VariableMeta) -> tuple[np.ndarray, dict[s
 
 
 def _time_attributes(meta: VariableMeta, units: str) -> dict[str, Any]:
-    return {"units": units, "calendar": CALENDARS[meta.calendar or ISO]}
+    return {"units": units, "calendar": usual_name(meta.calendar)}
 
 
 def _sharded(

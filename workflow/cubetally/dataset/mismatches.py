@@ -3,7 +3,7 @@
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.calendars import CALENDARS, ISO
+from cubetally.cf.calendars import family
 from cubetally.cf.dataset import Variable, VariableMeta
 from cubetally.errors import listing
 
@@ -34,7 +34,7 @@ def why_absent(wanted: Variable, value: np.ndarray, levels: np.ndarray, meta: Va
         return f"{start}, nor any other."
     if meta.kind == "text":
         return f"{start}, but only {listing(levels.tolist())}. If that name means something else there, rename it."
-    ours, theirs = (CALENDARS.get(each.calendar or ISO, "").replace(ISO, "standard") for each in (wanted.meta, meta))
+    ours, theirs = family(wanted.meta.calendar), family(meta.calendar)
     is_inside = meta.axis == "lon" or levels.min() < value[0] < levels.max()
     if meta.kind == "time" and ours != theirs:
         start += f": its calendar is {theirs}, and not {ours}"

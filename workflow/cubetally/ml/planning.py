@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubetally.cf import stamps
-from cubetally.cf.calendars import SECOND
+from cubetally.cf.calendars import SECOND, to_elapsed
 from cubetally.combined.dataset import CombinedDataset
 from cubetally.combined.inputs import DatasetInputs
 from cubetally.combined.virtual_array import VirtualArray
@@ -106,7 +105,7 @@ def _seconds(windows: Windows, series: Series, placed: Anchors) -> np.ndarray:
     times, calendar = windows.times(series, "with_time: it")
     if times.missing()[placed.places].any():
         raise UserError("with_time: some samples have no time. Leave them out with `select`.")
-    return np.asarray((stamps.elapsed(times.data[placed.places], calendar) + SECOND // 2) // SECOND)
+    return np.asarray((to_elapsed(times.data[placed.places], calendar) + SECOND // 2) // SECOND)
 
 
 def _require_rows(

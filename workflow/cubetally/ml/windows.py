@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubetally.cf import stamps
-from cubetally.cf.calendars import CALENDARS, ISO
+from cubetally.cf.calendars import to_elapsed
 from cubetally.cf.steps import Steps, regular_steps, shifted, usual_distance
 from cubetally.combined.axes import Axis
 from cubetally.combined.dataset import CombinedDataset
@@ -88,7 +87,7 @@ class Windows:
         """A number for each position's time, and the number of the time that lies `offset` later."""
         times, calendar = self.times(series, "steps: a duration, unlike a number of steps,")
         if isinstance(offset, Duration) and (steps is None or (offset.months and not steps.step.months)):
-            later = shifted(np.where(times.missing(), 0, times.data), offset, CALENDARS[calendar or ISO])
+            later = shifted(np.where(times.missing(), 0, times.data), offset, calendar)
             return np.where(times.missing(), -1, times.data), np.where(times.missing(), -2, later)
         assert steps is not None
         try:
@@ -117,7 +116,7 @@ class Windows:
         if is_sorted:
             breaks |= available.searchsorted(high) > available.searchsorted(low, "right")
         if along.is_time:
-            values, available = (stamps.elapsed(each, self._calendar(series)) for each in (values, available))
+            values, available = (to_elapsed(each, self._calendar(series)) for each in (values, available))
         elif along.key != "time" or not is_sorted:
             return breaks | apart
         return breaks | (np.abs(np.diff(values.astype(available.dtype))) > GAP * usual_distance(np.diff(available)))
@@ -133,7 +132,7 @@ class Windows:
         ):
             return joints
         times = found.read().rearranged(np.ravel)
-        steps, mask = np.diff(stamps.elapsed(times.data, found.meta.calendar)), times.missing()
+        steps, mask = np.diff(to_elapsed(times.data, found.meta.calendar)), times.missing()
         unknown = mask[:-1] | mask[1:]
         return unknown | (steps < 0) | (joints & (steps == 0)) | (steps > GAP * usual_distance(steps[~unknown]))
 

@@ -9,10 +9,11 @@ from itertools import takewhile
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.calendars import DAY, YEAR
+from cubetally.cf.calendars import DAY, YEAR, to_elapsed
+from cubetally.cf.stamps import calendar_holding, date_stamps, stamp
 from cubetally.report.wording import number, shortened, told_apart, with_units
 from cubetally.tables.display import key_units, shown_levels
-from cubetally.tables.table import Key, calendar_holding, date_stamps, part_of, stamp
+from cubetally.tables.table import Key
 
 PRESSURE_UNITS = ("Pa", "hPa", "mb", "mbar", "millibar", "millibars", "dbar")
 HEMISPHERES = {"lat": "SN", "lon": "WE"}
@@ -88,7 +89,7 @@ class Dimension:
         """A level's name that needs no axis label: "gsm", "level 850 hPa"."""
         if level == self.size:
             return f"no {self.name}"
-        if self.positions is None or self.is_time or part_of(self.key) in ("year", "month"):
+        if self.positions is None or self.is_time or self.key.time_part in ("year", "month"):
             return self.level_name(level)
         if self.is_geographic:
             return self.level_name(level)
@@ -146,7 +147,7 @@ def degrees_name(value: float, axis: str) -> str:
 
 def days(times: np.ndarray, calendar_name: str | None) -> np.ndarray:
     """Time stamps as positions on an axis, in days. Without a calendar, every month has 31 days."""
-    return (stamps.elapsed(times, calendar_name) if calendar_name else times) / DAY
+    return (to_elapsed(times, calendar_name) if calendar_name else times) / DAY
 
 
 def dimensions_of(keys: Sequence[Key], apart: Collection[Key]) -> list[Dimension]:
@@ -162,9 +163,9 @@ def dimensions_of(keys: Sequence[Key], apart: Collection[Key]) -> list[Dimension
 def _keys_to_join(first: Key, keys: Sequence[Key]) -> list[Key]:
     """The parts of a time, `first` among them, that make one axis. Empty if there are none."""
     time = first.origin.rpartition(".")[0]
-    parts = {part_of(key): key for key in keys if key.origin.rpartition(".")[0] == time and len(key.levels)}
+    parts = {key.time_part: key for key in keys if key.origin.rpartition(".")[0] == time and len(key.levels)}
     for run in JOINING_PARTS:
-        if part_of(first) in run and all(part in parts for part in (*run, part_of(first))):
+        if first.time_part in run and all(part in parts for part in (*run, first.time_part)):
             return [parts[part] for part in run]
     return []
 
@@ -172,7 +173,7 @@ def _keys_to_join(first: Key, keys: Sequence[Key]) -> list[Key]:
 def _joined(keys: Sequence[Key]) -> Dimension:
     known = np.logical_and.reduce([key.codes < len(key.levels) for key in keys])
     times = np.sum([_stamp_offsets(key)[key.codes[known]] for key in keys], axis=0)
-    if part_of(keys[0]) == "year":  # a year that starts in October has that of the calendar year before
+    if keys[0].time_part == "year":  # a year that starts in October has that of the calendar year before
         times -= (times % YEAR + stamps.year_lead(keys[0].meta.year_start)) // YEAR * YEAR
     levels, inverse = np.unique(times, return_inverse=True)
     codes = np.full(len(known), len(levels))
@@ -192,7 +193,7 @@ def _joined(keys: Sequence[Key]) -> Dimension:
 
 def _stamp_offsets(key: Key) -> np.ndarray:
     """What each level of a part of a time adds to the time stamp."""
-    match part := part_of(key):
+    match part := key.time_part:
         case "date":
             return date_stamps(key.levels)
         case "season":  # its middle month
@@ -221,7 +222,7 @@ def _single(key: Key) -> Dimension:
     def mark_name(index: int) -> str:
         if times is not None:
             return _time_name(marks[index : index + 1], key.meta.period if key.edges is None else None)
-        if part_of(key) == "month":
+        if key.time_part == "month":
             return calendar.month_abbr[marks[index]]
         if axis in HEMISPHERES and np.isfinite(places[index]):
             return degrees_name(float(places[index]), axis)

@@ -10,9 +10,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from cubetally.cf import stamps
 from cubetally.cf.calendars import DAY, MINUTE, MONTH, SECOND, YEAR
+from cubetally.cf.stamps import exists
 from cubetally.report.dimensions import Dimension, days, degrees_name
 from cubetally.report.wording import shortened, with_units
-from cubetally.tables.table import exists, part_of
 
 SLANT: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -46,13 +46,13 @@ def mark_dimension(axis: Axis, dimension: Dimension, most: int) -> None:
         labels = [shortened(dimension.level_name(level), 28) for level in levels]
         slanted = not upright and len(labels) * max(map(len, labels)) > 8 * most
         axis.set_ticks(levels, labels, **(SLANT if slanted else {}))
-    elif part_of(dimension.key) == "month":
+    elif dimension.key.time_part == "month":
         letters = 3 if upright or most >= dimension.size / 2 else 1
         axis.set_ticks(dimension.positions, [dimension.level_name(level)[:letters] for level in range(dimension.size)])
     else:
         ends = dimension.shown(*dimension.positions[[0, -1]])
         span, largest = ends[1] - ends[0], max(map(abs, ends))
-        in_thirds = (dimension.key.meta.axis and span > min(100, 15 * most)) or part_of(dimension.key) == "hour"
+        in_thirds = (dimension.key.meta.axis and span > min(100, 15 * most)) or dimension.key.time_part == "hour"
         steps = [1, 2, 3, 6, 9, 10] if in_thirds else [1, 2, 5, 10]
         axis.set_major_locator(MaxNLocator(most, steps=steps, integer=dimension.key.meta.kind == "integer"))
         if dimension.is_geographic:

@@ -6,17 +6,17 @@ from math import prod
 
 import numpy as np
 
-from cubetally.cf.calendars import DAY
+from cubetally.cf.calendars import DAY, to_elapsed
 from cubetally.cf.dataset import ROW, Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.geometry import band_heights
 from cubetally.cf.levels import locate
-from cubetally.cf.stamps import elapsed
+from cubetally.cf.stamps import calendar_holding, date_stamps
 from cubetally.config.naming import AXES
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box
 from cubetally.tables.cube import PRESENT, Cube
-from cubetally.tables.table import Column, Key, Table, calendar_holding, date_stamps, part_of, period_bounds
+from cubetally.tables.table import Column, Key, Table, period_bounds
 
 
 def as_dataset(table: Table) -> Dataset:
@@ -25,7 +25,7 @@ def as_dataset(table: Table) -> Dataset:
     aliases = _aliases(table)
     for key in table.keys:
         time = key.origin.removesuffix(".date")
-        if part_of(key) == "date" and time not in {*variables, *aliases}:
+        if key.time_part == "date" and time not in {*variables, *aliases}:
             variables[time] = _coordinate(_as_time(key, time))
     for column in table.columns:
         meta = VariableMeta("float" if column.values.data.dtype.kind == "f" else "integer", column.units)
@@ -46,7 +46,7 @@ def cube_as_dataset(cube: Cube) -> Dataset:
     """As `as_dataset`, with a dimension for each key. PRESENT flags the cells that are rows."""
     rows = as_dataset(cube.outline)  # in which each key lists its levels, along a dimension of its own
     dims = {key.name: key.name for key in cube.keys}
-    dims |= {key.origin.removesuffix(".date"): key.name for key in cube.keys if part_of(key) == "date"} | dims
+    dims |= {key.origin.removesuffix(".date"): key.name for key in cube.keys if key.time_part == "date"} | dims
     variables = {
         name: replace(found, dims=(dims[name],)) if found.role == "coordinate" else cube.variable(name)
         for name, found in rows.variables.items()
@@ -147,9 +147,9 @@ def _area_from_bounds(table: Table) -> np.ndarray | None:
 
 def _duration(table: Table, variable: str) -> Variable:
     """The days in each row's period. Of several periods, the shortest counts."""
-    keys = (_as_time(key, "time") if part_of(key) == "date" else key for key in table.keys)
+    keys = (_as_time(key, "time") if key.time_part == "date" else key for key in table.keys)
     days = [
-        np.append(np.diff(elapsed(bounds, calendar_holding(key.levels, key.meta.calendar))) / DAY, np.nan)[key.codes]
+        np.append(np.diff(to_elapsed(bounds, calendar_holding(key.levels, key.meta.calendar))) / DAY, np.nan)[key.codes]
         for key in keys
         if (bounds := period_bounds(key)) is not None
     ]

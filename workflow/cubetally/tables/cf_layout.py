@@ -12,6 +12,7 @@ import numpy as np
 
 from cubetally.cf import calendars, stamps
 from cubetally.cf.levels import locate
+from cubetally.cf.stamps import calendar_holding, date_stamps
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, lengths, whole
@@ -26,16 +27,7 @@ from cubetally.tables.display import (
     shown_levels,
     written_values,
 )
-from cubetally.tables.table import (
-    Column,
-    GridMetadata,
-    Key,
-    Table,
-    calendar_holding,
-    date_stamps,
-    part_of,
-    period_bounds,
-)
+from cubetally.tables.table import Column, GridMetadata, Key, Table, period_bounds
 from cubetally.tables.time_axis import YearsAndMonths
 
 AXIS_ATTRIBUTES = {
@@ -85,7 +77,7 @@ def axis_order(keys: Sequence[Key]) -> tuple[int, ...]:
 
 
 def _is_time(key: Key) -> bool:
-    return key.meta.kind == "time" or part_of(key) == "date"
+    return key.meta.kind == "time" or key.time_part == "date"
 
 
 def _axis(key: Key, is_main_time: bool, table_name: str) -> OutputAxis:

@@ -12,7 +12,7 @@ import numpy as np
 from cubetally.cf.dataset import ChunkAccess, Role, Variable, VariableMeta
 from cubetally.expressions.values import Values
 from cubetally.io.source import Array, Box, Shape, chunk_box, counts, lengths, overlaps, shrunk, whole
-from cubetally.tables.table import Column, GridMetadata, Key, Table, part_of
+from cubetally.tables.table import Column, GridMetadata, Key, Table
 
 PRESENT = "`present"  # an array beside the columns, under a name that no config can hold: 1 where there is a row
 CACHED_BYTES = 2**26  # of decoded chunks, for each array
@@ -39,7 +39,7 @@ class CubeGrid:
     @cached_property
     def time_axes(self) -> tuple[int, ...]:
         """The axes that are times, or parts of one."""
-        return tuple(axis for axis, key in enumerate(self.axes) if key.meta.kind == "time" or part_of(key))
+        return tuple(axis for axis, key in enumerate(self.axes) if key.meta.kind == "time" or key.time_part)
 
     def indexes(self) -> Iterator[Shape]:
         """The index of every chunk, in C order."""

@@ -1,12 +1,13 @@
-"""A finished table in memory, and the times that its keys spell."""
+"""A finished table in memory."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cubetally.cf import calendars, stamps
+from cubetally.cf import stamps
 from cubetally.cf.categorical import Categorical
+from cubetally.config.naming import split_part
 from cubetally.expressions.values import Values
 
 
@@ -18,6 +19,11 @@ class Key(Categorical):
     edges: np.ndarray | None = None  # of a grouping into bins, whose levels are lower edges
     level_units: tuple[str | None, ...] | None = None  # of the `variable` key: each variable's units
     bounds: np.ndarray | None = None  # of each level's cell, on a grid that the table is regridded to
+
+    @property
+    def time_part(self) -> str | None:
+        """The part of a time that the key holds, if any: "month" for `time.month`."""
+        return split_part(self.origin)[1]
 
 
 @dataclass(frozen=True)
@@ -59,37 +65,9 @@ class Table:
         return len(self.columns[0].values.data)
 
 
-def part_of(key: Key) -> str | None:
-    """The part of a time that the key holds, if any: "month" for `time.month`."""
-    _, dot, part = key.origin.rpartition(".")
-    return part if dot and part in stamps.PARTS else None
-
-
 def period_bounds(key: Key) -> np.ndarray | None:
     """The stamps at which each level of a key such as `time.daily` starts and ends. None for other keys."""
     if key.meta.period is None or key.edges is not None:
         return None
-    calendar = calendar_holding(key.levels, key.meta.calendar)
+    calendar = stamps.calendar_holding(key.levels, key.meta.calendar)
     return np.column_stack([key.levels, stamps.periods_later(key.levels, key.meta.period, calendar)])
-
-
-def stamp(year: Any, month: Any = 1, day: Any = 1, hour: Any = 0) -> np.ndarray:
-    """The stamps of these parts of a date, which may be numbers or arrays."""
-    return year * calendars.YEAR + (month - 1) * calendars.MONTH + (day - 1) * calendars.DAY + hour * calendars.HOUR
-
-
-def date_stamps(dates: np.ndarray) -> np.ndarray:
-    """The stamps of texts such as "2001-02-30"."""
-    parts = np.array([text.rsplit("-", 2) for text in dates.tolist()], str).reshape(-1, 3).astype(np.int64)
-    return stamp(*parts.T)
-
-
-def exists(times: np.ndarray, calendar: str) -> np.ndarray:
-    """Flags the stamps whose dates the calendar has."""
-    return calendars.to_stamps(stamps.elapsed(times, calendar), calendars.CALENDARS[calendar]) == times
-
-
-def calendar_holding(times: np.ndarray, declared: str | None) -> str | None:
-    """The declared calendar, or another that has all the dates. Times pooled from several may fit none."""
-    candidates = (declared or calendars.ISO, "all_leap", "360_day")
-    return next((calendar for calendar in candidates if exists(times, calendar).all()), None)

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from cubetally.cf.calendars import MONTH, YEAR
+from cubetally.cf.stamps import year_lead
 from cubetally.io.source import Box
 from cubetally.tables.cube import PRESENT, Cube
-from cubetally.tables.table import Key, Table, part_of
+from cubetally.tables.table import Key, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class YearsAndMonths:
     @classmethod
     def of(cls, table: Table | Cube, keys: Sequence[Key]) -> Self | None:
         """`keys` are those of the axes, in their order. None unless the only times among them are such parts."""
-        times = {part_of(key): at for at, key in enumerate(keys) if part_of(key) or key.meta.kind == "time"}
+        times = {key.time_part: at for at, key in enumerate(keys) if key.time_part or key.meta.kind == "time"}
         axes = tuple(times[part] for part in ("year", "month") if part in times)
         own = [keys[axis] for axis in axes]
         sources = {key.origin.rpartition(".")[0] for key in own}
@@ -32,7 +33,7 @@ class YearsAndMonths:
         if any(key.name == "time" for key in keys) or any(key.edges is not None for key in own):
             return None
         first_month = own[0].meta.year_start
-        starts = own[0].levels.astype(np.int64) * YEAR - (13 - first_month) % 12 * MONTH
+        starts = own[0].levels.astype(np.int64) * YEAR - year_lead(first_month)
         if len(own) == 2:
             starts = starts[:, None] + (own[1].levels.astype(np.int64) - first_month) % 12 * MONTH
         present = _present(table, own, axes) if len(own) == 2 else np.ones(len(starts), bool)

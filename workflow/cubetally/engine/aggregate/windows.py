@@ -8,9 +8,10 @@ from math import prod
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.calendars import DAY, HOUR, MONTH, YEAR
+from cubetally.cf.calendars import DAY, HOUR, MONTH, YEAR, to_elapsed
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.levels import unify
+from cubetally.cf.stamps import calendar_holding, date_stamps
 from cubetally.config.specs import TableSpec
 from cubetally.engine.budget import Budget
 from cubetally.engine.combine import unite
@@ -23,7 +24,7 @@ from cubetally.query.rows import LARGEST_ID
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.state import State
 from cubetally.system.memory import MEGABYTE
-from cubetally.tables.table import Key, Table, calendar_holding, date_stamps, part_of
+from cubetally.tables.table import Key, Table
 
 POOLED_BYTES = 8 * MEGABYTE  # of states at a time, so that they stay near the processor
 _CYCLES = {"hour": 24, "month": 12, "season": 4}
@@ -129,7 +130,7 @@ def window_codes(key: Categorical, spec: TableSpec, source: Table | None = None,
         codes[own] = np.arange(count + 1)
         return np.asarray(codes[window_codes(Categorical(key.name, levels, own, meta), spec, source)[:, own]])
     (column,) = groupers_of(spec)[key.name].key_columns(key.with_codes(np.arange(count)), key.name, source)
-    if column.meta.kind == "text" and part_of(column) not in ("season", "date"):
+    if column.meta.kind == "text" and column.time_part not in ("season", "date"):
         raise UserError(f"tables.{spec.name}.window: '{key.name}' is text, whose values have no neighbours.")
     places, cycle = _places(column)
     places = places[column.codes]
@@ -147,7 +148,7 @@ def window_codes(key: Categorical, spec: TableSpec, source: Table | None = None,
 
 def _places(key: Key) -> tuple[np.ndarray, int | None]:
     """Whole numbers that are consecutive for neighbouring levels, and the length of their cycle if they wrap round."""
-    part, levels, calendar = key.meta.period or part_of(key), key.levels, key.meta.calendar
+    part, levels, calendar = key.meta.period or key.time_part, key.levels, key.meta.calendar
     if key.edges is not None:
         return np.searchsorted(key.edges, levels), None
     match part:
@@ -161,7 +162,7 @@ def _places(key: Key) -> tuple[np.ndarray, int | None]:
             return levels, None
         case "date" | "daily" | "hourly":
             times = date_stamps(levels) if part == "date" else levels
-            elapsed = stamps.elapsed(times, calendar_holding(times, calendar))
+            elapsed = to_elapsed(times, calendar_holding(times, calendar))
             return elapsed // (HOUR if part == "hourly" else DAY), None
         case "monthly" | "seasonal" | "yearly":
             return levels // {"monthly": MONTH, "seasonal": 3 * MONTH, "yearly": YEAR}[part], None

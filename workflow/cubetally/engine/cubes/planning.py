@@ -32,7 +32,7 @@ from cubetally.statistics.window_quantiles import WIDEST
 from cubetally.system.memory import MEGABYTE, spare_bytes
 from cubetally.tables.cf_layout import SPARSE_CELLS_PER_ROW, axis_order
 from cubetally.tables.cube import CubeGrid
-from cubetally.tables.table import Key, Table, part_of
+from cubetally.tables.table import Key, Table
 
 ROW_FORMATS = ("csv", "parquet")
 # With partials smaller than this, a table is made in the usual way, which shares its pass over each file with other
@@ -176,7 +176,7 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
 
 def _grows(key: Key) -> bool:
     """Whether files for later times add levels. Then the regions must not depend on how many there are."""
-    return key.meta.kind == "time" or part_of(key) in ("year", "date")
+    return key.meta.kind == "time" or key.time_part in ("year", "date")
 
 
 def _suits_dense(spec: TableSpec, wanted: Sequence[Aggregate]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.calendars import CALENDARS, ISO
+from cubetally.cf.calendars import family
 from cubetally.cf.dataset import ROW, Dataset, Variable
 from cubetally.cf.steps import regular_steps
 from cubetally.config.naming import split_part
@@ -134,9 +134,7 @@ class TrackPlanner:
         return lengths
 
     def _calendar(self, members: list[Member]) -> str | None:
-        calendars = {
-            CALENDARS[member.axis.meta.calendar or ISO].replace("standard", ISO): member for member in members[::-1]
-        }
+        calendars = {family(member.axis.meta.calendar): member for member in members[::-1]}
         if len(calendars) > 1:
             one, other, *_ = (self._archive.path(member.fileset[0]) for member in calendars.values())
             raise UserError(

@@ -19,7 +19,7 @@ from cubetally.expressions.values import Values
 from cubetally.io.source import Box
 from cubetally.query.groupers.base import EncodedGroups, Grouper, ResolvedGrouper
 from cubetally.tables.cube import PRESENT, Cube
-from cubetally.tables.table import Key, Table, part_of
+from cubetally.tables.table import Key, Table
 
 _indexes: dict[str, tuple[Table, RowIndex]] = {}  # a job attaches the same table to each of its files
 
@@ -81,7 +81,7 @@ def _named_key(key: Key, own: Variable, ds: Dataset, grouper: Grouper | None, so
     if grouper is not None and key.edges is not None:
         resolved = ResolvedGrouper(grouper, (own,))
         return LookupKey((own,), lambda values: _key_codes(key, resolved.factorize(values), source))
-    if own.meta.kind == "time" and (part := key.meta.period or part_of(key)):
+    if own.meta.kind == "time" and (part := key.meta.period or key.time_part):
         own = time_part(
             f"{own.name}.{part}", replace(own, meta=replace(own.meta, year_start=key.meta.year_start)), part
         )

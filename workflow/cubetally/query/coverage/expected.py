@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.calendars import CALENDARS, DAY, HOUR, ISO, MONTH, YEAR, to_stamps
+from cubetally.cf.calendars import DAY, HOUR, MONTH, YEAR, to_elapsed, to_stamps
 from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.steps import Steps, regular_steps
 from cubetally.config.naming import PERIODS
@@ -97,8 +97,8 @@ def stretches(
     if is_each_step:
         edges = np.arange(first, last + 1)
     else:
-        low, high = stamps.elapsed(np.array([start, end]), steps.calendar).tolist()
-        marks = to_stamps(np.arange(low // unit, high // unit + 1) * unit, CALENDARS[steps.calendar or ISO])
+        low, high = to_elapsed(np.array([start, end]), steps.calendar).tolist()
+        marks = to_stamps(np.arange(low // unit, high // unit + 1) * unit, steps.calendar)
         inner = _first_from(steps, np.append(marks, np.array(list(cuts), np.int64)))
         edges = np.unique(np.append(inner.clip(first, last), [first, last]))
     places = steps.numbers(times).searchsorted(edges)

@@ -9,7 +9,7 @@ from datetime import datetime
 import numpy as np
 
 from cubetally.cf import stamps
-from cubetally.cf.calendars import DAY, MONTH, YEAR
+from cubetally.cf.calendars import DAY, MONTH, YEAR, to_elapsed
 from cubetally.cf.dataset import ROW, VariableMeta
 from cubetally.cf.steps import Steps, regular_steps
 from cubetally.config.naming import TIME_PARTS
@@ -146,7 +146,7 @@ class SeriesFinder:
     def _unread(self, summary: CoordinateSummary, calendar: str | None) -> np.ndarray | None:
         """Evenly spaced times between the ends of a long axis, if that gives a round step or many were read already."""
         intervals = math.prod(summary.shape) - 1
-        span = int(np.diff(stamps.elapsed(np.array([summary.low, summary.high]), calendar))[0])
+        span = int(np.diff(to_elapsed(np.array([summary.low, summary.high]), calendar))[0])
         step = Duration(max(span // intervals, 1))
         if summary.high // MONTH - summary.low // MONTH == intervals:
             step = Duration(months=1)
