@@ -1,6 +1,7 @@
 """Runs cubetally and its peers for one workload, each as a process of its own."""
 
 import json
+import math
 import os
 import shutil
 import sys
@@ -35,8 +36,9 @@ class Bench:
     scale: Scale
     cores: int
     stores: int
-    reuse_peers: bool = False
+    reuse_after: float = math.inf  # a peer whose saved run took longer, in seconds, is not run again
     until: Literal["data", "peers"] | None = None
+    checkout: Path = CHECKOUT  # of the cubetally that is timed
 
     @property
     def work(self) -> Path:
@@ -53,7 +55,7 @@ class Bench:
             raise StageReached
         folder = self.runs / name
         saved = folder / "usage.json"
-        if not (self.reuse_peers and saved.exists()):
+        if not (saved.exists() and json.loads(saved.read_text())["seconds"] > self.reuse_after):
             _empty(folder)
             (folder / "inputs.txt").write_text("\n".join(map(str, paths)))
             _settle(paths)
@@ -71,13 +73,11 @@ class Bench:
         return self.run(config, paths, *arguments)
 
     def run(self, config: dict[str, Any], paths: list[Path], *arguments: str) -> Usage:
-        """Time the whole Snakemake process, on whatever the last run left. The default target is `tables`."""
+        """Time the whole process of `cubetally run`, on whatever the last run left. The default target is `tables`."""
         config_file = self.work / "config.yaml"
         config_file.write_text(yaml.safe_dump(config, sort_keys=False))
         _settle(paths)
-        command = [sys.executable, "-m", "snakemake", *(arguments or ["tables"]), "--cores", str(self.cores)]
-        command += ["--snakefile", str(CHECKOUT / "Snakefile"), "--configfile", str(config_file)]
-        return measure(command, self.log, self.work)
+        return self._cubetally("run", str(config_file), *(arguments or ["tables"]))
 
     def call(self, config: dict[str, Any], paths: list[Path]) -> Usage:
         """Time the whole process of `cubetally table` for the config's one table, which `table` then reads."""
@@ -86,19 +86,16 @@ class Bench:
         keys = {**dataset, **table, "groupings": config.get("groupings")}
         words = [keys.pop("files"), *(f"--set={key}={json.dumps(value)}" for key, value in keys.items())]
         _settle(paths)
-        command = [sys.executable, "-m", "cubetally", "table", *words, f"--cores={self.cores}", f"--output={name}.csv"]
-        return measure(command, self.log, self.work)
+        return self._cubetally("table", *words, f"--output={name}.csv")
+
+    def _cubetally(self, *words: str) -> Usage:
+        command = ["env", f"PYTHONPATH={self.checkout / 'workflow'}", sys.executable, "-m", "cubetally", *words]
+        return measure([*command, f"--cores={self.cores}"], self.log, self.work)
 
     def table(self, name: str) -> pd.DataFrame:
         if (called := self.work / f"{name}.csv").exists():
             return pd.read_csv(called)
         return pd.read_parquet(self.work / "results" / "tables" / f"{name}.parquet")
-
-
-def median(usages: Iterable[Usage]) -> Usage:
-    """The run of middling length."""
-    ranked = sorted(usages, key=lambda usage: usage.seconds)
-    return ranked[len(ranked) // 2]
 
 
 def files_in(paths: Iterable[Path]) -> list[Path]:

@@ -1,8 +1,8 @@
 """A measurement, as a line of JSON and as a row of Markdown."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,6 +15,7 @@ HEADER = (
     "our time",
     "ratio",
     "target",
+    "our first run",
     "our largest process",
     "all our processes",
     "its processes",
@@ -31,10 +32,23 @@ class Result:
     target: float | None = None  # the least ratio
     conditions: dict[str, bool] = field(default_factory=dict)  # further targets, and whether each is met
     note: str = ""
+    first: Usage | None = None  # our run with no compiled kernels and no list of fonts, as after installing
 
     @property
     def ratio(self) -> float | None:
         return self.theirs.seconds / self.ours.seconds if self.theirs else None
+
+
+def summary(first: Result, later: Sequence[Result]) -> Result:
+    """One row from a workload's runs: each side's median over the later ones, and conditions that all of them meet."""
+    if not later:
+        return first
+    ranked = sorted(later, key=lambda result: result.ours.seconds)
+    theirs = sorted((result.theirs for result in later if result.theirs), key=lambda usage: usage.seconds)
+    middle = ranked[len(ranked) // 2]
+    met = map(all, zip(*(result.conditions.values() for result in later), strict=True))
+    conditions = dict(zip(middle.conditions, met, strict=True))
+    return replace(middle, theirs=theirs[len(theirs) // 2] if theirs else None, conditions=conditions, first=first.ours)
 
 
 def append(path: Path, result: Result, **context: object) -> None:
@@ -58,6 +72,7 @@ def _cells(result: Result) -> tuple[str, ...]:
         f"{ours.seconds:.1f} s",
         f"{ratio:.2f}x" if ratio else "",
         _judged(f"{target:g}x", ratio >= target) if ratio and target else "",
+        f"{result.first.seconds:.1f} s" if result.first else "",
         f"{ours.process_mb:,.0f} MB",
         f"{ours.tree_mb:,.0f} MB",
         f"{theirs.tree_mb:,.0f} MB" if theirs else "",

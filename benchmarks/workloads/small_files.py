@@ -8,13 +8,12 @@ import pandas as pd
 
 from benchmarks.answers import require_equal
 from benchmarks.archives.daily import daily_files, daily_name, known_monthly_means, repeated_days, write_day
-from benchmarks.bench import Bench, median
+from benchmarks.bench import Bench
 from benchmarks.meter import Usage
 from benchmarks.results import Result
 from benchmarks.workloads.climate import MONTHLY, check, config, scaling
 
 DRY_RUN_SECONDS = 60
-SHORT_RUNS = 7
 AREA_MEAN = {"mean": {"weights": "area", "columns": {"mean": "mean(t2m)"}}}
 
 
@@ -34,13 +33,10 @@ def daily(bench: Bench) -> Iterator[Result]:
 
 def one_file(bench: Bench) -> Iterator[Result]:
     paths = daily_files(bench.archives / "daily", bench.scale.daily_files)[:1]
-    peers, usages = [], []
-    for _ in range(SHORT_RUNS):
-        peers.append(bench.peer("with_xarray_alone.area_mean", paths))
-        usages.append(bench.call({"datasets": {"day": {"files": str(paths[0])}}, "tables": AREA_MEAN}, paths))
-    require_equal(bench.table("mean"), pd.read_csv(peers[0].folder / "mean.csv"), "cubetally against xarray")
-    theirs = median(peer.usage for peer in peers)
-    yield Result("One small file's area mean, by `cubetally table`", median(usages), "an xarray script", theirs, 2)
+    peer = bench.peer("with_xarray_alone.area_mean", paths)
+    ours = bench.call({"datasets": {"day": {"files": str(paths[0])}}, "tables": AREA_MEAN}, paths)
+    require_equal(bench.table("mean"), pd.read_csv(peer.folder / "mean.csv"), "cubetally against xarray")
+    yield Result("One small file's area mean, by `cubetally table`", ours, "an xarray script", peer.usage, 2)
 
 
 def one_added(bench: Bench) -> Iterator[Result]:
@@ -69,11 +65,8 @@ def interval(bench: Bench) -> Iterator[Result]:
         require_equal(table[list(known)], known, "cubetally against the known means")
     plain, ours = usages
     name = known.columns[-1]
-    conditions = {
-        "adds under a fifth": ours.seconds < 1.2 * plain.seconds,
-        "holds the means": bool(table[name].between(table[f"{name}_low"], table[f"{name}_high"]).all()),
-    }
-    yield Result(f"An interval over {len(paths):,} files", ours, "our run without it", plain, conditions=conditions)
+    conditions = {"holds the means": bool(table[name].between(table[f"{name}_low"], table[f"{name}_high"]).all())}
+    yield Result(f"An interval over {len(paths):,} files", ours, "our run without it", plain, 0.83, conditions)
 
 
 def many_files(bench: Bench) -> Iterator[Result]:

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.answers import Disagreement, require_equal
 from benchmarks.meter import CommandFailed, Usage, measure
-from benchmarks.results import Result, markdown
+from benchmarks.results import Result, markdown, summary
 from benchmarks.watching import opened_chunks
 
 TABLE = pd.DataFrame({"season": ["DJF", "MAM"], "count": [10**12, 5], "mean": [280.0, 290.0]})
@@ -57,7 +57,20 @@ def test_only_opened_chunks_are_seen(tmp_path):
     assert opened == ["0.1"]
 
 
+def test_runs_are_summed_up_by_each_sides_median_without_the_first():
+    times = [(9, 1, True), (3, 40, True), (1, 20, False), (2, 10, True)]
+    first, *later = (
+        Result("Sums", Usage(ours, 0, 0, 0), "xarray", Usage(theirs, 0, 0, 0), conditions={"small": met})
+        for ours, theirs, met in times
+    )
+    found = summary(first, later)
+    assert (found.ours.seconds, found.theirs.seconds, found.first.seconds) == (2, 20, 9)
+    assert found.conditions == {"small": False}
+
+
 def test_a_missed_target_is_marked():
     ours, theirs = Usage(2, 3, 100, 250), Usage(10, 19, 900, 900)
     row = markdown([Result("Sums", ours, "xarray", theirs, 6, {"small": True})]).splitlines()[-1]
-    assert row == "| Sums | xarray | 10.0 s | 2.0 s | 5.00x | 6x: **missed** | 100 MB | 250 MB | 900 MB | small: met |"
+    assert (
+        row == "| Sums | xarray | 10.0 s | 2.0 s | 5.00x | 6x: **missed** |  | 100 MB | 250 MB | 900 MB | small: met |"
+    )

@@ -55,7 +55,7 @@ def main(words: list[str] | None = None) -> int:
 
 def program() -> NoReturn:
     """`main`, as a process of its own."""
-    if sys.argv[1:2] == ["table"]:  # the other commands start their work in further processes
+    if sys.argv[1:2] in (["table"], ["run"]):
         tune_process()
     status = main()
     gc.freeze()  # or the exit searches all the libraries for garbage

@@ -20,6 +20,8 @@ from snakemake.exceptions import IncompleteCheckpointException
 from snakemake.io import directory
 from snakemake.logging import LogEvent, logger
 
+from cubetally.system.deferred import deferred
+
 COMMANDS = {  # the workflow's method for each
     "--list-untracked": "list_untracked",
     "--archive": "archive",
@@ -379,7 +381,8 @@ class CommandLine:
     """Snakemake's arguments, parsed and merged with their profiles."""
 
     def __init__(self, snakefile: Path, arguments: list[str]) -> None:
-        from snakemake.cli import parse_args
+        with deferred("pandas"):  # a third of Snakemake's start, and only for a report of its Slurm plugin
+            from snakemake.cli import parse_args
 
         stderr = io.StringIO()
         try:

@@ -14,6 +14,7 @@ from cubetally.pipeline.cache.markers import CHANGED, Failure, save_failures
 from cubetally.pipeline.stages.main import RunningJob
 from cubetally.system import serialization
 from cubetally.system.isolation import Crash, patience
+from cubetally.system.memory import keep_freed_memory
 
 # Thousands of times the usual, for a small file may hold a vast, nearly constant array.
 PATIENCE_SECONDS, BYTES_PER_SECOND = 120, 1e4
@@ -39,6 +40,7 @@ def start(context: dict[str, Any]) -> Callable[[InputFile], str | None]:
     from cubetally.io.verification import add_chunk_checksums
 
     dataset, output = serialization.loads(context["params"]), Path(context["output"])
+    keep_freed_memory(context["memory_mb"])
 
     def convert_once(file: InputFile) -> str | None:
         """A job that is tried again keeps the stores of its earlier attempt. Those of release 1 are kept too."""
