@@ -88,9 +88,8 @@ class Comparer:
             if any(name in own.frame.variables[each].dims for each in names if each != name):
                 names.remove(name)
         pairs = [(self._coordinate(own, name), self._coordinate(other, name)) for name in names]
-        if self._bare_lengths(own, [pair[0] for pair in pairs]) != self._bare_lengths(
-            other, [pair[1] for pair in pairs]
-        ):
+        ours, theirs = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        if self._bare_lengths(own, ours) != self._bare_lengths(other, theirs):
             return None
         masks = []
         groups = connected([[(side, dim) for side in (0, 1) for dim in pair[side].dims] for pair in pairs])

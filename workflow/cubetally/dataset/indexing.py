@@ -1,5 +1,6 @@
 """Arrays whose axes go by name, and finding rows by the values of several keys."""
 
+import math
 from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
@@ -73,8 +74,9 @@ class RowIndex:
         self._rows: NDArray[np.integer] = np.full(bound, ABSENT, rows.dtype)
         self._rows[ids] = rows
         self._rows[ids[self._rows[ids] != rows]] = REPEATED
-        self.is_complete = int(np.count_nonzero(self._rows >= 0)) == len(ids) == np.prod(counts, dtype=object) and all(
-            column.max(initial=-1) < count for column, count in zip(codes, counts, strict=True)
+        has_gaps = any(column.max(initial=-1) >= count for column, count in zip(codes, counts, strict=True))
+        self.is_complete = not has_gaps and int(np.count_nonzero(self._rows >= 0)) == len(ids) == math.prod(
+            map(int, counts)
         )
 
     def find(self, codes: Sequence[np.ndarray]) -> np.ndarray:

@@ -43,7 +43,7 @@ def _join_two(ds: Dataset, other: Dataset) -> Dataset:
         if variable.role == "coordinate" and ds.find(name) is None and (own := ds.find(shared_name(other, name)))
     }
     measures: dict[str, Measure] = {
-        kind: partial(_measure, kind, ds, other, aligner, set(added)) for kind in (*ds.measures, *other.measures)
+        kind: partial(_measure, kind, ds, other, aligner, added=set(added)) for kind in (*ds.measures, *other.measures)
     }
     return replace(
         ds,
@@ -66,7 +66,7 @@ def _aligned(aligner: Aligner, variable: Variable, ds: Dataset, other: Dataset) 
     return aligned.variable
 
 
-def _measure(kind: str, ds: Dataset, other: Dataset, aligner: Aligner, added: set[str], variable: str) -> Variable:
+def _measure(kind: str, ds: Dataset, other: Dataset, aligner: Aligner, variable: str, *, added: set[str]) -> Variable:
     """The cell measure of a variable, from the file that the variable came from if that has one."""
     if kind not in other.measures or (variable not in added and kind in ds.measures):
         return ds.measures[kind](variable)

@@ -1,4 +1,4 @@
-"""Find the inputs that a path, folder or glob pattern names. A Zarr store is one input, and is never searched."""
+"""Finds the inputs that a path, folder or glob pattern names. A Zarr store is one input, and is never searched."""
 
 import fnmatch
 import os
@@ -25,6 +25,8 @@ _COMPANION = re.compile(
 
 
 class Found(NamedTuple):
+    """A file, store or folder that a search has met."""
+
     path: str  # as matched
     real: str  # with links followed
     is_folder: bool
@@ -32,16 +34,20 @@ class Found(NamedTuple):
 
 
 def has_wildcards(pattern: str) -> bool:
+    """Whether a path is a glob pattern."""
     return any(symbol in pattern for symbol in "*?[")
 
 
 class Search:
+    """Finds the inputs that patterns name, but none under the folder `output`."""
+
     def __init__(self, output: str | None) -> None:
         self._output = None if output is None else os.path.join(os.path.realpath(output), "")
         self._real_folder = cache(os.path.realpath)
         self.met_output = False  # with the last pattern
 
     def inputs(self, pattern: str) -> list[Found]:
+        """The data files and stores that a path, folder, pattern or URL names."""
         self.met_output = False
         if is_url(pattern):
             return _UrlSearch(pattern).found()
@@ -58,6 +64,7 @@ class Search:
         return found
 
     def at(self, path: str) -> Found:
+        """What lies at this very path, which need not exist."""
         if is_url(path):
             return Found(path, path, False)
         folder, name = os.path.split(path)
@@ -93,7 +100,7 @@ class Search:
             raise _unsearchable(folder.path, "Permission denied")
 
     def _children(self, folder: Found, wanted: re.Pattern[str] | None = None, hidden: bool = False) -> Iterator[Found]:
-        """Needs no system call for each file, unless it is a link."""
+        """What lies in a folder. It takes no system call for each file, unless that is a link."""
         start, real_start = os.path.join(folder.path, ""), os.path.join(folder.real, "")
         try:
             with os.scandir(folder.path or ".") as entries:
@@ -107,7 +114,7 @@ class Search:
                 yield self.at(path) if entry.is_symlink() else Found(path, real_start + name, entry.is_dir())
 
     def _leads_on(self, child: Found, above: tuple[str, ...]) -> bool:
-        """A link back up the tree would never end."""
+        """False for a link back up the tree, which would never end."""
         return not any(os.path.join(real, "").startswith(os.path.join(child.real, "")) for real in above)
 
     def _tree(self, folder: Found, above: tuple[str, ...]) -> Iterator[Found]:
@@ -200,7 +207,7 @@ def _is_companion(found: Found) -> bool:
 
 
 def _is_plain_folder(found: Found) -> bool:
-    """A store that has lost its metadata is known by its name."""
+    """Whether it is a folder but no Zarr store. A store that has lost its metadata is known by its name."""
     return found.is_folder and not found.path.endswith(".zarr") and not is_zarr_store(found.path or ".")
 
 

@@ -13,7 +13,8 @@ from cubetally.cf.dataset import Dataset
 from cubetally.cf.doubts import warn_or_stop
 from cubetally.config.naming import split_part, table_names
 from cubetally.config.specs import DatasetAttachment, DatasetSpec, Reading, Selection, TableSpec
-from cubetally.dataset.archive import Archive, ArchiveFile, SchemaGroup, concatenated
+from cubetally.dataset.archive import Archive, ArchiveFile, SchemaGroup
+from cubetally.dataset.concatenation import concatenated
 from cubetally.dataset.header import header_of
 from cubetally.dataset.masks import Exclusion
 from cubetally.dataset.partners import why_not_joined

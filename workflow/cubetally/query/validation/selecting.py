@@ -10,7 +10,8 @@ from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.lookup import lookup
 from cubetally.cf.snapshots import name_in_file
 from cubetally.config.specs import Condition, Range, Selection
-from cubetally.dataset.archive import Archive, Concatenate, ConcatenatedCoordinate, ResolvedName, SchemaGroup
+from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
+from cubetally.dataset.concatenation import Concatenate, ConcatenatedCoordinate
 from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.masks import Cells, Mask, merged
 from cubetally.dataset.mismatches import nearest, shown

@@ -9,7 +9,8 @@ import numpy as np
 
 from cubetally.cf.lookup import lookup
 from cubetally.config.specs import TableSpec
-from cubetally.dataset.archive import Archive, Concatenate, ResolvedName, SchemaGroup
+from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
+from cubetally.dataset.concatenation import Concatenate
 from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.indexing import connected, factorised
 from cubetally.dataset.masks import Cells, along, count, on
