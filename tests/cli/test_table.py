@@ -49,6 +49,10 @@ def test_the_suffix_gives_the_format(table, name, read):
     [
         (["mean(v)"], "name the files"),
         (["data/*.nc", "-o", "data/a (1).nc"], "one of the files to read"),
+        (["data", "-o", "data/a (1).nc"], "one of the files to read"),
+        (["--sheet", "files.csv", "-o", "data/a (1).nc"], "one of the files to read"),
+        (["--sheet", "files.csv", "-o", "files.csv"], "one of the files to read"),
+        (["data", "--set", "attach={c: {file: files.csv, match: file}}", "-o", "files.csv"], "one of the files"),
         (["data", "-o", "t.xlsx"], "Use one of .csv"),
         (["data", "-o", "mine.zarr"], "is not a table"),
         (["data", "--select", "lat"], "NAME=VALUE"),
@@ -59,6 +63,7 @@ def test_the_suffix_gives_the_format(table, name, read):
 )
 def test_mistakes(table, workspace, words, message):
     (workspace.folder / "mine.zarr").mkdir()
+    (workspace.folder / "files.csv").write_text("file\ndata/a (1).nc\n")
     status, out, err = table(*words)
     assert (status, out) == (1, "")
     assert message in err

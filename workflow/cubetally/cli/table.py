@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     keywords = _keywords(arguments)
-    output_format = arguments.output and _format_of(arguments.output, keywords["files"] or [])
+    output_format = arguments.output and _format_of(arguments.output, keywords)
     if arguments.print_config:
         _print_config(keywords | ({"formats": [output_format]} if output_format else {}))
         return 0
@@ -132,20 +133,44 @@ def _choice(text: str) -> str | dict[str, str]:
     return {end: value.strip() for end, value in ends if value.strip()}
 
 
-def _format_of(output: Path, files: list[str]) -> str:
+def _format_of(output: Path, keywords: dict[str, Any]) -> str:
     """Also refuses, before any work, an output that would destroy something else."""
     from cubetally.tables.writing import SUFFIXES
 
     formats = {suffix: name for name, suffix in SUFFIXES.items()}
     if output.suffix.lower() not in formats:
         raise UserError(f"-o {output}: the suffix gives the format. Use one of {listing(formats)}.")
-    inputs = (Path(path).resolve() for word in files for path in [word, *glob.glob(word, recursive=True)])
-    if output.exists() and output.resolve() in inputs:
+    if output.exists() and _is_input(output, keywords):
         raise UserError(f"-o {output}: this is one of the files to read. Write the table elsewhere.")
     attributes = output / ".zattrs"
     if output.is_dir() and not (attributes.is_file() and b"cubetally_format" in attributes.read_bytes()):
         raise UserError(f"-o {output}: this folder exists, and is not a table. Remove it, or choose another name.")
     return formats[output.suffix.lower()]
+
+
+def _is_input(output: Path, keywords: dict[str, Any]) -> bool:
+    """Whether the keywords or their sheet name the output, by a path, a pattern or a folder of data."""
+    from cubetally.config.naming import FILE_KEY
+    from cubetally.config.paths import expanded
+    from cubetally.config.urls import is_url
+    from cubetally.dataset.sheets import read_rows
+
+    words = list(_texts([keywords.get(key) for key in ("files", "sheet", "attach", "groupings")]))
+    if isinstance(sheet := keywords["sheet"], str) and not is_url(sheet := expanded(sheet)):
+        listed = read_rows(sheet, [FILE_KEY]).texts(FILE_KEY)
+        words += [*listed, *(os.path.join(os.path.dirname(sheet), path) for path in listed)]
+    target = output.resolve()
+    wanted = {target, *target.parents} if output.suffix.lower() in (".nc", ".zarr") else {target}
+    patterns = (os.path.expanduser(os.path.expandvars(word)) for word in filter(None, words))
+    return any(Path(path).resolve() in wanted for each in patterns for path in [each, *glob.glob(each, recursive=True)])
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _print_config(keywords: dict[str, Any]) -> None:
