@@ -123,6 +123,25 @@ def test_overlapping_files_give_the_steps_that_overlap_chooses(workspace):
         cubetally.table(workspace.folder / "data", overlap="keep", **spell)
 
 
+def test_files_that_store_their_levels_in_different_orders_are_followed_one_way(workspace):
+    def write(day, levels):
+        time = ("time", [1.0 * day], days_since())
+        workspace.netcdf(f"{day}.nc", time=time, level=("level", levels), v=("time level", [np.array(levels) / 10]))
+
+    write(0, [850, 500])
+    write(1, [850, 500])
+    assert_allclose(each(workspace, "diff(v, along=level)"), [-35, -35])
+    write(2, [500, 850])
+    assert_allclose(each(workspace, "diff(v, along=level)"), [35, 35, 35])
+
+
+def test_attachments_alone_are_not_followed(workspace):
+    days(workspace, "a.nc", 0, [1, 2])
+    offset = xr.DataArray([0.0, 1], {"time": pd.date_range("2001", periods=2)})
+    with pytest.raises(UserError, match="reads only attachments"):
+        each(workspace, "lag(offset, 1)", by=None, attach={"offset": offset})
+
+
 def test_irregular_times_are_taken_as_they_come_with_a_warning(workspace):
     workspace.netcdf("a.nc", time=("time", [0, 1.3, 1.7, 5.9], days_since()), v=("time", [1.0, 2, 4, 8]))
     with pytest.warns(cubetally.DataWarning, match="irregular"):

@@ -202,3 +202,11 @@ def test_a_selected_value_off_the_axis_names_the_nearest(select, words):
     coords = {"time": np.array(["2001-01-01", "2001-01-11"], "M8[ns]"), "lon": [0.0, 10, 350]}
     with pytest.raises(UserError, match=words):
         cubetally.table(xr.DataArray(np.ones((2, 3)), coords), select=select)
+
+
+def test_a_row_for_the_attached_variable_takes_each_time_once(workspace):
+    write(workspace, "model", 12)
+    write(workspace, "obs", 3)
+    workspace.netcdf("model/other.nc", time=days(0, 12), x=X, other=("time x", TRUTH))
+    workspace.tally(config_of({"variables": ["v", "truth"], "statistics": ["count"]}))
+    assert workspace.table()["count"].tolist() == [TRUTH.size, TRUTH.size]

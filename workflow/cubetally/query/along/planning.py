@@ -49,11 +49,13 @@ class TrackPlanner:
         found: dict[FileSet, tuple[Track, ...]] = {}
         try:
             for along in dict.fromkeys([*(node.dim for node in self._functions), *self._spell_axes]):
-                for key, members in self._sorter.series(along).items():
+                series = self._sorter.series(along)
+                are_alike = _hold_same_values([member for members in series.values() for member in members])
+                for key, members in series.items():
                     if along in self._spell_axes:
                         self._check_exclusions(members, excluded)
                     if any(member.is_selected for member in members):
-                        for fileset, track in self._tracks(along, hashed(key), members):
+                        for fileset, track in self._tracks(along, hashed(key), members, are_alike):
                             found[fileset] = (*found.get(fileset, ()), track)
             self._check_nesting(found)
         except UserError as error:
@@ -62,19 +64,18 @@ class TrackPlanner:
             raise UserError(f"tables.{self._table.name}: {error}") from None
         return found
 
-    def _tracks(self, along: str, series: int, members: list[Member]) -> Iterator[tuple[FileSet, Track]]:
-        """The track of each selected member of one series."""
-        first = members[0]
-        is_inside_files = (
-            first.axis.meta.kind != "time"
-            and first.axis.dims not in ((), (ROW,))
-            and all(np.array_equal(member.values.data, first.values.data) for member in members)
-        )
+    def _tracks(
+        self, along: str, series: int, members: list[Member], are_alike: bool
+    ) -> Iterator[tuple[FileSet, Track]]:
+        """The track of each selected member of one series. Stored order counts only if all series `are_alike` in it."""
+        axis = members[0].axis
+        is_inside_files = axis.meta.kind != "time" and axis.dims not in ((), (ROW,)) and _hold_same_values(members)
         if is_inside_files and len(members) > 1:
             for member in filter(lambda member: member.is_selected, members):
-                yield from self._tracks(along, hashed((series, self._archive.path(member.fileset[0]))), [member])
+                own_series = hashed((series, self._archive.path(member.fileset[0])))
+                yield from self._tracks(along, own_series, [member], are_alike)
             return
-        lengths = self._number(along, members, is_inside_files)
+        lengths = self._number(along, members, by_place=is_inside_files and are_alike)
         ordered = sorted((member for member in members if len(member.steps)), key=lambda member: member.steps[0])
         starts = np.array([member.steps[0] for member in ordered], np.int64)
         reach = np.maximum.accumulate(np.array([member.steps[-1] for member in ordered], np.int64))
@@ -197,6 +198,10 @@ class TrackPlanner:
                         f"{outer.name} follows both '{outer.dim}' and '{inner.dim}' from file to file. Make a table "
                         "of the inner function, and apply the outer one in a table `from` that."
                     )
+
+
+def _hold_same_values(members: Sequence[Member]) -> bool:
+    return all(np.array_equal(member.values.data, members[0].values.data) for member in members)
 
 
 def _series_of_rows(ds: Dataset, axis: Variable) -> np.ndarray:

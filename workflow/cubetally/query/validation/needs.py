@@ -169,7 +169,8 @@ class NeedFinder:
         specs = self._dataset.attach | self._table.attach
         if not any(isinstance(specs.get(name), DatasetAttachment) for name in attachments):
             return []
-        named = self._inputs(names(*(column.tree for column in self._table.columns)))
+        table = self._table
+        named = self._inputs(table.variables or names(*(column.tree for column in table.columns)))
         data = [name for name in named if name in self._data_names]
         return [max(data, key=lambda name: self._rank(name, True))] if data else []
 
