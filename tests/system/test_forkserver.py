@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cubetally.pipeline.stages import preloading
+from cubetally.pipeline import servers
 from cubetally.system import forkserver, launch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="fork servers are used on Linux only")
@@ -85,6 +85,11 @@ def test_the_command_has_the_callers_arguments_folder_environment_and_streams(ad
     assert (done.returncode, done.stderr) == (7, "complaint\n")
 
 
+def test_a_command_with_other_libraries_gets_a_process_of_its_own(address, folder):
+    done = run(address, "echo", input="", env=os.environ | {"PYTHONPATH": f"{folder}:/elsewhere"})
+    assert json.loads(done.stdout)[-1] is False
+
+
 def test_an_exception_gives_its_traceback(address):
     done = run(address, "raise")
     assert done.returncode == 1
@@ -126,5 +131,5 @@ def test_the_server_ends_with_a_process_that_is_killed(folder):
 
 def test_all_that_is_preloaded_exists():
     """The server itself passes over a fault, and only time would be lost."""
-    assert [module.__name__ for module in preloading.for_tables()] == list(preloading.FOR_TABLES)
-    assert list(preloading.for_figures(""))[-1].__name__ == "cubetally.report.page"
+    assert [module.__name__ for module in servers.load_for_tables()] == list(servers.FOR_TABLES)
+    assert list(servers.load_for_figures())[-1].__name__ == "cubetally.report.page"

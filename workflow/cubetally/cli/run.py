@@ -57,6 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError(f"there is no config {arguments.config}. `cubetally init 'data/*.nc' > my.yaml` writes one.")
     config = read_config(arguments.config)
     spare_home()
+    _start_servers(arguments.rest)
 
     from cubetally.pipeline.driver import snakemake_adapter as snakemake
 
@@ -76,6 +77,17 @@ def run(arguments: argparse.Namespace) -> int:
     except Exception as error:
         snakemake.print_exception(error)
         return 1
+
+
+def _start_servers(words: list[str]) -> None:
+    """Lets another core load the jobs' libraries while Snakemake starts. The run would start the servers later."""
+    from cubetally.pipeline import servers
+    from cubetally.system.threads import core_count
+
+    if core_count(None) > 1:
+        servers.table_server()
+        if {"tables", "zarr", "-n", "--dry-run"}.isdisjoint(words):
+            servers.figure_server()
 
 
 def _refuse_mistyped(targets: list[str]) -> None:

@@ -46,7 +46,7 @@ def _receive(server: _socket.socket) -> bytes:
 
 def _main(address: str, *command: str) -> None:
     reply = _ask(address, list(command[3:]))  # after `python -P launch.py`
-    if not reply:
+    if not reply.startswith(STARTED):
         os.execv(command[0], command)
     status = int(reply.removeprefix(STARTED) or 1)
     if status < 0:

@@ -24,8 +24,10 @@ from typing import NoReturn
 from cubetally.system import launch
 from cubetally.system.forkclient import STARTED, is_own
 
+READ_AT_START = ("PYTHONPATH", "LD_PRELOAD", "LD_LIBRARY_PATH")  # so a fork cannot take other values
 
-def start(preload: str, *arguments: str) -> str | None:
+
+def start(preload: str) -> str | None:
     """Starts a server that lasts as long as this process. Returns its address, or None if there can be none.
 
     `preload` is a generator function, as "module:function". The server takes a step of it whenever it is idle.
@@ -37,7 +39,7 @@ def start(preload: str, *arguments: str) -> str | None:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(f"\0{address}")
             listener.listen(socket.SOMAXCONN)
-            command = [*launch.command(__name__), str(listener.fileno()), preload, *arguments]
+            command = [*launch.command(__name__), str(listener.fileno()), preload]
             # Standard output is a pipe, so that Python never tries to seek in the forks' own.
             server = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=[listener.fileno()]
@@ -55,10 +57,10 @@ def _stop(server: "subprocess.Popen[bytes]") -> None:
 
 def main(arguments: list[str]) -> int:
     """The server's process."""
-    listener, preload, *rest = arguments
+    listener, preload = arguments
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the forks get it too, and the server must report how they end
     module, function = preload.split(":")
-    Server(socket.socket(fileno=int(listener))).serve(getattr(import_module(module), function)(*rest))
+    Server(socket.socket(fileno=int(listener))).serve(getattr(import_module(module), function)())
     return 0
 
 
@@ -134,6 +136,8 @@ class Server:
         _, streams, _, _ = socket.recv_fds(client, 1, 3)
         with client.makefile("rb") as request:
             arguments, folder, environment = marshal.loads(request.read())
+        if any(environment.get(name) != os.environ.get(name) for name in READ_AT_START):
+            os._exit(0)  # the client then starts a process of its own
         client.sendall(STARTED)
         for number, stream in enumerate(streams):
             os.dup2(stream, number)

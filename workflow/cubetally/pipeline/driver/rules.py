@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cubetally.config.loading import load_settings, reread
-from cubetally.pipeline import lock, ownership
+from cubetally.pipeline import lock, ownership, servers
 from cubetally.pipeline.cache.keys import RECORD
 from cubetally.pipeline.cache.manifests import Job, load_job
 from cubetally.pipeline.cache.markers import TIMESTAMP
@@ -35,7 +35,7 @@ from cubetally.pipeline.outputs import drawn_tables, table_files
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.pipeline.planning.schedule import LAUNCHERS_MB, RunOptions
 from cubetally.pipeline.versions import drawing_version
-from cubetally.system import forkserver, launch
+from cubetally.system import launch
 from cubetally.system.atomic import remove, require_permit
 from cubetally.system.bundle import bundled
 from cubetally.system.disks import write_error
@@ -49,7 +49,6 @@ SPARE_MINUTES = 10
 SLOWNESS = 5  # of a busy node with a network file system, against the estimate
 MEMORY_GROWTH = 1.5  # for each retry. Jobs stream, so they overshoot by little, and no node may have twice as much
 TRIVIAL_SECONDS = 10  # less than a job takes to get through a queue
-PRELOADING = "cubetally.pipeline.stages.preloading"
 
 
 class Run:
@@ -72,7 +71,7 @@ class Run:
         self._is_started = False
         self._due: set[Path] = set()  # the outputs of our jobs that have yet to run
         self._made: list[Path] = []
-        self._drawing_server: str | None = None
+        self._draws = False  # whether figures will be drawn
         if snakemake.is_main_process:
             snakemake.on_unlock(self._unlock)
             snakemake.on_command(self._refuse)
@@ -113,7 +112,7 @@ class Run:
             self._lock_output()
             on_logged_error(self._notice_error)
             exit_promptly()
-        launch.server = launch.server or forkserver.start(f"{PRELOADING}:for_tables")
+        servers.table_server()  # it loads while the plan is made
         snakemake.before_jobs(self._check_jobs)
         snakemake.on_delete_all_output(self._delete_all_output)
         snakemake.amend_summary(self.paths.hidden, lambda: options.summary_of_stores(self._plan) if self._plan else ())
@@ -147,9 +146,8 @@ class Run:
                 outputs += [path for path in self._plan.outputs() if own and path.is_relative_to(self.paths.stores)]
                 outputs += [self.paths.file_list for path in outputs if path.match("listing-*.log")]
             self._make_way(outputs, self._options.executes)
-        draws = any(path.parent == self.paths.figures for path in self._due)
-        if draws and self._options.executes and not self._drawing_server and not self.snakemake.deploys_software:
-            self._drawing_server = forkserver.start(f"{PRELOADING}:for_figures", self.settings.scratch or "")
+        if self._options.executes and any(path.parent == self.paths.figures for path in self._due):
+            self._draws = self._uses_servers and bool(servers.figure_server())
 
     def _finish_job(self, job: SnakemakeJob) -> None:
         """Keeps Zarr tables plain, and gives the warnings where no summary will."""
@@ -273,11 +271,15 @@ class Run:
     def command(self, wildcards: Any, output: Any) -> str:
         """The start of a job's shell command."""
         # Taking `output` tells Snakemake that a change here, such as a moved Python, is no reason to run again.
-        return self._command(None if self.snakemake.deploys_software else launch.server)
+        return self._command(launch.server if self._uses_servers else None)
 
     def drawing_command(self, wildcards: Any, output: Any) -> str:
         """As `command`, for a job that draws."""
-        return self._command(self._drawing_server)
+        return self._command(servers.figure_server() if self._draws else None)
+
+    @property
+    def _uses_servers(self) -> bool:
+        return self.snakemake.is_main_process and not self.snakemake.deploys_software
 
     def _command(self, server: str | None) -> str:
         python = "python" if self.snakemake.uses_conda else sys.executable

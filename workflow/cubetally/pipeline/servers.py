@@ -1,8 +1,13 @@
-"""What the fork servers load for the jobs to come. Each step is short, so that no job waits long for another's."""
+"""The fork servers of a run, and what they load for the jobs to come.
+
+Each step of loading is short, so that no job waits long for the libraries of another.
+"""
 
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 
+from cubetally.system import forkserver, launch
 from cubetally.system.scratch import spare_home
 
 # In the order in which a run needs them.
@@ -27,14 +32,27 @@ FOR_TABLES = (
 )
 
 
-def for_tables() -> Iterator[object]:
-    """For the jobs that read files and make tables."""
+@cache
+def table_server() -> str | None:
+    """The address of the server for all that reads files or makes tables. The first call starts it."""
+    launch.server = forkserver.start(f"{__name__}:load_for_tables")
+    return launch.server
+
+
+@cache
+def figure_server() -> str | None:
+    """Likewise for the jobs that draw. They have their own, as Matplotlib would count against `memory_mb`."""
+    return forkserver.start(f"{__name__}:load_for_figures")
+
+
+def load_for_tables() -> Iterator[object]:
+    """Runs in the server."""
     yield from map(import_module, FOR_TABLES)
 
 
-def for_figures(scratch: str) -> Iterator[object]:
-    """For the jobs that draw. They have their own server, as Matplotlib would count against `memory_mb`."""
-    spare_home(scratch)
+def load_for_figures() -> Iterator[object]:
+    """Runs in the server."""
+    spare_home()
     for stage in ("main", "report"):
         yield import_module(f"cubetally.pipeline.stages.{stage}")
     from cubetally.report.figures import warm_up
