@@ -82,8 +82,9 @@ def test_a_rollup_answers_as_the_archive_does(seed, by, select):
     pd.testing.assert_frame_equal(frame_of(spec, [answered]), tally(spec, [cube]), rtol=1e-12)
 
 
+@pytest.mark.parametrize("most_cells", [2**31 - 1, 50_000])
 @pytest.mark.parametrize("by", [[], ["azimuth"], ["time", "azimuth"], ["channel"], ["baseline"], ["band", "azimuth"]])
-def test_summaries_of_chunks_give_what_numpy_gives_alone_or_beside_other_tables(workspace, by):
+def test_summaries_of_chunks_give_what_numpy_gives_alone_or_beside_other_tables(workspace, by, most_cells):
     random = np.random.default_rng(0)
     values = random.integers(60_000, 65_000, (3, 400, 130, 12), "u2") * (random.random((3, 1, 1, 12)) < 0.3)
     values[1, :160] = 0
@@ -94,7 +95,8 @@ def test_summaries_of_chunks_give_what_numpy_gives_alone_or_beside_other_tables(
     config = one_table(table, {"groupings": {"band": {"of": "channel", "edges": [0, 100, 400]}}})
     with (
         mock.patch.object(Budget, "of", return_value=Budget(2**18, 10**8)),
-        mock.patch.object(Pushdown, "partial", autospec=True, side_effect=Pushdown.partial) as pushed,
+        mock.patch("cubetally.engine.reduce.collector.MOST_CELLS", most_cells),
+        mock.patch.object(Pushdown, "summed", autospec=True, side_effect=Pushdown.summed) as pushed,
     ):
         workspace.tally(config)
         alone = workspace.table()

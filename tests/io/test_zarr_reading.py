@@ -215,7 +215,7 @@ def test_blosc_chunks_that_are_decoded_whole_or_in_part(seed):
         assert np.array_equal(out[wanted or ...], expected[wanted or ...])
 
 
-@pytest.mark.parametrize("lost", ["blosc_decompress_ctx", "blosc_getitem", "LZ4_decompress_safe"])
+@pytest.mark.parametrize("lost", ["blosc_decompress_ctx", "blosc_getitem"])
 def test_sparse_counts_are_read_without_any_one_c_function(tmp_path, lost):
     values = np.zeros(2**21 + 5, "u2")
     values[[3, -1]] = 7

@@ -109,8 +109,13 @@ class ChunkedArray(Array):
             if isinstance(payload, np.ndarray):
                 return payload.copy()
             summary = self._summarize(payload, request)
-            if summary is not None and not (_may_be_constant(payload, buffer) and is_constant(summary.total)):
-                return summary
+            if summary is not None:
+                if not (_may_be_constant(payload, buffer) and is_constant(summary.total)):
+                    return summary
+                if (total := summary.total.item(0)) % summary.count:
+                    return summary
+                if total == 0 and self.dtype.kind == "u" and request.span is None:
+                    return self._remember(payload, np.zeros((), self.dtype)).copy()
             chunk = self._decoded(index, payload, buffer, None)
         except Exception as error:
             raise blame(error, self.file, f"chunk {list(index)} of {self.path}") from None
@@ -168,10 +173,12 @@ class ChunkedArray(Array):
     def _decoded(self, index: Shape, payload: bytes, buffer: np.ndarray, wanted: slice | None) -> np.ndarray:
         self._decode(index, payload, buffer, wanted)
         if wanted is None and _may_be_constant(payload, buffer) and is_constant(buffer):
-            value = buffer.reshape(-1)[:1].reshape(()).astype(self.dtype)
-            self._constants = ((payload, value), *self._constants[: MOST_CONSTANTS - 1])
-            return value
+            return self._remember(payload, buffer.reshape(-1)[:1].reshape(()).astype(self.dtype))
         return buffer
+
+    def _remember(self, payload: bytes, value: np.ndarray) -> np.ndarray:
+        self._constants = ((payload, value), *self._constants[: MOST_CONSTANTS - 1])
+        return value
 
 
 def _may_be_constant(payload: bytes, chunk: np.ndarray) -> bool:

@@ -2,186 +2,168 @@
 
 Blosc cuts a chunk into blocks, shuffles each into a plane for each byte of the type, and compresses the planes apart.
 In counts and flags most planes hold zeros, or repeat a short pattern, and LZ4's own decoder takes as long for those as
-for any other. Here they cost next to nothing, so a sparse chunk decodes 1.4 to 6 times as fast as with Blosc. A
-summary takes each block while it is in the processor's cache, and costs no more than decoding.
+for any other. Here they cost next to nothing. A summary takes each block while it is in the processor's cache, passes
+over those that it does not need, and for sums alone takes the planes as they are.
 
 Both functions take only little-endian integers that were shuffled and compressed with LZ4, as is Zarr 2's default. They
 decline any other chunk, sound or damaged, which is then left to `compressors.blosc_decode`.
 """
 
 from collections.abc import Callable
-from ctypes import c_void_p, cast
 from math import prod
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from cubetally.io.compressors import BLOSC_HEADER, LAYOUT_BITS, LZ4, SHUFFLED, c_function, scratch
+from cubetally.io import lz4
+from cubetally.io.compressors import BLOSC_HEADER, scratch
 from cubetally.statistics import compilation
 from cubetally.statistics.kernels import FEWEST_CELLS
-from cubetally.statistics.summaries import Summary, SummaryRequest, add_cells, can_summarize, new_summary
+from cubetally.statistics.summaries import Summary, SummaryRequest, adder, any_counts, can_summarize, new_summary
 
 HEADER_BYTES = BLOSC_HEADER.size
+SHUFFLED_LZ4 = 0x21  # the header's flags
 SHORTEST_PLANE = 128  # Blosc does not split a block into shorter ones
 SPARSE_RATIO = 8  # a chunk that shrank less has few such planes
-REPETITIVE_RATIO = 64  # a plane that shrank more is expanded by us
-DAMAGED, ZEROS, OTHER = -1, 0, 1
+DAMAGED = -1
+
+
+class Chunk(NamedTuple):
+    """What the loops take first, of a chunk whose header is sound. Sizes are in bytes."""
+
+    payload: np.ndarray
+    stored: int
+    size: int
+    block: int
+    planes: np.ndarray  # room for those of one block
+    is_sound: np.ndarray  # a flag that a loop sets as it ends
 
 
 def decode_blocks(payload: bytes, out: np.ndarray) -> bool:
     """Decode the chunk into the C-ordered `out`. False if it is declined, as one that shrank little is too."""
-    if len(payload) * SPARSE_RATIO > out.nbytes or not _is_suited(out.dtype, out.size):
+    if len(payload) * SPARSE_RATIO > out.nbytes or not (chunk := _checked(payload, out.dtype, out.size)):
         return False
-    # The loop's arguments are those of a summary. A summary of one cell gives them their types.
-    _, unused = new_summary(SummaryRequest((1,), 0, 0, False, False), out.dtype)
-    return _walk(payload, out.dtype, out.size, out, (False, False), unused)
+    compilation.call(_decoding_loop, (*READING, _unshuffle, out.itemsize), *chunk, out)
+    return bool(chunk.is_sound[0])
 
 
 def summarize_blocks(payload: bytes, dtype: np.dtype, request: SummaryRequest) -> Summary | None:
     """The summary of the chunk, or None if it is declined."""
-    summary, state = new_summary(request, dtype)
-    is_read = _walk(payload, dtype, prod(request.shape), None, (request.squares, request.extremes), state)
-    return summary if is_read else None
+    if not (chunk := _checked(payload, dtype, prod(request.shape))):
+        return None
+    by_plane = not (request.squares or request.extremes)
+    width = 1 if by_plane else dtype.itemsize  # of the values that are added
+    summary, state = new_summary(request, dtype, width)
+    # The highest plane holds the sign.
+    cells = chunk.planes.view(f"{dtype.kind}1") if by_plane else scratch("cells", chunk.block).view(dtype)
+    add = adder(request.squares, request.extremes, width)
+    compilation.call(
+        _summary_loop, (*READING, _unshuffle, any_counts, add, dtype.itemsize, by_plane), *chunk, cells, *state
+    )
+    return summary if chunk.is_sound[0] else None
 
 
-def _is_suited(dtype: np.dtype, cells: int) -> bool:
-    return cells >= FEWEST_CELLS and can_summarize(dtype, squares=False)
-
-
-def _walk(
-    payload: bytes, dtype: np.dtype, cells: int, out: np.ndarray | None, wanted: tuple[bool, bool], state: tuple
-) -> bool:
-    """Check the header, and run the loop. Without `out`, each block is added to the summary that `state` belongs to."""
-    if len(payload) < HEADER_BYTES or not _is_suited(dtype, cells):
-        return False
+def _checked(payload: bytes, dtype: np.dtype, cells: int) -> Chunk | None:
+    """The chunk, if its header suits the loops."""
+    if len(payload) < HEADER_BYTES or cells < FEWEST_CELLS or not can_summarize(dtype, squares=False):
+        return None
     version, codec_version, flags, width, size, block, stored = BLOSC_HEADER.unpack_from(payload)
-    if (version, codec_version, flags & LAYOUT_BITS) != (2, 1, SHUFFLED | LZ4):
-        return False
+    if (version, codec_version, flags) != (2, 1, SHUFFLED_LZ4):
+        return None
     if (width, size, stored) != (dtype.itemsize, dtype.itemsize * cells, len(payload)):
-        return False
+        return None
     if block % width or not width * SHORTEST_PLANE <= block <= size or HEADER_BYTES + 4 * -(-size // block) > stored:
-        return False
-    if not (decompress := c_function("LZ4_decompress_safe")):
-        return False
-    is_sound, address = np.zeros(1, np.uint8), cast(decompress, c_void_p).value or 0
-    buffers = scratch("planes", block), scratch("cells", block).view(dtype) if out is None else out
-    settings = (add_cells, _integer_at, _expand, width, out is None, *wanted)
-    chunk = np.frombuffer(payload, np.uint8), stored, size, block
-    compilation.call(_loop, settings, address, *chunk, is_sound, *buffers, *state)
-    return bool(is_sound[0])
+        return None
+    planes = scratch("planes", block + lz4.STEP)
+    return Chunk(np.frombuffer(payload, np.uint8), stored, size, block, planes, np.zeros(1, np.uint8))
 
 
-def _loop(
-    add: Callable, integer_at: Callable, expand: Callable, width: int, summarizes: bool, squared: bool, extremes: bool
-) -> Callable:
-    lz4 = _lz4_caller()
+def _decoding_loop(read: Callable, is_zeros: Callable, decode: Callable, unshuffle: Callable, width: int) -> Callable:
+    move, repeat = lz4.wide_copies()
 
-    def loop(  # type: ignore[no-untyped-def]
-        decoder, payload, stored, size, block, is_sound, planes, cells,
-        length, period, lanes, sums, powers, ends, total, squares, low, high,
-    ):  # fmt: skip
-        state = (length, period, lanes, sums, powers, ends, total, squares, low, high)
+    def loop(payload, stored, size, block, planes, is_sound, out):  # type: ignore[no-untyped-def]
         for number in range((size + block - 1) // block):
-            at, decoded = integer_at(payload, HEADER_BYTES + 4 * number), min(block, size - number * block)
-            streams = width if decoded == block else 1  # a last, shorter block is not split
-            stream, count, position = decoded // streams, decoded // width, number * (block // width)
-            filled = 0  # a bit for each plane that is in `planes`; the others hold zeros
-            for rank in range(streams):
-                taken = integer_at(payload, at) if at + 4 <= stored else 0
-                start, at = at + 4, at + 4 + taken
-                if taken == 0 or at > stored:
-                    return
-                if taken == stream:  # it did not shrink, and is stored as it is
-                    for k in range(stream):
-                        planes[rank * stream + k] = payload[start + k]
-                elif taken * REPETITIVE_RATIO <= stream:
-                    content = expand(payload, start, at, planes, rank * stream, stream, False)
-                    if content == DAMAGED:
-                        return
-                    if content == ZEROS:
-                        continue
-                    expand(payload, start, at, planes, rank * stream, stream, True)
-                elif lz4(decoder, payload, start, taken, planes, rank * stream, stream) != stream:
-                    return
-                filled |= 1 << rank if streams > 1 else (1 << width) - 1
-            first = 0 if summarizes else position
-            if filled == 0:
-                for k in range(0 if summarizes else count):
-                    cells[first + k] = 0
-            elif filled == 1:
-                for k in range(count):
-                    cells[first + k] = planes[k]
-            else:
-                for rank in range(width):
-                    for k in range(0 if filled >> rank & 1 else count):
-                        planes[rank * count + k] = 0
-                for k in range(count):
-                    upper = planes[2 * count + k] << 16 | planes[3 * count + k] << 24 if width == 4 else 0
-                    cells[first + k] = planes[k] | planes[count + k] << 8 | upper
-            if summarizes:
-                add(cells, count, position, filled == 0, squared, extremes, state)
+            filled = read(is_zeros, decode, move, repeat, payload, stored, size, block, width, number, planes)
+            if filled == DAMAGED:
+                return
+            unshuffle(planes, filled, width, min(block, size - number * block) // width, out, number * block // width)
         is_sound[0] = 1
 
     return loop
 
 
-def _integer_at(payload: Any, at: int) -> int:
-    return payload[at] + 2**8 * payload[at + 1] + 2**16 * payload[at + 2] + 2**24 * payload[at + 3]
+def _summary_loop(
+    read: Callable, is_zeros: Callable, decode: Callable, unshuffle: Callable, any_counts: Callable, add: Callable,
+    width: int, by_plane: bool,
+) -> Callable:  # fmt: skip
+    move, repeat = lz4.wide_copies()
+
+    def loop(  # type: ignore[no-untyped-def]
+        payload, stored, size, block, planes, is_sound, cells, sizes, sums, powers, ends, total, squares, low, high
+    ):
+        state = (sizes, sums, powers, ends, total, squares, low, high)
+        for number in range((size + block - 1) // block):
+            count, position = min(block, size - number * block) // width, number * block // width
+            if not any_counts(position, count, sizes):
+                continue
+            filled = read(is_zeros, decode, move, repeat, payload, stored, size, block, width, number, planes)
+            if filled == DAMAGED:
+                return
+            if by_plane:
+                for rank in range(width - 1):
+                    add(planes, rank * count, count, position, (filled >> rank & 1) << 8 * rank, state)
+                add(cells, (width - 1) * count, count, position, filled >> (width - 1) << 8 * (width - 1), state)
+            else:
+                if filled:
+                    unshuffle(planes, filled, width, count, cells, 0)
+                add(cells, 0, count, position, min(filled, 1), state)
+        is_sound[0] = 1
+
+    return loop
 
 
-def _expand(payload: Any, at: Any, end: int, out: Any, first: int, size: int, writes: bool) -> int:
-    """Says what the LZ4 stream `payload[at:end]` holds. Once that is known to be sound, `writes` puts it in `out`.
+def _read_planes(  # type: ignore[no-untyped-def]
+    is_zeros, decode, move, repeat, payload, stored, size, block, width, number, planes
+):
+    """Decodes one block into `planes`, but for planes of zeros. Gives a bit for each of the others, or DAMAGED."""
 
-    A stream alternates literal bytes with matches, which repeat earlier output. So if all literals are 0, all is.
-    """
-    done: Any = 0
-    content = ZEROS
-    while at < end:
-        literals, repeats, at = np.int64(payload[at] >> 4), np.int64(payload[at] & 15), at + 1
-        more = literals == 15
-        while more and at < end:
-            literals, more, at = literals + payload[at], payload[at] == 255, at + 1
-        if at + literals > end or done + literals > size:
+    def integer_at(at):  # type: ignore[no-untyped-def]
+        return payload[at] + 2**8 * payload[at + 1] + 2**16 * payload[at + 2] + 2**24 * payload[at + 3]
+
+    at, decoded = integer_at(HEADER_BYTES + 4 * number), min(block, size - number * block)
+    streams = width if decoded == block else 1  # a last, shorter block is not split
+    stream, filled = decoded // streams, 0
+    for rank in range(streams):
+        taken = integer_at(at) if at + 4 <= stored else 0
+        start, at = at + 4, at + 4 + taken
+        if taken == 0 or at > stored:
             return DAMAGED
-        for k in range(literals):
-            content = OTHER if payload[at + k] else content
-            if writes:
-                out[first + done + k] = payload[at + k]
-        at, done = at + literals, done + literals
-        if at + 2 > end:
-            return content if at == end and done == size else DAMAGED
-        distance, at, more = payload[at] + 2**8 * payload[at + 1], at + 2, repeats == 15
-        while more and at < end:
-            repeats, more, at = repeats + payload[at], payload[at] == 255, at + 1
-        source, stop = done - distance, done + repeats + 4
-        if distance == 0 or source < 0 or stop > size:
+        if taken == stream:  # it did not shrink, and is stored as it is
+            for k in range(stream):
+                planes[rank * stream + k] = payload[start + k]
+        elif is_zeros(payload, start, at, stream):
+            continue
+        elif not decode(move, repeat, payload, start, at, planes, rank * stream, stream):
             return DAMAGED
-        while writes and done < stop:  # each copy doubles the stretch that the next can take
-            step = min(done - source, stop - done)
-            for k in range(step):
-                out[first + done + k] = out[first + source + k]
-            done += step
-        done = stop
-    return DAMAGED
+        filled |= 1 << rank if streams > 1 else (1 << width) - 1
+    return filled
 
 
-def _lz4_caller() -> Callable:
-    """A Numba function that calls LZ4_decompress_safe at an address, so that the machine code can be cached."""
-    from llvmlite import ir
-    from numba import int64
-    from numba.extending import intrinsic
+def _unshuffle(planes, filled, width, count, cells, first):  # type: ignore[no-untyped-def]
+    """Puts the `count` values of a block into `cells`, from `first` on."""
+    if filled == 0:
+        for k in range(count):
+            cells[first + k] = 0
+    elif filled == 1:
+        for k in range(count):
+            cells[first + k] = planes[k]
+    else:
+        for rank in range(width):
+            for k in range(0 if filled >> rank & 1 else count):
+                planes[rank * count + k] = 0
+        for k in range(count):
+            upper = np.int64(planes[2 * count + k] << 16 | planes[3 * count + k] << 24) if width == 4 else 0
+            cells[first + k] = planes[k] | planes[count + k] << 8 | upper
 
-    @intrinsic
-    def call(_context, address, source, start, length, target, offset, room):  # type: ignore[no-untyped-def]
-        def generate(_context, builder, _signature, given):  # type: ignore[no-untyped-def]
-            address, source, start, length, target, offset, room = given
-            integer = ir.IntType(32)
-            kind = ir.FunctionType(integer, [source.type, target.type, integer, integer])
-            pointers = [builder.gep(source, [start]), builder.gep(target, [offset])]
-            sizes = [builder.trunc(length, integer), builder.trunc(room, integer)]
-            result = builder.call(builder.inttoptr(address, kind.as_pointer()), [*pointers, *sizes])
-            return builder.sext(result, ir.IntType(64))
 
-        return int64(int64, source, int64, int64, target, int64, int64), generate
-
-    return call
+READING = (_read_planes, lz4.is_zeros, lz4.decode)

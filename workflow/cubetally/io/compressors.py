@@ -19,8 +19,6 @@ import numpy as np
 from cubetally.io.faults import Damaged
 
 BLOSC_HEADER = struct.Struct("<BBBBiii")  # version, codec's version, flags, item size, decoded, block and stored sizes
-SHUFFLED, COPIED, BIT_SHUFFLED, UNSPLIT, LZ4, CODEC_BITS = 0x01, 0x02, 0x04, 0x10, 0x20, 0xE0  # the header's flags
-LAYOUT_BITS = SHUFFLED | COPIED | BIT_SHUFFLED | UNSPLIT | CODEC_BITS
 LARGEST_KEPT_SCRATCH = 2**24
 
 # Each C function's package and extension module, result type and argument types.
@@ -29,7 +27,6 @@ _SIZED = (c_void_p, c_size_t, c_void_p, c_size_t)
 _FUNCTIONS: dict[str, tuple[tuple[str, str], Any, tuple[Any, ...]]] = {
     "blosc_decompress_ctx": (_BLOSC, c_int, (c_void_p, c_void_p, c_size_t, c_int)),
     "blosc_getitem": (_BLOSC, c_int, (c_void_p, c_int, c_int, c_void_p)),
-    "LZ4_decompress_safe": (_BLOSC, c_int, (c_void_p, c_void_p, c_int, c_int)),
     "ZSTD_decompress": (_BLOSC, c_size_t, _SIZED),
     "libdeflate_alloc_decompressor": (_DEFLATE, c_void_p, ()),
     "libdeflate_free_decompressor": (_DEFLATE, None, (c_void_p,)),

@@ -1,18 +1,21 @@
 """Combines what a `Reducer` gives for each block. This runs on one thread, in the order of the blocks."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import cast
 
 from cubetally.engine.budget import Budget
 from cubetally.engine.combine import CombineTree
 from cubetally.engine.partial import Partial
 from cubetally.engine.reduce.layout import RowLayout
+from cubetally.engine.reduce.pushdown import SummedPart
 from cubetally.engine.reduce.reducer import ConstantPart, PartResult, PendingPart, Reducer
 from cubetally.query.accumulators import Accumulator
 from cubetally.statistics.fixed_size import FixedSizeState, RunningState
 from cubetally.statistics.state import State
+from cubetally.statistics.summaries import MOST_CELLS
 
-MOST_CONSTANT_PARTS = 4096  # different ones that wait to be reduced
+MOST_WAITING = 4096  # different parts of one kind that wait to be reduced
 
 
 class Collector:
@@ -25,6 +28,8 @@ class Collector:
         self._repeats: dict[Hashable, int] = {}  # of each constant part
         self._running: dict[Hashable, tuple[RowLayout, dict[Accumulator, RunningState]]] = {}
         self._running_bytes = 0.0
+        self._summed: dict[Hashable, SummedPart] = {}
+        self._summed_bytes = 0
 
     def add(self, result: PartResult) -> None:
         """Takes the result of the next part."""
@@ -32,12 +37,15 @@ class Collector:
             self._add_constant(result)
         elif isinstance(result, PendingPart):
             self._add_pending(result)
+        elif isinstance(result, SummedPart):
+            self._add_summed(result)
         else:
             self._add_partial(result)
 
     def close(self) -> None:
         """Emits all that is left."""
         self._flush_running()
+        self._flush_summed()
         self._flush_constants()
         self._flush_tree()
 
@@ -53,7 +61,7 @@ class Collector:
     def _add_constant(self, part: ConstantPart) -> None:
         self._constant_parts.setdefault(part.identity, part)
         self._repeats[part.identity] = self._repeats.get(part.identity, 0) + 1
-        if len(self._repeats) > MOST_CONSTANT_PARTS:
+        if len(self._repeats) > MOST_WAITING:
             self._flush_constants()
 
     def _flush_constants(self) -> None:
@@ -61,6 +69,23 @@ class Collector:
             if partial := self.reducer.reduce_part(constant.part, constant.values.__getitem__, self._repeats[identity]):
                 self._add_partial(partial)
         self._constant_parts, self._repeats = {}, {}
+
+    def _add_summed(self, part: SummedPart) -> None:
+        """Adds the summary to that of the earlier parts with its rows, which is far cheaper than combining states."""
+        earlier = self._summed.get(part.layout_id)
+        if earlier and earlier.summary.count + part.summary.count <= MOST_CELLS:
+            self._summed[part.layout_id] = replace(earlier, summary=earlier.summary + part.summary)
+            return
+        if earlier or self._summed_bytes > self._most_bytes // 2 or len(self._summed) >= MOST_WAITING:
+            self._flush_summed()
+        self._summed[part.layout_id] = part
+        self._summed_bytes += part.summary.nbytes
+
+    def _flush_summed(self) -> None:
+        self._summed_bytes = 0
+        for layout_id in list(self._summed):
+            assert self.reducer.pushdown
+            self._add_partial(self.reducer.pushdown.partial(self._summed.pop(layout_id)))
 
     def _add_pending(self, part: PendingPart) -> None:
         """Adds the cells to the running states of their layout. Those of one layout are kept whatever their size."""

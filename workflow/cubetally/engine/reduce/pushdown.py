@@ -4,10 +4,12 @@ This serves a query that takes count, sum, mean, var, std, min or max of one var
 and no condition on the data. Whether it does depends on the query and the block alone, as does the arithmetic.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial as bound
 from itertools import combinations_with_replacement
 from math import prod
+from operator import ge
 from typing import cast
 
 import numpy as np
@@ -24,7 +26,17 @@ from cubetally.statistics.state import State
 from cubetally.statistics.summaries import Summary, SummaryRequest, can_summarize
 
 FEWEST_SUMMARISED = 64  # cells behind each number of a summary
+BYTES_PER_NUMBER = 24  # a total, squares and two extremes
 LONGEST_PERIOD = 4096  # running sums that stay in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class SummedPart:
+    """A part as its summary along all the axes that are reduced. Those of parts with the same rows add up exactly."""
+
+    layout_id: Hashable
+    layout: RowLayout
+    summary: Summary
 
 
 class Pushdown:
@@ -34,6 +46,10 @@ class Pushdown:
         (self.variable,) = query.operands.values()
         self._kinds = {each.name: cast(type[FixedSizeState], each.kind) for each in query.accumulators}
         self._shape, self._squares, self._extremes = layout.grid.block, "squares" in parts, "low" in parts
+        self._whole_blocks = [size // length for size, length in zip(layout.grid.shape, self._shape, strict=True)]
+        self.result_bytes = BYTES_PER_NUMBER * min(
+            layout.positions(self._shape), prod(self._shape) // FEWEST_SUMMARISED
+        )
         self._requests: dict[Hashable, SummaryRequest | None] = {}
 
     @classmethod
@@ -54,27 +70,44 @@ class Pushdown:
             return None
         return cls(query, layout, wanted)
 
-    def request(self, block_shape: tuple[int, ...], part: Part, rows: RowLayout) -> SummaryRequest | None:
-        """The summary for the block that holds `part`: along the most cells that are all selected and reduced."""
-        if block_shape != self._shape or rows.sparse is not None:  # at the edge of the array, or cells have shares
+    def request(self, index: tuple[int, ...], parts: Sequence[Part], rows: RowLayout) -> SummaryRequest | None:
+        """The summary for a block: along the most cells that are selected and reduced. `rows` are its first part's."""
+        if any(map(ge, index, self._whole_blocks)) or rows.sparse is not None:  # at the edge, or cells have shares
             return None
-        axes = tuple([axis for axis in rows.axes if part[axis].length == self._shape[axis]])
-        if axes not in self._requests:
-            runs = combinations_with_replacement(axes, 2)
-            adjacent = [(first, last) for first, last in runs if set(range(first, last)) <= set(axes)]
-            requests = [SummaryRequest(self._shape, *run, self._squares, self._extremes) for run in adjacent]
-            useful = [each for each in requests if each.count >= FEWEST_SUMMARISED and each.period <= LONGEST_PERIOD]
-            self._requests[axes] = max(useful, key=lambda each: each.count, default=None)
-        return self._requests[axes]
+        spans = tuple([_shared_span(parts, axis) if axis in rows.axes else None for axis in range(len(index))])
+        if spans not in self._requests:
+            useful = [each for each in self._candidates(spans) if each.count >= FEWEST_SUMMARISED]
+            self._requests[spans] = max(useful, key=lambda each: each.count, default=None)
+        return self._requests[spans]
 
-    def partial(self, summary: Summary, part: Part, rows: RowLayout) -> Partial:
-        """The partial of one part of the summarised block."""
-        own = summary.rearranged(bound(cut, indexers=[segment.within for segment in part]))
-        shape = own.total.shape
-        positions = tuple(1 if axis in rows.axes else length for axis, length in enumerate(shape))
+    def _candidates(self, spans: Sequence[range | None]) -> Iterator[SummaryRequest]:
+        """A request for each run of adjacent axes that are selected whole, but for a span of the first."""
+        is_whole = [span == range(length) for span, length in zip(spans, self._shape, strict=True)]
+        for first, last in combinations_with_replacement(range(len(spans)), 2):
+            if spans[first] and all(is_whole[first + 1 : last + 1]):
+                span = None if is_whole[first] else spans[first]
+                request = SummaryRequest(self._shape, first, last, self._squares, self._extremes, span)
+                if request.period <= LONGEST_PERIOD:
+                    yield request
+
+    def summed(self, summary: Summary, part: Part, rows: RowLayout) -> Summary:
+        """The summary of one part of the summarised block."""
+        return summary.rearranged(bound(cut, indexers=[segment.within for segment in part])).along(rows.axes)
+
+    def partial(self, part: SummedPart) -> Partial:
+        """The partial of a part, or of the sum of several."""
+        rows, shape = part.layout, part.summary.total.shape
         states: dict[str, State] = {}
         with np.errstate(all="ignore"):
             for name, kind in self._kinds.items():
-                by_position = kind.of_summary(own).combine_by(AlongAxes(shape, rows.axes, positions))
+                by_position = kind.of_summary(part.summary).combine_by(AlongAxes(shape, rows.axes, shape))
                 states[name] = by_position.by_row(rows.groups, rows.group_count)
         return rows.partial(states)
+
+
+def _shared_span(parts: Sequence[Part], axis: int) -> range | None:
+    """The positions of a block that all its parts hold along an axis, if they are the same and have no gap."""
+    segment = parts[0][axis]
+    if segment is parts[-1][axis] and isinstance(segment.within, slice):
+        return range(segment.within.start, segment.within.stop)
+    return None

@@ -1,12 +1,13 @@
 """Reduces one block for one query. This runs on worker threads.
 
-Each part of the block takes one of three ways:
+Each part of the block takes one of four ways:
 
 - As a rule, `reduce_part` evaluates the operands and reduces them to a `Partial`.
 - Where every variable is constant, as in the empty chunks of a sparse array, it becomes a `ConstantPart`.
 - Where it has very many rows, as one time step of a map does, it becomes a `PendingPart`.
+- Where it is in a large chunk of integers, `Pushdown` may make it a `SummedPart`.
 
-The last two are shortcuts, which the `Collector` completes. A large chunk of integers may go through `Pushdown`.
+The last three are shortcuts, which the `Collector` completes.
 """
 
 from collections.abc import Hashable, Iterator, Mapping
@@ -22,12 +23,11 @@ from cubetally.engine.budget import BYTES_PER_CELL, Budget
 from cubetally.engine.partial import Partial
 from cubetally.engine.reduce.block_grid import Part, cut
 from cubetally.engine.reduce.layout import QueryLayout, Read, RowLayout
-from cubetally.engine.reduce.pushdown import Pushdown
+from cubetally.engine.reduce.pushdown import Pushdown, SummedPart
 from cubetally.engine.reduce.reading import Block, Constant, SmallVariables
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Node
 from cubetally.expressions.values import Values
-from cubetally.io.source import lengths
 from cubetally.query.accumulators import AREA, Accumulator
 from cubetally.query.binding import BoundQuery
 from cubetally.statistics.cells import Cells
@@ -56,7 +56,7 @@ class PendingPart:
     state_bytes: float
 
 
-PartResult = Partial | ConstantPart | PendingPart
+PartResult = Partial | ConstantPart | PendingPart | SummedPart
 
 
 class Reducer:
@@ -69,7 +69,7 @@ class Reducer:
         self.variables = list(dict.fromkeys([*layout.variables, *query.operands.values(), *query.weights]))
         self.seen: set[str] = set()  # variables with a selected cell; scalars often only carry attributes
         self.valid: set[str] = set()  # those with one that is not missing
-        self._pushdown = Pushdown.of(query, layout)
+        self.pushdown = Pushdown.of(query, layout)
         self._in_place: list[Accumulator] = []  # those whose cells may go into a `PendingPart`
         if layout.may_run_in_place:
             self._in_place = [each for each in query.accumulators if _can_run_in_place(each)]
@@ -82,8 +82,8 @@ class Reducer:
 
     def reduce(self, block: Block) -> Iterator[PartResult]:
         """The results for the block's parts, in order. None of them refers to the block's buffers."""
-        if self._pushdown and (partials := self._push_down(self._pushdown, block)):
-            yield from partials
+        if self.pushdown and (summed := self._push_down(self.pushdown, block)):
+            yield from summed
             return
         constants = self._constants(block)
         detached = cache(block.detached) if self._in_place else None
@@ -117,7 +117,8 @@ class Reducer:
 
     def result_bytes(self) -> float:
         """An upper estimate for what `reduce` gives for a block."""
-        return self.state_bytes(self.grid.block) + 8 * prod(self.grid.block) * self._pending_operands
+        summary = self.pushdown.result_bytes if self.pushdown else 0
+        return max(self.state_bytes(self.grid.block), summary) + 8 * prod(self.grid.block) * self._pending_operands
 
     def working_bytes(self) -> float:
         """An upper estimate for what a thread holds while it reduces a block, without the results."""
@@ -162,15 +163,21 @@ class Reducer:
             operands, own_weights = tuple(map(operand, accumulator.operands)), weights if accumulator.weighted else None
             yield accumulator, Cells(shape, operands, own_weights, keep, repeats, query.exact)
 
-    def _push_down(self, pushdown: Pushdown, block: Block) -> list[Partial]:
-        """The partials of the block's parts, from its summary. Empty if it has none, as when it is constant."""
-        parts = [(part, self.layout.row_layout(part, block.__getitem__)) for part in self.layout.parts(block.index)]
-        request = pushdown.request(lengths(self.grid.box(block.index)), *parts[0]) if parts else None
+    def _push_down(self, pushdown: Pushdown, block: Block) -> list[SummedPart]:
+        """The block's parts, from its summary. Empty if it has none, as when it is constant."""
+        layout = self.layout
+        parts = list(layout.parts(block.index))
+        request = (
+            pushdown.request(block.index, parts, layout.row_layout(parts[0], block.__getitem__)) if parts else None
+        )
         if request is None or (summary := block.summary(pushdown.variable, request)) is None:
             return []
         self.seen.add(pushdown.variable.name)
         self.valid.add(pushdown.variable.name)
-        return [pushdown.partial(summary, part, rows) for part, rows in parts]
+        layouts = [(part, layout.row_layout(part, block.__getitem__)) for part in parts]
+        return [
+            SummedPart(layout.layout_id(part), rows, pushdown.summed(summary, part, rows)) for part, rows in layouts
+        ]
 
     def _constants(self, block: Block) -> Hashable | None:
         """Each variable's one value in the block; None if any has several, or if equal parts cannot be recognised."""
