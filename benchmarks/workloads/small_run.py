@@ -16,7 +16,7 @@ from benchmarks.workloads.climate import config
 
 RELEASE_1 = "59663e0"
 YEAR = Series(64, 128, step_hours=24)
-GROUPINGS = {
+GROUPINGS: dict[str, dict[str, object]] = {
     "monthly": {"by": ["time.year", "time.month"], "weights": "area"},
     "map": {"by": ["lat", "lon"]},
     "zonal": {"by": ["time.season", "lat"]},

@@ -159,3 +159,11 @@ def test_large_source_chunks_are_divided_and_inflated_once(tmp_path):
         array = open_source(converted(path, threads=2)).arrays["v"]
     assert (array.chunks, inflate.call_count) == ((7, 300, 350), 2)
     assert np.array_equal(array.read(), values)
+
+
+def test_the_compression_is_not_chosen_by_the_same_rows_of_each_map():
+    maps = np.random.default_rng(0).normal(280, 1, (8, 256, 512)).astype("f4")
+    assert store_layout.choose_compression(maps) == store_layout.FAST
+    maps[:, :16] = np.random.default_rng(1).choice(maps[0, -1, :20], (8, 16, 512))  # which shuffling harms
+    assert store_layout.choose_compression(maps[:, :16].copy()) == store_layout.UNSHUFFLED
+    assert store_layout.choose_compression(maps) == store_layout.FAST

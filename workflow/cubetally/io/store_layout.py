@@ -19,7 +19,8 @@ from cubetally.io.zarr_arrays import CHAR, Document
 from cubetally.io.zarr_store import DIMENSIONS
 
 BLOCK_BYTES = 2**18  # Blosc decodes a part of a chunk in these steps
-SAMPLES, SAMPLE_BYTES = 4, 2**15
+SAMPLES, SAMPLE_BYTES = 8, 2**14
+GOLDEN = 0.618034
 SMALL_BYTES = 2**16  # trying would cost more than compressing
 TELLING_RATIO = 50  # a sample that shrinks more is mostly fill values, and says nothing of the rest
 
@@ -62,7 +63,10 @@ def choose_compression(values: np.ndarray) -> Blosc:
     if values.dtype.kind == "O" or values.nbytes <= SMALL_BYTES:
         return COMPACT
     cells = SAMPLE_BYTES // values.itemsize
-    sample = np.concatenate([part[:cells] for part in np.array_split(values.reshape(-1), SAMPLES)])
+    parts = np.array_split(values.reshape(-1), SAMPLES)
+    # Even steps would meet the same rows of each map, such as those at the pole.
+    starts = (int((at + 1) * GOLDEN % 1 * max(len(part) - cells, 0)) for at, part in enumerate(parts))
+    sample = np.concatenate([part[start : start + cells] for part, start in zip(parts, starts, strict=True)])
     plain = len(UNSHUFFLED.encode(sample))
     if plain * TELLING_RATIO < sample.nbytes:
         return COMPACT
