@@ -136,6 +136,13 @@ def test_a_mistake_is_named_as_the_call_has_it(workspace, keywords, message):
         cubetally.table("data", **keywords)
 
 
+def test_files_that_do_not_pair_up_are_named_as_the_call_has_them(workspace):
+    for day, names in enumerate(("vw", "v")):
+        workspace.netcdf(f"{day}.nc", time=("time", [day], days_since()), **dict.fromkeys(names, ("time", [1.0])))
+    with pytest.raises(cubetally.UserError, match=r"^columns\.p: sum\(v\) and"):
+        cubetally.table(workspace.folder / "data", columns={"p": "sum(v) / sum(w)"})
+
+
 def test_the_signature_and_docstring_have_every_key():
     only_for_the_workflow = {"files", "after", "from", "convert", "zarr", "fingerprint", "rollups", "formats", "plot"}
     keys = {*models.DatasetSection.config_keys(), *models.TableSection.config_keys()} - only_for_the_workflow

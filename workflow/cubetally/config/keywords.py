@@ -10,7 +10,7 @@ import numpy as np
 
 from cubetally.config import models
 from cubetally.config.yaml_aliases import require_few_repeats
-from cubetally.errors import UserError, unknown
+from cubetally.errors import BadFile, UserError, unknown
 
 DATASET, TABLE = "data", "table"  # their names in the config
 TOP_KEYS = ("groupings", "memory_mb")
@@ -53,9 +53,9 @@ def rewording_errors() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        if type(error) is not UserError:
+        if isinstance(error, BadFile) or (message := reworded(str(error))) == str(error):
             raise
-        raise UserError(reworded(str(error))) from None
+        raise UserError(message) from None
 
 
 def plain(value: Any) -> Any:

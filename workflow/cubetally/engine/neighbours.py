@@ -20,6 +20,7 @@ from cubetally.query.along.tracks import FileSteps
 from cubetally.query.along.variables import Halo
 from cubetally.query.tasks import AttachedFile
 from cubetally.system import serialization
+from cubetally.system.kept_open import KeptOpen
 from cubetally.system.memory import spare_bytes
 
 if TYPE_CHECKING:
@@ -46,7 +47,6 @@ def _open_files(path: str, packed_reading: bytes) -> "OpenFiles":
 
 @dataclass
 class _Opened:
-    closer: ExitStack
     ds: Dataset
     attached: dict[str, Dataset] = field(default_factory=dict)  # by table
 
@@ -56,7 +56,7 @@ class Neighbours:
 
     def __init__(self, opener: Opener, memory_mb: int, most_open: int = MOST_OPEN) -> None:
         self._opener, self._halo, self._most_open = opener, _halo_within(memory_mb), most_open
-        self._opened: dict[tuple[str, ...], _Opened] = {}  # the most recently used last
+        self._opened = KeptOpen[_Opened]()
         self._lock = threading.RLock()  # held while a neighbour is read, so that no thread closes it meanwhile
         self._chunks = ChunkCache(spare_bytes(min(memory_mb, AMPLE_MB)) // CACHE_SHARE)  # of attached datasets
         self._attached_file = lru_cache(MOST_ATTACHED)(_open_files)  # one that is dropped closes its file
@@ -67,7 +67,7 @@ class Neighbours:
 
     def close(self) -> None:
         """Closes all files."""
-        self._close_beyond(0)
+        self._opened.close()
         self._attached_file.cache_clear()
 
     def attached(self, file: AttachedFile, reading: Reading, doubts: set[Doubt]) -> Dataset:
@@ -101,11 +101,11 @@ class Neighbours:
 
     @contextmanager
     def _open(self, table: str, attach: Attacher, source: FileSteps) -> Iterator[Dataset]:
+        def opener(files: ExitStack) -> _Opened:
+            return _Opened(files.enter_context(self._opener(source.paths, source.labels)))
+
         with self._lock:
-            if (opened := self._opened.pop(source.paths, None)) is None:
-                closer = ExitStack()
-                opened = _Opened(closer, closer.enter_context(self._opener(source.paths, source.labels)))
-            self._opened[source.paths] = opened
+            opened = self._opened.get(source.paths, opener)
             try:
                 if table not in opened.attached:
                     opened.attached[table] = attach(opened.ds, source.labels)
@@ -113,8 +113,4 @@ class Neighbours:
             except BaseException:
                 self.close()  # a damaged store may be written anew
                 raise
-            self._close_beyond(self._most_open)
-
-    def _close_beyond(self, count: int) -> None:
-        while len(self._opened) > count:
-            self._opened.pop(next(iter(self._opened))).closer.close()
+            self._opened.close(keep=self._most_open)

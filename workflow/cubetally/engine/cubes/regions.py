@@ -1,8 +1,7 @@
 """Makes a cube: each region from the files that have cells in it, and then the cube from its regions."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -34,6 +33,7 @@ from cubetally.io.source import Box, Shape, lengths
 from cubetally.query.binding import BoundQuery
 from cubetally.query.groupers.base import ResolvedGrouper
 from cubetally.query.predicates import Predicate
+from cubetally.system.kept_open import KeptOpen
 from cubetally.tables.cf_layout import unused_integer
 from cubetally.tables.cube import PRESENT, Cube, Piece, PieceInMemory, widened
 from cubetally.tables.table import Column, Key, Table
@@ -64,7 +64,6 @@ KeepRegions = Callable[[Iterable[tuple[Shape, Region]]], Iterable[KeptRegion]]
 
 @dataclass
 class _OpenTask:
-    files: ExitStack
     queries: Sequence[BoundQuery]
     placed: list[PlacedQuery] = field(default_factory=list)
 
@@ -84,7 +83,7 @@ class RegionReducer(Generic[Task]):
         self._spec, self._plan, self._open_task, self._source = spec, plan, open_task, source
         self._memory_mb, self._threads, self._budget = memory_mb, threads, Budget.of(memory_mb)
         self._aggregates = spec.aggregates
-        self._open: OrderedDict[Task, _OpenTask] = OrderedDict()
+        self._open = KeptOpen[_OpenTask]()
 
     def __enter__(self) -> Self:
         return self
@@ -94,8 +93,7 @@ class RegionReducer(Generic[Task]):
 
     def close(self) -> None:
         """Closes the files that are open. They are opened again when needed."""
-        while self._open:
-            self._open.popitem()[1].files.close()
+        self._open.close()
 
     def reduce(self, index: Shape, tasks: Sequence[Task]) -> Region:
         """The region at this index, from the tasks that have cells in it, in the order of their files."""
@@ -106,13 +104,9 @@ class RegionReducer(Generic[Task]):
         return self._by_partials(box, tasks)
 
     def _opened(self, task: Task) -> _OpenTask:
-        if task not in self._open:
-            if len(self._open) >= OPEN_FILES:
-                self._open.popitem(last=False)[1].files.close()
-            files = ExitStack()
-            self._open[task] = _OpenTask(files, files.enter_context(self._open_task(task)))
-        self._open.move_to_end(task)
-        return self._open[task]
+        opened = self._open.get(task, lambda files: _OpenTask(files.enter_context(self._open_task(task))))
+        self._open.close(keep=OPEN_FILES)
+        return opened
 
     def _dense(self, box: Box, tasks: Sequence[Task]) -> Region:
         plan = self._plan
