@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from math import prod
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -42,6 +43,8 @@ _GAP = 4  # times the steps on either side of it, for a step along an axis that 
 _Measure = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 _CornerReader = Callable[[Box], tuple[np.ndarray, np.ndarray]]
 _OWN_AREAS = "To use other areas, name a variable of them in `weights`."
+# With the bounds that were read with each, for alike files share their axes.
+_AXES_READ: WeakKeyDictionary[Variable, tuple[Variable | None, tuple[np.ndarray, Any]]] = WeakKeyDictionary()
 
 
 class Areas:
@@ -351,6 +354,12 @@ def _short_of_gaps(centres: np.ndarray, midway: np.ndarray) -> np.ndarray:
 
 def _centres_and_ends(axis: Variable, bounds: Variable | None) -> tuple[np.ndarray, np.ndarray | None]:
     """An axis's values, and each cell's lower and upper bound, or None if it has no usable bounds."""
+    if (known := _AXES_READ.get(axis)) is None or known[0] is not bounds:
+        _AXES_READ[axis] = known = bounds, _read_centres_and_ends(axis, bounds)
+    return known[1]
+
+
+def _read_centres_and_ends(axis: Variable, bounds: Variable | None) -> tuple[np.ndarray, np.ndarray | None]:
     centres = axis.read().floats().reshape(-1)
     if bounds is None or not centres.size:
         return centres, None

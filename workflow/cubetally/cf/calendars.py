@@ -91,15 +91,34 @@ def _table(calendar: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray
     return elapsed[1:], stamps[1:], stamps - elapsed
 
 
+def _table_over(least: int, greatest: int, calendar: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `_table` that covers a range of elapsed time."""
+    year = _YEAR_DAYS[calendar] * DAY
+    first, last = 1970 + least / year - 10, 1970 + greatest / year + 10
+    return _table(calendar, int(first // _TABLE_YEARS), int(last // _TABLE_YEARS))
+
+
+def stamp_of(elapsed: int, calendar: str) -> int:
+    """As `to_stamps`, for one time."""
+    starts, _, shifts = _table_over(elapsed, elapsed, calendar)
+    return elapsed + int(shifts[starts.searchsorted(elapsed, "right")])
+
+
 def to_stamps(elapsed: np.ndarray, calendar: str | None) -> np.ndarray:
     """The stamps of elapsed times in a calendar."""
     elapsed, calendar = np.asarray(elapsed), usual_name(calendar)
-    if not elapsed.size:
-        return elapsed
-    year = _YEAR_DAYS[calendar] * DAY
-    first, last = 1970 + int(elapsed.min()) / year - 10, 1970 + int(elapsed.max()) / year + 10
-    starts, _, shifts = _table(calendar, int(first // _TABLE_YEARS), int(last // _TABLE_YEARS))
+    if elapsed.size <= 1:
+        return np.full(elapsed.shape, stamp_of(elapsed.item(), calendar)) if elapsed.size else elapsed
+    starts, _, shifts = _table_over(int(elapsed.min()), int(elapsed.max()), calendar)
     return np.asarray(elapsed + shifts[starts.searchsorted(elapsed, "right")])
+
+
+@lru_cache(maxsize=32)
+def elapsed_of(stamp: int, calendar: str) -> int:
+    """As `to_elapsed`, for one stamp."""
+    century = stamp // (_TABLE_YEARS * YEAR)
+    _, starts, shifts = _table(calendar, century, century)
+    return stamp - int(shifts[starts.searchsorted(stamp, "right")])
 
 
 def to_elapsed(stamps: np.ndarray, calendar: str | None) -> np.ndarray:

@@ -4,6 +4,7 @@ import math
 import posixpath
 from collections.abc import Iterator, Mapping
 from copy import copy
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _MARKER_NAMES = frozenset(
 )
 _SCALE_NAMES = frozenset({"scale", "scalefactor", "scalingfactor", "slope", "gain"})
 _OFFSET_NAMES = frozenset({"offset", "addoffset", "intercept"})
+HDF_EOS_MARKS = ("HDFEOSVersion", "HDF_GLOBAL.HDFEOSVersion", "StructMetadata.0")  # global attributes
 _HDF4_MARKS = ("calibrated_nt", "add_offset_err", "scale_factor_err")
 LEAST_GLOBAL_MARKER = 99  # a smaller one, such as 0 or -1, may well be a value of some of the file's variables
 
@@ -30,15 +32,15 @@ class Conventions:
 
     def __init__(self, group_attrs: Mapping[str, Attributes], reading: Reading, doubts: list[Doubt]) -> None:
         self._group_attrs, self._reading, self._doubts = group_attrs, reading, doubts
-        self._global_markers = _markers_in(group_attrs.get("", {})) + _markers_in(group_attrs.get(reading.group, {}))
         root = group_attrs.get("", {})
-        self._is_hdf_eos = "HDFEOSVersion" in root or "HDF_GLOBAL.HDFEOSVersion" in root or "StructMetadata.0" in root
+        self._global_markers = _markers_in(root) + _markers_in(group_attrs.get(reading.group, {}))
+        self._is_hdf_eos = not root.keys().isdisjoint(HDF_EOS_MARKS)
 
     def restated(self, raw: RawVariable) -> Array:
         """The variable's array, with attributes that say in CF's terms what its stored numbers mean."""
         attrs = raw.array.attrs
         changes: Attributes = {}
-        markers = _markers_in({name: attrs[name] for name in attrs.keys() - {"_FillValue", "missing_value"}})
+        markers = _markers_in(attrs, but=("_FillValue", "missing_value"))
         if odim := self._odim_attributes(raw):
             changes = {"scale_factor": odim["gain"], "add_offset": odim["offset"]}
             markers += numbers(odim, "nodata") + self._undetected(raw, odim)
@@ -139,6 +141,16 @@ def _plain(name: str) -> str:
     return name.lower().replace("_", "")
 
 
-def _markers_in(attrs: Attributes) -> list[Number]:
-    named = sorted(name for name in attrs if _plain(name) in _MARKER_NAMES)
+def is_marker_name(name: str) -> bool:
+    """Whether an attribute of this name gives a value that means missing, in CF or another convention."""
+    return _plain(name) in _MARKER_NAMES
+
+
+@lru_cache(maxsize=256)
+def _marker_names(names: tuple[str, ...], but: tuple[str, ...]) -> list[str]:
+    return sorted(name for name in names if is_marker_name(name) and name not in but)
+
+
+def _markers_in(attrs: Attributes, but: tuple[str, ...] = ()) -> list[Number]:
+    named = _marker_names(tuple(attrs), but)
     return [marker for name in named for marker in numbers(attrs, name) if marker == marker]

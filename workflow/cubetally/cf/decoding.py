@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -162,7 +163,7 @@ def decoder_of(
     markers = [*_declared_markers(array), *more_markers]
     lows, highs = _declared_limits(attrs) if apply_limits else ([], [])
     if dtype.kind == "f":
-        tests = _float_tests(markers, lows, highs, dtype)
+        tests = _float_tests(dtype, len(markers), len(lows), *markers, *lows, *highs)
     else:
         if packed:
             lows, highs = _packed_limits(lows, highs, scale, offset)
@@ -254,10 +255,13 @@ def _packed_limits(
     return sides[False], sides[True]
 
 
+@lru_cache(maxsize=64, typed=True)  # a float32 stands for more than the float that equals it
 def _float_tests(
-    markers: list[Number], lows: list[Number], highs: list[Number], dtype: np.dtype
+    dtype: np.dtype, marker_count: int, low_count: int, *given: Number
 ) -> tuple[tuple[np.ufunc, np.generic], ...]:
-    """The comparisons that find the missing cells among floats."""
+    """The comparisons that find the missing cells among floats, `given` the markers, lower limits and upper limits."""
+    markers, limits = given[:marker_count], given[marker_count:]
+    lows, highs = limits[:low_count], limits[low_count:]
     candidates = {
         FLOAT_FILL,
         *(candidate for marker in markers if marker == marker for candidate in _candidates(marker)),

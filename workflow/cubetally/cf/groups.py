@@ -2,8 +2,10 @@
 
 import posixpath
 import re
+from collections.abc import Container
 from copy import copy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -95,6 +97,21 @@ class GroupView:
             self._by_path[path] = RawVariable(name, array, place, dims, tuple(array.shape[:rank]), units, standard_name)
         self.variables = {variable.name: variable for variable in self._by_path.values()}
         self.doubts += [replace(doubt, along=tuple(map(self.dimension_name, doubt.along))) for doubt in ambiguous]
+
+    def moved_to(self, source: Source, kept: Container[str]) -> Self:
+        """The view of a file with the same names and dimensions, and no text. The `kept` variables stay this one's."""
+        view = copy(self)
+        view.path, view.attrs = source.path, source.group_attrs.get(self._reading.group, {})
+        view._by_path = self._by_path.copy()
+        for path, raw in self._by_path.items():
+            if raw.name not in kept:
+                array = self._mended(source.arrays[path])
+                units = text(array.attrs, "units")
+                view._by_path[path] = RawVariable(
+                    raw.name, array, raw.place, raw.dims, raw.shape, units, raw.standard_name
+                )
+        view.variables = {variable.name: variable for variable in view._by_path.values()}
+        return view
 
     def is_told(self, variable: RawVariable, attribute: str) -> bool:
         """Whether the dataset's `attributes` set or remove this one."""

@@ -4,8 +4,8 @@ Only the header is used. Values are read and decoded when they are asked for.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -30,7 +30,7 @@ from cubetally.cf.value_doubts import is_difference, value_doubts, watch_for, ze
 from cubetally.config.specs import Reading
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
-from cubetally.io.source import Box, Source
+from cubetally.io.source import Box, Source, whole
 
 _DEGREES = {"lat": "degrees_north", "lon": "degrees_east"}
 _FROM_RADIANS = Conversion(factor=180 / math.pi)
@@ -51,6 +51,7 @@ class VariableDecoder:
     def __init__(self, source: Source, roles: Roles, reading: Reading) -> None:
         self._path, self._roles, self._reading = source.path, roles, reading
         self.doubts: list[Doubt] = []  # about the variables decoded so far
+        self._elapsed_of: dict[tuple[RawVariable, RawVariable], tuple[str, Reader]] = {}
         self._conventions = Conventions(source.group_attrs, reading, self.doubts)
 
     def decode(self, raw: RawVariable, as_time: bool) -> Variable:
@@ -199,21 +200,20 @@ class VariableDecoder:
             return Values(shifted(to_stamps(data, calendar), self._reading.time_shift, calendar), mask)
 
         reader = self._naming_errors(raw, read)
-        variable = Variable(
-            raw.name,
-            raw.dims,
-            raw.shape,
-            VariableMeta("time", calendar=calendar, year_start=self._reading.year_start),
-            self._roles.of[raw],
-            reader,
-        )
-        if math.prod(raw.shape) > _MOST_KEPT_TIMES:
-            return variable
-        whole = cache(variable.read)
-        return replace(variable, reader=lambda box: part_of(whole(), box))
+        if math.prod(raw.shape) <= _MOST_KEPT_TIMES:
+            reader = _read_once(reader, raw.shape)
+        meta = VariableMeta("time", calendar=calendar, year_start=self._reading.year_start)
+        return Variable(raw.name, raw.dims, raw.shape, meta, self._roles.of[raw], reader)
 
     def _elapsed(self, raw: RawVariable, parent: RawVariable) -> tuple[str, Reader]:
         """The calendar, and a reader of elapsed time. Bounds take from their parent what they do not state."""
+        if (raw, parent) not in self._elapsed_of:
+            calendar, reader = self._decoding_elapsed(raw, parent)
+            is_short = math.prod(parent.shape) <= _CHECKED_TIMES  # and so is read whole in any case
+            self._elapsed_of[raw, parent] = calendar, _read_once(reader, raw.shape) if is_short else reader
+        return self._elapsed_of[raw, parent]
+
+    def _decoding_elapsed(self, raw: RawVariable, parent: RawVariable) -> tuple[str, Reader]:
         array = raw.array
         if raw.is_text:
             calendar = calendar_of(array.attrs, ISO)
@@ -259,6 +259,19 @@ class VariableDecoder:
         return read
 
 
+def _read_once(reader: Reader, shape: tuple[int, ...]) -> Reader:
+    """A reader that reads all values when it is first asked for any, and keeps them."""
+    kept: list[Values] = []
+    everything = whole(shape)
+
+    def read(box: Box) -> Values:
+        if not kept:
+            kept.append(reader(everything))
+        return kept[0] if box == everything else part_of(kept[0], box)
+
+    return read
+
+
 def _leap_second_doubt(time: RawVariable) -> Doubt:
     return Doubt(
         "leap seconds",
@@ -277,20 +290,45 @@ def _numpy_unit(raw: RawVariable) -> str:
     return names.get(unit, unit)
 
 
+@dataclass(frozen=True)
+class Structure:
+    """What a file's metadata says of its variables as a whole: their names, their roles, and what the aliases mean."""
+
+    view: GroupView
+    roles: Roles
+    aliases: dict[str, RawVariable]
+    unusable: dict[str, str]  # as in `Dataset`
+
+    @classmethod
+    def of(cls, source: Source, reading: Reading) -> "Structure":
+        """The structure of an open file."""
+        view = GroupView(source, reading)
+        roles, unusable = Roles(view, reading), dict(view.unreadable)
+        return cls(view, roles, _find_aliases(view, roles, reading, unusable), unusable)
+
+    def moved_to(self, source: Source, kept: Container[str]) -> "Structure":
+        """The same structure, over the arrays of an alike file (see cf.alike) but for the `kept` variables."""
+        view = self.view.moved_to(source, kept)
+        aliases = {alias: view.variables[raw.name] for alias, raw in self.aliases.items()}
+        return Structure(view, self.roles.moved_to(view), aliases, self.unusable)
+
+
 def decode_source(source: Source, reading: Reading) -> Dataset:
     """The decoded variables of a file, as the dataset's `reading` options ask. They can be read while it is open.
 
     A variable that cannot be decoded is listed in `unusable`, and blocks no other.
     """
-    view = GroupView(source, reading)
-    roles = Roles(view, reading)
-    unusable = dict(view.unreadable)
-    found = _find_aliases(view, roles, reading, unusable)
+    return dataset_of(source, reading, Structure.of(source, reading), {})
+
+
+def dataset_of(source: Source, reading: Reading, structure: Structure, decoded: Mapping[str, Variable]) -> Dataset:
+    """As `decode_source`, for a file of a known structure, some of whose variables are `decoded` already."""
+    view, roles, found, unusable = structure.view, structure.roles, structure.aliases, dict(structure.unusable)
     decoder = VariableDecoder(source, roles, reading)
     variables = {}
     for name, raw in view.variables.items():
         try:
-            variables[name] = decoder.decode(raw, as_time=raw is found.get("time") and raw.is_text)
+            variables[name] = decoded.get(name) or decoder.decode(raw, as_time=raw is found.get("time") and raw.is_text)
         except WrongUnits:
             raise
         except UserError as error:

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from copy import copy
+from typing import Self
 
 from cubetally.cf.attributes import read_text, text
 from cubetally.cf.dataset import HorizontalAxis, Role
@@ -22,7 +24,7 @@ _USUAL_NAMES: dict[str, HorizontalAxis] = {
 _ROTATED: dict[str, HorizontalAxis] = {"grid_latitude": "lat", "grid_longitude": "lon", "rlat": "lat", "rlon": "lon"}
 _PLACEHOLDER = re.compile(r"\b(fake|nominal)\b", re.IGNORECASE)  # in the long names that GEOS and MOM give their axes
 _SCALAR_COORDINATES = ("forecast_reference_time", "forecast_period", "realization")
-_LISTS_OF_COORDINATES = ("coordinates", "node_coordinates", "face_coordinates", "edge_coordinates")
+LISTS_OF_COORDINATES = ("coordinates", "node_coordinates", "face_coordinates", "edge_coordinates")
 _MARKS_OF_STRUCTURE = ("grid_mapping_name", "sample_dimension", "instance_dimension", "topology_dimension")
 _SOUNDS_LIKE_TIME = re.compile(r"times?|dates?|date_?times?|time_?stamps?|time_utc", re.IGNORECASE)
 
@@ -48,7 +50,7 @@ class Roles:
         self.mentions = Counter(
             found
             for variable in (None, *variables)
-            for attribute in _LISTS_OF_COORDINATES
+            for attribute in LISTS_OF_COORDINATES
             for found in view.listed(variable, attribute)
             if found is not variable
         )
@@ -69,6 +71,22 @@ class Roles:
         told: dict[HorizontalAxis, str | None] = {"lat": reading.lat, "lon": reading.lon}
         self.axes |= {view.variables[name]: axis for axis, name in told.items() if name in view.variables}
         self.of = {variable: self._role_of(variable) for variable in variables}
+
+    def moved_to(self, view: GroupView) -> Self:
+        """The same roles, for the variables of these names in another file's view."""
+        roles, own = copy(self), {raw: view.variables[raw.name] for raw in self.of}
+        roles._view, roles.times = view, [own[raw] for raw in self.times]
+        roles.rotated_pole = self.rotated_pole and own[self.rotated_pole]
+        roles._describing = {own[raw] for raw in self._describing}
+        roles.mentions = Counter({own[raw]: count for raw, count in self.mentions.items()})
+        roles.bounds, roles.bounded, roles.areas = (
+            {own[raw]: own[other] for raw, other in links.items()} for links in (self.bounds, self.bounded, self.areas)
+        )
+        roles.rotated, roles.axes = (
+            {own[raw]: axis for raw, axis in each.items()} for each in (self.rotated, self.axes)
+        )
+        roles.of = {own[raw]: role for raw, role in self.of.items()}
+        return roles
 
     def data(self) -> list[RawVariable]:
         """The data variables that are not text."""

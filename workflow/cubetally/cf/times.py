@@ -17,7 +17,9 @@ from cubetally.cf.calendars import (
     MONTH,
     SECOND,
     YEAR,
+    elapsed_of,
     month_start,
+    stamp_of,
     to_elapsed,
     to_stamps,
 )
@@ -45,10 +47,13 @@ _SINCE = re.compile(r"(.*?)([^\W\d]+)\s+(?:since|after|from|ref)\s+(.+)", re.IGN
 _MULTIPLE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?(?:/[1-9]\d*)?)[\s*.-]*", re.IGNORECASE)
 _SPELT_MULTIPLE = re.compile(r"\d|\b(half|quarter|two|three|six|ten|twelve|tenth|hundred(th)?|thousand(th)?)s?\b", re.I)
 LAST_LEAP_SECOND = 2017 * YEAR  # as a stamp
+_LONGEST = LAST_YEAR * 360 * DAY
+_FEW = 8  # times, as in a file of one step
 _ABSOLUTE_UNITS = {"day as %Y%m%d.%f": 1, "month as %Y%m.%f": 100, "year as %Y.%f": 10_000}  # CDO's absolute time axes
 _REMEDY = "Mend it with the dataset's `attributes`, or set its `time` to another variable or to a time label."
 
 
+@lru_cache(maxsize=256)
 def has_time_units(units: str) -> bool:
     """Whether the units are meant as those of a time. "days since sowing" is a duration."""
     found = _SINCE.fullmatch(units)
@@ -84,6 +89,8 @@ class TimeEncoding:
 
     def elapsed(self, numbers: Values, is_float32: bool) -> Values:
         """The elapsed times that numbers stand for. `is_float32` says that they have only that precision."""
+        if numbers.mask is None and numbers.data.size <= _FEW and (few := self._of_whole_hours(numbers.data)):
+            return few
         mask = numbers.missing()
         if numbers.data.dtype == np.int64:
             mask = mask | (numbers.data == -(2**63))  # xarray writes NaT so, without declaring it
@@ -99,13 +106,29 @@ class TimeEncoding:
             exact = Fraction(str(_LENGTHS[self.unit])) * self.multiple if self.multiple != 1 else _LENGTHS[self.unit]
             length = int(exact) if exact == int(exact) else float(exact)
             self._check_range(counts, length)
-            origin = int(to_elapsed(np.array(self.day), self.calendar)) + self.time_of_day
-            found = origin + _microseconds(counts, length, is_float32)
+            found = self._origin + _microseconds(counts, length, is_float32)
         return Values(found.reshape(mask.shape), np.asarray(mask) if any_masked else None)
+
+    @property
+    def _origin(self) -> int:
+        return elapsed_of(self.day, self.calendar) + self.time_of_day
+
+    def _of_whole_hours(self, counts: np.ndarray) -> Values | None:
+        """As `elapsed`, without NumPy's cost for each call. None unless each count is whole, or ends on the hour."""
+        length = _LENGTHS.get(self.unit)
+        if not isinstance(length, int) or self.multiple != 1 or self.units in _ABSOLUTE_UNITS:
+            return None
+        origin, found = self._origin, []
+        for count in counts.ravel().tolist():
+            whole, rest = divmod(count, 1)
+            if not abs(count) * length + abs(self.day) < _LONGEST or rest * length % HOUR:
+                return None
+            found.append(origin + int(whole) * length + int(rest * length))
+        return Values(np.array(found, np.int64).reshape(counts.shape))
 
     def _check_range(self, counts: np.ndarray, length: float) -> None:
         for extreme in (counts.min(), counts.max()) if counts.size else ():
-            if abs(float(extreme)) * length + abs(self.day) > LAST_YEAR * 360 * DAY:
+            if abs(float(extreme)) * length + abs(self.day) > _LONGEST:
                 raise _no_date(extreme, self.units)
 
     def _after_months(self, months: np.ndarray, is_float32: bool) -> np.ndarray:
@@ -160,7 +183,7 @@ def time_encoding(units: str, calendar: str) -> TimeEncoding:
     day = origin.day
     if day < 0 and calendar in ("standard", "julian"):
         day += YEAR  # these calendars go from year -1 to year 1
-    if to_stamps(to_elapsed(np.array(day), calendar), calendar) != day:
+    if stamp_of(elapsed_of(day, calendar), calendar) != day:
         raise UserError(f"its units, '{units}', name a day that the {calendar} calendar does not have. {_REMEDY}")
     return TimeEncoding(units, calendar, _unit(found[2]) or "", day, origin.time_of_day, _multiple(found[1], units))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from math import ceil
 
-from cubetally.cf.opening import decode_source
+from cubetally.cf.alike import decode_alike
 from cubetally.config.specs import Reading
 from cubetally.config.urls import is_url
 from cubetally.dataset.header import Header, header_of, with_storage
@@ -25,7 +25,7 @@ def read_header(path: str, reading: Reading) -> Header | str:
     """The file's header, or why the file is bad. Reads it in this process."""
     try:
         with open_source(path) as source:
-            return with_storage(header_of(decode_source(source, reading)), source)
+            return with_storage(header_of(decode_alike(source, reading)), source)
     except BadFile as error:
         return error.cause
 

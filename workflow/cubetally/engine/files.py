@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+from cubetally.cf.alike import decode_alike
 from cubetally.cf.dataset import Dataset
 from cubetally.cf.labels import with_path
-from cubetally.cf.opening import decode_source
 from cubetally.config.specs import DatasetAttachment, DatasetSpec, Grouping, Label, Reading, TableSpec
 from cubetally.dataset.joining import joined
 from cubetally.dataset.reindexing import Aligned
@@ -33,7 +33,7 @@ def open_joined(
         for path in paths:
             source = stack.enter_context(open_source((copies or {}).get(path, path)))
             source.path = path  # the name that the user knows
-            datasets.append(decode_source(source, reading))
+            datasets.append(decode_alike(source, reading))
         yield with_path(joined(datasets), paths[0], labels, reading)
 
 
