@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from cubetally.system.disks import disk_of
 from cubetally.system.scratch import SYSTEM_FOLDERS, choose_scratch
 
 LONGEST_SOCKET_FOLDER = 70  # a socket's whole path may have 103 bytes
+ALIGNMENT = 16  # floats, so that each tensor begins on a cache line, as torch's own do
 
 
 class Loader(DataLoader):
@@ -101,18 +103,23 @@ class _BatchDataset(Dataset):
         return self.samples[index]
 
     def __getitems__(self, indices: list[int]) -> dict[str, Any]:
-        tensors = {}
+        tensors: dict[KeyPath, torch.Tensor] = {}
 
-        def allocate(path: KeyPath, shape: tuple[int, ...]) -> np.ndarray:
-            if get_worker_info() is None:
-                tensors[path] = torch.from_numpy(np.empty(shape, np.float32))
-            else:  # as torch's own collation does
-                storage = torch.UntypedStorage._new_shared(4 * math.prod(shape))
-                tensors[path] = torch.empty(0, dtype=torch.float32, device="cpu").set_(storage).view(shape)
-            return tensors[path].numpy()
+        def allocate(shapes: Mapping[KeyPath, tuple[int, ...]]) -> dict[KeyPath, np.ndarray]:
+            tensors.update(zip(shapes, _shared_tensors(list(shapes.values())), strict=True))
+            return {path: tensor.numpy() for path, tensor in tensors.items()}
 
-        batch = self.samples._read(indices, allocate, by_blocks=True)
+        batch = self.samples._read(indices, allocate if get_worker_info() else None, by_blocks=True)
         return nested({path: tensors[path] if path in tensors else torch.from_numpy(batch[path]) for path in batch})
+
+
+def _shared_tensors(shapes: list[tuple[int, ...]]) -> list[torch.Tensor]:
+    """Tensors in shared memory. They lie in one storage, since handing each storage over takes a connection."""
+    sizes = [math.prod(shape) for shape in shapes]
+    starts = [0, *accumulate(-(-size // ALIGNMENT) * ALIGNMENT for size in sizes)]
+    storage = torch.UntypedStorage._new_shared(4 * starts[-1])  # as torch's own collation does
+    flat = torch.empty(0, dtype=torch.float32, device="cpu").set_(storage)
+    return [flat[at : at + size].view(shape) for at, size, shape in zip(starts, sizes, shapes, strict=False)]
 
 
 def _unchanged(batch: Any) -> Any:

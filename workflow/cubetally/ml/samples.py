@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     from cubetally.ml.loader import Loader
 
-Allocate = Callable[[KeyPath, tuple[int, ...]], np.ndarray]  # makes one float32 array of a batch
+Allocate = Callable[[Mapping[KeyPath, tuple[int, ...]]], dict[KeyPath, np.ndarray]]  # the float32 arrays of a batch
 Sample = dict[str, Any]
 
 
@@ -200,10 +200,9 @@ class Samples:
     def _read(
         self, indices: Iterable[int], allocate: Allocate | None = None, by_blocks: bool = False
     ) -> dict[KeyPath, np.ndarray]:
-        samples, blocks, batch = self._checked(indices), self._cache.blocks, {}
-        for path, sizes in blocks.reader.layout.sizes.items():
-            shape = (len(samples), *sizes.values())
-            batch[path] = allocate(path, shape) if allocate else np.empty(shape, np.float32)
+        samples, blocks = self._checked(indices), self._cache.blocks
+        shapes = {path: (len(samples), *sizes.values()) for path, sizes in blocks.reader.layout.sizes.items()}
+        batch = allocate(shapes) if allocate else {path: np.empty(shape, np.float32) for path, shape in shapes.items()}
         if len(samples):
             self._cache.fill(batch, samples, by_blocks)
         if self._seconds is not None:
