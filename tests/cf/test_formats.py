@@ -7,8 +7,8 @@ import xarray as xr
 
 from cubetally.cf.opening import decode_source
 from cubetally.config.specs import Reading, StoreOptions
-from cubetally.io.conversion import convert
 from cubetally.io.opening import open_source
+from cubetally.io.zarr.conversion import convert
 from support.cubes import characters, listed
 from support.workspace import LATITUDE, days_since
 

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from cubetally.errors import UserError
-from cubetally.io.store_manifest import is_intact, read_manifest
+from cubetally.io.zarr.store_manifest import is_intact, read_manifest
 from support.damage import damage, kinds_of_file
 from support.mishaps import CONFIG, drafts_in, started, tables_of, undisturbed_tables, write_archive, write_file
 from support.mounts import fill, small_disk

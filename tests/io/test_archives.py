@@ -20,10 +20,10 @@ import cubetally
 from cubetally import limits
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, UserError
-from cubetally.io.conversion import convert
 from cubetally.io.fingerprints import fingerprint
 from cubetally.io.opening import open_source
-from cubetally.io.verification import verify_store
+from cubetally.io.zarr.conversion import convert
+from cubetally.io.zarr.verification import verify_store
 
 DATA = np.random.default_rng(0).integers(0, 50, (40, 100, 80)).astype("f4")
 CUBE = {"t": ("t", np.arange(40, dtype="i4")), "v": ("t y x", DATA)}

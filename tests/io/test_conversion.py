@@ -13,8 +13,9 @@ import zarr
 from cubetally import limits
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, UserError
-from cubetally.io import compressors, conversion, store_layout
+from cubetally.io import compressors
 from cubetally.io.opening import open_source
+from cubetally.io.zarr import conversion, store_layout
 from support.stored import assert_same, converted, write_netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data type", "ignore:Consolidated metadata")

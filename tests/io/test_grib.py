@@ -14,10 +14,10 @@ import cubetally
 from cubetally.cf.geometry import EARTH_RADIUS
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, DataWarning, UserError
-from cubetally.io.conversion import convert
 from cubetally.io.grib import index, messages, simple_packing, variables
 from cubetally.io.opening import open_source
-from cubetally.io.verification import verify_store
+from cubetally.io.zarr.conversion import convert
+from cubetally.io.zarr.verification import verify_store
 from support.grib import GRID, LATS, LONS, message, write
 
 RANDOM = np.random.default_rng(0)

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import cubetally
 from cubetally.errors import BadFile
-from cubetally.io import hdf5, netcdf3
+from cubetally.io.netcdf import hdf5, netcdf3
 from cubetally.io.opening import open_source
-from cubetally.io.verification import verify_store
+from cubetally.io.zarr.verification import verify_store
 from support.stored import assert_reads, converted, pick, random_box, random_values, write_netcdf
 
 VALUES = np.arange(1, 13, dtype="f4").reshape(3, 4)
@@ -63,7 +63,7 @@ def write_random_hdf5(path, random):
 @given(st.integers(0, 2**32))
 def test_random_layouts(seed):
     random = np.random.default_rng(seed)
-    with tempfile.TemporaryDirectory() as folder, patch("cubetally.io.netcdf4.DIRECT_BYTES", 0):
+    with tempfile.TemporaryDirectory() as folder, patch("cubetally.io.netcdf.netcdf4.DIRECT_BYTES", 0):
         values = write_random_hdf5(path := Path(folder, "a.h5"), random)
         with open_source(path) as source:
             assert_reads(source.arrays["v"], values, random)

@@ -5,8 +5,8 @@ import netCDF4
 import numpy as np
 import pytest
 
-from cubetally.io.store_manifest import MANIFEST, is_intact
-from cubetally.io.verification import verify_store
+from cubetally.io.zarr.store_manifest import MANIFEST, is_intact
+from cubetally.io.zarr.verification import verify_store
 from support.stored import converted, write_netcdf
 
 VALUES = np.random.default_rng(0).random((4, 50))

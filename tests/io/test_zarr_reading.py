@@ -17,9 +17,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from zarr import codecs
 
-from cubetally.io import compressors, zarr_store
+from cubetally.io import compressors
 from cubetally.io.opening import open_source
-from cubetally.io.zarr_arrays import DirectArray
+from cubetally.io.zarr import zarr_store
+from cubetally.io.zarr.zarr_arrays import DirectArray
 from support.stored import assert_reads, assert_same, pick, random_box, random_values
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data type", "ignore:Consolidated metadata")

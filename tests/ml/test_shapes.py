@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cubetally
 from cubetally import Samples
-from cubetally.io.zarr_arrays import DirectArray
+from cubetally.io.zarr.zarr_arrays import DirectArray
 from support.runs import dates, fields, refusal, write_days
 from support.workspace import LATITUDE, LONGITUDE, days_since
 

@@ -18,7 +18,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from cubetally import Samples
-from cubetally.io.zarr_arrays import DirectArray
+from cubetally.io.zarr.zarr_arrays import DirectArray
 from support.mounts import nfs_like
 from support.runs import fields, finish, refusal, write_days
 from support.workspace import PROJECT, days_since

@@ -14,10 +14,10 @@ import zarr
 
 import cubetally
 from cubetally.errors import BadFile, UserError
-from cubetally.io import hdf5_mirror
 from cubetally.io.bytestores import transport
 from cubetally.io.bytestores.prefetching import Prefetch, merged, prefetched
 from cubetally.io.fingerprints import fingerprint
+from cubetally.io.netcdf import hdf5_mirror
 from cubetally.io.opening import open_source
 from support.servers import Proxy
 from support.workspace import one_table
@@ -103,7 +103,7 @@ def test_a_box_across_many_chunks_is_not_held_whole(workspace, server, monkeypat
 
 
 def test_a_remote_file_is_converted(workspace, server, monkeypatch):
-    monkeypatch.setattr("cubetally.io.conversion.CHUNK_CELLS", 50_000)  # so that it is read in several regions
+    monkeypatch.setattr("cubetally.io.zarr.conversion.CHUNK_CELLS", 50_000)  # so that it is read in several regions
     write_cube(workspace, "chunked")
     workspace.ask({"columns": MEAN}, files=f"{server.url}/data/a.nc", zarr={"chunks": {"t": 7}})
     np.testing.assert_array_equal(zarr.open_group(workspace.results / workspace.files().store[0])["v"][:], DATA)
@@ -133,7 +133,7 @@ def test_a_remote_netcdf4_file_equals_the_local_one(tmp_path, server, monkeypatc
     write_oddities(tmp_path / "a.nc")
     monkeypatch.setattr(hdf5_mirror, "READ_AHEAD", 1)
     if walk != "as it is":
-        monkeypatch.setattr("cubetally.io.netcdf4.visit_metadata", lambda *_: None)
+        monkeypatch.setattr("cubetally.io.netcdf.netcdf4.visit_metadata", lambda *_: None)
     with open_source(tmp_path / "a.nc") as local, open_source(f"{server.url}/a.nc") as remote:
         assert remote.arrays.keys() == local.arrays.keys()
         for name in sorted(local.arrays, key=lambda name: name == "v"):

@@ -4,7 +4,7 @@ import netCDF4
 import numpy as np
 
 from cubetally.config.specs import StoreOptions
-from cubetally.io.conversion import convert
+from cubetally.io.zarr.conversion import convert
 
 CLASSIC_TYPES = ["i1", "i2", "i4", "f4", "f8", "S1"]
 WIDER_TYPES = [*CLASSIC_TYPES, "u1", "u2", "u4", "i8", "u8"]

@@ -61,7 +61,7 @@ class _Gate:
 
 
 # These take their own locks before a fork, and a read may need those to end. The hook registered last runs first.
-for _module in ("logging", "concurrent.futures.thread", "cubetally.io.netcdf4"):
+for _module in ("logging", "concurrent.futures.thread", "cubetally.io.netcdf.netcdf4"):
     import_module(_module)
 _GATE = _Gate()
 os.register_at_fork(before=_GATE.close, after_in_parent=_GATE.open, after_in_child=_GATE.open_in_child)

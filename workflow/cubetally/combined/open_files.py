@@ -20,7 +20,7 @@ from cubetally.expressions.values import Values
 from cubetally.io.bytestores.registry import store_of
 from cubetally.io.opening import open_source
 from cubetally.io.source import Box, Source
-from cubetally.io.store_manifest import MANIFEST
+from cubetally.io.zarr.store_manifest import MANIFEST
 from cubetally.system.threads import WAITING_THREADS, map_ahead
 
 MOST_OPEN = 32  # a netCDF file takes two descriptors; a Zarr store takes none

@@ -21,9 +21,9 @@ from cubetally.combined.store_array import SHARD_BYTES, StoreArray
 from cubetally.combined.virtual_array import VirtualArray, merged_cuts
 from cubetally.io.codecs import as_bytes
 from cubetally.io.compressors import blosc_decode
-from cubetally.io.conversion import ChunkWriter, spare_bytes
 from cubetally.io.source import Box, Shape, chunk_box, grown, lengths, overlaps, shrunk
-from cubetally.io.store_layout import FAST, SAMPLE_BYTES, choose_compression, padded
+from cubetally.io.zarr.conversion import ChunkWriter, spare_bytes
+from cubetally.io.zarr.store_layout import FAST, SAMPLE_BYTES, choose_compression, padded
 from cubetally.system.checksummed import DamagedFile
 
 COPIES = 5  # of a region: as stored, as decoded with its mask, as assembled, and as compressed

@@ -11,7 +11,7 @@ from cubetally.cf.dataset import VariableMeta
 from cubetally.combined.numpy_types import to_numpy
 from cubetally.expressions.values import Values
 from cubetally.io.source import Shape, counts
-from cubetally.io.store_layout import ArrayPlan
+from cubetally.io.zarr.store_layout import ArrayPlan
 
 SHARD_BYTES = 2**25  # decoded. A shard is held whole while it is written
 NO_TIME = np.iinfo(np.int64).min

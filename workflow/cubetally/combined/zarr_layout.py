@@ -24,11 +24,11 @@ from cubetally.combined.virtual_array import VirtualArray
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.values import Values
-from cubetally.io import store_layout
-from cubetally.io.conversion import chunk_name, is_array_name
-from cubetally.io.json_attributes import FILL
 from cubetally.io.source import CHUNK_CELLS, counts, grown
-from cubetally.io.store_layout import array_documents, group_documents, metadata_files
+from cubetally.io.zarr import store_layout
+from cubetally.io.zarr.conversion import chunk_name, is_array_name
+from cubetally.io.zarr.json_attributes import FILL
+from cubetally.io.zarr.store_layout import array_documents, group_documents, metadata_files
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from cubetally.io.bytestores.prefetching import AHEAD_BYTES, Prefetch, Range, pr
 from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.faults import Damaged, blame, blaming
 from cubetally.io.source import Array, Box, Shape, chunk_box, counts, flat_chunks, lengths, overlaps, whole
-from cubetally.io.store_manifest import CHECKSUM_DIGITS, NOT_AS_CONVERTED, stored_checksum
+from cubetally.io.zarr.store_manifest import CHECKSUM_DIGITS, NOT_AS_CONVERTED, stored_checksum
 from cubetally.statistics.summaries import Summary, SummaryRequest, summarize
 
 CONSTANT_RATIO = 16  # a chunk that shrank less is not worth testing for a single value

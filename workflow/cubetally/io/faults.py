@@ -1,14 +1,15 @@
-"""Turns an error met while reading into BadFile, unless the machine is at fault and not the file."""
+"""What goes wrong in reading: errors become BadFile, unless the machine is at fault, and some parts go unread."""
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from cubetally.errors import BadFile, UserError
 
 NETCDF_NO_MEMORY = -61
 MACHINE_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE}
+OTHER_NAME = "it has another name in this file"
 
 
 class Damaged(Exception):
@@ -52,3 +53,13 @@ def check_link(path: str) -> None:
 def truncated(path: str, size: int, expected: int) -> BadFile:
     """The error for a file that has `size` bytes where its header promises `expected`."""
     return BadFile(path, f"truncated: it has {size:,} of {expected:,} bytes; copy or download it again")
+
+
+def loses_values(unreadable: str, reason: str, arrays: Iterable[str]) -> bool:
+    """Whether an entry of `Source.unreadable` stands for values that go unread.
+
+    An attribute does not, nor another name of an array, nor a compound whose members are among `arrays`.
+    """
+    if ":" in unreadable or reason.startswith(OTHER_NAME):
+        return False
+    return not any(name.startswith(f"{unreadable}.") for name in arrays)

@@ -77,7 +77,7 @@ def _of_url(files: ByteStore, url: str, mode: str, listed: Entry | None) -> Fing
 
 def _named_files(files: ByteStore, url: str, mode: str) -> Iterator[tuple[str, Info | int]]:
     """The files of a remote store as its metadata names them, for a store that cannot or need not be listed whole."""
-    from cubetally.io.zarr_store import store_contents
+    from cubetally.io.zarr.zarr_store import store_contents
 
     try:
         with blaming(url):

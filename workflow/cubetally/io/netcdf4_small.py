@@ -20,7 +20,6 @@ from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.prefetching import Range
 from cubetally.io.codecs import Pipeline
 from cubetally.io.faults import Damaged
-from cubetally.io.hdf5 import NOT_COORDINATE, PIPELINES, SHUFFLE
 from cubetally.io.hdf5_format import (
     DATASPACE,
     DATATYPE,
@@ -35,6 +34,7 @@ from cubetally.io.hdf5_format import (
     Unusual,
     require,
 )
+from cubetally.io.netcdf.hdf5 import NOT_COORDINATE, PIPELINES, SHUFFLE
 from cubetally.io.source import Array, Shape, Source, counts, flat_chunks
 
 MOST_BYTES = 2**24

@@ -14,7 +14,7 @@ from warnings import catch_warnings, simplefilter
 
 from cubetally.config.specs import DatasetSpec
 from cubetally.errors import DataWarning
-from cubetally.io.store_manifest import MANIFEST, Manifest, read_manifest
+from cubetally.io.zarr.store_manifest import MANIFEST, Manifest, read_manifest
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.manifests import FailureScope, InputFile
 from cubetally.pipeline.cache.markers import read_marker

@@ -6,7 +6,7 @@ import re
 from cubetally.config.specs import DatasetSpec
 from cubetally.dataset.files import LabelledPath, list_files
 from cubetally.io.fingerprints import fingerprint
-from cubetally.io.store_manifest import STORE_FORMAT
+from cubetally.io.zarr.store_manifest import STORE_FORMAT
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.links import target_suffix
 from cubetally.pipeline.cache.manifests import InputFile

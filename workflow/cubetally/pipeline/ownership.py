@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from cubetally.errors import UserError, bad_files
-from cubetally.io.store_manifest import MANIFEST, edited_files, read_manifest
+from cubetally.io.zarr.store_manifest import MANIFEST, edited_files, read_manifest
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.markers import TIMESTAMP, checksum, read_marker, write_marker
 from cubetally.pipeline.combined_store import manifest_of

@@ -16,7 +16,7 @@ FOR_TABLES = (
     "netCDF4",
     "h5py",
     "cubetally.pipeline.stages.convert",
-    "cubetally.io.verification",
+    "cubetally.io.zarr.verification",
     "numcodecs.blosc",
     "cubetally.pipeline.stages.reduce",
     "cubetally.pipeline.stages.reduce_worker",

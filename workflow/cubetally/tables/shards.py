@@ -48,7 +48,7 @@ def write_shard(path: Path, chunks: Iterable[tuple[Mapping[str, Values], Any]]) 
 def _append(file: BinaryIO, array: np.ndarray) -> Entry:
     if array.nbytes <= INLINE_BYTES:
         return [array.dtype.str, array.shape, array.tobytes()]
-    from cubetally.io.store_layout import FAST
+    from cubetally.io.zarr.store_layout import FAST
 
     content, offset = FAST.encode(np.ascontiguousarray(array)), file.tell()
     file.write(content)

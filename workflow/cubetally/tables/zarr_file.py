@@ -7,7 +7,7 @@ import zarr
 from numcodecs import Blosc, Zlib
 
 from cubetally.io.source import lengths, whole
-from cubetally.io.store_layout import COMPACT, FAST
+from cubetally.io.zarr.store_layout import COMPACT, FAST
 from cubetally.tables.cf_layout import global_attributes, variables
 from cubetally.tables.cube import Cube, CubeArray
 from cubetally.tables.table import Table

@@ -15,13 +15,12 @@ import numpy as np
 from cubetally.io.arrays import ChunkedArray
 from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.prefetching import Prefetch, Range
-from cubetally.io.faults import blaming
+from cubetally.io.faults import OTHER_NAME, blaming
 from cubetally.io.grib import simple_packing
 from cubetally.io.grib.framing import message_of
 from cubetally.io.grib.grids import SPECTRAL, Grid, grid_of
 from cubetally.io.grib.index import FILE_KEYS, Field, Index, Kind, Position, index_of
 from cubetally.io.grib.messages import opened
-from cubetally.io.omissions import OTHER_NAME
 from cubetally.io.source import Array, Box, Shape, Source, flat_chunks
 
 _SECONDS = {"units": "seconds since 1970-01-01T00:00:00", "calendar": "proleptic_gregorian"}

@@ -10,7 +10,7 @@ from cubetally.config.urls import is_url
 from cubetally.errors import BadFile
 from cubetally.io.faults import blaming
 from cubetally.io.fingerprints import fingerprint
-from cubetally.io.hdf5_links import linked_files
+from cubetally.io.netcdf.hdf5_links import linked_files
 from cubetally.pipeline.cache.keys import key_of
 
 

@@ -12,7 +12,7 @@ from cubetally.dataset.archive import ArchiveFile
 from cubetally.dataset.header import header_of
 from cubetally.errors import UserError, unknown
 from cubetally.io.fingerprints import fingerprint
-from cubetally.io.store_manifest import read_manifest
+from cubetally.io.zarr.store_manifest import read_manifest
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.catalog import CataloguedFile, read_catalog
 from cubetally.pipeline.finished.tables import stored_groupers, stored_table_or_cube

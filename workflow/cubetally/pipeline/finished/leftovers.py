@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cubetally.errors import UserError
-from cubetally.io.store_manifest import MANIFEST, edited_files
+from cubetally.io.zarr.store_manifest import MANIFEST, edited_files
 from cubetally.pipeline import ownership
 from cubetally.pipeline.cache import packs
 from cubetally.pipeline.cache.keys import partial_key

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from cubetally.config.urls import absolute
 from cubetally.io.bytestores.registry import store_of
-from cubetally.io.store_manifest import read_manifest
-from cubetally.io.verification import verify_files, verify_store
+from cubetally.io.zarr.store_manifest import read_manifest
+from cubetally.io.zarr.verification import verify_files, verify_store
 from cubetally.pipeline import ownership
 from cubetally.pipeline.cache import packs
 from cubetally.pipeline.cache.links import is_current

@@ -76,8 +76,8 @@ def _stores(files: list[InputFile], options: StoreOptions) -> tuple[int, int]:
 
 def start(options: StoreOptions) -> Any:
     """In the child process of `_stores`: a function from a file to its store's bytes and inodes."""
-    from cubetally.io.conversion import estimate
     from cubetally.io.opening import open_source
+    from cubetally.io.zarr.conversion import estimate
 
     def estimate_store(path: str) -> tuple[int, int] | None:
         try:

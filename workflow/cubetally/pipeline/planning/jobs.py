@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cubetally.config.naming import needed_tables
 from cubetally.config.specs import Settings
-from cubetally.io.store_manifest import is_intact
+from cubetally.io.zarr.store_manifest import is_intact
 from cubetally.pipeline.cache.manifests import FilePass, InputFile, Job, PlannedPartial, ReduceParams
 from cubetally.pipeline.combined_store import combined_origin
 from cubetally.pipeline.planning.inputs import PlannedDataset

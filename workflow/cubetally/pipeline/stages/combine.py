@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cubetally.errors import UserError, listing
-from cubetally.io.store_manifest import STORE_FORMAT, Manifest, stored_checksum, write_manifest
+from cubetally.io.zarr.store_manifest import STORE_FORMAT, Manifest, stored_checksum, write_manifest
 from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.keys import key_of
 from cubetally.pipeline.cache.markers import CHANGED, Failure, load_failures, read_marker, save_failures, write_marker

@@ -12,7 +12,7 @@ from cubetally.combined.virtual_array import VirtualArray
 from cubetally.errors import BadFile, UserError
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, chunk_box
-from cubetally.io.store_manifest import stored_checksum
+from cubetally.io.zarr.store_manifest import stored_checksum
 from cubetally.pipeline.cache.markers import CHANGED, write_marker
 from cubetally.pipeline.combined_store import (
     SHARD_MARKER,

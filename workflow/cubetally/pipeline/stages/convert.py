@@ -36,8 +36,8 @@ def run(running: RunningJob) -> str:
 def start(context: dict[str, Any]) -> Callable[[InputFile], str | None]:
     """In the child process: a function that converts one file, and returns why it is bad, if it is."""
     # This loads the libraries now, so that a crash on loading one is not blamed on a file.
-    from cubetally.io.store_manifest import MANIFEST, is_intact
-    from cubetally.io.verification import add_chunk_checksums
+    from cubetally.io.zarr.store_manifest import MANIFEST, is_intact
+    from cubetally.io.zarr.verification import add_chunk_checksums
 
     dataset, output = serialization.loads(context["params"]), Path(context["output"])
     keep_freed_memory(context["memory_mb"])
@@ -57,7 +57,7 @@ def start(context: dict[str, Any]) -> Callable[[InputFile], str | None]:
 
 def convert_file(output: Path, dataset: DatasetSpec, threads: int, memory_mb: int, file: InputFile) -> str | None:
     """Writes a file's store. Returns why the file is bad, if it is."""
-    from cubetally.io.conversion import convert
+    from cubetally.io.zarr.conversion import convert
 
     assert file.store
     if has_changed(file, dataset):

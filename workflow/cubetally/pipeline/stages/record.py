@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from cubetally.errors import UserError, listing
-from cubetally.io.omissions import loses_values
-from cubetally.io.store_manifest import read_manifest
+from cubetally.io.faults import loses_values
+from cubetally.io.zarr.store_manifest import read_manifest
 from cubetally.pipeline.cache.keys import record_key
 from cubetally.pipeline.cache.links import attachment_digest
 from cubetally.pipeline.cache.manifests import DatasetListing, InputFile, RecordParams

@@ -14,7 +14,7 @@ from cubetally.errors import UserError, unknown
 from cubetally.expressions.evaluator import evaluate, holds
 from cubetally.expressions.tree import Aggregate, Node, names, show, substitute
 from cubetally.expressions.values import Values
-from cubetally.io.omissions import loses_values
+from cubetally.io.faults import loses_values
 from cubetally.query.attachments.attaching import require_unused
 from cubetally.query.groupers.registry import groupers_of
 

@@ -16,8 +16,8 @@ from cubetally.io.arrays import ChunkedArray, StridedArray
 from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.prefetching import Prefetch, Range
 from cubetally.io.codecs import Pipeline
-from cubetally.io.hdf5_filters import filters_of, needs_plugins, with_plugins
-from cubetally.io.hdf5_links import with_external_storage
+from cubetally.io.netcdf.hdf5_filters import filters_of, needs_plugins, with_plugins
+from cubetally.io.netcdf.hdf5_links import with_external_storage
 from cubetally.io.source import Array, Box, Shape, chunk_box, lengths, overlaps, whole
 
 DEFLATE, SHUFFLE, BLOSC, ZSTD = 1, 2, 32001, 32015

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cubetally.errors import BadFile
-from cubetally.io import json_attributes
 from cubetally.io.arrays import ChunkedArray
 from cubetally.io.bytestores.base import StrPath
 from cubetally.io.bytestores.registry import store_of
-from cubetally.io.conversion import checksum_text, chunk_checksum, map_chunks
 from cubetally.io.opening import open_by_library, open_source
 from cubetally.io.source import Array, Shape, Source
-from cubetally.io.store_manifest import MANIFEST, Manifest, read_manifest, stored_checksum, write_manifest
+from cubetally.io.zarr import json_attributes
+from cubetally.io.zarr.conversion import checksum_text, chunk_checksum, map_chunks
+from cubetally.io.zarr.store_manifest import MANIFEST, Manifest, read_manifest, stored_checksum, write_manifest
 
 MEMORY_MB = 1000
 

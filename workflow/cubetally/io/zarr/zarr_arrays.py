@@ -293,7 +293,7 @@ class ZarrLibraryArray(Array):
         import zarr
         from zarr.storage import StorePath
 
-        from cubetally.io.zarr_adapter import ZarrAdapter
+        from cubetally.io.zarr.zarr_adapter import ZarrAdapter
 
         if any(
             codec.get("id") == "pickle"

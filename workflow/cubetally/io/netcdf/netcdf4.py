@@ -1,6 +1,6 @@
 """Reads netCDF-4. netCDF4-python says what a file holds, and reads its small variables.
 
-The library serves one thread at a time, so large variables are read around it, by `io.hdf5`.
+The library serves one thread at a time, so large variables are read around it, by `hdf5`.
 """
 
 import os
@@ -25,7 +25,7 @@ from cubetally.io.bytestores.prefetching import Prefetch
 from cubetally.io.bytestores.registry import store_of
 from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.faults import blaming
-from cubetally.io.hdf5 import (
+from cubetally.io.netcdf.hdf5 import (
     Reader,
     StoredRanges,
     dataset_kinds,
@@ -36,8 +36,8 @@ from cubetally.io.hdf5 import (
     legacy_strings,
     library_array,
 )
-from cubetally.io.hdf5_links import linked_files
-from cubetally.io.hdf5_mirror import Mirror, visit_metadata
+from cubetally.io.netcdf.hdf5_links import linked_files
+from cubetally.io.netcdf.hdf5_mirror import Mirror, visit_metadata
 from cubetally.io.source import Array, Box, Shape, Source, flat_chunks, lengths, whole
 
 LOCK = threading.RLock()  # netCDF-C is not safe from several threads, even for different files

@@ -12,11 +12,11 @@ import numpy as np
 from cubetally import limits
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import UserError
-from cubetally.io import json_attributes
 from cubetally.io.codecs import as_bytes
 from cubetally.io.source import CHUNK_CELLS, Array, Shape, counts, grown, shrunk, whole
-from cubetally.io.zarr_arrays import CHAR, Document
-from cubetally.io.zarr_store import DIMENSIONS
+from cubetally.io.zarr import json_attributes
+from cubetally.io.zarr.zarr_arrays import CHAR, Document
+from cubetally.io.zarr.zarr_store import DIMENSIONS
 
 BLOCK_BYTES = 2**18  # Blosc decodes a part of a chunk in these steps
 SAMPLES, SAMPLE_BYTES = 8, 2**14

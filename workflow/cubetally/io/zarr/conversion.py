@@ -10,7 +10,6 @@ import xxhash
 
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import BadFile, UserError
-from cubetally.io import json_attributes, store_layout
 from cubetally.io.bytestores.base import StrPath
 from cubetally.io.bytestores.prefetching import AHEAD_BYTES, Prefetch, map_prefetched
 from cubetally.io.codecs import as_bytes, with_crc32c
@@ -28,7 +27,8 @@ from cubetally.io.source import (
     shrunk,
     whole,
 )
-from cubetally.io.store_layout import (
+from cubetally.io.zarr import json_attributes, store_layout
+from cubetally.io.zarr.store_layout import (
     ArrayPlan,
     array_documents,
     group_documents,
@@ -36,8 +36,8 @@ from cubetally.io.store_layout import (
     padded,
     plan_array,
 )
-from cubetally.io.store_manifest import MANIFEST, STORE_FORMAT, Manifest, stored_checksum, write_manifest
-from cubetally.io.zarr_arrays import ABSENT
+from cubetally.io.zarr.store_manifest import MANIFEST, STORE_FORMAT, Manifest, stored_checksum, write_manifest
+from cubetally.io.zarr.zarr_arrays import ABSENT
 from cubetally.system.atomic import published
 from cubetally.system.threads import Result, map_ahead
 

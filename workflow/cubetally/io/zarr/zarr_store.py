@@ -8,14 +8,21 @@ from typing import Any
 
 from cubetally.config.urls import absolute
 from cubetally.errors import BadFile
-from cubetally.io import json_attributes, nczarr
 from cubetally.io.bytestores.base import ZARR_MARKERS, ByteStore, CannotList
 from cubetally.io.bytestores.local import LOCAL
 from cubetally.io.bytestores.registry import store_of
 from cubetally.io.faults import Damaged, blaming, check_link
 from cubetally.io.source import Array, Shape, Source
-from cubetally.io.store_manifest import MANIFEST, NOT_AS_CONVERTED, read_manifest, stored_checksum
-from cubetally.io.zarr_arrays import DirectArray, Document, Unsupported, ZarrLibraryArray, checked_lengths, layout_of
+from cubetally.io.zarr import json_attributes, nczarr
+from cubetally.io.zarr.store_manifest import MANIFEST, NOT_AS_CONVERTED, read_manifest, stored_checksum
+from cubetally.io.zarr.zarr_arrays import (
+    DirectArray,
+    Document,
+    Unsupported,
+    ZarrLibraryArray,
+    checked_lengths,
+    layout_of,
+)
 
 NODE_FILES = {2: (".zarray", ".zgroup", ".zattrs"), 3: ("zarr.json",)}
 DIMENSIONS = "_ARRAY_DIMENSIONS"
