@@ -11,8 +11,8 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubetally.io import arrays, netcdf4_small
-from cubetally.io.netcdf import netcdf4
+from cubetally.io import arrays
+from cubetally.io.netcdf import netcdf4, netcdf4_small
 from cubetally.io.opening import open_source
 from cubetally.io.zarr.verification import verify_store
 from support.stored import assert_attributes, assert_reads, assert_same, converted, pick, read_raw, write_random_netcdf

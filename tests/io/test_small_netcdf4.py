@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cubetally.errors import BadFile
-from cubetally.io import hdf5_format
 from cubetally.io.bytestores.local import LOCAL
-from cubetally.io.netcdf4_small import open_small_netcdf4
+from cubetally.io.netcdf import hdf5_format
+from cubetally.io.netcdf.netcdf4_small import open_small_netcdf4
 from cubetally.io.opening import open_by_library
 from support.stored import assert_attributes, assert_reads, pick, random_values, write_random_netcdf
 

@@ -2,5 +2,5 @@
 
 Interface   source (`Source` and `Array`), opening, formats, faults, fingerprints
 Readers     netcdf/, zarr/, grib/ and xarray_source, on the bytes that bytestores/ gives
-Chunks      arrays, codecs, compressors, blosc_blocks, chunk_cache, dask_arrays
+Chunks      arrays, codecs, compressors, blosc_blocks, lz4, chunk_cache, dask_arrays
 """

@@ -9,7 +9,7 @@ from cubetally.io.faults import blaming
 from cubetally.io.formats import COMPRESSED, HEAD, ZIP, format_of, other_format, packed_head, zip_contents, zip_of
 from cubetally.io.netcdf.netcdf3 import open_netcdf3
 from cubetally.io.netcdf.netcdf4 import open_netcdf4
-from cubetally.io.netcdf4_small import open_small_netcdf4
+from cubetally.io.netcdf.netcdf4_small import open_small_netcdf4
 from cubetally.io.source import Source
 from cubetally.io.xarray_source import is_lent, open_lent
 from cubetally.io.zarr.zarr_store import open_zarr, zarr_markers

@@ -1,4 +1,5 @@
 """Reads netCDF and HDF5.
 
-netcdf3 (without a library), netcdf4 (with netCDF4-python), hdf5 (around it), hdf5_filters, hdf5_links, hdf5_mirror
+Without a library   netcdf3; netcdf4_small, on hdf5_format
+With netCDF-C       netcdf4, helped through h5py by hdf5, hdf5_filters, hdf5_links and hdf5_mirror
 """

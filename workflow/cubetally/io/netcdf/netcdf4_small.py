@@ -1,6 +1,6 @@
 """Reads a small netCDF-4 file of the usual kind without the libraries, which take ten times as long to open it.
 
-The usual kind has no groups, and only variables of numbers or chars on named dimensions. `io.netcdf4` reads any other
+The usual kind has no groups, and only variables of numbers or chars on named dimensions. `netcdf4` reads any other
 file, and says what is wrong with a damaged one.
 """
 
@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from cubetally.errors import BadFile
-from cubetally.io import hdf5_format
 from cubetally.io.arrays import ChunkedArray, StridedArray
 from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.prefetching import Range
 from cubetally.io.codecs import Pipeline
 from cubetally.io.faults import Damaged
-from cubetally.io.hdf5_format import (
+from cubetally.io.netcdf import hdf5_format
+from cubetally.io.netcdf.hdf5 import NOT_COORDINATE, PIPELINES, SHUFFLE
+from cubetally.io.netcdf.hdf5_format import (
     DATASPACE,
     DATATYPE,
     FILL,
@@ -34,7 +35,6 @@ from cubetally.io.hdf5_format import (
     Unusual,
     require,
 )
-from cubetally.io.netcdf.hdf5 import NOT_COORDINATE, PIPELINES, SHUFFLE
 from cubetally.io.source import Array, Shape, Source, counts, flat_chunks
 
 MOST_BYTES = 2**24
