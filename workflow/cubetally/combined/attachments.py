@@ -23,7 +23,7 @@ from cubetally.query.attachments.attaching import from_path, require_unused
 from cubetally.query.attachments.dataset_files import AttachedFileFinder
 from cubetally.query.attachments.from_dataset import dataset_variable
 from cubetally.query.attachments.from_file import header_doubts, open_variable
-from cubetally.query.attachments.from_table import key_inputs, table_column
+from cubetally.query.attachments.from_table import key_coordinates, table_column
 from cubetally.query.attachments.paths import attachment_paths
 from cubetally.query.tasks import AttachedFile, AttachedFiles
 
@@ -94,7 +94,7 @@ class Attachments:
         matched = [ours for _, ours in spec.match]
         if isinstance(spec, TableAttachment):
             assert table is not None
-            return None, matched + [each for key in table.keys for each in key_inputs(key, groupers)]
+            return None, matched + [each for key in table.keys for each in key_coordinates(key, groupers)]
         (attached,) = attachment_paths(spec, labels)
         source, found = open_variable(attached, spec.variable, name, self._reading)
         along = [each.name for each in source.variables.values() if each.dims and {*each.dims} <= {*found.dims}]

@@ -6,7 +6,7 @@ takes the same steps, in separate jobs. A large gridded table takes them for eac
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cubetally.config.specs import EACH_VARIABLE, DatasetSpec, Grouping, TableSpec
@@ -39,7 +39,7 @@ MOST_EXACT_CELLS = 2**22  # to a row, for quantiles over a cube
 def compute(
     table: TableSpec, dataset: DatasetSpec, memory_mb: int, cores: int, others: Mapping[str, DatasetSpec] | None = None
 ) -> tuple[Table | Cube, list[str]]:
-    """The table and its warnings. The files are read in place. A large table without rows as a format is a cube.
+    """The table and its warnings. The files are read in place. A large gridded table may come as a cube.
 
     `others` are the datasets that it attaches.
     """
@@ -51,10 +51,8 @@ def compute(
     while True:
         skipped = skip_or_stop(dataset, files, bad)
         plan = plan_table(table, dataset, files, table.groupings, attached.__getitem__, memory_mb)
-        if cube := plan_cube(table, plan, memory_mb):
-            outcome = _by_regions(table, dataset, files, plan, cube, memory_mb, cores)
-        else:
-            outcome = _by_files(table, dataset, files, plan, memory_mb, cores)
+        attempt = _Attempt(table, dataset, files, plan, memory_mb, cores)
+        outcome = attempt.by_regions(cube) if (cube := plan_cube(table, plan, memory_mb)) else attempt.by_files()
         if isinstance(outcome, tuple):
             made, warnings = outcome
             leads = [files[task.members[0]] for task in plan.tasks]
@@ -114,46 +112,46 @@ def _on_rows(table: TableSpec, source: Cube) -> TableSpec:
     return replace(table, where=Operation("and", (table.where, Name(PRESENT))) if table.where else Name(PRESENT))
 
 
-Outcome = tuple[Table | Cube, list[str]] | list[BadFile]
+_Outcome = tuple[Table | Cube, list[str]] | list[BadFile]
 
 
-def _by_files(
-    table: TableSpec, dataset: DatasetSpec, files: Sequence[ArchiveFile], plan: TablePlan, memory_mb: int, cores: int
-) -> Outcome:
-    slabs = list(slabs_of(plan, files, dataset.fingerprint))
-    costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in slabs]
-    with Spill(Budget.of(memory_mb).state_bytes) as spill:
-        with closing(SlabReducer(table, dataset, memory_mb, cores)) as reducer:
-            results = list(with_progress(reducer.reduce_all(slabs, spill.keep), costs, "Reducing"))
-        reductions = [result for result in results if isinstance(result, Reduction)]
-        if len(reductions) < len(results):
-            return [result for result in results if isinstance(result, BadFile)]
-        return aggregate(table, reductions, plan.summary, memory_mb)
+@dataclass(frozen=True)
+class _Attempt:
+    """One reading of a planned table's files. It gives the table and its warnings, or the files that proved bad."""
 
+    table: TableSpec
+    dataset: DatasetSpec
+    files: Sequence[ArchiveFile]
+    plan: TablePlan
+    memory_mb: int
+    cores: int
 
-def _by_regions(
-    table: TableSpec,
-    dataset: DatasetSpec,
-    files: Sequence[ArchiveFile],
-    plan: TablePlan,
-    cube: CubePlan,
-    memory_mb: int,
-    cores: int,
-) -> Outcome:
-    @contextmanager
-    def bound(at: int) -> Iterator[list[BoundQuery]]:
-        task = plan.tasks[at]
-        paths, labels = [files[member].path for member in task.members], files[task.members[0]].labels
-        with open_joined(paths, labels, dataset.reading) as ds:
-            yield bind_task(ds, labels, dataset, table, task, memory_mb, neighbours=neighbours)
+    def by_files(self) -> _Outcome:
+        slabs = list(slabs_of(self.plan, self.files, self.dataset.fingerprint))
+        costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in slabs]
+        with Spill(Budget.of(self.memory_mb).state_bytes) as spill:
+            with closing(SlabReducer(self.table, self.dataset, self.memory_mb, self.cores)) as reducer:
+                results = list(with_progress(reducer.reduce_all(slabs, spill.keep), costs, "Reducing"))
+            reductions = [result for result in results if isinstance(result, Reduction)]
+            if len(reductions) < len(results):
+                return [result for result in results if isinstance(result, BadFile)]
+            return aggregate(self.table, reductions, self.plan.summary, self.memory_mb)
 
-    region_tasks, indexes = RegionTasks(cube, plan), list(cube.grid.indexes())
-    neighbours = neighbours_in(dataset, memory_mb)
-    try:
-        with closing(neighbours), RegionReducer(table, cube, bound, memory_mb, cores) as reducer:
-            regions = ((index, reducer.reduce(index, region_tasks.of(index))) for index in indexes)
-            return assemble(table, cube, in_memory(with_progress(regions, [1] * len(indexes), "Reducing")))
-    except BadFile as error:
-        if all(error.path != file.path for file in files):  # an attachment, which the table cannot do without
-            raise UserError(str(error)) from None
-        return [error]
+    def by_regions(self, cube: CubePlan) -> _Outcome:
+        @contextmanager
+        def bound(at: int) -> Iterator[list[BoundQuery]]:
+            task = self.plan.tasks[at]
+            paths, labels = [self.files[member].path for member in task.members], self.files[task.members[0]].labels
+            with open_joined(paths, labels, self.dataset.reading) as ds:
+                yield bind_task(ds, labels, self.dataset, self.table, task, self.memory_mb, neighbours=neighbours)
+
+        region_tasks, indexes = RegionTasks(cube, self.plan), list(cube.grid.indexes())
+        neighbours = neighbours_in(self.dataset, self.memory_mb)
+        try:
+            with closing(neighbours), RegionReducer(self.table, cube, bound, self.memory_mb, self.cores) as reducer:
+                regions = ((index, reducer.reduce(index, region_tasks.of(index))) for index in indexes)
+                return assemble(self.table, cube, in_memory(with_progress(regions, [1] * len(indexes), "Reducing")))
+        except BadFile as error:
+            if all(error.path != file.path for file in self.files):  # an attachment, which cannot be skipped
+                raise UserError(str(error)) from None
+            return [error]

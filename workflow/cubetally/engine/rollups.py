@@ -15,7 +15,7 @@ from cubetally.engine.partial import Partial, PartialRef
 from cubetally.engine.reduce.reduction import Reduction, reduce_queries
 from cubetally.expressions.tree import Aggregate, Name, names, substitute
 from cubetally.expressions.values import Values
-from cubetally.query.accumulators import AREA, CELL_AREA, accumulator_of
+from cubetally.query.accumulators import AREA, AREA_ACCUMULATOR, CELL_AREA
 from cubetally.query.binding import BoundQuery, bind
 from cubetally.query.tasks import FileTask
 from cubetally.statistics.registry import finalize
@@ -56,7 +56,7 @@ def _as_dataset(rolled: Partial, variables: Sequence[str]) -> Dataset:
     }
     aliases: dict[str, str] = {key.meta.axis: key.name for key in rolled.keys if key.meta.axis}
     measures = {}
-    if (state := rolled.states.get(accumulator_of(CELL_AREA, False).name)) is not None:
+    if (state := rolled.states.get(AREA_ACCUMULATOR.name)) is not None:
         area = in_memory(AREA, (ROW,), finalize(CELL_AREA, state), VariableMeta("float"))
         measures["area"] = lambda _variable: area
     return Dataset("a rollup", arrays, {ROW: rolled.size}, aliases, measures=measures)
@@ -67,7 +67,7 @@ def _from_states(query: BoundQuery, rolled: Partial) -> BoundQuery | None:
     actual = {name: variable.name for name, variable in query.operands.items()}
     accumulators = []
     for accumulator in query.accumulators:
-        if accumulator != accumulator_of(CELL_AREA, False):
+        if accumulator != AREA_ACCUMULATOR:
             source = replace(
                 accumulator, operands=tuple(substitute(operand, actual) for operand in accumulator.operands)
             )

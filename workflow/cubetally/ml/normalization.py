@@ -17,7 +17,7 @@ from cubetally.dataset.indexing import spread
 from cubetally.errors import UserError, listing
 from cubetally.expressions.values import Values
 from cubetally.ml.coordinates import Coordinates, Indexers, region_of
-from cubetally.query.attachments.from_table import key_inputs, table_column
+from cubetally.query.attachments.from_table import key_coordinates, table_column
 from cubetally.query.groupers.base import Grouper
 from cubetally.tables.table import Table
 
@@ -39,7 +39,7 @@ class Normalization:
         self._name, self._dims, self._shape = variable.name, variable.dims, variable.shape
         self._title, self._table = f"normalize: the table '{table.name}'", _rows_of(table, variable)
         self._groupers = groupers
-        wanted = {key.name: key_inputs(key, groupers) for key in self._table.keys}
+        wanted = {key.name: key_coordinates(key, groupers) for key in self._table.keys}
         self._coordinates = Coordinates(combined, variable, [name for names in wanted.values() for name in names])
         self._names: list[str] = []
         for key, names in wanted.items():

@@ -69,3 +69,6 @@ def coverage_of(aggregate: Aggregate, min_coverage: float | None) -> Aggregate |
     operands = aggregate.operands
     # A comparison is missing where either side is.
     return Aggregate(COVERAGE, (operands[0] if len(operands) == 1 else Operation("==", operands),))
+
+
+AREA_ACCUMULATOR = accumulator_of(CELL_AREA, False)

@@ -21,7 +21,7 @@ from cubetally.expressions.tree import Aggregate, leaf_names, names
 from cubetally.expressions.values import Values
 from cubetally.query.accumulators import (
     AREA,
-    CELL_AREA,
+    AREA_ACCUMULATOR,
     SERIES,
     STEP,
     Accumulator,
@@ -91,10 +91,10 @@ def bind(
                     table,
                     next(iter(actual.values()), ""),
                 )
-                yield _with_units(query, own, table, table.interval.over) if table.interval else query
+                yield _with_resampling_key(query, own, table, table.interval.over) if table.interval else query
 
 
-def _with_units(query: BoundQuery, ds: Dataset, table: TableSpec, over: str) -> BoundQuery:
+def _with_resampling_key(query: BoundQuery, ds: Dataset, table: TableSpec, over: str) -> BoundQuery:
     """The query with a last key for what an `interval` resamples. That key must neither add cells nor drop any."""
     unit = lookup(ds, over)
     if unit is not None and set(unit.dims) <= set(query.sizes()):
@@ -244,7 +244,7 @@ def _with_area(query: BoundQuery, ds: Dataset, table: TableSpec, variable: str) 
         area = ds.measures["area"](variable)
         area = area if has_lon else _of_bands(area, lat, query.conditions)
         if set(area.dims) <= set(query.sizes()):
-            accumulators = (*query.accumulators, accumulator_of(CELL_AREA, False))
+            accumulators = (*query.accumulators, AREA_ACCUMULATOR)
             return replace(
                 query, accumulators=accumulators, operands={**query.operands, AREA: _zero_where_missing(area)}
             )

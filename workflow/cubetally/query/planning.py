@@ -40,7 +40,7 @@ from cubetally.query.validation.overlap import OverlapFinder, Overlaps, repeated
 from cubetally.query.validation.pairing import Unpaired, require_pairs
 from cubetally.query.validation.repeats import RepeatFinder
 from cubetally.query.validation.selecting import Selector
-from cubetally.query.validation.sizing import RowCounter, cell_count, decoded_bytes
+from cubetally.query.validation.sizing import RowCounter, cell_count, selected_bytes
 
 FilesOf = Callable[[str], Sequence[ArchiveFile]]  # the readable files of an attached dataset, by its name
 
@@ -362,7 +362,7 @@ class TablePlanner:
                 if (key := (archive.files[fileset[0]].header.layout.digest, cells)) not in known:
                     known[key] = (
                         cell_count(archive, group, fileset, cells),
-                        decoded_bytes(archive, fileset, need.variables, cells),
+                        selected_bytes(archive, fileset, need.variables, cells),
                     )
                 yield fileset, *known[key]
 

@@ -1,4 +1,4 @@
-"""Numbers the combinations of key codes."""
+"""Helpers for arrays of row numbers."""
 
 from collections.abc import Sequence
 
@@ -31,3 +31,8 @@ def number_rows(codes: Sequence[np.ndarray], bounds: Sequence[int]) -> tuple[np.
     if size < len(found):
         rows[rows == size] = -1
     return rows, size, [np.broadcast_to(key, shape).reshape(-1)[examples[:size]].astype(np.int32) for key in codes]
+
+
+def as_slice(places: np.ndarray) -> slice | np.ndarray:
+    """Consecutive places as a slice, which copies nothing. Others as they are."""
+    return slice(int(places[0]), int(places[-1]) + 1) if len(places) and (np.diff(places) == 1).all() else places

@@ -65,7 +65,7 @@ class Panel:
 def arrange(table: Table, chart: Chart, notes: dict[str, None]) -> tuple[list[Panel], int]:
     """The panels in reading order, and how many stand side by side."""
     placed = np.ones(len(table), bool)
-    for axis in (chart.x, chart.y if chart.kind in ("map", "sky", "heatmap") else None):
+    for axis in (chart.x, chart.y if chart.kind in MESHES else None):
         if axis and (empty := axis.codes == axis.size).any():
             lacking = f"a positive {axis.name}" if axis.is_log else axis.name
             notes[f"Not drawn: {counted(int(empty.sum()), 'row')} without {lacking}."] = None

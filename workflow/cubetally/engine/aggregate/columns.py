@@ -1,22 +1,38 @@
-"""What a table's config says of a column besides its values: its units, and the type that must hold it."""
+"""What a finished table's columns have besides their values: names, units, and the types that must hold them."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from cubetally.cf.categorical import Categorical
 from cubetally.cf.units import same_units
+from cubetally.config.naming import key_columns
 from cubetally.config.specs import EACH_VARIABLE, ColumnSpec, TableSpec
 from cubetally.errors import UserError
 from cubetally.expressions.tree import Aggregate, Name, Node, Number
 from cubetally.expressions.values import Values
+from cubetally.query.groupers.registry import grouper_for
+from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.statistics.registry import STATISTICS
-from cubetally.tables.table import Column
+from cubetally.tables.table import Column, Key, Table
 
 # These give the units of their first operand.
 KEEP_UNITS = ("neg", "abs", "lag", "diff", "rolling_sum", "rolling_mean", "rolling_min", "rolling_max")
 # These give the units of their operands, if all have the same.
 SHARE_UNITS = ("+", "-", "minimum", "maximum", "fill")
+
+
+def columns_of_key(
+    spec: TableSpec, key: Categorical, source: Table | None, units: Mapping[str, str | None]
+) -> tuple[Key, ...]:
+    """The table's columns for one key, as a rule one. `source` is the table that it is over, if any."""
+    if key.name in spec.by:
+        name = key_columns(spec)[spec.by.index(key.name)]
+        return grouper_for(key.name, spec.groupings.get(key.name)).key_columns(key, name, source)
+    (variables,) = ConstantGrouper(EACH_VARIABLE).key_columns(key, key.name, source)
+    return (replace(variables, level_units=tuple(units.get(name) for name in variables.levels.tolist())),)
 
 
 def finished_column(

@@ -10,10 +10,10 @@ import numpy as np
 
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.dataset import VariableMeta
-from cubetally.config.naming import key_columns, value_columns
+from cubetally.config.naming import value_columns
 from cubetally.config.specs import EACH_VARIABLE, TableSpec
 from cubetally.engine.aggregate import intervals
-from cubetally.engine.aggregate.columns import finished_column
+from cubetally.engine.aggregate.columns import columns_of_key, finished_column
 from cubetally.engine.aggregate.coverage import Coverage
 from cubetally.engine.aggregate.windows import pooled
 from cubetally.engine.budget import Budget, require_fit, table_bytes
@@ -22,9 +22,8 @@ from cubetally.engine.partial import Partial, PartialRef
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate, aggregates
 from cubetally.expressions.values import Values
-from cubetally.query.accumulators import CELL_AREA, accumulator_of
+from cubetally.query.accumulators import AREA_ACCUMULATOR, CELL_AREA, accumulator_of
 from cubetally.query.groupers.registry import groupers_of
-from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.rows import number_rows
 from cubetally.query.tasks import PlanSummary, TablePlan
 from cubetally.statistics.registry import finalize
@@ -50,6 +49,7 @@ def finalize_table(
     summary: PlanSummary,
     memory_mb: int,
     source: Table | None = None,
+    *,
     is_whole: bool = False,
 ) -> Table:
     """Combines the partials, computes the columns and sorts the rows. `source` is the table that it is over.
@@ -65,28 +65,23 @@ def finalize_table(
     else:
         copies = prod(len(grouper.selections) or 1 for grouper in groupers_of(spec).values())  # subsets may overlap
         tiles = combined_tiles(pieces, budget, row_state_bytes(spec, summary.cells_per_row * copies))
-        tiles = _as_many_as_fit(tiles, spec, memory_mb) if is_whole else tiles
-        tiles = pooled(tiles, spec, source, budget, summary.window_keys) if spec.window else tiles
+        if is_whole:
+            tiles = _as_many_as_fit(tiles, spec, memory_mb)
+        if spec.window:
+            tiles = pooled(tiles, spec, source, budget, summary.window_keys)
     for combined in tiles:
         tile = intervals.without_units(combined) if spec.interval else combined
         key_sets.append(tuple(replace(key, levels=key.levels.copy(), codes=key.codes.copy()) for key in tile.keys))
         columns.append(_finalized_columns(spec, tile, coverage))
         if spec.interval:
             columns[-1] |= intervals.bounds(combined, spec.interval, columns[-1], partial(_finalized_columns, spec))
-        has_area = accumulator_of(CELL_AREA, False).name in tile.states
+        has_area = AREA_ACCUMULATOR.name in tile.states
         areas.append(_finalized(CELL_AREA, spec, tile).floats().copy() if has_area else np.full(tile.size, np.nan))
     if not columns:
-        keys = tuple(
-            Categorical(name, np.array([], "U1"), np.array([], np.int32), VariableMeta("text")) for name in origins
-        )
-        nothing = Partial(keys, 0 if keys else 1, {})
-        blank = Values(np.full(nothing.size, np.nan))
-        key_sets, columns, areas = (
-            [keys],
-            [dict.fromkeys(value_columns(spec), blank) | _finalized_columns(spec, nothing, coverage)],
-            [np.full(nothing.size, np.nan)],
-        )
-
+        nothing = _without_cells(origins)
+        blank = np.full(nothing.size, np.nan)
+        key_sets, areas = [nothing.keys], [blank]
+        columns = [dict.fromkeys(value_columns(spec), Values(blank)) | _finalized_columns(spec, nothing, coverage)]
     table_keys, order = _sorted_keys(spec, key_sets, source, units) if origins else ((), np.zeros(1, np.intp))
     area = np.concatenate(areas)[order]
     off_grid = np.any([key.codes == len(key.levels) for key in table_keys], axis=0)
@@ -102,6 +97,13 @@ def finalize_table(
         if spec.interval:
             finished += intervals.bound_columns(made, spec.interval, values_of)
     return Table(spec.name, table_keys, tuple(finished), area if has_areas else None)
+
+
+def _without_cells(key_names: Sequence[str]) -> Partial:
+    """The partial of a table that has no cell: no rows, or without keys its one row."""
+    levels, codes = np.array([], "U1"), np.array([], np.int32)
+    keys = tuple(Categorical(name, levels, codes, VariableMeta("text")) for name in key_names)
+    return Partial(keys, 0 if keys else 1, {})
 
 
 def _as_many_as_fit(tiles: Iterator[Partial], spec: TableSpec, memory_mb: int) -> Iterator[Partial]:
@@ -133,8 +135,8 @@ def _finalized_columns(spec: TableSpec, tile: Partial, coverage: Coverage | None
 def _concatenated(parts: Sequence[Values]) -> Values:
     if any(part.data.dtype.kind == "f" for part in parts):
         return Values(np.concatenate([part.floats() for part in parts]))
-    fits = all(np.can_cast(part.data.dtype, np.int64) for part in parts)
-    data = np.concatenate([part.data.astype(np.int64 if fits else object, copy=False) for part in parts])
+    is_narrow = all(np.can_cast(part.data.dtype, np.int64) for part in parts)
+    data = np.concatenate([part.data.astype(np.int64 if is_narrow else object, copy=False) for part in parts])
     mask = np.concatenate([part.missing() for part in parts])
     return Values(data, mask if mask.any() else None)
 
@@ -144,17 +146,9 @@ def _sorted_keys(
 ) -> tuple[tuple[Key, ...], np.ndarray]:
     """The key columns, and the order into which they put the tiles' rows."""
     united, _, places = unite(key_sets)
-    column_names = dict(zip(spec.by, key_columns(spec), strict=True))
-    groupers = {EACH_VARIABLE: ConstantGrouper(EACH_VARIABLE), **groupers_of(spec)}
-    keys = [
-        column
-        for key in united
-        for column in groupers[key.name].key_columns(key.pruned(), column_names.get(key.name, key.name), source)
-    ]
+    keys = [column for key in united for column in columns_of_key(spec, key.pruned(), source, units)]
     rows, size, codes = number_rows([key.codes for key in keys], [len(key.levels) + 1 for key in keys])
     order = np.empty(size, np.intp)
     order[rows[np.concatenate(places)]] = np.arange(size)
     keys = [replace(key, codes=column) for key, column in zip(keys, codes, strict=True)]
-    if spec.per_variable:
-        keys[-1] = replace(keys[-1], level_units=tuple(units.get(name) for name in keys[-1].levels.tolist()))
     return tuple(keys), order

@@ -31,7 +31,7 @@ def plain_keys(spec: TableSpec) -> dict[str, str]:
 def has_grid_metadata(spec: TableSpec, headers: Iterable[Header]) -> bool:
     """Whether the table may be used as a grid, and its files agree in their coordinates, so that one speaks for all."""
     is_only_rows = bool(spec.formats) and set(spec.formats) <= set(ROW_FORMATS)
-    if len(plain_keys(spec)) <= is_only_rows:
+    if len(plain_keys(spec)) < (2 if is_only_rows else 1):
         return False
 
     def grid(header: Header) -> tuple[bytes, ...]:

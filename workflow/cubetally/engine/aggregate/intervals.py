@@ -18,7 +18,7 @@ from cubetally.engine.partial import Keys, Partial, PartialRef
 from cubetally.engine.spilling import Spill
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
-from cubetally.query.accumulators import CELL_AREA, accumulator_of
+from cubetally.query.accumulators import AREA_ACCUMULATOR, accumulator_of
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.resampling import draws_of, is_additive, percentiles, resampled
 from cubetally.system.memory import MEGABYTE
@@ -97,7 +97,7 @@ def bounds(
     Each row draws from its own units. They are missing where the value is, and where a row has just one unit.
     """
     _, size, rows = _rows(tile)
-    area = accumulator_of(CELL_AREA, False).name  # no column reads it
+    area = AREA_ACCUMULATOR.name  # no column reads it
     states = Partial((), tile.size, {name: state for name, state in tile.states.items() if name != area})
     order, counts = rows.argsort(kind="stable"), np.bincount(rows, minlength=size)
     starts = counts.cumsum() - counts

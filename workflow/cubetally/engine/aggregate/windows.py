@@ -18,9 +18,9 @@ from cubetally.engine.combine import unite
 from cubetally.engine.partial import Keys, Partial
 from cubetally.engine.spilling import Spill
 from cubetally.errors import UserError
-from cubetally.query.accumulators import CELL_AREA, accumulator_of
+from cubetally.query.accumulators import AREA_ACCUMULATOR
 from cubetally.query.groupers.registry import groupers_of
-from cubetally.query.rows import LARGEST_ID
+from cubetally.query.rows import LARGEST_ID, as_slice
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.state import State
 from cubetally.system.memory import MEGABYTE
@@ -29,8 +29,6 @@ from cubetally.tables.table import Key, Table
 POOLED_BYTES = 8 * MEGABYTE  # of states at a time, so that they stay near the processor
 _CYCLES = {"hour": 24, "month": 12, "season": 4}
 _YEAR_DAYS = {"360_day": 360, "all_leap": 366}
-
-Rows = np.ndarray | slice
 
 
 def pooled(
@@ -55,20 +53,15 @@ def pooled(
                 holders = np.where(members < 0, -1, tile_of[members])
                 for number in np.flatnonzero(np.bincount(holders + 1)[1:]).tolist():
                     targets = np.flatnonzero(holders == number)
-                    part = replace(kept[number].load(), keys=()).take(_sliced(row_in_tile[members[targets]]))
+                    part = replace(kept[number].load(), keys=()).take(as_slice(row_in_tile[members[targets]]))
                     taken.append((part, None if len(targets) == len(rows) else targets, is_own))
             yield Partial(tuple(key.with_codes(key.codes[rows]) for key in keys), len(rows), _states(taken, len(rows)))
-
-
-def _sliced(rows: np.ndarray) -> Rows:
-    """Consecutive rows as a slice, which copies nothing."""
-    return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows
 
 
 def _states(taken: Sequence[tuple[Partial, np.ndarray | None, bool]], size: int) -> dict[str, State]:
     """Combines partials into `size` rows. Each comes with its target rows, and whether it holds their own states."""
     states = {}
-    area = accumulator_of(CELL_AREA, False).name  # a row stays the cell that it is
+    area = AREA_ACCUMULATOR.name  # a row stays the cell that it is
     for name in dict.fromkeys(name for part, _, _ in taken for name in part.states):
         holders = [(part, rows) for part, rows, is_own in taken if name in part.states and (is_own or name != area)]
         parts = [part.states[name] for part, _ in holders]

@@ -9,11 +9,11 @@ from math import prod
 import numpy as np
 
 from cubetally.config.specs import TableSpec
-from cubetally.engine.budget import spare_bytes
 from cubetally.engine.reduce.block_grid import cut
 from cubetally.expressions.tree import Along, Node, Operation, aggregates, names, walk
 from cubetally.io.source import lengths
 from cubetally.query.accumulators import coverage_of
+from cubetally.system.memory import spare_bytes
 from cubetally.tables.cube import PRESENT, Cube
 from cubetally.tables.table import Table
 

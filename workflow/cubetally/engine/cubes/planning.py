@@ -13,8 +13,8 @@ import numpy as np
 
 from cubetally.cf.categorical import Categorical
 from cubetally.cf.levels import locate
-from cubetally.config.naming import key_columns
-from cubetally.config.specs import EACH_VARIABLE, TableSpec
+from cubetally.config.specs import TableSpec
+from cubetally.engine.aggregate.columns import columns_of_key
 from cubetally.engine.aggregate.finalize import partial_bytes, row_state_bytes
 from cubetally.engine.aggregate.windows import window_codes
 from cubetally.engine.budget import AMPLE_MB, COMBINE_COPIES, Budget, require_fit
@@ -24,8 +24,6 @@ from cubetally.expressions.tree import Aggregate, Name
 from cubetally.expressions.values import Values
 from cubetally.io.source import Shape, counts, grown, shrunk
 from cubetally.query.accumulators import accumulator_of
-from cubetally.query.groupers.registry import groupers_of
-from cubetally.query.groupers.unique import ConstantGrouper
 from cubetally.query.tasks import KeyLevels, PlanSummary, TablePlan
 from cubetally.statistics.quantiles import Quantiles
 from cubetally.statistics.window_quantiles import WIDEST
@@ -106,18 +104,18 @@ def plan_cube(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table | 
     Raises a UserError if the table would have to be whole in memory, and does not fit.
     """
     cube = _cube_plan(spec, plan, min(memory_mb, AMPLE_MB), source)
-    if cube is None or has_rows(spec):
+    if cube is None or is_written_as_rows(spec):
         try:
             require_fit(spec, plan.rows, memory_mb)
         except UserError as error:
             remedy = "Keys that follow from coordinates or groupings, and that all its variables have, lift the limit."
-            if has_rows(spec):
+            if is_written_as_rows(spec):
                 remedy = "A gridded table has no limit without csv and parquet in `formats`, nor in `cubetally.grid`."
             raise UserError(f"{error} {remedy}") from None
     return cube
 
 
-def has_rows(spec: TableSpec) -> bool:
+def is_written_as_rows(spec: TableSpec) -> bool:
     """Whether the table is written as rows, for which it is whole in memory."""
     return any(name in spec.formats for name in ROW_FORMATS)
 
@@ -131,7 +129,7 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
         return None
     room, stacked = spare_bytes(memory_mb) // 3, _stacked_bytes(wanted, plan)
     is_dense = _suits_dense(spec, wanted) and stacked * FEWEST_ROWS <= room
-    if has_rows(spec) and not (is_dense and stacked):
+    if is_written_as_rows(spec) and not (is_dense and stacked):
         return None
     if (levels := plan.levels()) is None:
         return None
@@ -139,7 +137,9 @@ def _cube_plan(spec: TableSpec, plan: TablePlan, memory_mb: int, source: Table |
     order = axis_order(keys)
     axes = {name: order.index(at) for name, at in places.items()}
     shape = tuple(len(keys[at].levels) for at in order)
-    if not 0 < prod(shape) <= SPARSE_CELLS_PER_ROW * plan.rows or (has_rows(spec) and prod(shape) > 2 * plan.rows):
+    if not 0 < prod(shape) <= SPARSE_CELLS_PER_ROW * plan.rows or (
+        is_written_as_rows(spec) and prod(shape) > 2 * plan.rows
+    ):
         return None
 
     if is_dense:
@@ -200,17 +200,13 @@ def _keys(
     spec: TableSpec, levels: dict[str, KeyLevels], plan: TablePlan, source: Table | None
 ) -> tuple[tuple[Key, ...], dict[str, int]]:
     """The table's key columns, and the place among them of each name in `by` that has just one."""
-    names = dict(zip(spec.by, key_columns(spec), strict=True))
-    groupers = {EACH_VARIABLE: ConstantGrouper(EACH_VARIABLE), **groupers_of(spec)}
     keys: list[Key] = []
     places = {}
     for name, own in levels.items():
-        columns = groupers[name].key_columns(own.key, names.get(name, name), source)
+        columns = columns_of_key(spec, own.key, source, plan.units)
         if len(columns) == 1:
             places[name] = len(keys)
         keys += map(_as_axis, columns)
-    if spec.per_variable:
-        keys[-1] = replace(keys[-1], level_units=tuple(plan.units.get(name) for name in keys[-1].levels.tolist()))
     return tuple(keys), places
 
 

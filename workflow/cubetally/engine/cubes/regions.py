@@ -20,7 +20,7 @@ from cubetally.engine.budget import Budget
 from cubetally.engine.combine import CombineTree
 from cubetally.engine.cubes.dense import DenseRegion, masked
 from cubetally.engine.cubes.placing import NotDense, PlacedQuery
-from cubetally.engine.cubes.planning import CubePlan, has_rows
+from cubetally.engine.cubes.planning import CubePlan, is_written_as_rows
 from cubetally.engine.partial import Partial, PartialInMemory, PartialRef
 from cubetally.engine.reduce.block_grid import cut
 from cubetally.engine.reduce.reduction import Reduction, reduce_queries
@@ -30,6 +30,7 @@ from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.tree import Aggregate
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, Shape, lengths
+from cubetally.query.accumulators import AREA
 from cubetally.query.binding import BoundQuery
 from cubetally.query.groupers.base import ResolvedGrouper
 from cubetally.query.predicates import Predicate
@@ -38,7 +39,6 @@ from cubetally.tables.cf_layout import unused_integer
 from cubetally.tables.cube import PRESENT, Cube, Piece, PieceInMemory, widened
 from cubetally.tables.table import Column, Key, Table
 
-AREA = "`area"  # an array of a region, which the cube holds as one
 MOST_AREAS = 2**25
 OPEN_FILES = 8  # that stay open and bound from one region to the next
 
@@ -274,7 +274,7 @@ def assemble(spec: TableSpec, plan: CubePlan, regions: Iterable[KeptRegion]) -> 
     findings = Reduction([], union("seen"), union("valid"), union("doubts"))
     empty = [column.name for column in columns if column.name not in union("filled")]
     warnings = checked(spec, cube.outline, [findings], rows > 0, empty)
-    return cube.to_table() if has_rows(spec) else cube, warnings
+    return cube.to_table() if is_written_as_rows(spec) else cube, warnings
 
 
 def _holds(pieces: Sequence[Piece], number: int) -> bool:

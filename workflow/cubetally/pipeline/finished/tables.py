@@ -47,7 +47,7 @@ def read_frame(paths: OutputPaths, name: str) -> "pd.DataFrame":
 
     _require_table(paths, name)
     parquet, csv = (paths.tables / f"{name}{SUFFIXES[each]}" for each in ("parquet", "csv"))
-    if parquet.exists():  # first, because every release can read it
+    if parquet.exists():
         frame = _from_parquet(parquet)
         if not paths.stored_table(name).exists():
             _unaltered(paths, parquet)

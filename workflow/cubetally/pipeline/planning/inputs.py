@@ -22,8 +22,11 @@ from cubetally.pipeline.planning.schedule import RunOptions
 MOST_HEADERS_OF_A_DRY_RUN = 2500
 
 
-def _with_storage(file: InputFile, header: Header | None) -> InputFile:
-    """The file, with an origin that also holds its linked files, and that no store misread by release 1 has."""
+def _with_linked_files(file: InputFile, header: Header | None) -> InputFile:
+    """The file with a new origin, if it keeps values in other files or has a layout that release 1 misread.
+
+    Its store is then converted anew when one of those files changes, and once after an upgrade.
+    """
     if header is None or not (header.layout.linked or header.layout.irregular):
         return file
     origin = key_of(file.origin, "read by the libraries", *(fingerprint(path).digest for path in header.layout.linked))
@@ -96,7 +99,7 @@ class PlannedDataset:
         cache.read(unread)
         self.bad |= cache.causes
         headers, listed = cache.by_key(), self.files
-        self.files = [_with_storage(file, headers.get(file.key)) for file in listed]
+        self.files = [_with_linked_files(file, headers.get(file.key)) for file in listed]
         self.headers = {
             new.key: headers[old.key] for old, new in zip(listed, self.files, strict=True) if old.key in headers
         }

@@ -13,7 +13,7 @@ from cubetally.config.naming import value_columns
 from cubetally.config.specs import DatasetAttachment, Settings
 from cubetally.engine.aggregate.finalize import partial_bytes
 from cubetally.engine.aggregate.grid_metadata import has_grid_metadata
-from cubetally.engine.cubes.planning import CubePlan, has_rows
+from cubetally.engine.cubes.planning import CubePlan, is_written_as_rows
 from cubetally.errors import listing
 from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.keys import RECORD, aggregate_name, listing_key, partial_key, record_key
@@ -285,7 +285,7 @@ class Plan:
         seconds = aggregation_seconds(len(params.partials), root.plan.rows, table.plan.cells)
         after = (*self.schedule.markers([audit]), *needed)
         threads = 1
-        if root.cube and not has_rows(root.spec):
+        if root.cube and not is_written_as_rows(root.spec):
             seconds = root.plan.rows / CUBE_ROWS_PER_SECOND
             threads = 1 if root is table else self.schedule.divide([seconds])[0].threads
         job = Job("aggregate", self._serialized(params), after=after, threads=threads, seconds=seconds)

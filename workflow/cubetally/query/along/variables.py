@@ -24,6 +24,7 @@ from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.source import Box, lengths
 from cubetally.query.along.positions import axis_of, position_codes, shared_dim
 from cubetally.query.along.tracks import FileSteps, Track, offsets, places_in, steps_read
+from cubetally.query.rows import as_slice
 from cubetally.statistics import integers
 from cubetally.statistics.rolling import rolling
 
@@ -227,7 +228,7 @@ class _Function:
         cache = self._halo.chunks if len(places) == 1 else None
         key = (self._halo.table, source.paths, node, int(places[0]), self._grid, *((at.start, at.stop) for at in box))
         if cache and (data := cache.get(key)) is not None:
-            return [_Piece(Values(data), (_as_slice(targets),))]
+            return [_Piece(Values(data), (as_slice(targets),))]
         with self._halo.open(source) as ds:
             pieces = list(self._pieces(ds, source, node, places, targets, box))
         if cache and pieces and pieces[0].has_all_series and pieces[0].values.mask is None:
@@ -262,7 +263,7 @@ class _Function:
         cuts = np.flatnonzero(np.abs(np.diff(places)) != 1) + 1
         for start, stop in pairwise([0, *(cuts.tolist() if len(cuts) < MOST_READS else ()), len(places)]):
             values = _read_at(variable, {along: places[start:stop], **indexers})
-            yield _Piece(values, (_as_slice(targets[start:stop]), *series))
+            yield _Piece(values, (as_slice(targets[start:stop]), *series))
 
     def _tracks_within(self, node: Node) -> list[Track]:
         """For a neighbour, the tracks along other dimensions. Planning has made sure that all files share them."""
@@ -298,12 +299,8 @@ def _read_at(variable: Variable, indexers: Mapping[str, slice | np.ndarray]) -> 
     return values.rearranged(lambda array: np.broadcast_to(array, shape))
 
 
-def _as_slice(places: np.ndarray) -> slice | np.ndarray:
-    return slice(int(places[0]), int(places[-1]) + 1) if len(places) and (np.diff(places) == 1).all() else places
-
-
 def _taken(values: Values, places: np.ndarray, axis: int = 0) -> Values:
-    index: Any = (*[slice(None)] * axis, _as_slice(places))
+    index: Any = (*[slice(None)] * axis, as_slice(places))
     return values.rearranged(lambda array: array[index])
 
 

@@ -54,7 +54,7 @@ def table_column(
     return reindexed(variable, [Indexer(("row",), links, _indexes[table.name][1])], dimension_order(ds), source)
 
 
-def key_inputs(key: Key, groupers: Mapping[str, Grouper]) -> list[str]:
+def key_coordinates(key: Key, groupers: Mapping[str, Grouper]) -> list[str]:
     """The names of the coordinates that a table's key may be computed from."""
     if key.origin in groupers:
         return [split_part(name)[0] for name in groupers[key.origin].inputs]

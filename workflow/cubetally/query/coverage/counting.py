@@ -107,7 +107,7 @@ class _StepCounter:
                 self._series += finder.of_table(group, time, sources)
         if len(timed) > 1:
             self._series = across_schemas(self._series)
-        self._by_series = self._parting(others, [group for group, _ in timed])
+        self._by_series = self._separating_keys(others, [group for group, _ in timed])
         self._chains = list(chained(self._series, by_keys=True))
 
     def lacking_range(self) -> str | None:
@@ -180,16 +180,17 @@ class _StepCounter:
             each and dims.isdisjoint(each.variable.dims) and self._archive.coordinate(at, each.source) for each in found
         )
 
-    def _parting(self, groupers: Sequence[Grouper], groups: Sequence[FileGroup]) -> list[Grouper]:
+    def _separating_keys(self, groupers: Sequence[Grouper], groups: Sequence[FileGroup]) -> list[Grouper]:
         """The keys that tell series apart. The grid does not, if it is the same for all that labels put in one row."""
         values: dict[Grouper, list[tuple[Hashable, ...]]] = {}
         start = 0
         for grouper in groupers:
-            own = slice(start, start := start + len(grouper.inputs))
-            values[grouper] = [series.keyed[own] for series in self._series]
+            stop = start + len(grouper.inputs)
+            values[grouper] = [series.keyed[start:stop] for series in self._series]
+            start = stop
 
         def distinct(keys: Sequence[Grouper]) -> int:
-            return len(set(zip(*map(values.__getitem__, keys), strict=True))) or 1
+            return len(set(zip(*(values[key] for key in keys), strict=True))) or 1
 
         labels = [
             each
@@ -197,11 +198,11 @@ class _StepCounter:
             if each.name not in self._table.groupings
             and not any(_resolved(group, each.name).variable.dims for group in groups)
         ]
-        parted = distinct(labels)
+        by_labels = distinct(labels)
         return [
             each
             for each in groupers
-            if (distinct([each]) > 1 if each in labels else distinct([*labels, each]) > parted)
+            if (distinct([each]) > 1 if each in labels else distinct([*labels, each]) > by_labels)
         ]
 
     def _selected(self, meta: VariableMeta) -> tuple[Limits, list[int]]:
@@ -273,7 +274,7 @@ class _StepCounter:
         return _Rows(rows.keys, np.stack([present, np.where(present > 0, expected, within)]))
 
     def _by_position(self, series: Series) -> _Rows:
-        """The cells that the series has at each step, by the keys that part it from others."""
+        """The cells that the series has at each step, by the keys that tell it from others."""
         group, groups = series.group, []
         is_table = self._is_table(group)
         found = {name: _resolved(group, name) for each in self._by_series for name in each.inputs}
@@ -321,7 +322,8 @@ def _time_variable(parts: Parts, times: np.ndarray, meta: VariableMeta, name: st
 
 def _tallied(groups: Sequence[EncodedGroups], counts: np.ndarray, shape: tuple[int, ...] | None = None) -> _Rows:
     """Adds up the counts of positions, which lie in `shape`, for each combination of the groups that they are in."""
-    positions, codes = np.arange(counts.shape[1]), []  # type: ignore[var-annotated]
+    positions = np.arange(counts.shape[1])
+    codes: list[np.ndarray] = []
     for each in groups:
         own = np.broadcast_to(each.codes, shape or counts.shape[1:]).ravel()[positions]
         kept = np.flatnonzero(own >= 0)

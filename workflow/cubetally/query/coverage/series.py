@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Series:
     labels: frozenset[Hashable]
     positions: frozenset[Hashable]  # the digests of the coordinates that place its cells
     cells: int  # that are selected at each step
-    keyed: tuple[Hashable, ...]  # equal for series that `by` does not part
+    keyed: tuple[Hashable, ...]  # equal for series that `by` puts in the same rows
     group: FileGroup
     at: int  # one of its files; in a table, one of its rows
 
@@ -52,7 +53,7 @@ class SeriesFinder:
         self.unchecked = 0  # the most steps of a series that were passed over for lack of memory
 
     def of_files(self, group: FileGroup, time: ResolvedName, keyed: Sequence[str]) -> list[Series]:
-        """The series that have a selected cell. `keyed` names the coordinates by which rows part them."""
+        """The series that have a selected cell. `keyed` names the coordinates by which rows tell them apart."""
         archive, variables = self._archive, group.schema.ds.variables.values()
         steps = archive.distinct_values((fileset[0] for fileset in group.filesets), time.source)
         if self._is_exact:
@@ -106,8 +107,10 @@ class SeriesFinder:
         order = np.lexsort((steps, rows))
         ends = np.searchsorted(rows[order], np.arange(size + 1)).tolist()
         selected = along(group.selected[(0,)], ROW)
-        found, shared = [], {}  # type: ignore[var-annotated]
-        for own in map(order.__getitem__, map(slice, ends, ends[1:])):
+        found = []
+        shared: dict[bytes, np.ndarray] = {}  # so that series with equal times hold one array
+        for start, stop in pairwise(ends):
+            own = order[start:stop]
             if selected is None or selected[own].any():
                 if (identity := steps[own].tobytes()) not in shared:
                     shared[identity] = levels[np.unique(steps[own])]
@@ -194,7 +197,7 @@ def across_schemas(series: Sequence[Series]) -> list[Series]:
 def chained(series: Sequence[Series], by_keys: bool) -> Iterator[Series]:
     """Joins the series that continue each other, as where a label names each file's year or a run's experiment.
 
-    With `by_keys`, those that `by` parts stay apart.
+    With `by_keys`, those that `by` puts in different rows stay apart.
     """
     alike: dict[Hashable, list[Series]] = {}
     for each in series:

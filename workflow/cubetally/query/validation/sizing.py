@@ -28,7 +28,7 @@ def cell_count(archive: Archive, group: FileGroup, fileset: FileSet, cells: Cell
     return count(cells, {dim: sizes.get(dim, 1) for dim in group.dims})
 
 
-def decoded_bytes(archive: Archive, fileset: FileSet, names: Iterable[str], cells: Cells) -> int:
+def selected_bytes(archive: Archive, fileset: FileSet, names: Iterable[str], cells: Cells) -> int:
     """The bytes that the named variables decode to, over the chunks that hold a selected cell."""
     left, total = set(names), 0
     for at in fileset:
