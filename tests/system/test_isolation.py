@@ -9,7 +9,7 @@ from support.workspace import one_table
 
 WORKER = """
 import ctypes, errno, os, signal
-from cubetally.system.isolation import patience
+from cubetally.system.isolation import time_limit
 
 def start(context):
     seen = []
@@ -20,7 +20,7 @@ def start(context):
         if item == "crash" or (item == "victim" and "poison" in seen):
             ctypes.string_at(0)
         if item == "hang":
-            with patience("", 0.1, 1):
+            with time_limit("", 0.1, 1):
                 sum(iter(int, 1))
         if item == "killed":
             os.kill(os.getpid(), signal.SIGKILL)

@@ -4,7 +4,7 @@ import pytest
 
 from cubetally.system import disks, scratch
 from cubetally.system.disks import disk_of
-from cubetally.system.scratch import Scratch, choose_scratch, keep_slurm_folder, private_folder, spare_home
+from cubetally.system.scratch import Scratch, choose_scratch, keep_slurm_folder, private_folder, redirect_caches
 from support.mounts import fill, remount, small_disk
 
 
@@ -81,9 +81,9 @@ def test_a_configured_folder_that_this_machine_lacks_is_passed_over(machine, tmp
 def test_caches_leave_a_home_that_cannot_be_written(machine, tmp_path, spoil):
     with small_disk(tmp_path / "home", 2**20) as home:
         os.environ["HOME"] = str(home)
-        spare_home()
+        redirect_caches()
         assert "XDG_CACHE_HOME" not in os.environ
         spoil(home)
-        spare_home()
+        redirect_caches()
     assert os.environ["XDG_CACHE_HOME"] == private_folder(machine["system"])
     assert os.environ["MPLCONFIGDIR"].startswith(machine["system"])

@@ -51,12 +51,12 @@ def in_order(words: list[str]) -> list[str]:
 
 def run(arguments: argparse.Namespace) -> int:
     from cubetally.config.document import read_config
-    from cubetally.system.scratch import spare_home
+    from cubetally.system.scratch import redirect_caches
 
     if not os.path.exists(arguments.config):
         raise UserError(f"there is no config {arguments.config}. `cubetally init 'data/*.nc' > my.yaml` writes one.")
     config = read_config(arguments.config)
-    spare_home()
+    redirect_caches()
     _start_servers(arguments.rest)
 
     from cubetally.pipeline.driver import snakemake_adapter as snakemake

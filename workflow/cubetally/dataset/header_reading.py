@@ -12,13 +12,13 @@ from cubetally.dataset.header_codec import dump_headers, load_headers
 from cubetally.errors import BadFile
 from cubetally.io.opening import open_source
 from cubetally.system import serialization
-from cubetally.system.isolation import Crash, isolated_in_parallel, patience
+from cubetally.system.isolation import Crash, isolated_in_parallel, time_limit
 from cubetally.system.threads import waiting_processes
 
 FILES_PER_PROCESS = 100  # at least, for each takes time to start
 MOST_PROCESSES = 16  # this may be a login node
 # Far more than a header takes. The rate allows for large coordinates.
-PATIENCE_SECONDS, BYTES_PER_SECOND = 15, 5e6
+LIMIT_SECONDS, BYTES_PER_SECOND = 15, 5e6
 
 
 def read_header(path: str, reading: Reading) -> Header | str:
@@ -48,7 +48,7 @@ def start(reading: Reading) -> Callable[[str], bytes | str]:
     """The child's side of `read_headers`."""
 
     def read(path: str) -> bytes | str:
-        with patience(path, PATIENCE_SECONDS, BYTES_PER_SECOND):
+        with time_limit(path, LIMIT_SECONDS, BYTES_PER_SECOND):
             header = read_header(path, reading)
         return header if isinstance(header, str) else dump_headers([header])
 

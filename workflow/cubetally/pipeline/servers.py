@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 
 from cubetally.system import forkserver, launch
-from cubetally.system.scratch import spare_home
+from cubetally.system.scratch import redirect_caches
 
 # In the order in which a run needs them.
 FOR_TABLES = (
@@ -52,7 +52,7 @@ def load_for_tables() -> Iterator[object]:
 
 def load_for_figures() -> Iterator[object]:
     """Runs in the server."""
-    spare_home()
+    redirect_caches()
     for stage in ("main", "report"):
         yield import_module(f"cubetally.pipeline.stages.{stage}")
     from cubetally.report.figures import warm_up

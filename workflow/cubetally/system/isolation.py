@@ -20,7 +20,7 @@ FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.S
 
 
 @contextmanager
-def patience(path: str, seconds: float, bytes_per_second: float) -> Iterator[None]:
+def time_limit(path: str, seconds: float, bytes_per_second: float) -> Iterator[None]:
     """End this process if the block takes longer than `seconds`, plus an allowance for the file's size.
 
     Processor time is counted, so that waiting for a slow disk or a tape is never held against the file.
@@ -34,8 +34,8 @@ def patience(path: str, seconds: float, bytes_per_second: float) -> Iterator[Non
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
-def extend_patience(seconds: float) -> None:
-    """Adds to the time that `patience` allows, for work that is seen to advance. Outside it, this does nothing."""
+def extend_time_limit(seconds: float) -> None:
+    """Adds to the time that `time_limit` allows, for work that is seen to advance. Outside it, this does nothing."""
     if left := signal.getitimer(signal.ITIMER_VIRTUAL)[0]:
         signal.setitimer(signal.ITIMER_VIRTUAL, left + seconds)
 

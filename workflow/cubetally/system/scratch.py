@@ -45,7 +45,8 @@ def choose_scratch(configured: str | None = None) -> Scratch:
         if name:
             passed_over.append(f"{name} ({folder}) is {'on a network disk' if has_room else 'nearly full'}")
     folder, _ = max(writable, key=lambda found: found[1], default=(os.curdir, False))
-    return _explained(folder, [*passed_over[: bool(configured)], "no local disk has room"])
+    reasons = passed_over[:1] if configured else []
+    return _explained(folder, [*reasons, "no local disk has room"])
 
 
 def use_scratch(configured: str | None = None) -> Scratch:
@@ -66,7 +67,7 @@ def cache_folder() -> str:
     return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
 
 
-def spare_home(configured: str | None = None) -> None:
+def redirect_caches(configured: str | None = None) -> None:
     """Where the home folder is full or read-only, sends Snakemake's and Matplotlib's caches to scratch."""
     if write_error(cache_folder()) and (folder := private_folder(choose_scratch(configured).folder)):
         os.environ["XDG_CACHE_HOME"] = folder

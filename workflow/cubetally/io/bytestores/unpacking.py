@@ -16,7 +16,7 @@ from cubetally.errors import BadFile, UserError
 from cubetally.io.bytestores.base import ByteFile
 from cubetally.io.bytestores.local import LocalFile
 from cubetally.io.bytestores.prefetching import LONGEST_REQUEST, Prefetch, Range
-from cubetally.system.isolation import extend_patience
+from cubetally.system.isolation import extend_time_limit
 
 DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {b"\x1f": gzip.open, b"B": bz2.open, b"\xfd": lzma.open}
 PIECE_BYTES = 2**20
@@ -66,7 +66,7 @@ def unpacked(packed: ByteFile, content: io.BufferedIOBase) -> Window:
             with _writing(packed.name):
                 while piece:
                     piece = piece[scratch.write(piece) :]
-            extend_patience(PIECE_SECONDS)
+            extend_time_limit(PIECE_SECONDS)
         copy = LocalFile(packed.name, io.FileIO(os.dup(scratch.fileno())))
     window = Window(packed.name, copy, 0, size)
     window.version = packed.version

@@ -17,7 +17,7 @@ from cubetally.io.bytestores.prefetching import Range
 from cubetally.io.grib.framing import Frame, frames, message_of
 from cubetally.io.grib.messages import Message, library, opened
 from cubetally.system import checksummed
-from cubetally.system.isolation import extend_patience
+from cubetally.system.isolation import extend_time_limit
 from cubetally.system.scratch import cache_folder
 
 MARK = "cubetally GRIB index 1"
@@ -124,7 +124,7 @@ class _Scan:
         self._undated: dict[str, Field] = {}
         for frame in frames(file):
             self.index.fields.append(self._field(frame))
-            extend_patience(FIELD_SECONDS)
+            extend_time_limit(FIELD_SECONDS)
 
     def _field(self, frame: Frame) -> Field:
         date, rest = _split_date(frame.header)

@@ -13,11 +13,11 @@ from cubetally.pipeline.cache.manifests import InputFile
 from cubetally.pipeline.cache.markers import CHANGED, Failure, save_failures
 from cubetally.pipeline.stages.main import RunningJob
 from cubetally.system import serialization
-from cubetally.system.isolation import Crash, patience
+from cubetally.system.isolation import Crash, time_limit
 from cubetally.system.memory import keep_freed_memory
 
 # Thousands of times the usual, for a small file may hold a vast, nearly constant array.
-PATIENCE_SECONDS, BYTES_PER_SECOND = 120, 1e4
+LIMIT_SECONDS, BYTES_PER_SECOND = 120, 1e4
 
 
 def run(running: RunningJob) -> str:
@@ -47,7 +47,7 @@ def start(context: dict[str, Any]) -> Callable[[InputFile], str | None]:
         store = output / str(file.store)
         if is_intact(store, file.origin) and (store / MANIFEST).stat().st_mtime_ns > context["planned_ns"]:
             return None
-        with patience(file.path, PATIENCE_SECONDS, BYTES_PER_SECOND):
+        with time_limit(file.path, LIMIT_SECONDS, BYTES_PER_SECOND):
             if add_chunk_checksums(store, file.path, (file.origin, without_target(file.origin)), context["threads"]):
                 return None
         return convert_file(output, dataset, context["threads"], context["memory_mb"], file)
@@ -64,7 +64,7 @@ def convert_file(output: Path, dataset: DatasetSpec, threads: int, memory_mb: in
         return CHANGED
     ownership.refuse_added_files(output / file.store)  # the plan has not looked at one that proves damaged later
     try:
-        with patience(file.path, PATIENCE_SECONDS, BYTES_PER_SECOND):
+        with time_limit(file.path, LIMIT_SECONDS, BYTES_PER_SECOND):
             convert(file.path, output / file.store, dataset.store, file.origin, threads, memory_mb)
     except BadFile as error:
         return error.cause

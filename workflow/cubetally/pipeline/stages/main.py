@@ -23,7 +23,7 @@ from cubetally.system import serialization
 from cubetally.system.atomic import PERMIT_VARIABLE, remove, require_permit, write_bytes
 from cubetally.system.explanations import explanation, is_fatal
 from cubetally.system.isolation import isolated
-from cubetally.system.scratch import spare_home, use_scratch
+from cubetally.system.scratch import redirect_caches, use_scratch
 
 PROGRESS_SECONDS = 1.0
 STAGES = {  # the module and the function of each
@@ -86,7 +86,7 @@ def main(arguments: list[str]) -> int:
             _log(options.log, note)
             _leave_message(paths.scratch_note, note)
         if draws:
-            spare_home(options.scratch)
+            redirect_caches(options.scratch)
         stage = stage_function(options.stage)
         if draws:
             with ownership.guarded(paths):
