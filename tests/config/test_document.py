@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from cubetally.config.loading import read_config, reread
+from cubetally.config.document import read_config, reread
 from cubetally.errors import UserError
 
 

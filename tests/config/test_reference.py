@@ -10,8 +10,9 @@ import yaml
 
 from cubetally import limits
 from cubetally.config import models
+from cubetally.config.document import read_config
 from cubetally.config.label_patterns import DIRECTIVES
-from cubetally.config.loading import load_settings, read_config
+from cubetally.config.loading import load_settings
 from cubetally.config.naming import PERIODS, TIME_PARTS
 from cubetally.config.schema import schema_text
 from cubetally.expressions.tree import FUNCTIONS

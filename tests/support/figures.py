@@ -5,7 +5,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.text import Text
 
-from cubetally.config.loading import load_settings, read_config
+from cubetally.config.document import read_config
+from cubetally.config.loading import load_settings
 from cubetally.pipeline.paths import OutputPaths
 from cubetally.report.choice import choose
 from cubetally.report.layout import compose

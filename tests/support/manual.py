@@ -19,7 +19,7 @@ def configs_in(page):
 
 def follow(workspace, text):
     """Reads the config as a run does, which `yaml.safe_load` does not."""
-    from cubetally.config.loading import read_config
+    from cubetally.config.document import read_config
 
     path = workspace.folder / "config.yaml"
     path.write_text(text)

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 
 from cubetally.config import checks, models, specs
 from cubetally.config.definitions import parse_definitions, with_definitions
-from cubetally.config.document import read_config, reread
 from cubetally.config.messages import explained, refusal
 from cubetally.config.naming import GRID_COLUMNS, SHARE, has_fractions, split_part, table_names
 from cubetally.config.paths import concealed, expanded, storage_from
@@ -21,8 +20,6 @@ from cubetally.expressions.durations import parse_duration
 from cubetally.expressions.parser import parse_column, parse_condition
 from cubetally.expressions.tree import Node, Signature
 from cubetally.statistics.registry import SIGNATURES
-
-__all__ = ["load_settings", "read_config", "reread"]
 
 
 def load_settings(raw: Mapping[str, Any]) -> specs.Settings:

@@ -50,6 +50,8 @@ class UnknownKeys(ValueError):
 
 
 class Section(BaseModel):
+    """A mapping of the config. It refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     @classmethod

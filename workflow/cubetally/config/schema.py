@@ -38,6 +38,7 @@ def _docstrings(model: type) -> dict[str, str]:
 
 
 def schema_text() -> str:
+    """The schema as JSON."""
     schema = {"$schema": _Generator.schema_dialect, **Config.model_json_schema(schema_generator=_Generator)}
     return json.dumps(schema, indent=2)
 

@@ -13,7 +13,8 @@ from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cubetally.config.loading import load_settings, reread
+from cubetally.config.document import reread
+from cubetally.config.loading import load_settings
 from cubetally.pipeline import lock, ownership, servers
 from cubetally.pipeline.cache.keys import RECORD
 from cubetally.pipeline.cache.manifests import Job, load_job
