@@ -114,8 +114,11 @@ def test_a_random_series(tmp_path, seed):
         assert described(path, decode_alike, reading) == described(path, decode_source, reading)
 
 
-def test_alike_files_share_their_coordinates_and_nothing_else(tmp_path):
-    with open_source(write(tmp_path / "a.nc", [])) as first, open_source(write(tmp_path / "b.nc", HARMLESS)) as second:
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_alike_files_share_their_coordinates_and_nothing_else(tmp_path, is_converted):
+    paths = [write(tmp_path / "a.nc", []), write(tmp_path / "b.nc", HARMLESS)]
+    paths = [converted(path, name=f"{path.stem}.zarr") for path in paths] if is_converted else paths
+    with open_source(paths[0]) as first, open_source(paths[1]) as second:
         one, other = (decode_alike(source, Reading()).variables for source in (first, second))
     assert {name for name in one if one[name] is other[name]} == {"lat", "lat_bnds", "lon", "height"}
 

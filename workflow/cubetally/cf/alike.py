@@ -20,6 +20,7 @@ from cubetally.cf.groups import RawVariable
 from cubetally.cf.opening import Structure, VariableDecoder, dataset_of, decode_source
 from cubetally.cf.roles import LISTS_OF_COORDINATES
 from cubetally.cf.times import has_time_units
+from cubetally.cf.unnamed_axes import is_unnamed
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError
 from cubetally.io.source import Array, Box, Source
@@ -110,7 +111,8 @@ def _may_have_a_model(source: Source, reading: Reading) -> bool:
     """Not if reading a coordinate may take long, or if more than metadata decides on names, axes or the time."""
     if source.format in ("grib", "xarray") or source.linked or reading.dims:
         return False
-    return not any(each.is_remote or each.unnamed or each.dtype.kind in TEXT_KINDS for each in source.arrays.values())
+    arrays = source.arrays.values()
+    return not any(each.is_remote or is_unnamed(each) or each.dtype.kind in TEXT_KINDS for each in arrays)
 
 
 def _likeness(source: Source) -> Hashable:

@@ -24,7 +24,7 @@ def name_axes(
 
     `names` are the arrays' names in the config, and `told` is the dataset's `dims`.
     """
-    unnamed = [array for array in arrays.values() if _is_unnamed(array)]
+    unnamed = [array for array in arrays.values() if is_unnamed(array)]
     if not unnamed:
         return arrays, []
     named = {key: array for key, array in arrays.items() if array not in unnamed}
@@ -42,7 +42,8 @@ def name_axes(
     return {key: named[key] for key in arrays}, doubts
 
 
-def _is_unnamed(array: Array) -> bool:
+def is_unnamed(array: Array) -> bool:
+    """Whether the array has axes, and their names are made up."""
     return bool(array.dims) and (array.unnamed or all(map(_MADE_UP.fullmatch, array.dims)))
 
 

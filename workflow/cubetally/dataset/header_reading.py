@@ -39,7 +39,7 @@ def read_headers(paths: Sequence[str], reading: Reading, cores: int) -> Iterator
     with closing(isolated_in_parallel(__name__, serialization.dumps(reading), items, processes)) as results:
         for result in results:
             if isinstance(result, bytes):
-                yield _sharing(load_headers(result)[0], shared)
+                yield sharing(load_headers(result)[0], shared)
             else:
                 yield result.cause if isinstance(result, Crash) else result
 
@@ -55,7 +55,7 @@ def start(reading: Reading) -> Callable[[str], bytes | str]:
     return read
 
 
-def _sharing(header: Header, shared: dict) -> Header:
+def sharing(header: Header, shared: dict) -> Header:
     """The same header, holding no second copy of what an earlier file had."""
     return header._replace(
         schema=shared.setdefault(("schema", header.schema.digest), header.schema),

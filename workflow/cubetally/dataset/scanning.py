@@ -13,16 +13,21 @@ from cubetally.io.xarray_source import is_lent
 from cubetally.system.progress import with_progress
 from cubetally.system.threads import WAITING_THREADS, map_ahead
 
+Listed = tuple[str, dict[str, Label]]  # a file's path and labels
+
 
 def scan_files(dataset: DatasetSpec, cores: int) -> tuple[list[ArchiveFile], dict[str, str]]:
     """The good files in path order, and the cause for each bad one."""
+    return scan_listed(listed_files(dataset), dataset.reading, cores)
+
+
+def listed_files(dataset: DatasetSpec) -> list[Listed]:
+    """The dataset's files in path order."""
     lent = [LabelledPath(path) for path in dataset.files if is_lent(path)]
-    return scan_listed([(file.path, file.labels) for file in lent or list_files(dataset, None)], dataset.reading, cores)
+    return [(file.path, file.labels) for file in lent or list_files(dataset, None)]
 
 
-def scan_listed(
-    found: Sequence[tuple[str, dict[str, Label]]], reading: Reading, cores: int
-) -> tuple[list[ArchiveFile], dict[str, str]]:
+def scan_listed(found: Sequence[Listed], reading: Reading, cores: int) -> tuple[list[ArchiveFile], dict[str, str]]:
     """As `scan_files`, for these paths with their labels. A few files are read in this process."""
     paths = [path for path, _ in found]
     headers: Iterable[Header | str]
@@ -31,8 +36,13 @@ def scan_listed(
         headers = map_ahead(lambda path: read_header(path, reading), paths, threads)
     else:
         headers = read_headers(paths, reading, cores)
+    return good_and_bad(found, headers)
+
+
+def good_and_bad(found: Sequence[Listed], headers: Iterable[Header | str]) -> tuple[list[ArchiveFile], dict[str, str]]:
+    """The files that have a header, and the cause for each of the others."""
     good, bad = [], {}
-    for (path, labels), header in zip(found, with_progress(headers, [1] * len(paths), "Reading headers"), strict=True):
+    for (path, labels), header in zip(found, with_progress(headers, [1] * len(found), "Reading headers"), strict=True):
         if isinstance(header, str):
             bad[path] = header
         else:

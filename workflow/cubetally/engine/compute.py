@@ -2,6 +2,7 @@
 
 The steps are `scan_files` and `plan_table`, then `SlabReducer.reduce` for each file, then `aggregate`. The workflow
 takes the same steps, in separate jobs. A large gridded table takes them for each of its regions: see `cubes/`.
+Many small files are reduced as they are scanned: see `one_pass.py`.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from cubetally.engine.cubes.gaps import as_source
 from cubetally.engine.cubes.planning import CubePlan, RegionTasks, plan_cube
 from cubetally.engine.cubes.regions import KeepRegions, RegionReducer, assemble, in_memory
 from cubetally.engine.files import bind_task, neighbours_in, no_table, open_joined
+from cubetally.engine.one_pass import Guesses, scan_and_reduce
 from cubetally.engine.reduce.reduction import Reduction, reduce_queries
 from cubetally.engine.slabs import SlabReducer, slabs_of
 from cubetally.engine.spilling import Spill
@@ -43,16 +45,24 @@ def compute(
 
     `others` are the datasets that it attaches.
     """
-    files, bad = scan_files(dataset, cores)
+    with Spill(Budget.of(memory_mb).state_bytes) as spill:
+        return _compute(table, dataset, memory_mb, cores, others or {}, spill)
+
+
+def _compute(
+    table: TableSpec, dataset: DatasetSpec, memory_mb: int, cores: int, others: Mapping[str, DatasetSpec], spill: Spill
+) -> tuple[Table | Cube, list[str]]:
+    files, bad, guesses = scan_and_reduce(table, dataset, memory_mb, cores, spill.keep)
     attached, left_out = {}, []
-    for name, other in (others or {}).items():
+    for name, other in others.items():
         attached[name], unreadable = scan_files(other, cores)
         left_out += skip_or_stop(other, attached[name], unreadable)
     while True:
         skipped = skip_or_stop(dataset, files, bad)
         plan = plan_table(table, dataset, files, table.groupings, attached.__getitem__, memory_mb)
         attempt = _Attempt(table, dataset, files, plan, memory_mb, cores)
-        outcome = attempt.by_regions(cube) if (cube := plan_cube(table, plan, memory_mb)) else attempt.by_files()
+        cube = plan_cube(table, plan, memory_mb)
+        outcome = attempt.by_regions(cube) if cube else attempt.by_files(guesses, spill)
         if isinstance(outcome, tuple):
             made, warnings = outcome
             leads = [files[task.members[0]] for task in plan.tasks]
@@ -126,16 +136,17 @@ class _Attempt:
     memory_mb: int
     cores: int
 
-    def by_files(self) -> _Outcome:
+    def by_files(self, guesses: Guesses, spill: Spill) -> _Outcome:
         slabs = list(slabs_of(self.plan, self.files, self.dataset.fingerprint))
-        costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in slabs]
-        with Spill(Budget.of(self.memory_mb).state_bytes) as spill:
-            with closing(SlabReducer(self.table, self.dataset, self.memory_mb, self.cores)) as reducer:
-                results = list(with_progress(reducer.reduce_all(slabs, spill.keep), costs, "Reducing"))
-            reductions = [result for result in results if isinstance(result, Reduction)]
-            if len(reductions) < len(results):
-                return [result for result in results if isinstance(result, BadFile)]
-            return aggregate(self.table, reductions, self.plan.summary, self.memory_mb)
+        known = list(map(guesses.confirmed, slabs))
+        rest = [slab for slab, reduction in zip(slabs, known, strict=True) if reduction is None]
+        costs = [slab.task.decoded_bytes / slab.part[1] + MEGABYTE for slab in rest]
+        with closing(SlabReducer(self.table, self.dataset, self.memory_mb, self.cores)) as reducer:
+            results = list(with_progress(reducer.reduce_all(rest, spill.keep), costs, "Reducing"))
+        if bad := [result for result in results if isinstance(result, BadFile)]:
+            return bad
+        made = (result for result in results if isinstance(result, Reduction))
+        return aggregate(self.table, [each or next(made) for each in known], self.plan.summary, self.memory_mb)
 
     def by_regions(self, cube: CubePlan) -> _Outcome:
         @contextmanager

@@ -1,6 +1,6 @@
 """The partial: a table that is not yet finalized, for some part of the data."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,7 +39,7 @@ class Partial:
     def to_plain(self) -> dict[str, Any]:
         """The partial as lists, numbers and arrays, for storing."""
         return {
-            "keys": [[key.name, key.levels, list(astuple(key.meta)), key.codes] for key in self.keys],
+            "keys": [[key.name, key.levels, list(vars(key.meta).values()), key.codes] for key in self.keys],
             "size": self.size,
             "states": [[name, state.name, state.arrays()] for name, state in self.states.items()],
         }

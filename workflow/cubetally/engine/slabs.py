@@ -88,8 +88,19 @@ class SlabReducer:
                 elif isinstance(result, dict):
                     yield BadFile(**result)
                 else:
-                    partials, *findings = result
-                    yield Reduction([keep(Partial.from_plain(plain)) for plain in partials], *map(set, findings))
+                    yield from_plain(result, keep)
+
+
+def to_plain(reduction: Reduction) -> list[Any]:
+    """A reduction as a child process sends it."""
+    partials = [piece.load().to_plain() for piece in reduction.pieces]
+    return [partials, list(reduction.seen), list(reduction.valid), list(reduction.doubts)]
+
+
+def from_plain(plain: list[Any], keep: Callable[[Partial], PartialRef]) -> Reduction:
+    """The inverse of `to_plain`. `keep` stores each partial."""
+    partials, *findings = plain
+    return Reduction([keep(Partial.from_plain(each)) for each in partials], *map(set, findings))
 
 
 def start(context: tuple[TableSpec, DatasetSpec, int]) -> Callable[[Slab], Any]:
@@ -100,6 +111,6 @@ def start(context: tuple[TableSpec, DatasetSpec, int]) -> Callable[[Slab], Any]:
         outcome = reducer.reduce(slab, PartialInMemory)
         if isinstance(outcome, BadFile):
             return {"path": outcome.path, "cause": outcome.cause}
-        return [ref.load().to_plain() for ref in outcome.pieces], outcome.seen, outcome.valid, list(outcome.doubts)
+        return to_plain(outcome)
 
     return reduce
