@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.meter import Usage
 
+JOB_LIMIT_MB = 1000
 HEADER = (
     "workload",
     "against",
@@ -49,6 +50,11 @@ def summary(first: Result, later: Sequence[Result]) -> Result:
     met = map(all, zip(*(result.conditions.values() for result in later), strict=True))
     conditions = dict(zip(middle.conditions, met, strict=True))
     return replace(middle, theirs=theirs[len(theirs) // 2] if theirs else None, conditions=conditions, first=first.ours)
+
+
+def small_jobs(usage: Usage) -> dict[str, bool]:
+    """The condition that no process took `JOB_LIMIT_MB`."""
+    return {"under 1 GB a job": usage.process_mb < JOB_LIMIT_MB}
 
 
 def append(path: Path, result: Result, **context: object) -> None:

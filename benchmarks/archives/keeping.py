@@ -1,3 +1,5 @@
+"""Keeps generated data between runs."""
+
 from collections.abc import Callable
 from pathlib import Path
 

@@ -10,8 +10,7 @@ import xarray as xr
 from benchmarks.answers import ABSOLUTE, RELATIVE, Disagreement
 from benchmarks.archives.weather import yearly_files
 from benchmarks.bench import Bench
-from benchmarks.meter import Usage
-from benchmarks.results import Result
+from benchmarks.results import JOB_LIMIT_MB, Result, small_jobs
 
 YEARLY = {"by": ["time.yearly", "lat", "lon"], "formats": ["netcdf"]}
 EXTREMES = {
@@ -28,7 +27,6 @@ THRESHOLDS = {
     "columns": {"limit": "quantile(tasmax, 0.9, method='median_unbiased')"},
     "formats": [],
 }
-JOB_MB = 1000
 
 
 def extremes(bench: Bench) -> Iterator[Result]:
@@ -38,7 +36,9 @@ def extremes(bench: Bench) -> Iterator[Result]:
     ours = bench.cold_run(_config(paths[0].with_name("*.nc"), tables, units={"pr": "mm/day"}), paths)
     # A value that is converted in float32 may fall on the other side of 1 mm.
     _check(bench, peer.folder, "extremes", {"cdd": 1e-4, "cwd": 1e-4})
-    yield Result("TXx, frost days, Rx5day, dry and wet spells", ours, "xclim with dask", peer.usage, 5, _fits(ours))
+    yield Result(
+        "TXx, frost days, Rx5day, dry and wet spells", ours, "xclim with dask", peer.usage, 5, small_jobs(ours)
+    )
 
 
 def warm_days(bench: Bench) -> Iterator[Result]:
@@ -50,12 +50,12 @@ def warm_days(bench: Bench) -> Iterator[Result]:
     # Around New Year xclim's windows lack the two days before the first and after the last, which ours wrap round to.
     # That moves four thresholds by up to two ranks, and so changes at most eight days of each cell's whole series.
     _check(bench, peer.folder, "warm_days", dict.fromkeys(WARM_DAYS, 2 / bench.scale.weather.years))
-    yield Result("TX90p and warm spells, with thresholds", ours, "xclim with dask", peer.usage, 10, _fits(ours))
+    yield Result("TX90p and warm spells, with thresholds", ours, "xclim with dask", peer.usage, 10, small_jobs(ours))
 
 
 def _config(pattern: Path, tables: dict[str, Any], **keys: Any) -> dict[str, Any]:
     dataset = {"files": str(pattern), "convert": False, **keys}
-    return {"datasets": {"daily": dataset}, "tables": tables, "memory_mb": JOB_MB}
+    return {"datasets": {"daily": dataset}, "tables": tables, "memory_mb": JOB_LIMIT_MB}
 
 
 def _check(bench: Bench, peer: Path, name: str, may_differ: dict[str, float]) -> None:
@@ -65,7 +65,3 @@ def _check(bench: Bench, peer: Path, name: str, may_differ: dict[str, float]) ->
         same = np.isclose(found[column].transpose(*expected.dims).values, expected.values, RELATIVE, ABSOLUTE)
         if (share := 1 - same.mean()) > may_differ.get(str(column), 0):
             raise Disagreement(f"{name}: {column} differs from xclim's in {share:.3%} of the rows")
-
-
-def _fits(usage: Usage) -> dict[str, bool]:
-    return {"each job under 1 GB": usage.process_mb < JOB_MB}

@@ -9,13 +9,12 @@ from benchmarks.answers import peer_table, require_equal
 from benchmarks.archives.occupancy import known_sums, stores
 from benchmarks.bench import Bench
 from benchmarks.peers.common import TV_BAND
-from benchmarks.results import Result
+from benchmarks.results import Result, small_jobs
 from benchmarks.watching import opened_chunks
 from cubetally.example.occupancy import GROUP, VARIABLES
 
 STORES = 4
 GSM_BAND = (925e6, 960e6)
-JOB_LIMIT_MB = 1000
 
 
 def occupancy(bench: Bench) -> Iterator[Result]:
@@ -75,4 +74,4 @@ def _race(bench: Bench, title: str, paths: list[Path], target: float | None = No
     require_equal(peer_table(peer.folder, "occupancy"), known_sums(paths, TV_BAND), "xarray against the known sums")
     ours = bench.cold_run(config(paths, TV_BAND), paths)
     _check(bench, paths, TV_BAND)
-    return Result(title, ours, "xarray", peer.usage, target, {"under 1 GB a job": ours.process_mb < JOB_LIMIT_MB})
+    return Result(title, ours, "xarray", peer.usage, target, small_jobs(ours))

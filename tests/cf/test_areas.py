@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cubetally.errors import UserError
-from support.cubes import cube_of, listed
+from support.datasets import dataset_of, listed
 from support.workspace import LATITUDE, LONGITUDE
 
 R2 = 6371e3**2
@@ -15,7 +15,7 @@ BOUNDED_LAT, BOUNDED_LON = {**LATITUDE, "bounds": "lat_b"}, {**LONGITUDE, "bound
 
 
 def areas(name="v", **variables):
-    return cube_of(**variables).measures["area"](name).read().floats()
+    return dataset_of(**variables).measures["area"](name).read().floats()
 
 
 def rectangles(lat_edges, widths):
@@ -66,7 +66,7 @@ def test_unfilled_bounds_give_way_to_centres_and_zonal_means_are_bands():
 
 def test_a_grid_s_area_is_one_variable_that_reads_in_parts():
     grid = ("lon lat", np.ones((3, 2)))
-    ds = cube_of(lat=("lat", [0.0, 10], LATITUDE), lon=("lon", [0.0, 10, 30], LONGITUDE), u=grid, v=grid)
+    ds = dataset_of(lat=("lat", [0.0, 10], LATITUDE), lon=("lon", [0.0, 10, 30], LONGITUDE), u=grid, v=grid)
     area = ds.measures["area"]("u")
     assert area is ds.measures["area"]("v") and area.dims == ("lat", "lon")
     np.testing.assert_allclose(area.read((slice(1, 2), slice(1, 3))).data, rectangles([5, 15], [15, 20]))
@@ -118,7 +118,7 @@ def test_curvilinear_areas_agree_with_cdo(workspace):
 def test_the_file_s_own_areas_come_first_and_in_square_metres():
     grid = {"lat": ("lat", [0.0, 10], LATITUDE), "lon": ("lon", [0.0], LONGITUDE)}
     ones = np.ones((2, 1))
-    ds = cube_of(
+    ds = dataset_of(
         t=("lat lon", ones, {"cell_measures": "volume: vol area: tarea"}),
         u=("lat lon", ones, {"cell_measures": "area: uarea"}),
         tarea=("lat lon", [[2], [-1]], {"units": "km2", "_FillValue": -1}),

@@ -8,7 +8,7 @@ from cubetally.cf.opening import decode_source
 from cubetally.cf.units import same_units
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError
-from support.cubes import cube_of, listed, source_of, values_of
+from support.datasets import dataset_of, listed, source_of, values_of
 
 f4, i1, i2 = np.float32, np.int8, np.int16
 FILLS = netCDF4.default_fillvals
@@ -68,7 +68,7 @@ CASES = {
 
 @pytest.mark.parametrize("dtype, stored, attrs, meant", CASES.values(), ids=CASES)
 def test_stored_values_mean(dtype, stored, attrs, meant):
-    variable = cube_of(v=("x", np.array(stored, dtype), attrs)).variables["v"]
+    variable = dataset_of(v=("x", np.array(stored, dtype), attrs)).variables["v"]
     assert listed(variable) == meant
     assert variable.meta.kind == ("float" if variable.read().data.dtype.kind == "f" else "integer")
     constant = variable.stored.decode(np.array(stored[-1], dtype))
@@ -88,13 +88,13 @@ def test_random_attributes_agree_with_netcdf4(dtype, data):
         variable[:] = stored
         variable.setncatts({name: value for name, value in attrs.items() if name != "_FillValue"})
         expected = np.ma.filled(variable[:].astype("f8"), np.nan)
-    np.testing.assert_allclose(cube_of(v=("x", stored, attrs)).variables["v"].read().floats(), expected, rtol=1e-14)
+    np.testing.assert_allclose(dataset_of(v=("x", stored, attrs)).variables["v"].read().floats(), expected, rtol=1e-14)
 
 
 @pytest.mark.parametrize("dtype, attrs", [("f4", {}), ("i2", {}), ("i2", {"scale_factor": 2.0})])
 def test_large_clipped_and_read_only_chunks(dtype, attrs):
     stored = np.random.default_rng(0).integers(0, 9, (600, 700)).astype(dtype)
-    decode = cube_of(v=("y x", stored, {"_FillValue": 3, **attrs})).variables["v"].stored.decode
+    decode = dataset_of(v=("y x", stored, {"_FillValue": 3, **attrs})).variables["v"].stored.decode
     expected = np.where(stored == 3, np.nan, stored * attrs.get("scale_factor", 1))
     np.testing.assert_array_equal(decode(stored.copy()[:, :500]).floats(), expected[:, :500])
     stored.flags.writeable = False
@@ -111,18 +111,18 @@ def test_zarr_has_no_integer_default_and_may_have_a_marker():
 
 def test_the_config_adds_markers_and_drops_limits():
     reading = {"rename": {"old": "v"}, "missing_values": {"v": (4,)}, "apply_valid_range": False}
-    ds = cube_of(reading, old=("x", np.array([4, 8, 200], "i2"), {"scale_factor": 0.5, "valid_max": i2(100)}))
+    ds = dataset_of(reading, old=("x", np.array([4, 8, 200], "i2"), {"scale_factor": 0.5, "valid_max": i2(100)}))
     assert values_of(ds, "v") == [None, 4, 100]
 
 
 def test_stale_limits_do_not_cut_a_longitude_axis():
-    ds = cube_of(lon=("lon", [90.0, 270], {"units": "degrees_east", "valid_range": [-180.0, 180]}))
+    ds = dataset_of(lon=("lon", [90.0, 270], {"units": "degrees_east", "valid_range": [-180.0, 180]}))
     assert values_of(ds, "lon") == [90, 270]
 
 
 @pytest.mark.parametrize("scale", [np.nan, "none", [1.0, 2.0]])
 def test_broken_packing_blocks_only_its_variable(scale):
-    ds = cube_of(v=("x", [1], {"scale_factor": scale}), w=("x", [2]))
+    ds = dataset_of(v=("x", [1], {"scale_factor": scale}), w=("x", [2]))
     assert ds.data_variables() == ["w"]
     with pytest.raises(UserError, match=r"a\.nc.*'v'.*scale_factor"):
         values_of(ds, "v")
@@ -144,7 +144,7 @@ def test_broken_packing_blocks_only_its_variable(scale):
     ],
 )
 def test_units_convert_after_masking(old, new, stored, meant):
-    variable = cube_of({"units": {"v": new}}, v=("x", [stored, -9], {"units": old, "_FillValue": -9})).variables["v"]
+    variable = dataset_of({"units": {"v": new}}, v=("x", [stored, -9], {"units": old, "_FillValue": -9})).variables["v"]
     assert listed(variable) == [pytest.approx(meant, rel=1e-13), None]
     assert variable.meta.units == new
 
@@ -152,7 +152,7 @@ def test_units_convert_after_masking(old, new, stored, meant):
 @pytest.mark.parametrize("attrs, said", [({"units": "m"}, "'m'"), ({"units": "psu?"}, "psu"), ({}, "no `units`")])
 def test_an_impossible_conversion_stops(attrs, said):
     with pytest.raises(UserError, match=rf"a\.nc.*'v' to 'degC'.*{said}"):
-        cube_of({"units": {"v": "degC"}}, v=("x", [1.0], attrs))
+        dataset_of({"units": {"v": "degC"}}, v=("x", [1.0], attrs))
 
 
 def test_spellings_of_one_unit():

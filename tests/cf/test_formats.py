@@ -9,7 +9,7 @@ from cubetally.cf.opening import decode_source
 from cubetally.config.specs import Reading, StoreOptions
 from cubetally.io.opening import open_source
 from cubetally.io.zarr.conversion import convert
-from support.cubes import characters, listed
+from support.datasets import characters, listed
 from support.workspace import LATITUDE, days_since
 
 f4, i2 = np.float32, np.int16

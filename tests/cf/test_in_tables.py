@@ -4,7 +4,7 @@ import netCDF4
 import numpy as np
 import pytest
 
-from support.cubes import characters
+from support.datasets import characters
 from support.workspace import LATITUDE, LONGITUDE, Workspace, days_since
 
 SUM = {"columns": {"s": "sum(v)"}}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cubetally.cf.lookup import known_names, lookup
 from cubetally.errors import UserError
-from support.cubes import cube_of
+from support.datasets import dataset_of
 
 NAMES = ["time", "lat", "lon", "b", "v", "area", "time_bnds", "g/v", "g/time"]
 DIMS = ["time", "lat", "lon", "nv"]
@@ -78,7 +78,7 @@ def check(variable, ds):
 @settings(max_examples=150)
 @given(st.randoms(use_true_random=True))
 def test_odd_headers(random):
-    ds = cube_of({"time": random.choice([None, None, "b"])}, **random_variables(random))
+    ds = dataset_of({"time": random.choice([None, None, "b"])}, **random_variables(random))
     assert all(doubt.assumption and doubt.remedy for doubt in ds.doubts())
     for name in known_names(ds):
         with suppress(UserError):

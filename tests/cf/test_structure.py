@@ -5,7 +5,7 @@ from cubetally.cf.lookup import lookup
 from cubetally.cf.opening import decode_source
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError
-from support.cubes import characters, cube_of, listed, source_of, values_of
+from support.datasets import characters, dataset_of, listed, source_of, values_of
 from support.workspace import LATITUDE, LONGITUDE, days_since
 
 GROUPS = {
@@ -20,7 +20,7 @@ GROUPS = {
 
 
 def test_a_group_sees_its_parents_and_can_name_any_variable():
-    ds = cube_of({"group": "slow/ku"}, **GROUPS)
+    ds = dataset_of({"group": "slow/ku"}, **GROUPS)
     assert ds.data_variables() == ["swh"]
     names = ("swh", "time.month", "lat", "flag", "/slow/c/swh")
     assert [values_of(ds, name) for name in names] == [[1, 2], [1, 1], [5, 6], [0, 1], [3, 4]]
@@ -29,34 +29,34 @@ def test_a_group_sees_its_parents_and_can_name_any_variable():
 
 
 def test_variables_below_the_group_go_by_their_paths():
-    ds = cube_of(**GROUPS)
+    ds = dataset_of(**GROUPS)
     assert ds.data_variables() == ["fast/swh", "slow/c/swh", "slow/flag", "slow/ku/swh"]
     assert ds.variables["fast/swh"].dims != ds.variables["slow/ku/swh"].dims
     with pytest.raises(UserError, match="fast/time, slow/time"):
         lookup(ds, "time")
-    assert values_of(cube_of({"time": "fast/time"}, **GROUPS), "time.month") == [2, 2]
+    assert values_of(dataset_of({"time": "fast/time"}, **GROUPS), "time.month") == [2, 2]
 
 
 def test_coordinates_in_a_sibling_group():
     variables = {"data/chl": ("line", [1.0, 2]), "navigation/latitude": ("line", [5.0, 6], LATITUDE)}
-    assert lookup(cube_of({"group": "data"}, **variables), "lat").dims == ("line",)
-    ds = cube_of({"group": "data"}, **{"data/v": ("time", [1, 2]), "axes/time": ("time", [0, 1], days_since())})
+    assert lookup(dataset_of({"group": "data"}, **variables), "lat").dims == ("line",)
+    ds = dataset_of({"group": "data"}, **{"data/v": ("time", [1, 2]), "axes/time": ("time", [0, 1], days_since())})
     assert lookup(ds, "time").dims == ds.variables["v"].dims
 
 
 def test_dimensions_of_one_name_and_two_lengths():
-    ds = cube_of(**{"a/v": ("x", [1]), "b/v": ("x", [1, 2]), "square": ("n n", np.eye(3))})
+    ds = dataset_of(**{"a/v": ("x", [1]), "b/v": ("x", [1, 2]), "square": ("n n", np.eye(3))})
     assert ds.sizes == {"n": 3, "n_2": 3, "x": 1, "b/x": 2}
     assert values_of(ds, "n_2") == [0, 1, 2]
 
 
 def test_an_unknown_group():
     with pytest.raises(UserError, match=r"a\.nc.*Did you mean 'slow/ku'"):
-        cube_of({"group": "slow/kv"}, **GROUPS)
+        dataset_of({"group": "slow/kv"}, **GROUPS)
 
 
 def test_renaming_keeps_what_attributes_refer_to():
-    ds = cube_of(
+    ds = dataset_of(
         {"rename": {"t": "when", "t2m": "tas", "b": "ends", "x": "cell", "absent": "tas"}},
         t=("t", [31.0], days_since(bounds="b")),
         b=("t nv", [[0.0, 31]]),
@@ -65,11 +65,11 @@ def test_renaming_keeps_what_attributes_refer_to():
     assert ds.data_variables() == ["tas"] and ds.variables["tas"].dims == ("when", "cell")
     assert values_of(ds, "time.month") == [1]
     with pytest.raises(UserError, match="both 'a' and 'b'"):
-        cube_of({"rename": {"a": "b"}}, a=("x", [1]), b=("x", [2]))
+        dataset_of({"rename": {"a": "b"}}, a=("x", [1]), b=("x", [2]))
 
 
 def test_a_renamed_variable_becomes_the_coordinate_of_its_dimension():
-    ds = cube_of({"rename": {"pressure": "level"}}, pressure=("level", [500, 850]), v=("level", [1, 2]))
+    ds = dataset_of({"rename": {"pressure": "level"}}, pressure=("level", [500, 850]), v=("level", [1, 2]))
     assert ds.data_variables() == ["v"] and values_of(ds, "level") == [500, 850]
 
 
@@ -102,7 +102,7 @@ def test_what_is_not_a_data_variable():
 
 
 def test_text_of_every_kind():
-    ds = cube_of(
+    ds = dataset_of(
         station=("station length", characters(["Zürich ".encode(), "Genève".encode("latin-1"), b""], 9)),
         flag=("station", np.array([b"A", b"B", b" "], "S1")),
         title=("letters", characters("sea\0x", 5)),
@@ -128,7 +128,7 @@ def test_variables_that_are_not_numbers_say_so_and_block_nothing():
 
 
 def test_an_empty_granule():
-    ds = cube_of(time=("n", np.empty(0), days_since()), v=("n", np.empty(0, "i2"), {"scale_factor": 2.0}))
+    ds = dataset_of(time=("n", np.empty(0), days_since()), v=("n", np.empty(0, "i2"), {"scale_factor": 2.0}))
     assert [values_of(ds, name) for name in ("v", "time.date", "time.dayofyear", "n")] == [[]] * 4
 
 
@@ -144,21 +144,21 @@ def test_an_empty_granule():
     ],
 )
 def test_latitude_is_found(name, attrs, found):
-    assert (lookup(cube_of(**{name: (name, [1.0, 2], attrs)}), "lat") is not None) == found
+    assert (lookup(dataset_of(**{name: (name, [1.0, 2], attrs)}), "lat") is not None) == found
 
 
 def test_radians_become_degrees():
-    variable = lookup(cube_of(clon=("cell", [np.pi], {"units": "radian", "standard_name": "longitude"})), "lon")
+    variable = lookup(dataset_of(clon=("cell", [np.pi], {"units": "radian", "standard_name": "longitude"})), "lon")
     assert listed(variable) == [180] and variable.meta.axis == "lon"
 
 
 def test_a_satellite_s_position_is_not_that_of_its_pixels():
-    ds = cube_of(subpoint=("", 0.0, LATITUDE), crs=("", 0), v=("y", [1.0, 2], {"grid_mapping": "crs"}))
+    ds = dataset_of(subpoint=("", 0.0, LATITUDE), crs=("", 0), v=("y", [1.0, 2], {"grid_mapping": "crs"}))
     assert lookup(ds, "lat") is None
 
 
 def test_staggered_variables_find_their_own_grid():
-    ds = cube_of(
+    ds = dataset_of(
         XLAT=("x", [1.0, 2], LATITUDE),
         XLAT_U=("stagger", [0.5, 1.5, 2.5], LATITUDE),
         T=("x", [1, 2], {"coordinates": "XLAT"}),
@@ -176,12 +176,12 @@ def test_two_latitudes_on_one_grid_are_never_guessed():
         "U": ("x", [1, 2], {"coordinates": "ULAT"}),
     }
     with pytest.raises(UserError, match=r"TLAT, ULAT.*`lat: TLAT`"):
-        lookup(cube_of(**variables), "lat", ("x",))
-    assert values_of(cube_of({"rename": {"ULAT": "lat"}}, **variables), "lat") == [1.5, 2.5]
+        lookup(dataset_of(**variables), "lat", ("x",))
+    assert values_of(dataset_of({"rename": {"ULAT": "lat"}}, **variables), "lat") == [1.5, 2.5]
 
 
 def test_a_coordinate_on_an_unused_dimension_is_a_scalar():
-    ds = cube_of(
+    ds = dataset_of(
         time=("time", [45.0], days_since(bounds="b")),
         b=("time nv", [[31.0, 59]]),
         depth=("depth", [5]),
@@ -192,7 +192,7 @@ def test_a_coordinate_on_an_unused_dimension_is_a_scalar():
 
 
 def test_contiguous_ragged_stations():
-    ds = cube_of(
+    ds = dataset_of(
         rows=("station", [2, 0, 1], {"sample_dimension": "obs"}),
         name=("station", ["a", "b", "c"], {"cf_role": "timeseries_id"}),
         lat=("station", [10.0, 20, 30], LATITUDE),
@@ -205,7 +205,7 @@ def test_contiguous_ragged_stations():
 
 
 def test_profiles_at_indexed_stations():
-    ds = cube_of(
+    ds = dataset_of(
         rows=("profile", [1, 2, 1], {"sample_dimension": "obs"}),
         index=("profile", [1, 0, -1], {"instance_dimension": "station"}),
         station=("station", [700, 800]),
@@ -218,14 +218,14 @@ def test_profiles_at_indexed_stations():
 
 def test_gathered_land_points_have_places_and_areas():
     grid = {"lat": ("lat", [0.0, 60], LATITUDE), "lon": ("lon", [0.0, 10, 30], LONGITUDE)}
-    ds = cube_of(land=("land", [1, 3, 5], {"compress": "lat lon"}), v=("t land", [[1, 2, 3]]), **grid)
+    ds = dataset_of(land=("land", [1, 3, 5], {"compress": "lat lon"}), v=("t land", [[1, 2, 3]]), **grid)
     assert (values_of(ds, "lat"), values_of(ds, "lon")) == ([0, 60, 60], [10, 0, 30])
-    whole = cube_of(**grid).measures["area"]("v").read().data
+    whole = dataset_of(**grid).measures["area"]("v").read().data
     assert listed(ds.measures["area"]("v")) == whole.ravel()[[1, 3, 5]].tolist()
 
 
 def test_stations_with_two_lists_of_observations_give_a_warning():
-    ds = cube_of(
+    ds = dataset_of(
         t_rows=("cast", [1, 1], {"sample_dimension": "t_obs"}),
         s_rows=("cast", [1, 2], {"sample_dimension": "s_obs"}),
         t=("t_obs", [1, 2]),

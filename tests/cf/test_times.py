@@ -11,14 +11,14 @@ from cubetally.cf.labels import with_labels
 from cubetally.cf.lookup import known_names, lookup
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError
-from support.cubes import characters, cube_of, listed, values_of
+from support.datasets import characters, dataset_of, listed, values_of
 from support.workspace import days_since
 
 CALENDARS = ["standard", "gregorian", "proleptic_gregorian", "julian", "noleap", "365_day", "all_leap", "360_day"]
 
 
 def times(stored, units, **attrs):
-    return values_of(cube_of(time=("time", stored, {"units": units, **attrs})), "time")
+    return values_of(dataset_of(time=("time", stored, {"units": units, **attrs})), "time")
 
 
 @given(
@@ -29,7 +29,7 @@ def times(stored, units, **attrs):
 def test_every_calendar_and_part_agrees_with_cftime(calendar, origin, hours):
     units = f"hours since {origin}"
     dates = cftime.num2date(hours, units, calendar)
-    ds = cube_of(time=("time", hours, {"units": units, "calendar": calendar}))
+    ds = dataset_of(time=("time", hours, {"units": units, "calendar": calendar}))
     assert values_of(ds, "time") == [date.isoformat() for date in dates]
     for part in ("year", "month", "day", "hour"):
         assert values_of(ds, f"time.{part}") == [getattr(date, part) for date in dates]
@@ -107,14 +107,14 @@ def test_a_value_that_is_no_date_is_named():
     ],
 )
 def test_a_time_that_cannot_be_read_blocks_nothing_else(attrs, said):
-    ds = cube_of(t=("t", [0], attrs), v=("t", [1.0]))
+    ds = dataset_of(t=("t", [0], attrs), v=("t", [1.0]))
     assert values_of(ds, "v") == [1]
     with pytest.raises(UserError, match=said):
         lookup(ds, "time.month")
 
 
 def test_numpy_times_and_durations():
-    ds = cube_of(time=("t", np.array(["2001-02-03T04", "NaT"], "M8[ns]")), lead=("t", np.array([6, "NaT"], "m8[h]")))
+    ds = dataset_of(time=("t", np.array(["2001-02-03T04", "NaT"], "M8[ns]")), lead=("t", np.array([6, "NaT"], "m8[h]")))
     assert values_of(ds, "time") == ["2001-02-03T04:00:00", None]
     assert values_of(ds, "lead") == [6, None] and ds.variables["lead"].meta.units == "hours"
 
@@ -129,20 +129,24 @@ def test_numpy_times_and_durations():
     ],
 )
 def test_time_is_the_middle_of_its_bounds(bounds):
-    ds = cube_of(time=("time", [365.0, 396], days_since(bounds="b", calendar="noleap")), b=bounds, v=("time", [1, 2]))
+    ds = dataset_of(
+        time=("time", [365.0, 396], days_since(bounds="b", calendar="noleap")), b=bounds, v=("time", [1, 2])
+    )
     assert values_of(ds, "time") == ["2001-12-16T12:00:00", "2002-01-16T12:00:00"]
     assert listed(ds.measures["time"]("v"), (slice(1, 2),)) == [31]
     assert ds.data_variables() == ["v"] and ds.doubts() == []
 
 
 def test_bounds_of_months_and_bounds_that_lost_their_attribute():
-    ds = cube_of(time=("time", [1, 2], {"units": "months since 2004-01-01"}), time_bnds=("time nv", [[0, 1], [1, 2]]))
+    ds = dataset_of(
+        time=("time", [1, 2], {"units": "months since 2004-01-01"}), time_bnds=("time nv", [[0, 1], [1, 2]])
+    )
     assert values_of(ds, "time.month") == [1, 2]
     assert listed(ds.measures["time"]("v")) == [31, 29]
 
 
 def test_bounds_that_two_times_share():
-    ds = cube_of(
+    ds = dataset_of(
         time=("time", [32.0], days_since(bounds="b")),
         time_offset=("time", [1.0], days_since("2001-02-01", bounds="b")),
         b=("time nv", [[31.0, 32]]),
@@ -151,18 +155,18 @@ def test_bounds_that_two_times_share():
 
 
 def test_unfilled_bounds_give_way_to_the_time():
-    ds = cube_of(time=("time", [40.0, 70], days_since(bounds="b")), b=("time nv", [[0, 0], [np.nan, 90]]))
+    ds = dataset_of(time=("time", [40.0, 70], days_since(bounds="b")), b=("time nv", [[0, 0], [np.nan, 90]]))
     assert values_of(ds, "time.month") == [2, 3]
     assert listed(ds.measures["time"]("v")) == [0, None]
 
 
 def test_bounds_far_from_the_time_give_a_warning():
-    ds = cube_of(time=("time", [15.0], days_since(bounds="b")), b=("time nv", [[9000.0, 9031]]))
+    ds = dataset_of(time=("time", [15.0], days_since(bounds="b")), b=("time nv", [[9000.0, 9031]]))
     assert ["outside its bounds, 'b'" in doubt.assumption for doubt in ds.doubts()] == [True]
 
 
 def test_the_years_of_a_climatology_are_not_bounds():
-    ds = cube_of(time=("time", [15.0], days_since(climatology="c")), c=("time nv", [[0.0, 10600]]), v=("time", [1]))
+    ds = dataset_of(time=("time", [15.0], days_since(climatology="c")), c=("time nv", [[0.0, 10600]]), v=("time", [1]))
     assert values_of(ds, "time.month") == [1] and ds.data_variables() == ["v"]
     with pytest.raises(UserError, match="'time' has no bounds"):
         ds.measures["time"]("v")
@@ -170,35 +174,35 @@ def test_the_years_of_a_climatology_are_not_bounds():
 
 def test_time_is_found_by_name_then_standard_name_then_units():
     plain, standard = ("t", [0], days_since()), ("t", [1], days_since(standard_name="time"))
-    assert cube_of(time=plain, b=standard).aliases["time"] == "time"
-    assert cube_of(a=plain, b=standard, time=("t", [3])).aliases["time"] == "b"
-    assert cube_of(a=plain, age=("t", [3], {"units": "days since sowing"})).aliases["time"] == "a"
-    assert cube_of({"time": "a"}, a=plain, time=standard).find("time").name == "a"
-    assert lookup(cube_of(v=("x", [1])), "time") is None
-    assert lookup(cube_of({"time": "valid_time"}, orography=("x", [1])), "time") is None
+    assert dataset_of(time=plain, b=standard).aliases["time"] == "time"
+    assert dataset_of(a=plain, b=standard, time=("t", [3])).aliases["time"] == "b"
+    assert dataset_of(a=plain, age=("t", [3], {"units": "days since sowing"})).aliases["time"] == "a"
+    assert dataset_of({"time": "a"}, a=plain, time=standard).find("time").name == "a"
+    assert lookup(dataset_of(v=("x", [1])), "time") is None
+    assert lookup(dataset_of({"time": "valid_time"}, orography=("x", [1])), "time") is None
 
 
 def test_a_time_in_doubt_lists_the_candidates():
     variables = {"a": ("t", [0], days_since()), "b": ("t", [1], days_since()), "v": ("t", [1.0])}
     for reading in ({}, {"time": "typo"}, {"time": "v"}):
-        ds = cube_of(reading, **variables)
+        ds = dataset_of(reading, **variables)
         assert ds.data_variables() == ["v"] and "time.month" not in known_names(ds)
         with pytest.raises(UserError, match=r"a\.nc.*a, b"):
             lookup(ds, "time.month")
 
 
 def test_a_plain_number_named_time():
-    ds = cube_of(time=("time", [0, 23]))
+    ds = dataset_of(time=("time", [0, 23]))
     assert values_of(ds, "time") == [0, 23]
     with pytest.raises(UserError, match="not one: it has no units"):
         lookup(ds, "time.hour")
 
 
 def test_scalar_and_two_dimensional_times():
-    scalar = cube_of(t=("", 45.0, days_since(bounds="b")), b=("nv", [31.0, 59]))
+    scalar = dataset_of(t=("", 45.0, days_since(bounds="b")), b=("nv", [31.0, 59]))
     assert values_of(scalar, "time.date") == "2001-02-15"
     assert listed(scalar.measures["time"]("v")) == 28
-    forecast = cube_of(
+    forecast = dataset_of(
         start=("start", [0, 1], days_since(standard_name="forecast_reference_time")),
         valid=("start lead", [[0, 31], [1, 32]], days_since(standard_name="time")),
     )
@@ -208,23 +212,24 @@ def test_scalar_and_two_dimensional_times():
 
 def test_times_as_text():
     wrf = ("Time length", characters(["2005-08-28_12:00:00", ""], 19))
-    assert values_of(cube_of({"time": "Times"}, Times=wrf), "time") == ["2005-08-28T12:00:00", None]
+    assert values_of(dataset_of({"time": "Times"}, Times=wrf), "time") == ["2005-08-28T12:00:00", None]
     with pytest.raises(UserError, match="one of: Times"):
-        lookup(cube_of(Times=wrf), "time")
-    assert values_of(cube_of(time=("time", ["2001-01-01T01:00+02:00"])), "time") == ["2000-12-31T23:00:00"]
-    assert values_of(cube_of(time=("time", ["day", "night"])), "time") == ["day", "night"]
-    assert values_of(cube_of(time=("time", ["2001-02-30"], {"calendar": "360_day"})), "time.day") == [30]
+        lookup(dataset_of(Times=wrf), "time")
+    assert values_of(dataset_of(time=("time", ["2001-01-01T01:00+02:00"])), "time") == ["2000-12-31T23:00:00"]
+    assert values_of(dataset_of(time=("time", ["day", "night"])), "time") == ["day", "night"]
+    assert values_of(dataset_of(time=("time", ["2001-02-30"], {"calendar": "360_day"})), "time.day") == [30]
     for text, said in (("soon", "not a date"), ("2001-02-30", "calendar")):
         with pytest.raises(UserError, match=f"{text}.*{said}"):
-            values_of(cube_of({"time": "when"}, when=("t", [text])), "time")
+            values_of(dataset_of({"time": "when"}, when=("t", [text])), "time")
 
 
 def test_a_label_as_the_time():
-    ds = cube_of({"time": "start"}, time=("time", [0], days_since()), v=("time", [1.0]))
+    ds = dataset_of({"time": "start"}, time=("time", [0], days_since()), v=("time", [1.0]))
     labelled = with_labels(ds, {"start": datetime(2020, 9, 13), "model": "a"}, Reading(time="start"))
     assert [values_of(labelled, name) for name in ("time.month", "start.year", "model")] == [9, 2020, "a"]
     assert (
-        values_of(with_labels(cube_of(v=("time", [1])), {"time": datetime(2020, 9, 1)}, Reading()), "time.month") == 9
+        values_of(with_labels(dataset_of(v=("time", [1])), {"time": datetime(2020, 9, 1)}, Reading()), "time.month")
+        == 9
     )
     with pytest.raises(UserError, match="is not a time"):
         with_labels(ds, {"start": "20200913"}, Reading(time="start"))
@@ -234,4 +239,4 @@ def test_a_label_as_the_time():
 
 def test_an_unknown_part_of_a_time():
     with pytest.raises(UserError, match="Did you mean 'month'"):
-        lookup(cube_of(time=("time", [0], days_since())), "time.mnth")
+        lookup(dataset_of(time=("time", [0], days_since())), "time.mnth")

@@ -7,7 +7,7 @@ import zarr
 
 import cubetally
 from cubetally import DataWarning, UserError
-from support.cubes import characters
+from support.datasets import characters
 from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
 
 pytestmark = pytest.mark.filterwarnings("error::cubetally.DataWarning")

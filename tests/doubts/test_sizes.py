@@ -10,7 +10,7 @@ from cubetally.cf.geometry import EARTH_RADIUS, polygon_areas
 from cubetally.cf.groups import GroupView
 from cubetally.cf.roles import Roles
 from cubetally.config.specs import Reading
-from support.cubes import cube_of, source_of
+from support.datasets import dataset_of, source_of
 from support.workspace import LATITUDE, LONGITUDE
 
 pytestmark = pytest.mark.filterwarnings("error::cubetally.DataWarning")
@@ -81,7 +81,7 @@ def test_a_rotated_grid_gets_its_areas_and_corners_from_its_axes():
         "pole": ("", 0, {"grid_mapping_name": "rotated_latitude_longitude", **pole}),
         "v": ("rlat rlon", np.ones((3, 2)), {"coordinates": "lat lon", "grid_mapping": "pole"}),
     }
-    ds, view = cube_of(**variables), GroupView(source_of(variables), Reading())
+    ds, view = dataset_of(**variables), GroupView(source_of(variables), Reading())
     bands = EARTH_RADIUS**2 * np.radians(1) * np.diff(np.sin(np.radians([-0.5, 0.5, 1.5, 2.5])))
     np.testing.assert_allclose(ds.measures["area"]("v").read().data, np.c_[bands, bands])
     lats, lons = Areas(ds, view, Roles(view, Reading())).corners(ds.variables["lat"], ds.variables["lon"])
@@ -97,7 +97,7 @@ def test_the_faces_of_a_cubed_sphere_get_their_areas_from_its_nodes():
         return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
 
     (lats, lons), (node_lats, node_lons) = faces([-0.5, 0.5]), faces([-1.0, 0, 1])
-    ds = cube_of(
+    ds = dataset_of(
         lats=("nf Y X", lats, LATITUDE),
         lons=("nf Y X", lons, LONGITUDE),
         corner_lats=("nf YC XC", node_lats, LATITUDE),

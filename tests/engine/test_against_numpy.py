@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cubetally.engine.reduce import layout
 from cubetally.statistics import kernels
-from support.engine import HeldArray, budget, cube_of, spec_of, tally
+from support.engine import HeldArray, budget, dataset_of, spec_of, tally
 
 DIMS = ("a", "b", "c", "d")
 FILL = 99
@@ -69,7 +69,7 @@ def cases(draw, dtypes=("f4", "f8", "u2", "i1", "i8")):
             arrays.append(HeldArray(name, stored, values.transpose([own.index(dim) for dim in stored]), chunks, attrs))
             spread = values[tuple(slice(None) if dim in own else None for dim in dims)]
             cells[name] = np.broadcast_to(spread, (len(rows), *shape[1:])).ravel().astype("f8")
-        cubes.append(cube_of(f"file{number}", *arrays))
+        cubes.append(dataset_of(f"file{number}", *arrays))
         frames.append(pd.DataFrame(cells).assign(file=f"file{number}"))
     cells = pd.concat(frames, ignore_index=True)
     cells["v"] = cells.v.where(cells.v != FILL)

@@ -17,7 +17,7 @@ from cubetally.engine.reduce.reduction import reduce_queries
 from cubetally.engine.rollups import ROLLED_UP, regroup, rollup_aggregates
 from cubetally.query.binding import bind
 from cubetally.query.tasks import FileTask
-from support.engine import HeldArray, budget, cube_of, frame_of, spec_of, tally, work_of
+from support.engine import HeldArray, budget, dataset_of, frame_of, spec_of, tally, task_of
 from support.workspace import one_table
 
 SHAPE = (4, 12, 6)
@@ -26,7 +26,7 @@ DIMS = ("t", "f", "x")
 
 def spectrum(values, chunks=(2, 3, 3)):
     data = HeldArray("v", DIMS, values, chunks)
-    return data, cube_of("a", data, HeldArray("f", ("f",), np.arange(12.0)))
+    return data, dataset_of("a", data, HeldArray("f", ("f",), np.arange(12.0)))
 
 
 @given(st.sampled_from([1, 18, 100, 10_000]))
@@ -47,7 +47,7 @@ def test_tables_share_one_read_and_do_not_affect_each_other():
     reads, read = [], data.read
     data.read = lambda box=None: (reads.append(box), read(box))[1]
     with budget(18, 10**6):
-        together = reduce_queries([list(bind(cube, spec, work_of(spec))) for spec in specs], 2000)
+        together = reduce_queries([list(bind(cube, spec, task_of(spec))) for spec in specs], 2000)
         assert len(reads) == 16
         for spec, reduction in zip(specs, together, strict=True):
             pd.testing.assert_frame_equal(frame_of(spec, [reduction]), tally(spec, [cube]), check_exact=True)
@@ -78,7 +78,7 @@ def test_a_rollup_answers_as_the_archive_does(seed, by, select):
     spec = spec_of({"by": by, "select": select, "columns": {name: f"{name}(v)" for name in ROLLED_UP}}, bands)
     queries = bind(cube, TableSpec("rollup", "d", (), by=("f", "x")), FileTask((0,), rollup_aggregates(["v"])))
     (rollup,) = reduce_queries([list(queries)], 2000)
-    answered = regroup(rollup, spec, work_of(spec), lambda cube: cube, 2000, PartialInMemory)
+    answered = regroup(rollup, spec, task_of(spec), lambda cube: cube, 2000, PartialInMemory)
     pd.testing.assert_frame_equal(frame_of(spec, [answered]), tally(spec, [cube]), rtol=1e-12)
 
 

@@ -9,14 +9,14 @@ from cubetally.errors import UserError
 from cubetally.expressions.values import Values
 from cubetally.query.groupers.bins import bin_codes, bin_levels
 from cubetally.query.selection import extent, matches
-from support.cubes import cube_of
+from support.datasets import dataset_of
 from support.workspace import LONGITUDE, days_since
 
 DATES = ([0, 333.9, 334, 364.99, 365], days_since())  # either side of December 2001
 
 
 def sample(stored, attrs=None):
-    variable = cube_of(c=("c", stored, attrs)).variables["c"]
+    variable = dataset_of(c=("c", stored, attrs)).variables["c"]
     return variable.read(), variable.meta
 
 

@@ -42,7 +42,7 @@ class HeldArray(Array):
         return view
 
 
-def cube_of(name, *arrays):
+def dataset_of(name, *arrays):
     source = Source(name, "zarr3", {array.path: array for array in arrays}, {"": {}})
     return with_labels(decode_source(source, Reading()), {"file": name}, Reading())
 
@@ -53,7 +53,7 @@ def spec_of(table, groupings=None):
     ).tables["t"]
 
 
-def work_of(spec):
+def task_of(spec):
     return FileTask((0,), aggregates(*(column.tree for column in spec.columns)))
 
 
@@ -68,10 +68,10 @@ def frame_of(spec, reductions):
     return to_frame(finalize_table(spec, pieces, PlanSummary(10, {}), 2000))
 
 
-def tally(spec, cubes, threads=1, slabs=1):
+def tally(spec, datasets, threads=1, slabs=1):
     reductions = [
-        reduce_queries([list(bind(cube, spec, work_of(spec)))], 2000, threads, (slab, slabs))[0]
-        for cube in cubes
+        reduce_queries([list(bind(ds, spec, task_of(spec)))], 2000, threads, (slab, slabs))[0]
+        for ds in datasets
         for slab in range(slabs)
     ]
     return frame_of(spec, reductions)

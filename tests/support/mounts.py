@@ -22,7 +22,8 @@ def nfs_like(folder, locks=True):
     backing, point = folder / "nfs-backing", folder / "nfs"
     backing.mkdir()
     point.mkdir()
-    with subprocess.Popen([sys.executable, RIGS / "nfs-like", backing, point, *["--no-locks"] * (not locks)]) as server:
+    options = [] if locks else ["--no-locks"]
+    with subprocess.Popen([sys.executable, RIGS / "nfs-like", backing, point, *options]) as server:
         try:
             while not os.path.ismount(point):
                 assert server.poll() is None, "the file system did not start"

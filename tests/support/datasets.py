@@ -1,4 +1,4 @@
-"""Cubes over arrays in memory, for tests of what stored values mean."""
+"""Datasets over arrays in memory, for tests of what stored values mean."""
 
 import numpy as np
 
@@ -29,20 +29,20 @@ def source_of(variables, attrs=None):
     return Source("a.nc", "netcdf4", arrays, {**groups, "": attrs or {}})
 
 
-def cube_of(reading=None, **variables):
+def dataset_of(reading=None, **variables):
     """`reading` holds the keys of a Reading."""
     return decode_source(source_of(variables), Reading(**(reading or {})))
 
 
-def listed(field, box=None):
-    """A field's values as nested lists, with None in the gaps and times as text."""
-    values = field.read(box)
-    data = stamps.formatted(values.data) if field.meta.kind == "time" else values.data
+def listed(variable, box=None):
+    """A variable's values as nested lists, with None in the gaps and times as text."""
+    values = variable.read(box)
+    data = stamps.formatted(values.data) if variable.meta.kind == "time" else values.data
     return np.where(values.missing(), None, data.astype(object)).tolist()
 
 
-def values_of(cube, name):
-    return listed(lookup(cube, name))
+def values_of(ds, name):
+    return listed(lookup(ds, name))
 
 
 def characters(texts, length):
