@@ -249,6 +249,20 @@ def test_a_variable_with_other_dimensions(workspace):
     assert "give 'v' different dimensions" in refusal(open_dataset, *finish(workspace))
 
 
+def test_snapshots_beside_means_are_selected_by_the_common_time(workspace):
+    for month, ends in enumerate(pairwise([0.0, 31, 59, 90]), 1):
+        workspace.netcdf(
+            f"{month}.nc",
+            time=("time", ends[1:], days_since(bounds="time_bnds")),
+            time_bnds=("time nv", [ends]),
+            snapshot=("time", [float(month)], {"cell_methods": "time: point"}),
+            mean=("time", [float(month)]),
+        )
+    ds = open_files(workspace.folder / "data", select={"time": {"min": "2001-02", "max": "2001-03"}})
+    assert ds["snapshot"].values.tolist() == ds["mean"].values.tolist() == [2, 3]
+    assert ds.time_point.dt.month.values.tolist() == [3, 4]
+
+
 def test_calendars(workspace):
     write_days(workspace, "A.nc", [30, 58], calendar="standard")
     write_days(workspace, "B.nc", [30, 58], calendar="noleap")

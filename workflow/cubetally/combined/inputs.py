@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from cubetally.combined.open_files import OpenFiles, locate_all
@@ -12,6 +12,7 @@ from cubetally.config.loading import load_settings
 from cubetally.config.specs import Attachment, DatasetSpec
 from cubetally.config.urls import absolute
 from cubetally.dataset.archive import Archive, ArchiveFile
+from cubetally.dataset.header import Schema
 from cubetally.dataset.scanning import scan_files, skip_or_stop
 from cubetally.errors import UserError, warn
 from cubetally.query.groupers.base import Grouper
@@ -62,10 +63,18 @@ def dataset_inputs(
     """
     opened = files or OpenFiles(locate_all([absolute(file.path) for file in listed]), spec.reading)
     numbers = {file.path: at for at, file in enumerate(listed)}
+    on_one_time = cache(_on_one_time)
+    listed = [file._replace(header=file.header._replace(schema=on_one_time(file.header.schema))) for file in listed]
     archive = Archive(listed, spec.reading, lambda path, variable: opened.read(numbers[path], variable))
     if attached is None:
         attached = {name: partial(LoadedAttachment, each) for name, each in spec.attach.items()}
     return DatasetInputs(spec, archive, opened, attached, directory or os.getcwd())
+
+
+def _on_one_time(schema: Schema) -> Schema:
+    """The schema with no variable marked as a snapshot, since all lie on one axis of time and are selected by it."""
+    unmarked = (each._replace(meta=replace(each.meta, is_snapshot=False)) for each in schema.variables)
+    return replace(schema, variables=tuple(unmarked))
 
 
 def inputs_of_files(cores: int | None = None, **keywords: Any) -> DatasetInputs:
