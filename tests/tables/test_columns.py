@@ -25,6 +25,7 @@ DATA = xr.Dataset(
         ("sum(pr)", "kg m-2"),
         ("max(t) - min(t)", "K"),
         ("mean(abs(t - k))", "K"),
+        ("max(rolling_sum(pr, 2, along=x))", "kg m-2"),
         ("sum(t) / sum(k)", "1"),
         ("mean(pr / t)", "(kg m-2)/K"),
         ("mean(t) * mean(pr)", "K (kg m-2)"),

@@ -11,7 +11,7 @@ from cubetally.cf.units import same_units
 from cubetally.config.naming import key_columns
 from cubetally.config.specs import EACH_VARIABLE, ColumnSpec, TableSpec
 from cubetally.errors import UserError
-from cubetally.expressions.tree import Aggregate, Name, Node, Number
+from cubetally.expressions.tree import Aggregate, Along, Name, Node
 from cubetally.expressions.values import Values
 from cubetally.query.groupers.registry import grouper_for
 from cubetally.query.groupers.unique import ConstantGrouper
@@ -94,10 +94,10 @@ def _units(node: Node, of_name: Callable[[str], str | None], weighted: bool) -> 
     if isinstance(node, Aggregate):
         keeps = STATISTICS[node.function].keeps_units or (node.function == "sum" and not weighted)
         return found[0] if keeps else None
-    operator = getattr(node, "operator", None)
+    operator = node.function if isinstance(node, Along) else getattr(node, "operator", None)
     if operator in KEEP_UNITS:
         return found[0]
-    if len(found) != 2 or isinstance(node, Number) or not (found[0] and found[1]):
+    if len(found) != 2 or not (found[0] and found[1]):
         return None
     first, second = found[0], found[1]
     if operator in SHARE_UNITS:
