@@ -189,6 +189,15 @@ def test_a_marker_that_fills_a_chunk_and_one_behind_another(workspace):
         mean(path)
 
 
+@pytest.mark.parametrize("real", [f4, float])
+def test_stored_markers_and_limits_hold_for_what_xarray_has_unpacked(write, real):
+    packing = {"scale_factor": real(0.01), "add_offset": real(273.15)}
+    ds = xr.load_dataset(write(np.int16([-999, 0, -998]), **packing))
+    assert cubetally.table(ds, columns={"n": "count(v)"}, missing_values={"v": -999}).n[0] == 2
+    ds = xr.load_dataset(write(np.int16([-7, -1, 3]), _Unsigned="true", valid_range=np.int16([0, -6]), **packing))
+    assert cubetally.table(ds, columns={"n": "count(v)"}).n[0] == 2
+
+
 def test_markers_that_are_declared_elsewhere(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["v"] = [1.0, 3, -555, 777]

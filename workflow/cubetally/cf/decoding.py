@@ -163,6 +163,8 @@ def decoder_of(
     markers = [*_declared_markers(array), *more_markers]
     lows, highs = _declared_limits(attrs) if apply_limits else ([], [])
     if dtype.kind == "f":
+        if array.unpacked_with:
+            markers += _as_unpacked(markers, dtype, *array.unpacked_with)
         tests = _float_tests(dtype, len(markers), len(lows), *markers, *lows, *highs)
     else:
         if packed:
@@ -221,6 +223,15 @@ def _declared_limits(attrs: Attributes) -> tuple[list[Number], list[Number]]:
     both = both if len(both) == 2 else []
     lows, highs = both[:1] + numbers(attrs, "valid_min")[:1], both[1:] + numbers(attrs, "valid_max")[:1]
     return [low for low in lows if math.isfinite(low)], [high for high in highs if math.isfinite(high)]
+
+
+def _as_unpacked(markers: list[Number], dtype: np.dtype, scale: Any, offset: Any) -> list[Number]:
+    """What xarray has made of stored markers that it did not know, by the same arithmetic."""
+    with np.errstate(over="ignore"):
+        values = np.array(markers, np.float64).astype(dtype)
+        values *= scale
+        values += offset
+    return list(values.tolist())
 
 
 def _packed_marker(marker: Number, scale: Number, offset: Number, dtype: np.dtype) -> Number:

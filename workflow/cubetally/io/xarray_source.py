@@ -112,10 +112,14 @@ class XarrayArray(Array):
 def _unpacked_limits(variable: "xr.Variable") -> dict[str, Any]:
     """The attributes. xarray unpacks the values but not their valid range, which would then leave most of them out."""
     attrs, encoding = dict(variable.attrs), variable.encoding
+    stored = np.dtype(encoding.get("dtype", float))
+    if str(encoding.get("_Unsigned")).lower() == "true" and stored.kind == "i":
+        for key in attrs.keys() & {"valid_min", "valid_max", "valid_range"}:
+            if (signed := np.asarray(attrs[key])).dtype == stored:
+                attrs[key] = signed.view(f"u{stored.itemsize}")[()]
     if "scale_factor" not in encoding and "add_offset" not in encoding:
         return attrs
     scale, offset = (float(np.ravel(encoding.get(*part))[0]) for part in (("scale_factor", 1), ("add_offset", 0)))
-    stored = np.dtype(encoding.get("dtype", float))
     limits = [attrs.pop(key, None) for key in ("valid_min", "valid_max")]
     if np.size(both := attrs.pop("valid_range", ())) == 2:
         limits = list(both)
