@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import accumulate, islice
 from math import prod
 
@@ -108,18 +109,19 @@ class ChunkedArray(Array):
             payload = self._stored(index)
             if isinstance(payload, np.ndarray):
                 return payload.copy()
-            summary = self._summarize(payload, request)
-            if summary is not None:
-                if not (_may_be_constant(payload, buffer) and is_constant(summary.total)):
-                    return summary
-                if (total := summary.total.item(0)) % summary.count:
-                    return summary
-                if total == 0 and self.dtype.kind == "u" and request.span is None:
-                    return self._remember(payload, np.zeros((), self.dtype)).copy()
-            chunk = self._decoded(index, payload, buffer, None)
+            summary = entire = self._summarize(payload, request)
+            may_be_constant = _may_be_constant(payload, buffer)
+            if summary and request.span and may_be_constant and _is_even(summary):
+                entire = self._summarize(payload, replace(request, span=None))
+            if summary and entire and not (may_be_constant and _is_even(entire)):
+                return summary
+            if entire and self.dtype.kind == "u" and not entire.total.any():
+                chunk = self._remember(payload, np.zeros((), self.dtype))
+            else:
+                chunk = self._decoded(index, payload, buffer, None)
         except Exception as error:
             raise blame(error, self.file, f"chunk {list(index)} of {self.path}") from None
-        return summarize(chunk, request) if chunk.ndim else chunk.copy()
+        return (summary or summarize(chunk, request)) if chunk.ndim else chunk.copy()
 
     def stored_checksums(self) -> str:
         """What `checksums` should be for the chunks as they are now."""
@@ -183,6 +185,11 @@ class ChunkedArray(Array):
 
 def _may_be_constant(payload: bytes, chunk: np.ndarray) -> bool:
     return 0 < len(payload) * CONSTANT_RATIO <= chunk.nbytes
+
+
+def _is_even(summary: Summary) -> bool:
+    """Whether a chunk of a single value could have these totals."""
+    return summary.total.item(0) % summary.count == 0 and is_constant(summary.total)
 
 
 def is_constant(values: np.ndarray) -> bool:

@@ -81,7 +81,13 @@ class FixedSizeState(State):
         with np.errstate(all="ignore"):
             if aligned(states, rows, size) and size > 4 * len(states):
                 return cls._combine_aligned(states, size)
-            return cls._joined(states).combine_by(ByRow(destinations(states, rows), size))
+            joined, places = cls._joined(states), destinations(states, rows)
+            if len(places) == size > TILE:  # states of different rows, as of a grid's tiles, need only be put in order
+                order = np.full(size + 1, -1)
+                order[places] = np.arange(size)
+                if order[-1] < 0 <= order[:-1].min():
+                    return joined.take(order[:-1])
+            return joined.combine_by(ByRow(places, size))
 
     def take(self, rows: np.ndarray | slice) -> Self:
         return self._mapped(lambda array: array[rows])

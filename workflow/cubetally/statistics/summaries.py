@@ -76,6 +76,13 @@ class Summary:
     low: np.ndarray
     high: np.ndarray
 
+    @classmethod
+    def of_constant(cls, value: np.ndarray, count: int, shape: tuple[int, ...]) -> "Summary":
+        """The summary of this shape with `count` cells of one value, at most `MOST_CELLS`, behind each number."""
+        square = value.item() ** 2 if can_summarize(value.dtype, squares=True) else 0
+        numbers = np.int64(count * value.item()), np.int64(count * square), value, value
+        return cls(count, *(np.broadcast_to(number, shape) for number in numbers))
+
     @property
     def nbytes(self) -> int:
         """The memory that the summary takes, at most."""

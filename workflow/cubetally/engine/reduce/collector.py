@@ -45,8 +45,8 @@ class Collector:
     def close(self) -> None:
         """Emits all that is left."""
         self._flush_running()
-        self._flush_summed()
         self._flush_constants()
+        self._flush_summed()
         self._flush_tree()
 
     def _add_partial(self, partial: Partial) -> None:
@@ -66,7 +66,10 @@ class Collector:
 
     def _flush_constants(self) -> None:
         for identity, constant in self._constant_parts.items():
-            if partial := self.reducer.reduce_part(constant.part, constant.values.__getitem__, self._repeats[identity]):
+            repeats = self._repeats[identity]
+            if summed := self.reducer.sum_constant(constant, repeats):
+                self._add_summed(summed)
+            elif partial := self.reducer.reduce_part(constant.part, constant.values.__getitem__, repeats):
                 self._add_partial(partial)
         self._constant_parts, self._repeats = {}, {}
 

@@ -32,6 +32,7 @@ from cubetally.query.accumulators import AREA, Accumulator
 from cubetally.query.binding import BoundQuery
 from cubetally.statistics.cells import Cells
 from cubetally.statistics.fixed_size import FixedSizeState
+from cubetally.statistics.summaries import MOST_CELLS, Summary
 
 HELD_OPERANDS = 2  # evaluated ones that wait for the next accumulator
 BYTES_PER_PAIR = 56  # while the pairs of a group and a row are numbered
@@ -109,6 +110,18 @@ class Reducer:
         partial = rows.partial(rows.chunk(self._cells(read, shape, keep, repeats)))
         return partial if present is None or present.all() else partial.take(np.flatnonzero(present))
 
+    def sum_constant(self, constant: ConstantPart, repeats: int) -> SummedPart | None:
+        """A constant part that occurs `repeats` times as a summary, if the query takes one."""
+        if not (pushdown := self.pushdown):
+            return None
+        rows, shape = self.layout.row_layout(constant.part, constant.values.__getitem__), _shape(constant.part)
+        if (count := repeats * prod(shape[axis] for axis in rows.axes)) > MOST_CELLS:
+            return None
+        positions = tuple(1 if axis in rows.axes else length for axis, length in enumerate(shape))
+        self._note_valid(pushdown.variable)
+        summary = Summary.of_constant(constant.values[pushdown.variable].data, count, positions)
+        return SummedPart(self.layout.layout_id(constant.part), rows, summary)
+
     def state_bytes(self, shape: tuple[int, ...]) -> float:
         """An upper estimate for the states of a box of this shape."""
         rows, copies, _ = self.layout.row_bounds(shape)
@@ -172,12 +185,15 @@ class Reducer:
         )
         if request is None or (summary := block.summary(pushdown.variable, request)) is None:
             return []
-        self.seen.add(pushdown.variable.name)
-        self.valid.add(pushdown.variable.name)
+        self._note_valid(pushdown.variable)
         layouts = [(part, layout.row_layout(part, block.__getitem__)) for part in parts]
         return [
             SummedPart(layout.layout_id(part), rows, pushdown.summed(summary, part, rows)) for part, rows in layouts
         ]
+
+    def _note_valid(self, variable: Variable) -> None:
+        self.seen.add(variable.name)
+        self.valid.add(variable.name)
 
     def _constants(self, block: Block) -> Hashable | None:
         """Each variable's one value in the block; None if any has several, or if equal parts cannot be recognised."""
