@@ -58,7 +58,7 @@ def little_memory(monkeypatch):
     """Shards of 256 bytes and regions of 1 kB, so that small arrays need two passes."""
     for module in (zarr_layout, rechunking):
         monkeypatch.setattr(module, "SHARD_BYTES", 256)
-    monkeypatch.setattr(rechunking, "spare_bytes", lambda _: 1024 * rechunking.COPIES)
+    monkeypatch.setattr(rechunking, "spare_bytes", lambda *_: 1024 * rechunking.COPIES)
 
 
 @pytest.mark.parametrize("version", [2, 3])

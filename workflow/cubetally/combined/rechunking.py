@@ -22,9 +22,10 @@ from cubetally.combined.virtual_array import VirtualArray, merged_cuts
 from cubetally.io.codecs import as_bytes
 from cubetally.io.compressors import blosc_decode
 from cubetally.io.source import Box, Shape, chunk_box, grown, lengths, overlaps, shrunk
-from cubetally.io.zarr.conversion import ChunkWriter, spare_bytes
+from cubetally.io.zarr.conversion import LIBRARIES_MB, ChunkWriter
 from cubetally.io.zarr.store_layout import FAST, SAMPLE_BYTES, choose_compression, padded
 from cubetally.system.checksummed import DamagedFile
+from cubetally.system.memory import spare_bytes
 
 COPIES = 5  # of a region: as stored, as decoded with its mask, as assembled, and as compressed
 FEW_REPEATS = 1.1  # decodings of each stored chunk, below which a larger region gains nothing
@@ -54,7 +55,7 @@ class Rechunking:
 
 def most_bytes(memory_mb: int) -> int:
     """The size of the largest region or block that a job can work on."""
-    return spare_bytes(memory_mb) // COPIES
+    return spare_bytes(memory_mb, LIBRARIES_MB) // COPIES
 
 
 def plan_rechunking(source: VirtualArray, array: StoreArray, memory_mb: int) -> Rechunking:

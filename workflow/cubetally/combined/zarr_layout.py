@@ -24,7 +24,7 @@ from cubetally.combined.virtual_array import VirtualArray
 from cubetally.config.specs import StoreOptions
 from cubetally.errors import UserError, unknown
 from cubetally.expressions.values import Values
-from cubetally.io.source import CHUNK_CELLS, counts, grown
+from cubetally.io.source import CHUNK_CELLS, Shape, counts, grown
 from cubetally.io.zarr import store_layout
 from cubetally.io.zarr.conversion import chunk_name, is_array_name
 from cubetally.io.zarr.json_attributes import FILL
@@ -63,7 +63,10 @@ def lay_out(combined: CombinedDataset, options: StoreOptions, most_chunk_bytes: 
             )
             files[chunk_name(name, (0,) * data.ndim, options.format)] = store_layout.COMPACT.encode(data)
         else:
-            array = _sharded(name, variable, variable.values, attrs, asked, growing, options.format)
+            dtype, encoding = _stored_type(variable)
+            chunks, per_shard = _chunks_and_shards(variable.values, dtype, asked, growing)
+            dims, shape = variable.dims, variable.values.shape
+            array = StoreArray(name, dims, shape, dtype.str, attrs | encoding, chunks, per_shard, options.format)
             if (size := prod(array.chunks) * array.dtype.itemsize) > min(most_chunk_bytes, limits.CHUNK_BYTES - 16):
                 remedy = "Choose smaller chunks" + (", or raise `memory_mb`" if size < limits.CHUNK_BYTES - 16 else "")
                 raise UserError(f"{place}.chunks: a chunk of '{name}' would hold {size:,} bytes. {remedy}.")
@@ -104,20 +107,19 @@ def _time_attributes(meta: VariableMeta, units: str) -> dict[str, Any]:
     return {"units": units, "calendar": usual_name(meta.calendar)}
 
 
-def _sharded(
-    name: str,
-    variable: CombinedVariable,
-    source: VirtualArray,
-    attrs: dict[str, Any],
-    asked: dict[str, int],
-    growing: Collection[str],
-    version: int,
-) -> StoreArray:
-    dtype = np.dtype({"time": np.int64, "text": object}.get(variable.meta.kind, variable.dtype))
+def _stored_type(variable: CombinedVariable) -> tuple[np.dtype, dict[str, Any]]:
+    """The type of a sharded array, and the attributes that decode it."""
     if variable.meta.kind == "time":
-        attrs = attrs | _time_attributes(variable.meta, "microseconds since 1970-01-01 00:00:00") | {FILL: NO_TIME}
-    elif dtype.kind == "f":
-        attrs = attrs | {FILL: np.nan}
+        encoding = _time_attributes(variable.meta, "microseconds since 1970-01-01 00:00:00")
+        return np.dtype(np.int64), encoding | {FILL: NO_TIME}
+    dtype = np.dtype(object if variable.meta.kind == "text" else variable.dtype)
+    return dtype, {FILL: np.nan} if dtype.kind == "f" else {}
+
+
+def _chunks_and_shards(
+    source: VirtualArray, dtype: np.dtype, asked: dict[str, int], growing: Collection[str]
+) -> tuple[Shape, Shape]:
+    """The shape of an array's chunks, and their number in a shard. Files follow each other along `growing`."""
     dims, shape = source.dims, source.shape
     open_ended = [axis for axis, dim in enumerate(dims) if dim in growing]
     fixed = [axis for axis, dim in enumerate(dims) if dim in asked]
@@ -132,4 +134,4 @@ def _sharded(
     first = min(source.fragments, key=lambda fragment: [span.targets[0] for span in fragment.spans])
     for axis in reversed(open_ended):  # no longer than a file, so that the next one touches few
         per_shard[axis] = max(min(most // prod(per_shard), len(first.spans[axis].targets) // chunks[axis]), 1)
-    return StoreArray(name, dims, shape, dtype.str, attrs, tuple(chunks), tuple(per_shard), version)
+    return tuple(chunks), tuple(per_shard)

@@ -16,6 +16,9 @@ from cubetally.statistics.summaries import Summary, SummaryRequest, summarize
 Box = tuple[slice, ...]  # one slice per dimension, with explicit start and stop, inside the array
 Shape = tuple[int, ...]  # also the index of a chunk
 CHUNK_CELLS = 2**20  # in a chunk whose size we choose
+# What CF calls the units of datetime64 and timedelta64.
+TIME_UNITS = {"Y": "years", "M": "months", "W": "weeks", "D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
+TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 class Array(ABC):

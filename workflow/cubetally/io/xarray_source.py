@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cubetally.io.source import Array, Box, Source, flat_chunks, whole
+from cubetally.io.source import TIME_UNITS, Array, Box, Source, flat_chunks, whole
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 UNNAMED = "data"  # stands for a DataArray without a name
 # xarray moves these to the encoding when it makes coordinates of the variables that they name.
 LINKS = ("bounds", "climatology", "grid_mapping", "cell_measures")
-DURATIONS = {"days": "D", "hours": "h", "minutes": "m", "seconds": "s", "milliseconds": "ms", "microseconds": "us"}
+DURATIONS = {name: unit for unit, name in TIME_UNITS.items() if unit not in ("Y", "M", "W", "ns")}
 
 _lent: dict[str, "xr.Dataset"] = {}
 _numbers = itertools.count(1)

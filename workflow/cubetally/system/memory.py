@@ -11,9 +11,9 @@ NEGLIGIBLE_BYTES = 32 * MEGABYTE  # beside the libraries, so never refused
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, LARGEST_FROM_HEAP = -1, -3, 32 * MEGABYTE  # as glibc defines them
 
 
-def spare_bytes(memory_mb: int) -> int:
+def spare_bytes(memory_mb: int, libraries_mb: int = LIBRARIES_MB) -> int:
     """The memory that is left for data once the libraries are loaded."""
-    return max(memory_mb - LIBRARIES_MB, memory_mb // 8, 1) * MEGABYTE
+    return max(memory_mb - libraries_mb, memory_mb // 8, 1) * MEGABYTE
 
 
 def keep_freed_memory(memory_mb: int) -> None:

@@ -39,12 +39,13 @@ from cubetally.io.zarr.store_layout import (
 from cubetally.io.zarr.store_manifest import MANIFEST, STORE_FORMAT, Manifest, stored_checksum, write_manifest
 from cubetally.io.zarr.zarr_arrays import ABSENT
 from cubetally.system.atomic import published
+from cubetally.system.memory import spare_bytes
 from cubetally.system.threads import Result, map_ahead
 
 DISK_BLOCK = 4096
 GROWTH = 1.5  # of a store over a compressed source, at most, as a rule
 
-LIBRARIES_MB = 120
+LIBRARIES_MB = 120  # fewer are loaded than for a table
 COPIES = 4  # of a region, for each thread: as read, as padded, and two results that wait to be written
 
 
@@ -193,11 +194,6 @@ def checksum_text(total: int) -> str:
     return f"{total % 2**128:032x}"
 
 
-def spare_bytes(memory_mb: int) -> int:
-    """The memory that is left for values once the libraries are loaded."""
-    return max(memory_mb - LIBRARIES_MB, memory_mb // 8, 1) * 2**20
-
-
 def map_chunks(
     array: Array, chunks: Shape, function: Callable[[Shape, np.ndarray], Result], threads: int, memory_mb: int
 ) -> Iterator[Result]:
@@ -210,7 +206,7 @@ def map_chunks(
     if prod(grid) <= 1:
         yield from (function(index, array.read()) for index in np.ndindex(grid))
         return
-    spare = spare_bytes(memory_mb)
+    spare = spare_bytes(memory_mb, LIBRARIES_MB)
     chunk_bytes = prod(chunks) * array.dtype.itemsize
     # A region spans a source chunk if memory allows. Otherwise source chunks are inflated more than once.
     spanning = counts(tuple(map(min, array.chunks, array.shape)), chunks)

@@ -17,7 +17,7 @@ from cubetally.io.bytestores.local import LOCAL
 from cubetally.io.bytestores.prefetching import Prefetch, Range
 from cubetally.io.codecs import COMPRESSORS, Pipeline
 from cubetally.io.faults import Damaged, blaming, check_link
-from cubetally.io.source import Array, Box, Shape, counts, lengths, overlaps, whole
+from cubetally.io.source import TIME_UNITS, Array, Box, Shape, counts, lengths, overlaps, whole
 from cubetally.statistics.summaries import Summary, SummaryRequest
 
 Document = dict[str, Any]
@@ -29,8 +29,6 @@ ARRAY_KEYS |= {"codecs", "attributes", "dimension_names"}
 ABSENT = 2**64 - 1  # a chunk's offset and size in a shard's index
 MOST_INDEXES = 64
 MOST_OPEN_SHARDS = 256
-TIME_UNITS = {"Y": "years", "M": "months", "W": "weeks", "D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
-TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 @dataclass(frozen=True)
@@ -168,6 +166,7 @@ class DirectArray(ChunkedArray):
         path: str,
         files: ByteStore,
         folder: str,
+        *,
         shape: Shape,
         layout: ZarrLayout,
         written: Container[str],

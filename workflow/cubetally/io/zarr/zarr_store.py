@@ -178,7 +178,9 @@ class _StoreWalker:
         array: Array
         fill: Any
         if layout := layout_of(node):
-            array = DirectArray(self._path, path, self._files, folder, shape, layout, self._written)
+            array = DirectArray(
+                self._path, path, self._files, folder, shape=shape, layout=layout, written=self._written
+            )
             fill = layout.fill
         else:
             try:
