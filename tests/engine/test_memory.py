@@ -10,6 +10,7 @@ import zarr
 import cubetally
 from cubetally.errors import UserError
 from cubetally.pipeline.planning.forecast import forecast
+from support.regions import in_regions
 from support.workspace import one_table
 
 MEAN = {"columns": {"m": "mean(v)"}}
@@ -41,6 +42,23 @@ def test_many_columns_and_subsets_are_reduced_in_smaller_parts(workspace):
     assert peak < 30 * 2**20
     np.testing.assert_allclose(wide.iloc[0], values.mean() * np.arange(100))
     np.testing.assert_allclose(tall["m"], np.ravel([values[:, 3 * k :].mean(axis=1) for k in range(100)]))
+
+
+def test_a_cube_takes_only_the_threads_and_blocks_that_fit(workspace):
+    values = np.random.default_rng(0).random((120, 100, 200), "f4")
+    path = workspace.netcdf(
+        "a.nc", time=("time", np.arange(120), {"units": "days since 2001-01-01"}), v=("time y x", values)
+    )
+    columns = {f"c{k}": f"max(v * {k})" for k in range(24)}
+    with in_regions(rows=20_000) as made:
+        cubetally.grid(path, by=["y", "x"], select={"y": 0}, **MEAN)  # imports are not counted
+        tracemalloc.start()
+        found = cubetally.grid(path, by=["y", "x"], columns=columns, memory_mb=220, cores=12)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50 * 2**20
+    assert made["dense"] and not made["partials"]
+    np.testing.assert_array_equal(found["c3"], values.max(axis=0).astype(float) * 3)
 
 
 def test_a_large_chunk(workspace):

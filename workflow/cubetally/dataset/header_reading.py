@@ -16,6 +16,7 @@ from cubetally.system.isolation import Crash, isolated_in_parallel, time_limit
 from cubetally.system.threads import waiting_processes
 
 FILES_PER_PROCESS = 100  # at least, for each takes time to start
+REMOTE_FILES_PER_PROCESS = 5  # likewise; each of these waits for several replies
 MOST_PROCESSES = 16  # this may be a login node
 # Far more than a header takes. The rate allows for large coordinates.
 LIMIT_SECONDS, BYTES_PER_SECOND = 15, 5e6
@@ -32,8 +33,9 @@ def read_header(path: str, reading: Reading) -> Header | str:
 
 def read_headers(paths: Sequence[str], reading: Reading, cores: int) -> Iterator[Header | str]:
     """`read_header` of each path, in order. A file that crashes or hangs a library is a bad file."""
-    processes = max(min(cores, MOST_PROCESSES, ceil(len(paths) / FILES_PER_PROCESS)), 1)
-    processes = max(processes, waiting_processes(sum(map(is_url, paths))))
+    remote = sum(map(is_url, paths))
+    worth = ceil(len(paths) / FILES_PER_PROCESS) + remote // REMOTE_FILES_PER_PROCESS
+    processes = max(min(cores, MOST_PROCESSES, worth), waiting_processes(remote), 1)
     items = list(map(serialization.dumps, paths))
     shared: dict[object, object] = {}
     with closing(isolated_in_parallel(__name__, serialization.dumps(reading), items, processes)) as results:

@@ -25,6 +25,12 @@ class Values:
             return np.isnan(self.data)
         return np.zeros(self.data.shape, bool) if self.mask is None else self.mask
 
+    def has_value(self) -> bool:
+        """Whether any cell is not missing. The first one usually tells."""
+        if self.data.dtype.kind != "f":
+            return self.data.size > 0 and (self.mask is None or not self.mask.all())
+        return not (np.isnan(self.data.flat[:1]).all() and np.isnan(self.data).all())
+
     def floats(self) -> np.ndarray:
         """The values as float64, with NaN where they are missing. May be `data` itself."""
         data = self.data.astype(np.float64, copy=False)

@@ -5,10 +5,10 @@ is left to `reduce_queries`, and a property test holds the two equal. Arrays hav
 they do not vary, so that a region of empty chunks costs next to nothing.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from math import prod
 from typing import Any
 
@@ -20,7 +20,7 @@ from cubetally.engine.cubes.stacks import Stack, stacked_quantiles, stacked_wind
 from cubetally.engine.reduce.block_grid import cut
 from cubetally.engine.reduce.reduction import Reduction
 from cubetally.expressions.evaluator import evaluate
-from cubetally.expressions.tree import Aggregate, Node
+from cubetally.expressions.tree import Aggregate
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, Shape, lengths
 from cubetally.query.accumulators import AREA, Accumulator, accumulator_of
@@ -110,9 +110,10 @@ class DenseRegion:
         self._stacks: dict[Any, Stack] = {}
         self.findings = Reduction()
 
-    def add(self, placed: PlacedQuery) -> None:
-        """Reads the query's cells in the region. Blocks are reduced on threads, and added in their order."""
-        for updates in map_ahead(partial(self._reduce_block, placed), placed.blocks(self._region), self._threads):
+    def add(self, placed: PlacedQuery, room: int) -> None:
+        """Reads the query's cells in the region. Blocks are reduced on the threads that fit in `room` bytes."""
+        threads = min(self._threads, int(room // placed.working_bytes()))
+        for updates in map_ahead(partial(self._reduce_block, placed), placed.blocks(self._region), threads):
             for update in updates:
                 owner, kind = update.array
                 if kind == "stack":
@@ -129,24 +130,23 @@ class DenseRegion:
     def _reduce_block(self, placed: PlacedQuery, block: tuple[Box, list[PlacedPart]]) -> list[_Update]:
         query, (box, parts) = placed.query, block
         read = cache(lambda name: as_operand(query.operands[name], placed.read(query.operands[name], box)))
-        operand: Callable[[Node], Values] = cache(lambda node: evaluate(node, lambda leaf: read(leaf.name)))  # type: ignore[union-attr]
         updates = []
         for part in parts:
             for name, variable in query.operands.items():
                 if name != AREA and variable.name not in self.findings.valid:
                     self.findings.seen.add(variable.name)
-                    values = placed.arranged(read(name), part)
-                    if (values.mask is None and values.data.dtype.kind != "f") or not values.missing().all():
+                    if placed.arranged(read(name), part).has_value():
                         self.findings.valid.add(variable.name)
             cells = prod(placed.depth(part))
             updates.append(_Update((None, "cells"), part.target, self._number(cells), cells))
-            for accumulator in query.accumulators:
-                if accumulator in self._functions:
-                    values = placed.arranged(operand(accumulator.operands[0]), part)
-                    with np.errstate(all="ignore"):
-                        updates += self._reduce(accumulator, values, placed.depth_axes, part.target)
             if AREA in query.operands:
                 updates.append(self._area(placed, read(AREA), part))
+        wanted = [each for each in query.accumulators if each in self._functions]
+        for node in dict.fromkeys(each.operands[0] for each in wanted):  # one at a time, to save memory
+            operand = evaluate(node, lambda leaf: read(leaf.name))  # type: ignore[union-attr]
+            for accumulator, part in product((each for each in wanted if each.operands[0] == node), parts):
+                with np.errstate(all="ignore"):
+                    updates += self._reduce(accumulator, placed.arranged(operand, part), placed.depth_axes, part.target)
         return updates
 
     def _area(self, placed: PlacedQuery, area: Values, part: PlacedPart) -> _Update:

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from cubetally.cf.dataset import Variable
 from cubetally.cf.levels import locate
+from cubetally.engine.budget import BYTES_PER_CELL
 from cubetally.engine.reduce.block_grid import BlockGrid, cut
+from cubetally.engine.reduce.layout import FEW_VARIABLES
 from cubetally.engine.reduce.reading import SmallVariables
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, Shape, chunk_box
@@ -17,6 +19,7 @@ from cubetally.query.binding import BoundQuery
 from cubetally.tables.cube import CubeGrid
 
 FEWEST_CELLS_PER_PART = 2048  # on average; with fewer, the interpreter would take most of the time
+COMPUTED_ARRAYS = 4  # that a computed variable counts as, for its inputs and their halo
 
 
 class NotDense(Exception):
@@ -46,6 +49,8 @@ class PlacedQuery:
     def __init__(self, query: BoundQuery, cube: CubeGrid, axes: dict[str, int], block_cells: int) -> None:
         """`axes` gives the cube's axis for each key. Raises NotDense if the query does not suit."""
         self.query, self._small = query, SmallVariables(block_cells)
+        self._arrays = _arrays_held(query, block_cells)
+        block_cells = max(block_cells // ceil(self._arrays / FEW_VARIABLES), 1)
         self._grid = grid = BlockGrid.over(query.sizes(), query.variables(), block_cells)
         selected = {dim: np.ones(size, bool) for dim, size in zip(grid.dims, grid.shape, strict=True)}
         if query.weights or any(len(condition.dims) > 1 for condition in query.conditions):
@@ -83,6 +88,14 @@ class PlacedQuery:
     def depth_axes(self) -> tuple[int, ...]:
         """The leading axes of what `arranged` gives, along which cells are pooled."""
         return tuple(range(len(self._pooled)))
+
+    def working_bytes(self) -> float:
+        """An estimate for what a thread holds: its block, and the results of that and of two which wait."""
+        block, runs = self._grid.block, self._runs
+        depth = prod(min((run.stop - run.start for run in runs[at]), default=1) for at in self._pooled)
+        depth = min(depth, prod(block[at] for at in self._pooled))
+        results = 3 * 8 * len(self.query.accumulators) / depth
+        return prod(block) * (max(BYTES_PER_CELL, 8 * (self._arrays + 2)) + results)
 
     def depth(self, part: PlacedPart) -> Shape:
         """The lengths of a part along the dimensions that are pooled."""
@@ -150,6 +163,12 @@ class PlacedQuery:
                 chunk = chunk if chunk.ndim else np.array(chunk)
                 return grid.spread(Values(chunk) if stored.verbatim else stored.decode(chunk), variable.dims)
         return grid.spread(variable.read(own), variable.dims)
+
+
+def _arrays_held(query: BoundQuery, block_cells: int) -> int:
+    """How many arrays of a block's size are held at once: those of its large variables."""
+    large = [each for each in query.operands.values() if prod(each.shape) > block_cells // 8]
+    return max(sum(COMPUTED_ARRAYS if each.inputs else 1 for each in large), 1)
 
 
 def _single(at: int) -> slice:

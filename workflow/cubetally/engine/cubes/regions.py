@@ -35,6 +35,7 @@ from cubetally.query.binding import BoundQuery
 from cubetally.query.groupers.base import ResolvedGrouper
 from cubetally.query.predicates import Predicate
 from cubetally.system.kept_open import KeptOpen
+from cubetally.system.memory import spare_bytes
 from cubetally.tables.cf_layout import unused_integer
 from cubetally.tables.cube import PRESENT, Cube, Piece, PieceInMemory, widened
 from cubetally.tables.table import Column, Key, Table
@@ -119,13 +120,14 @@ class RegionReducer(Generic[Task]):
             boxes += [(*box[:axis], slice(*ends), *box[axis + 1 :]) for ends in stretches]
         depth = ceil(plan.summary.cells_per_row)
         region, *halo = (DenseRegion(plan.grid, each, self._aggregates, depth, self._threads) for each in boxes)
+        room = spare_bytes(self._memory_mb) // 2  # for the blocks
         for task in tasks:
             own = self._opened(task)
             own.placed = own.placed or [
                 PlacedQuery(query, plan.grid, plan.axes, self._budget.block_cells) for query in own.queries
             ]
             for placed, each in product(own.placed, (region, *halo)):
-                each.add(placed)
+                each.add(placed, room)
         found, present = region.windowed(halo, *plan.window) if plan.window else region.finalized(), region.present()
         columns = {}
         for column in self._spec.columns:
@@ -216,7 +218,7 @@ class RegionReducer(Generic[Task]):
             arrays[column.name] = values
         notes = RegionNotes(
             rows=int(np.count_nonzero(present)) * (prod(lengths(box)) // present.size),
-            filled=frozenset(name for name, values in arrays.items() if _has_value(values)),
+            filled=frozenset(name for name, values in arrays.items() if values.has_value()),
             gapped=frozenset(name for name, values in arrays.items() if values.mask is not None),
             seen=frozenset(findings.seen),
             valid=frozenset(findings.valid),
@@ -233,12 +235,6 @@ def _is_within(key: ResolvedGrouper, axis: Key, wanted: np.ndarray, *values: Val
     groups = key.factorize(*values)
     places = locate(Values(groups.levels), groups.meta, axis.levels, axis.meta)
     return np.asarray(np.append(np.append(wanted, True)[places], False)[groups.codes])
-
-
-def _has_value(values: Values) -> bool:
-    if values.data.dtype.kind != "f":
-        return values.mask is None or not values.mask.all()
-    return not (np.isnan(values.data.flat[0]) and np.isnan(values.data).all())
 
 
 def in_memory(regions: Iterable[tuple[Shape, Region]]) -> Iterator[KeptRegion]:

@@ -161,7 +161,7 @@ class Reducer:
         for name, variable in query.operands.items():
             if name != AREA and variable.dims and variable.name not in self.valid:
                 self.seen.add(variable.name)
-                if not named[name].missing().all():
+                if named[name].has_value():
                     self.valid.add(variable.name)
 
         @lru_cache(HELD_OPERANDS)
