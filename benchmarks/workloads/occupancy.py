@@ -14,6 +14,7 @@ from benchmarks.watching import opened_chunks
 from cubetally.example.occupancy import GROUP, VARIABLES
 
 STORES = 4
+MOST_FOR_ROLLUPS = 2.5
 GSM_BAND = (925e6, 960e6)
 
 
@@ -35,8 +36,11 @@ def occupancy_dense(bench: Bench) -> Iterator[Result]:
 def rollups(bench: Bench) -> Iterator[Result]:
     paths = _archive(bench, STORES)
     kept = [["frequency", "elevation", "azimuth"]]
+    plain = bench.cold_run(config(paths, TV_BAND), paths)
     first = bench.cold_run(config(paths, TV_BAND, rollups=kept), paths)
     _check(bench, paths, TV_BAND)
+    conditions = {f"at most {MOST_FOR_ROLLUPS} times as long": first.seconds <= MOST_FOR_ROLLUPS * plain.seconds}
+    yield Result("A first run with rollups", first, "our run without", plain, conditions=conditions)
     with opened_chunks(path / GROUP / name for path in paths for name in VARIABLES) as opened:
         second = bench.run(config(paths, GSM_BAND, rollups=kept), [])
     _check(bench, paths, GSM_BAND)

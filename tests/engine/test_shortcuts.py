@@ -1,5 +1,7 @@
 """What the engine avoids doing, and that avoiding it changes no answer."""
 
+from itertools import count
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -15,6 +17,7 @@ from cubetally.engine.partial import PartialInMemory
 from cubetally.engine.reduce.pushdown import Pushdown
 from cubetally.engine.reduce.reduction import reduce_queries
 from cubetally.engine.rollups import ROLLED_UP, regroup, rollup_aggregates
+from cubetally.io.bytestores.local import will_need
 from cubetally.query.binding import bind
 from cubetally.query.tasks import FileTask
 from support.engine import HeldArray, budget, dataset_of, frame_of, spec_of, tally, task_of
@@ -108,3 +111,18 @@ def test_summaries_of_chunks_give_what_numpy_gives_alone_or_beside_other_tables(
     groups = cells.assign(band=cells.channel >= 100).groupby(by or np.zeros(len(cells))).v
     expected = groups.agg(["count", "sum", lambda v: v.var(ddof=0), "min", "max"])
     np.testing.assert_allclose(alone[statistics].to_numpy("f8"), expected.to_numpy("f8"), rtol=1e-10)
+
+
+def test_while_the_disk_is_in_use_the_selected_chunks_are_asked_for_ahead(workspace):
+    values = np.arange(64 * 300).reshape(64, 300) % 7 * (np.arange(64) != 40)[:, None]
+    ds = xr.Dataset({"v": (("f", "x"), values)}, {"f": np.arange(64)})
+    ds.to_zarr(workspace.folder / "data/a.zarr", zarr_format=2, encoding={"v": {"chunks": (1, 300)}})
+    (workspace.folder / "data/a.zarr/v/40.0").unlink(missing_ok=True)
+    with (
+        mock.patch.object(Budget, "of", return_value=Budget(300, 10**8)),
+        mock.patch("cubetally.engine.reduce.reduction.disk_reads", side_effect=count()),
+        mock.patch("cubetally.io.zarr.zarr_arrays.will_need", side_effect=will_need) as asked,
+    ):
+        workspace.tally(one_table({"select": {"f": {"min": 32}}, "columns": {"s": "sum(v)"}}))
+    assert workspace.table().s.tolist() == [values[32:].sum()]
+    assert {Path(call.args[0]).name for call in asked.call_args_list} == {f"{f}.0" for f in range(32, 64)}

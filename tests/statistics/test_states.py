@@ -72,3 +72,12 @@ def test_good_options_pass():
 def test_the_manual_defines_every_statistic():
     manual = (Path(__file__).parents[2] / "docs/statistics.md").read_text()
     assert set(STATISTICS) <= set(re.findall(r"`(\w+)\(", manual))
+
+
+@pytest.mark.parametrize("first_place", [None, -1, 5])
+def test_large_states_of_different_rows_are_put_in_order(first_place):
+    values, places = np.arange(20_000), np.random.default_rng(0).permutation(20_000)
+    places[0] = places[0] if first_place is None else first_place
+    halves = [chunked("sums", half[None], axes=(0,)) for half in np.split(values, 2)]
+    expected = np.bincount(places[places >= 0], values[places >= 0], len(values))
+    assert np.array_equal(STATES["sums"].combine(halves, np.split(places, 2), len(values)).total, expected)

@@ -56,6 +56,9 @@ class Array(ABC):
     def keep_chunks(self, cache: ChunkCache) -> None:  # noqa: B027
         """Keep decoded chunks in `cache` from now on, since they will be read again. An array may ignore this."""
 
+    def read_ahead(self, indexes: Iterable[tuple[int, ...]]) -> None:  # noqa: B027
+        """Has the system begin to load these chunks from a disk into its cache. An array may ignore this."""
+
     def prefetch(self, boxes: Iterable[Box]) -> Prefetch:
         """Begins to fetch the bytes of boxes that will be read, as far as they are few enough to hold."""
         return Prefetch()

@@ -92,6 +92,11 @@ class VariableReader:
             return self.spread(stored.decode(self._read_selected(stored, own)))
         return self.spread(self.variable.read(own))
 
+    def read_ahead(self, indexes: Iterable[tuple[int, ...]]) -> None:
+        """Has the system begin to load the blocks at these indexes, if each is one chunk."""
+        if self.is_chunk and (stored := self.variable.stored):
+            stored.array.read_ahead(tuple([index[axis] for axis in self._axes]) for index in indexes)
+
     def prefetch(self, index: tuple[int, ...]) -> Prefetch:
         """Begins to fetch the selected chunks of the block at this index."""
         assert self.variable.stored is not None

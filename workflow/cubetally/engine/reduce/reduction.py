@@ -18,6 +18,7 @@ from cubetally.engine.reduce.block_grid import BlockGrid
 from cubetally.engine.reduce.collector import Collector
 from cubetally.engine.reduce.reading import Block, Buffers, SmallVariables, VariableReader
 from cubetally.engine.reduce.reducer import PartResult, Reducer
+from cubetally.io.bytestores.local import disk_reads
 from cubetally.io.bytestores.prefetching import Prefetch, map_prefetched
 from cubetally.query.binding import BoundQuery
 from cubetally.system.memory import MEGABYTE, spare_bytes
@@ -133,6 +134,11 @@ def _scan(
                     block.release(variable)
 
     def reduce_batch(batch: Sequence[Index]) -> list[tuple[Collector, PartResult]]:
+        # While the disk is in use, ask it for the whole batch, so that it works while the first blocks are reduced.
+        before, local.disk_reads = getattr(local, "disk_reads", None), disk_reads()
+        if before != local.disk_reads and len(batch) > 1:
+            for variable, using in users.items():
+                readers[variable].read_ahead(at for at in batch if any(user.layout.is_active(at) for user in using))
         return list(results_of(batch))
 
     def prefetch(batch: Sequence[Index]) -> Prefetch:

@@ -2,8 +2,10 @@
 
 import io
 import os
+import resource
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
 from cubetally.errors import BadFile
 from cubetally.io.bytestores.base import ByteFile, ByteStore, Entry, Info
@@ -62,6 +64,22 @@ class LocalStore(ByteStore):
 def info_of(status: os.stat_result) -> Info:
     """The change time gives away a replacement that kept the size and the modification time."""
     return Info(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
+
+
+def will_need(path: str) -> None:
+    """Has the system begin to load a file into its cache, where it can. Any error is left to the read that follows."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
+
+
+def disk_reads() -> int:
+    """A count that rises whenever this process reads what the system's cache does not hold."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 
 def _read(descriptor: int, offset: int, size: int) -> bytes:

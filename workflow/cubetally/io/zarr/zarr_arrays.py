@@ -4,7 +4,7 @@ import base64
 import os
 import sys
 import warnings
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from cubetally.io.arrays import ChunkedArray, check_chunk_size
 from cubetally.io.bytestores.base import ByteFile, ByteStore
-from cubetally.io.bytestores.local import LOCAL
+from cubetally.io.bytestores.local import LOCAL, will_need
 from cubetally.io.bytestores.prefetching import Prefetch, Range
 from cubetally.io.codecs import COMPRESSORS, Pipeline
 from cubetally.io.faults import Damaged, blaming, check_link
@@ -208,6 +208,11 @@ class DirectArray(ChunkedArray):
             pass
         self._check_absent(name)
         return None
+
+    def read_ahead(self, indexes: Iterable[Shape]) -> None:
+        if self._files is LOCAL and not self._layout.sharding:  # within one file, the system reads ahead by itself
+            for index in indexes:
+                will_need(self._name(index))
 
     def _prefetch(self, indexes: list[Shape]) -> Prefetch:
         if not (sharding := self._layout.sharding):
