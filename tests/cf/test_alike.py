@@ -86,7 +86,7 @@ def described(path, decode, reading):
         measures = {
             kind: read(lambda each=each: each(reading.rename.get("v", "v"))) for kind, each in ds.measures.items()
         }
-        return ds.path, header.schema.digest, header.layout.digest, header.coordinates, variables, measures
+        return ds.path, header.schema.digest, header.extents.digest, header.coordinates, variables, measures
 
 
 @pytest.fixture(autouse=True)

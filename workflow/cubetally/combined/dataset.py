@@ -170,7 +170,7 @@ class CombinedDataset:
     def stored(self, source: FileVariable) -> StoredVariable | None:
         """How a variable is stored, judged by one file with a like header. None for text, times and labels."""
         part = source.part
-        alike: Hashable = (part.schema, self.archive.files[part.file].header.layout.digest)
+        alike: Hashable = (part.schema, self.archive.files[part.file].header.extents.digest)
         if alike not in self._examples and len(self._examples) >= MOST_EXAMPLES:
             alike = part.schema
         return self._opened(self._examples.setdefault(alike, part.file)).get(source.variable.name)

@@ -81,7 +81,7 @@ def _asked_chunks(combined: CombinedDataset, options: StoreOptions, place: str) 
     names = {name: axis.name for axis in combined.axes.values() for name in (axis.key, axis.name)}
     for axis in combined.axes.values():
         names |= {each.dim: axis.name for each in axis.file_dims.values() if each.dim and each.dim not in names}
-    in_files = {dim for file in combined.archive.files for dim in file.header.layout.sizes}
+    in_files = {dim for file in combined.archive.files for dim in file.header.extents.sizes}
     for dim in options.chunks.keys() - names.keys() - in_files - combined.inputs.spec.reading.rename.keys():
         raise UserError(f"{place}.chunks: {unknown('dimension', dim, names)}")
     return {names[dim]: length for dim, length in options.chunks.items() if dim in names}

@@ -107,7 +107,7 @@ class Archive:
 
     def sizes(self, at: int) -> dict[str, int]:
         """The lengths of the file's dimensions."""
-        return self.files[at].header.layout.sizes
+        return self.files[at].header.extents.sizes
 
     def unlabelled(self, at: int) -> Dataset:
         """The file as a dataset of which only the coordinates can be read."""
@@ -139,7 +139,7 @@ class Archive:
             return self._made_up[key]
         if name in self.group_of[at].ds.variables:
             return None
-        size = header.layout.sizes[name]
+        size = header.extents.sizes[name]
         if size not in self._made_up:
             self._require_room(at, name, size)
             self._made_up[size] = coordinate_of(Values(np.arange(size)), VariableMeta("integer"))

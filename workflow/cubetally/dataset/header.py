@@ -88,7 +88,7 @@ class Header(NamedTuple):
     """All that planning knows of one file."""
 
     schema: Schema
-    layout: Extents
+    extents: Extents
     coordinates: dict[str, CoordinateSummary]  # and scalars
 
     def skeleton(self, path: str, fetch: Callable[[str], Values] | None = None) -> Dataset:
@@ -99,13 +99,13 @@ class Header(NamedTuple):
             if coordinate is not None and coordinate.data is not None:
                 variables[name] = in_memory(name, dims, coordinate.values(), meta, role)
             else:
-                variables[name] = _unreadable(name, dims, self.layout.sizes, meta, role)
+                variables[name] = _unreadable(name, dims, self.extents.sizes, meta, role)
                 if coordinate is not None and fetch is not None:
                     variables[name] = replace(variables[name], reader=partial(_fetched, fetch, name))
         unusable = {name: why.replace(PATH_MARK, path) for name, why in self.schema.unusable}
         measured = {measure for found in self.schema.variables for measure, _ in found.measures}
         measures = {measure: partial(self._measure, path, measure) for measure in sorted(measured)}
-        return Dataset(path, variables, dict(self.layout.sizes), dict(self.schema.aliases), unusable, measures)
+        return Dataset(path, variables, dict(self.extents.sizes), dict(self.schema.aliases), unusable, measures)
 
     def _measure(self, path: str, kind: str, variable: str) -> Variable:
         measured = [found for found in self.schema.variables if found.measures]
@@ -113,7 +113,7 @@ class Header(NamedTuple):
         answers = [dict(found.measures).get(kind, "") for found in own or measured]
         for answer in answers:
             if not isinstance(answer, str):
-                return _unreadable(kind, answer, self.layout.sizes, VariableMeta("float"), "other")
+                return _unreadable(kind, answer, self.extents.sizes, VariableMeta("float"), "other")
         raise UserError(str(answers[0]).replace(PATH_MARK, path))
 
 
@@ -153,7 +153,7 @@ def header_of(ds: Dataset) -> Header:
         sizes.update(zip(found.dims, found.shape, strict=True))
         if found.stored:
             chunks[name] = tuple(map(int, found.stored.array.chunks))
-    return Header(_schema_of(replace(ds, unusable=unusable), coordinates), _layout_of(sizes, chunks), coordinates)
+    return Header(_schema_of(replace(ds, unusable=unusable), coordinates), _extents_of(sizes, chunks), coordinates)
 
 
 def _schema_of(ds: Dataset, coordinates: dict[str, CoordinateSummary]) -> Schema:
@@ -179,9 +179,9 @@ def with_storage(header: Header, source: Source) -> Header:
     """The header, with what is unusual in how its file stores values."""
     if not (source.linked or source.irregular):
         return header
-    digest = _digest(header.layout.digest, ascii((source.linked, source.irregular)).encode())
+    digest = _digest(header.extents.digest, ascii((source.linked, source.irregular)).encode())
     return header._replace(
-        layout=replace(header.layout, digest=digest, linked=source.linked, irregular=source.irregular)
+        extents=replace(header.extents, digest=digest, linked=source.linked, irregular=source.irregular)
     )
 
 
@@ -192,7 +192,7 @@ def _shared_meta(found: Variable) -> VariableMeta:
     return replace(found.meta, units=None) if found.meta.kind == "time" else found.meta
 
 
-def _layout_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Extents:
+def _extents_of(sizes: dict[str, int], chunks: dict[str, tuple[int, ...]]) -> Extents:
     sizes = {dim: int(size) for dim, size in sizes.items()}
     return Extents(_digest(ascii((sizes, chunks)).encode()), sizes, chunks)
 

@@ -25,7 +25,7 @@ HEADER_FIELDS = [
 def dump_headers(headers: Sequence[Header]) -> bytes:
     """The headers as bytes, for `load_headers`."""
     schemas = {header.schema.digest: header.schema for header in headers}
-    extents = {header.layout.digest: header.layout for header in headers}
+    extents = {header.extents.digest: header.extents for header in headers}
     names, name_codes = _factorize(tuple(header.coordinates) for header in headers)
     summaries, summary_codes = _factorize(summary for header in headers for summary in header.coordinates.values())
     shapes, shape_codes = _factorize(summary.shape for summary in summaries)
@@ -50,7 +50,7 @@ def dump_headers(headers: Sequence[Header]) -> bytes:
         list(map(list, shapes)),
         summary_fields,
     ]
-    own = [[header.schema.digest for header in headers], [header.layout.digest for header in headers], name_codes]
+    own = [[header.schema.digest for header in headers], [header.extents.digest for header in headers], name_codes]
     return serialization.dumps([*shared, own, summary_codes])
 
 

@@ -61,6 +61,6 @@ def sharing(header: Header, shared: dict) -> Header:
     """The same header, holding no second copy of what an earlier file had."""
     return header._replace(
         schema=shared.setdefault(("schema", header.schema.digest), header.schema),
-        layout=shared.setdefault(("layout", header.layout.digest), header.layout),
+        extents=shared.setdefault(("extents", header.extents.digest), header.extents),
         coordinates={name: shared.setdefault(found, found) for name, found in header.coordinates.items()},
     )

@@ -59,7 +59,7 @@ class PartnerFinder:
         """Equal for files that agree on these coordinates and lengths. `side` is 0 for a lead and 1 for a partner."""
         header = self._archive.files[at].header
         found = [header.coordinates.get(pair[side]) for pair in pairs]
-        return *[each and each.rough for each in found], *[header.layout.sizes.get(dim, 1) for dim in dims]
+        return *[each and each.rough for each in found], *[header.extents.sizes.get(dim, 1) for dim in dims]
 
     def _tells_apart(
         self, pair: tuple[str, str], leads: dict[SchemaGroup, list[int]], others: dict[SchemaGroup, list[int]]
@@ -108,7 +108,7 @@ def why_not_joined(variables: Sequence[str], archive: Archive) -> str:
             )
         ours, theirs = own.header.coordinates, other.header.coordinates
         differing = [a for a, b in keys.coordinates if a in ours and b in theirs and ours[a].rough != theirs[b].rough]
-        differing += [d for d in keys.dims if own.header.layout.sizes.get(d, 1) != other.header.layout.sizes[d]]
+        differing += [d for d in keys.dims if own.header.extents.sizes.get(d, 1) != other.header.extents.sizes[d]]
         if differing:
             return (
                 f"{start} {own.path} and {other.path} differ in {listing(differing)}. Joined files must hold the same "

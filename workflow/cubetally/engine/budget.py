@@ -67,7 +67,7 @@ def decoded_bytes(header: Header) -> int:
     for variable in header.schema.variables:
         size = variable.item_size
         for dim in variable.dims:
-            size *= header.layout.sizes[dim]
+            size *= header.extents.sizes[dim]
         total += size
     return total
 

@@ -141,7 +141,7 @@ def _per_chunk(archive: Archive, at: int, need: Need, key: ResolvedGrouper, code
     """The most levels that one chunk of the need's lead variable holds."""
     header = archive.files[at].header
     lead = next((found for found in header.schema.variables if found.name == need.lead), None)
-    chunks = dict(zip(lead.dims, header.layout.chunks.get(lead.name, ()), strict=False)) if lead else {}
+    chunks = dict(zip(lead.dims, header.extents.chunks.get(lead.name, ()), strict=False)) if lead else {}
     step = prod(chunks.get(dim, 1) for dim in key.dims)
     if step == 1 or codes.ndim != 1:
         return min(step, len(np.unique(codes)))

@@ -248,10 +248,10 @@ class TablePlanner:
 
     def _drop_empty_files(self, group: FileGroup) -> None:
         files = self._archive.files
-        layouts = {files[fileset[0]].header.layout for fileset in group.filesets}
+        layouts = {files[fileset[0]].header.extents for fileset in group.filesets}
         empty = {layout for layout in layouts if 0 in map(layout.sizes.get, group.dims)}
         for fileset in group.filesets if empty else ():
-            if files[fileset[0]].header.layout in empty:
+            if files[fileset[0]].header.extents in empty:
                 group.selected.pop(fileset, None)
                 self._notes.setdefault(fileset[0], "it has no cells")
 
@@ -359,7 +359,7 @@ class TablePlanner:
         for group in need.groups:
             known: dict[Hashable, tuple[int, int]] = {}
             for fileset, cells in group.selected.items():
-                if (key := (archive.files[fileset[0]].header.layout.digest, cells)) not in known:
+                if (key := (archive.files[fileset[0]].header.extents.digest, cells)) not in known:
                     known[key] = (
                         cell_count(archive, group, fileset, cells),
                         selected_bytes(archive, fileset, need.variables, cells),

@@ -29,7 +29,7 @@ def families_of(paths: Sequence[str], headers: dict[str, Header]) -> list[list[s
         return key
 
     for path, found in headers.items():
-        for signature in _signatures(path, examples[found.schema.digest], found.layout.sizes):
+        for signature in _signatures(path, examples[found.schema.digest], found.extents.sizes):
             parents[root(series_of(path))] = root(signature)
     families: dict[Hashable, list[str]] = {}
     for path in paths:

@@ -47,7 +47,7 @@ def read_headers(paths: Sequence[str], reading: Reading) -> tuple[dict[str, Head
 def schema_examples(headers: dict[str, Header]) -> dict[bytes, Dataset]:
     """For each schema's digest, its first file that has cells, as a Dataset without data."""
     firsts: dict[bytes, str] = {}
-    for path in sorted(headers, key=lambda path: 0 in headers[path].layout.sizes.values()):
+    for path in sorted(headers, key=lambda path: 0 in headers[path].extents.sizes.values()):
         firsts.setdefault(headers[path].schema.digest, path)
     return {digest: headers[path].skeleton(path) for digest, path in firsts.items()}
 

@@ -28,7 +28,9 @@ class HeaderCache:
         # A file that keeps values in others is read anew, for those may have changed or gone.
         cached = {} if options.forced else cached_headers(paths, dataset)
         self._headers = {
-            version: header for version, header in cached.items() if version in self._files and not header.layout.linked
+            version: header
+            for version, header in cached.items()
+            if version in self._files and not header.extents.linked
         }
         self.causes: dict[str, str] = {}  # why files are bad, by key. Never cached: permissions get mended.
 

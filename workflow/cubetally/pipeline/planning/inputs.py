@@ -27,9 +27,9 @@ def _with_linked_files(file: InputFile, header: Header | None) -> InputFile:
 
     Its store is then converted anew when one of those files changes, and once after an upgrade.
     """
-    if header is None or not (header.layout.linked or header.layout.irregular):
+    if header is None or not (header.extents.linked or header.extents.irregular):
         return file
-    origin = key_of(file.origin, "read by the libraries", *(fingerprint(path).digest for path in header.layout.linked))
+    origin = key_of(file.origin, "read by the libraries", *(fingerprint(path).digest for path in header.extents.linked))
     return replace(file, origin=origin, key=key_of(file.key, origin))
 
 
@@ -109,7 +109,7 @@ class PlannedDataset:
             self._check_chunks(self.headers.values())
 
     def _check_chunks(self, headers: Collection[Header]) -> None:
-        dims = {dim for layout in {found.layout for found in headers} for dim in layout.sizes}
+        dims = {dim for extents in {found.extents for found in headers} for dim in extents.sizes}
         dims |= {old for old, new in self.spec.reading.rename.items() if new in dims}
         for dim in self.spec.store.chunks if headers else ():
             if dim not in dims:

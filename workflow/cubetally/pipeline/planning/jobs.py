@@ -38,7 +38,7 @@ class DatasetJobs:
 
         files = list(filter(is_missing, dataset.good))
         if headers := dataset.headers:
-            for file in {headers[file.key].layout.digest: file for file in files}.values():
+            for file in {headers[file.key].extents.digest: file for file in files}.values():
                 require_convertible(dataset.spec, file.path, headers[file.key], self._settings.memory_mb)
         jobs: dict[str, str] = {}
         for batch in schedule.divide(list(map(_conversion_seconds, files))):

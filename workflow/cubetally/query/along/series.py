@@ -122,7 +122,7 @@ class SeriesSorter:
                 [] if axis.meta.kind == "time" else sorted((dim, each.rough) for dim, each in positions.items()),
                 [(name, found[own].rough) for name, own in scalars],
             )
-            grid = [(name, found[own].rough) for name, own in grids], sorted(header.layout.sizes[dim] for dim in bare)
+            grid = [(name, found[own].rough) for name, own in grids], sorted(header.extents.sizes[dim] for dim in bare)
             runs = tuple(found[each.name].rough for each in times)
             member = Member(fileset, own_labels, axis, values, positions, runs, fileset in group.selected)
             yield (ascii(key), ascii((grid, sorted(named)))), member

@@ -22,7 +22,7 @@ def require_readable(table: TableSpec, archive: Archive, needs: Sequence[Need]) 
     """Raises a UserError if a selected file has too many cells, or chunks that do not fit."""
     for need in needs:
         for group in need.groups:
-            alike = {(archive.files[own[0]].header.layout.digest, cells): own for own, cells in group.selected.items()}
+            alike = {(archive.files[own[0]].header.extents.digest, cells): own for own, cells in group.selected.items()}
             for (_, cells), fileset in alike.items():
                 place, path = f"tables.{table.name}", archive.path(fileset[0])
                 sizes = {dim: archive.sizes(fileset[0]).get(dim, 1) for dim in group.dims}
@@ -43,8 +43,8 @@ def _require_chunks(place: str, archive: Archive, fileset: Iterable[int], names:
     for at in fileset:
         header = archive.files[at].header
         for variable in header.schema.variables:
-            if variable.name in names and variable.name in header.layout.chunks:
-                cells = prod(header.layout.chunks[variable.name])
+            if variable.name in names and variable.name in header.extents.chunks:
+                cells = prod(header.extents.chunks[variable.name])
                 sizes = cells * variable.item_size, cells * (variable.item_size + _decoded_size(variable))
                 chunks.setdefault(variable.name, (*sizes, archive.path(at)))
     if chunks:
@@ -64,11 +64,11 @@ def _decoded_size(variable: VariableHeader) -> int:
 
 def require_convertible(dataset: DatasetSpec, path: str, header: Header, memory_mb: int) -> None:
     """Raises a UserError if a chunk of the file, or one that `zarr.chunks` asks for, does not fit."""
-    place, sizes, asked = f"datasets.{dataset.name}", header.layout.sizes, dataset.store.chunks
+    place, sizes, asked = f"datasets.{dataset.name}", header.extents.sizes, dataset.store.chunks
     for variable in header.schema.variables:
         cell_bytes = DECODING_COPIES * variable.item_size
         for cells, subject, remedy in (
-            (prod(header.layout.chunks.get(variable.name, ())), f"{place}: '{variable.name}' of {path} has", None),
+            (prod(header.extents.chunks.get(variable.name, ())), f"{place}: '{variable.name}' of {path} has", None),
             (
                 prod(min(asked.get(dim, 1), sizes[dim]) for dim in variable.dims),
                 f"{place}.zarr.chunks gives '{variable.name}'",

@@ -37,8 +37,8 @@ def selected_bytes(archive: Archive, fileset: FileSet, names: Iterable[str], cel
             if found.name in left:
                 left.remove(found.name)
                 size = found.item_size
-                for dim, step in zip(found.dims, header.layout.chunks.get(found.name, ()), strict=False):
-                    length, flags = header.layout.sizes[dim], along(cells, dim)
+                for dim, step in zip(found.dims, header.extents.chunks.get(found.name, ()), strict=False):
+                    length, flags = header.extents.sizes[dim], along(cells, dim)
                     touched = length if flags is None else step * len(np.unique(np.flatnonzero(flags) // step))
                     size *= min(length, touched)
                 total += size
