@@ -9,7 +9,7 @@ import numpy as np
 from cubetally.cf.dataset import Variable
 from cubetally.config.specs import Selection
 from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
-from cubetally.dataset.masks import Cells, Mask, along, merged, on
+from cubetally.dataset.masks import CellSet, Mask, along, merged, on
 from cubetally.errors import UserError
 from cubetally.query.selection import applies, matches
 from cubetally.query.tasks import FileTask, TablePlan
@@ -26,7 +26,7 @@ class FilePart:
     variables: tuple[str, ...]
     dims: tuple[str, ...]
     kept: dict[str, np.ndarray]  # flags, along the dimensions where some positions are left out
-    masks: Cells  # where the selection is no box, as on a curvilinear grid
+    masks: CellSet  # where the selection is no box, as on a curvilinear grid
     is_overlapped: bool  # other files take precedence in some of its cells
 
 
@@ -97,12 +97,12 @@ class _PartBuilder:
         return self._masks[key]
 
 
-def _all_but(cells: Cells) -> Mask:
+def _all_but(cells: CellSet) -> Mask:
     dims = tuple(dim for mask in cells for dim in mask.dims)
     return Mask(dims, ~reduce(np.logical_and, (on(mask, dims) for mask in cells)))
 
 
-def _cut(masks: tuple[Mask, ...], dims: tuple[str, ...]) -> tuple[dict[str, np.ndarray], Cells] | None:
+def _cut(masks: tuple[Mask, ...], dims: tuple[str, ...]) -> tuple[dict[str, np.ndarray], CellSet] | None:
     """A part's `kept` and `masks`, for the cells that all `masks` select. None if there are none."""
     if (cells := merged(masks)) is None:
         return None

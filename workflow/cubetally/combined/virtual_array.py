@@ -9,7 +9,7 @@ import numpy as np
 from cubetally.cf.dataset import VariableMeta
 from cubetally.combined.axes import Span
 from cubetally.dataset.indexing import spread
-from cubetally.dataset.masks import Cells, Mask, on
+from cubetally.dataset.masks import CellSet, Mask, on
 from cubetally.expressions.values import Values
 from cubetally.io.source import Box, whole
 
@@ -26,7 +26,7 @@ class Fragment(NamedTuple):
     stored_dims: tuple[str, ...]  # in the file's order
     spans: tuple[Span, ...]
     chunks: tuple[int, ...]  # along `dims`
-    masks: Cells
+    masks: CellSet
 
 
 class _Run(NamedTuple):

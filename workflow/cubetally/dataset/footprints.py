@@ -13,7 +13,7 @@ from cubetally.dataset.archive import Archive
 from cubetally.dataset.coordinates import index_cells, is_counter, is_reference_time, shared_name
 from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.indexing import ABSENT, connected, spread
-from cubetally.dataset.masks import Cells, Mask
+from cubetally.dataset.masks import CellSet, Mask
 from cubetally.expressions.values import Values
 
 _MOST_REMEMBERED = 4096  # masks
@@ -78,7 +78,7 @@ class Comparer:
         self._masks: dict[Hashable, Mask] = {}
         self._is_constant_in_time: dict[Hashable, bool] = {}
 
-    def shared(self, own: Footprint, other: Footprint) -> Cells | None:
+    def shared(self, own: Footprint, other: Footprint) -> CellSet | None:
         """The cells of `own` that `other` holds too. None if there are none."""
         if own.frame.time not in other.coordinates:
             return None

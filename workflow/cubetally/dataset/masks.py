@@ -26,10 +26,10 @@ class Exclusion:
     is_copy: bool = False  # the same file supplies them in another place; otherwise another file does
 
 
-Cells = tuple[Mask, ...]  # the cells that all the masks flag; with no masks, every cell
+CellSet = tuple[Mask, ...]  # the cells that all the masks flag; with no masks, every cell
 
 
-def merged(masks: Iterable[Mask]) -> Cells | None:
+def merged(masks: Iterable[Mask]) -> CellSet | None:
     """The cells that all the masks flag, or None if there are none.
 
     The masks returned share no dimension, and none flags everything. `count` and `along` rely on that.
@@ -52,7 +52,7 @@ def on(mask: Mask, dims: tuple[str, ...]) -> np.ndarray:
     return spread(Values(np.asarray(mask.flags)), mask.dims, dims).data
 
 
-def count(cells: Cells, sizes: dict[str, int]) -> int:
+def count(cells: CellSet, sizes: dict[str, int]) -> int:
     """How many positions along the dimensions of `sizes` have one of the cells."""
     total, left = 1, dict(sizes)
     for mask in cells:
@@ -61,7 +61,7 @@ def count(cells: Cells, sizes: dict[str, int]) -> int:
     return total * math.prod(left.values())
 
 
-def along(cells: Cells, dim: str) -> np.ndarray | None:
+def along(cells: CellSet, dim: str) -> np.ndarray | None:
     """Flags the positions along `dim` that have one of the cells. None if all do."""
     for mask in cells:
         if dim in mask.dims:

@@ -13,7 +13,7 @@ from cubetally.cf.dataset import Dataset, Variable
 from cubetally.cf.geometry import chords, is_blank, unit_vectors
 from cubetally.cf.levels import EASTERN_ROUNDING
 from cubetally.dataset.indexing import factorised
-from cubetally.dataset.masks import Cells, Mask
+from cubetally.dataset.masks import CellSet, Mask
 from cubetally.errors import UserError
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def repeats_of(ds: Dataset, summaries: Mapping[str, "CoordinateSummary"]) -> Ite
             yield Repeat(repeat.kind, repeat.names, repeat.dims, repeat.kind == "meridians" and _is_split(ds, lon))
 
 
-def surplus_cells(ds: Dataset, repeat: Repeat, keep_last: bool) -> list[Cells]:
+def surplus_cells(ds: Dataset, repeat: Repeat, keep_last: bool) -> list[CellSet]:
     """The copies to leave out, so that each cell counts once.
 
     A halo is always the copy, for models often leave it missing. Of other copies the first stays, or the last.
@@ -159,7 +159,7 @@ def _is_split(ds: Dataset, lon: Variable) -> bool:
     return False
 
 
-def _halo_and_fold(lat: Variable, lon: Variable, keep_last: bool) -> Iterator[Cells]:
+def _halo_and_fold(lat: Variable, lon: Variable, keep_last: bool) -> Iterator[CellSet]:
     lats, lons = lat.read().floats(), lon.read().floats()
     if min(lats.shape) < 2:
         return

@@ -12,7 +12,7 @@ from cubetally.config.naming import split_part
 from cubetally.config.specs import DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive
 from cubetally.dataset.indexing import factorised
-from cubetally.dataset.masks import Cells
+from cubetally.dataset.masks import CellSet
 from cubetally.errors import UserError
 from cubetally.expressions.durations import parse_duration
 from cubetally.expressions.tree import Along, Node, walk
@@ -41,7 +41,7 @@ class TrackPlanner:
         self._sorter = SeriesSorter(table, archive, need, self._functions)
         self.warnings = self._sorter.warnings
 
-    def tracks(self, excluded: Mapping[int, Sequence[Cells]]) -> dict[FileSet, tuple[Track, ...]]:
+    def tracks(self, excluded: Mapping[int, Sequence[CellSet]]) -> dict[FileSet, tuple[Track, ...]]:
         """For each selected file set, a track along each coordinate that is followed. Empty if none is.
 
         `excluded` has the cells of each lead file that overlapping files supply.
@@ -173,7 +173,7 @@ class TrackPlanner:
             f"datasets.{self._dataset.name}.overlap to first or last."
         )
 
-    def _check_exclusions(self, members: list[Member], excluded: Mapping[int, Sequence[Cells]]) -> None:
+    def _check_exclusions(self, members: list[Member], excluded: Mapping[int, Sequence[CellSet]]) -> None:
         """A spell ends at a cell that is left out, unless its whole step is."""
         for member in members:
             for cells in excluded.get(member.fileset[0], ()):

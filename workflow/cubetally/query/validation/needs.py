@@ -11,7 +11,7 @@ from cubetally.config.naming import FILE_KEY, MEASURES, regrids
 from cubetally.config.specs import EACH_VARIABLE, DatasetAttachment, DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive, SchemaGroup
 from cubetally.dataset.joining import joined
-from cubetally.dataset.masks import Cells
+from cubetally.dataset.masks import CellSet
 from cubetally.dataset.partners import PartnerFinder
 from cubetally.errors import UserError, listing
 from cubetally.expressions.tree import Aggregate, Name, names, show
@@ -33,7 +33,7 @@ class FileGroup:
     lead_dims: tuple[str, ...]  # of the need's lead variable
     filesets: list[FileSet]
     # The file sets that give the table cells, and which cells. At first all; `select` and `overlap` narrow it.
-    selected: dict[FileSet, Cells] = field(init=False)
+    selected: dict[FileSet, CellSet] = field(init=False)
 
     def __post_init__(self) -> None:
         self.selected = dict.fromkeys(self.filesets, ())

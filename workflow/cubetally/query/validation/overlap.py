@@ -17,7 +17,7 @@ from cubetally.config.specs import DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive
 from cubetally.dataset.footprints import Comparer, Footprint, footprint_of, frame_of, neighbourhoods
 from cubetally.dataset.indexing import HELD_CELLS, spread
-from cubetally.dataset.masks import Cells, Mask, merged
+from cubetally.dataset.masks import CellSet, Mask, merged
 from cubetally.errors import UserError
 from cubetally.expressions.tree import show
 from cubetally.expressions.values import Values
@@ -34,7 +34,7 @@ TOTALS = ("sum", "count", "missing")
 class Overlaps:
     """How the dataset's `overlap` settles the cells that files share. File sets are named by their leads."""
 
-    excluded: dict[int, list[Cells]] = field(default_factory=dict)  # the cells of a file that others supply
+    excluded: dict[int, list[CellSet]] = field(default_factory=dict)  # the cells of a file that others supply
     replaced: dict[int, int] = field(default_factory=dict)  # files that another supplies whole, and that other
     involved: set[int] = field(default_factory=set)  # every file that shares a cell with another
 
@@ -144,7 +144,7 @@ class OverlapFinder:
                 masks.append(Mask(predicate.dims, np.broadcast_to(predicate.evaluate_whole(predicate.dims), shape)))
         return masks
 
-    def _describe(self, own: Footprint, other: Footprint, cells: Cells) -> str:
+    def _describe(self, own: Footprint, other: Footprint, cells: CellSet) -> str:
         """A line that names the two files, and the times of the cells that both hold."""
         time = own.frame.variables[own.frame.time]
         times = self._archive.values(own.file, time.name)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from cubetally.cf.doubts import Doubt
 from cubetally.config.specs import DatasetSpec, TableSpec
 from cubetally.dataset.archive import Archive
-from cubetally.dataset.masks import Cells, Exclusion, merged
+from cubetally.dataset.masks import CellSet, Exclusion, merged
 from cubetally.dataset.repeats import Repeat, surplus_cells
 from cubetally.query.attachments.paths import area_names
 from cubetally.query.validation.needs import Need
@@ -19,7 +19,7 @@ class RepeatFinder:
     def __init__(self, table: TableSpec, dataset: DatasetSpec, archive: Archive) -> None:
         self._policy, self._archive = dataset.overlap, archive
         self._is_by_area = bool(area_names(table.weights))
-        self._surplus: dict[Hashable, list[Cells]] = {}
+        self._surplus: dict[Hashable, list[CellSet]] = {}
         self.doubts: list[Doubt] = []
 
     def exclusions(self, need: Need) -> dict[int, list[Exclusion]]:
@@ -40,7 +40,7 @@ class RepeatFinder:
                         self.doubts.append(_doubt(repeat).in_file(self._archive.path(at)))
         return found
 
-    def _surplus_of(self, at: int, repeat: Repeat) -> list[Cells]:
+    def _surplus_of(self, at: int, repeat: Repeat) -> list[CellSet]:
         coordinates = self._archive.files[at].header.coordinates
         if (key := (repeat, *(coordinates[name].digest for name in repeat.names))) not in self._surplus:
             self._surplus[key] = surplus_cells(self._archive.unlabelled(at), repeat, self._policy == "last")

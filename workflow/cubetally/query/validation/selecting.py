@@ -13,7 +13,7 @@ from cubetally.config.specs import Condition, Range, Selection
 from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
 from cubetally.dataset.concatenation import Concatenate, ConcatenatedCoordinate
 from cubetally.dataset.header import CoordinateSummary
-from cubetally.dataset.masks import Cells, Mask, merged
+from cubetally.dataset.masks import CellSet, Mask, merged
 from cubetally.dataset.mismatches import nearest, shown
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
@@ -131,7 +131,7 @@ class Selector:
         self._masks: dict[Hashable, Mask] = {}
         self._merged = cache(merged)
 
-    def selected(self, group: FileGroup) -> dict[FileSet, Cells]:
+    def selected(self, group: FileGroup) -> dict[FileSet, CellSet]:
         """The file sets that may have a selected cell, and those cells. Equal cells are the same object."""
         conditions = []
         for name in self._selection:

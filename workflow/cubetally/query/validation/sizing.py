@@ -13,7 +13,7 @@ from cubetally.dataset.archive import Archive, ResolvedName, SchemaGroup
 from cubetally.dataset.concatenation import Concatenate
 from cubetally.dataset.header import CoordinateSummary
 from cubetally.dataset.indexing import connected, factorised
-from cubetally.dataset.masks import Cells, along, count, on
+from cubetally.dataset.masks import CellSet, along, count, on
 from cubetally.expressions.values import Values
 from cubetally.query.groupers.registry import groupers_of
 from cubetally.query.tasks import FileSet
@@ -22,13 +22,13 @@ from cubetally.query.validation.needs import FileGroup
 SAMPLES = 256  # times that stand in for those of a file that were not kept
 
 
-def cell_count(archive: Archive, group: FileGroup, fileset: FileSet, cells: Cells) -> int:
+def cell_count(archive: Archive, group: FileGroup, fileset: FileSet, cells: CellSet) -> int:
     """The number of selected cells in a file set."""
     sizes = archive.sizes(fileset[0])
     return count(cells, {dim: sizes.get(dim, 1) for dim in group.dims})
 
 
-def selected_bytes(archive: Archive, fileset: FileSet, names: Iterable[str], cells: Cells) -> int:
+def selected_bytes(archive: Archive, fileset: FileSet, names: Iterable[str], cells: CellSet) -> int:
     """The bytes that the named variables decode to, over the chunks that hold a selected cell."""
     left, total = set(names), 0
     for at in fileset:
@@ -94,7 +94,7 @@ class RowCounter:
         return min(total, math.prod(map(_union_count, seen)))
 
     def _rows_of_file(
-        self, at: int, cells: Cells, levels: Sequence[_Levels], linked: Sequence[tuple[set[str], list[int]]]
+        self, at: int, cells: CellSet, levels: Sequence[_Levels], linked: Sequence[tuple[set[str], list[int]]]
     ) -> int:
         """`linked` has the keys that share dimensions, which give no more rows than there are cells along those."""
         by, sizes, rows = self._table.by, self._archive.sizes(at), 1
@@ -136,7 +136,7 @@ class RowCounter:
         levels, codes = factorised(self._key_values(whole.values, resolved, name))
         return [*levels.tolist(), None], codes
 
-    def _levels_in(self, schema: SchemaGroup, name: str, at: int, resolved: ResolvedName, cells: Cells) -> _Levels:
+    def _levels_in(self, schema: SchemaGroup, name: str, at: int, resolved: ResolvedName, cells: CellSet) -> _Levels:
         """The key's levels among the selected cells of one file."""
         whole = self._concatenate(schema, resolved.source)
         assert whole is not None
