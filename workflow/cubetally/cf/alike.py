@@ -17,10 +17,11 @@ from cubetally.cf.attributes import TEXT_KINDS, Attributes
 from cubetally.cf.conventions import HDF_EOS_MARKS, is_marker_name
 from cubetally.cf.dataset import Dataset, Variable, part_of
 from cubetally.cf.groups import RawVariable
-from cubetally.cf.opening import Structure, VariableDecoder, dataset_of, decode_source
+from cubetally.cf.opening import Structure, dataset_of, decode_source
 from cubetally.cf.roles import LISTS_OF_COORDINATES
 from cubetally.cf.times import has_time_units
 from cubetally.cf.unnamed_axes import is_unnamed
+from cubetally.cf.variables import VariableDecoder
 from cubetally.config.specs import Reading
 from cubetally.errors import UserError
 from cubetally.io.source import Array, Box, Source
