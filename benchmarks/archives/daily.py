@@ -46,9 +46,9 @@ def write_day(path: Path, day: int) -> Path:
         for dim, size in (("time", None), ("lat", DAILY.latitudes), ("lon", DAILY.longitudes), ("bnds", 2)):
             file.createDimension(dim, size)
         lat_reach, lon_reach = 90 / (DAILY.latitudes - 1), 180 / DAILY.longitudes
-        _add_axis(file, "time", np.array([12.0]), 12, "time", "T", f"hours since {_midnight(day)}")
-        _add_axis(file, "lat", DAILY.lat, lat_reach, "latitude", "Y", "degrees_north")
-        _add_axis(file, "lon", DAILY.lon, lon_reach, "longitude", "X", "degrees_east")
+        _add_axis(file, "time", np.array([12.0]), 12, "time", axis="T", units=f"hours since {_midnight(day)}")
+        _add_axis(file, "lat", DAILY.lat, lat_reach, "latitude", axis="Y", units="degrees_north")
+        _add_axis(file, "lon", DAILY.lon, lon_reach, "longitude", axis="X", units="degrees_east")
         file["time"].calendar = "proleptic_gregorian"
         file["lat_bnds"][:] = file["lat_bnds"][:].clip(-90, 90)
         height = file.createVariable("height", "f8")
@@ -73,7 +73,7 @@ def write_day(path: Path, day: int) -> Path:
 
 
 def _add_axis(
-    file: netCDF4.Dataset, name: str, values: np.ndarray, reach: float, standard_name: str, axis: str, units: str
+    file: netCDF4.Dataset, name: str, values: np.ndarray, reach: float, standard_name: str, *, axis: str, units: str
 ) -> None:
     variable = file.createVariable(name, "f8", (name,))
     variable.setncatts({"bounds": f"{name}_bnds", "units": units, "axis": axis, "standard_name": standard_name})

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from support.runs import write_days
 from support.workspace import LATITUDE, LONGITUDE, days_since, one_table
 
 GLOBE = 4 * np.pi * 6371e3**2
@@ -113,3 +114,12 @@ def test_a_table_may_have_the_name_of_its_dataset(workspace):
 def test_a_column_called_area_weighs_the_rows(workspace):
     workspace.netcdf("a.nc", size=("x", [1.0, 3]), v=("x", [1.0, 2]))
     assert list(answer(workspace, {"by": ["x"], "columns": {"m": "mean(v)", "area": "sum(size)"}}, AREA_SUM).s) == [7]
+
+
+def test_coverage_through_shares_of_rows_that_all_lack_the_same_steps(workspace):
+    write_days(workspace, "a.nc", [0, 1, 2, 4])
+    daily = {"from": "d", "by": ["time.daily", "lat", "lon"], "columns": {"high": "max(tas)"}}
+    coarse = {"from": "daily", "by": ["time.monthly", "coarse"], "columns": {"share": "coverage(high)"}}
+    config = {"datasets": {"d": {"files": "data"}}, "groupings": {"coarse": {"grid": 180}}}
+    workspace.tally(config | {"tables": {"daily": daily, "t": coarse}})
+    np.testing.assert_allclose(workspace.table()["share"], [4 / 31, 4 / 31])

@@ -25,7 +25,7 @@ def fields(days, offset=0.0, lat=LAT, lon=LON):
     return (offset + 100 * days[:, None, None] + np.add.outer(lat / 30, lon / 900)).astype(np.float32)
 
 
-def write_days(workspace, name, days, offset=0.0, variable="tas", lat=LAT, lon=LON, calendar="standard", **more):
+def write_days(workspace, name, days, offset=0.0, variable="tas", *, lat=LAT, lon=LON, calendar="standard", **more):
     return workspace.netcdf(
         name,
         time=("time", np.asarray(days, np.float64), days_since(calendar=calendar)),

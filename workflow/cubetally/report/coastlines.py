@@ -7,6 +7,8 @@ from importlib.resources import files
 
 import numpy as np
 
+from cubetally.cf.geometry import unit_vectors
+
 RESOLUTIONS = {"c": 100, "l": 15, "i": 0}  # crude, low and intermediate, each for maps of at least so many degrees
 SEA_SHORES = (1, 5)  # GSHHG's levels for land and for Antarctica's ice front
 SMALLEST_ISLAND, SMALLEST_LAKE = 1 / 400, 1 / 150  # across, as a share of the map
@@ -68,8 +70,7 @@ def coastlines_on_grid(lat: np.ndarray, lon: np.ndarray, x: np.ndarray, y: np.nd
 
 
 def _on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    lon, lat = np.radians(lon), np.radians(lat)
-    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+    return np.moveaxis(unit_vectors(lat, lon), 0, -1)
 
 
 def _runs(points: np.ndarray, joined: np.ndarray) -> list[np.ndarray]:

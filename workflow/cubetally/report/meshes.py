@@ -32,6 +32,8 @@ SCATTERED = 20  # cells per row, past which the keys are taken for points and no
 OUTLYING = 0.005  # the share of values at each end that may lie off the colour scale
 STRETCH = 5  # they do, if they would make it this many times as long
 
+_Axis = tuple[Dimension, np.ndarray]  # with the place of each level
+
 
 def colour_scale(panels: Sequence[Panel]) -> tuple[dict[str, Any], str] | None:
     """The panels' common `norm` and `cmap`, and the colour bar's `extend`. None if they have no values."""
@@ -135,10 +137,8 @@ def sky(axes: Any, panel: Panel, x: Dimension, y: Dimension, colours: dict[str, 
     panel.note(f"Clockwise from north: {x.name}. Rings: {y.name}.")
 
 
-def _paint(
-    axes: Any, panel: Panel, x: tuple[Dimension, np.ndarray], y: tuple[Dimension, np.ndarray], colours: dict[str, Any]
-) -> None:
-    """Draws the values as cells, or as dots if they lie on no grid. `x` and `y` come with their levels' places."""
+def _paint(axes: Any, panel: Panel, x: _Axis, y: _Axis, colours: dict[str, Any]) -> None:
+    """Draws the values as cells, or as dots if they lie on no grid."""
     is_sky = panel.chart.kind == "sky"
     values, marked = panel.values(panel.columns[0]), _marked(panel)
     rows = len(x[0].codes)
@@ -146,19 +146,7 @@ def _paint(
         d.positions is not None and d.edges is None and not spacing.regular_step(d, d.places) for d, _ in (x, y)
     )
     if scattered and len(values) <= MOST_DOTS:
-        across, up = (places[dimension.codes[panel.rows]] for dimension, places in (x, y))
-        if is_sky:
-            across, up = np.radians(across * _degrees(x[0])), 90 - up * _degrees(y[0])
-        elif _is_longitude(x[0]) and x[0].limits[0] is not None:
-            across = (across - x[0].limits[0]) % 360 + x[0].limits[0]
-        size = float(np.clip(40_000 / len(values), 3, 36))
-        axes.scatter(across, up, size, values, linewidths=0, rasterized=True, **colours)
-        gaps = np.isnan(values)
-        if marked is not None:
-            panel.note(f"Ringed: {_condition(panel)}.")
-            marked &= ~gaps
-            axes.scatter(across[marked], up[marked], size, facecolors="none", edgecolors=INK, linewidths=0.8)
-        axes.scatter(across[gaps], up[gaps], size, "#c3cad2", marker="x", linewidths=0.5, rasterized=True, zorder=0.9)
+        _paint_dots(axes, panel, x, y, colours)
         return
 
     most = min(MOST_SKY_CELLS if is_sky else MOST_CELLS, math.isqrt(len(values)) // 2 if scattered else MOST_CELLS)
@@ -194,6 +182,23 @@ def _paint(
         axes.pcolorfast(x_edges + shift, y_edges, np.ma.masked_invalid(grid), **colours)
         _hatch(axes, x_edges + shift, y_edges, hatched)
     axes.set(xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]])
+
+
+def _paint_dots(axes: Any, panel: Panel, x: _Axis, y: _Axis, colours: dict[str, Any]) -> None:
+    values, marked = panel.values(panel.columns[0]), _marked(panel)
+    across, up = (places[dimension.codes[panel.rows]] for dimension, places in (x, y))
+    if panel.chart.kind == "sky":
+        across, up = np.radians(across * _degrees(x[0])), 90 - up * _degrees(y[0])
+    elif _is_longitude(x[0]) and x[0].limits[0] is not None:
+        across = (across - x[0].limits[0]) % 360 + x[0].limits[0]
+    size = float(np.clip(40_000 / len(values), 3, 36))
+    axes.scatter(across, up, size, values, linewidths=0, rasterized=True, **colours)
+    gaps = np.isnan(values)
+    if marked is not None:
+        panel.note(f"Ringed: {_condition(panel)}.")
+        marked &= ~gaps
+        axes.scatter(across[marked], up[marked], size, facecolors="none", edgecolors=INK, linewidths=0.8)
+    axes.scatter(across[gaps], up[gaps], size, "#c3cad2", marker="x", linewidths=0.5, rasterized=True, zorder=0.9)
 
 
 def _marked(panel: Panel) -> np.ndarray | None:

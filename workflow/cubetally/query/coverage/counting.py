@@ -198,6 +198,8 @@ class _StepCounter:
             if each.name not in self._table.groupings
             and not any(_resolved(group, each.name).variable.dims for group in groups)
         ]
+        if len({id(series.times) for series in self._series}) == 1:  # then shares pool series that lack the same steps
+            groupers = [each for each in groupers if not isinstance(each, ShareGrouper)]
         by_labels = distinct(labels)
         return [
             each
