@@ -63,3 +63,17 @@ def test_a_store_equals_its_source(seed):
         for document in (*store.rglob("*.json"), *store.rglob(".z*")):
             json.loads(document.read_text(), parse_constant=pytest.fail)
         assert verify_store(store, path) == []
+
+
+@given(seeds)
+def test_small_arrays_are_stored_as_any_others(seed):
+    def files(store):
+        return {path.relative_to(store): path.read_bytes() for path in store.rglob("*") if path.is_file()}
+
+    random = np.random.default_rng(seed)
+    with tempfile.TemporaryDirectory() as folder:
+        write_random_netcdf(path := Path(folder, "a.nc"), random)
+        version = pick(random, [2, 3])
+        with patch("cubetally.io.zarr.conversion._is_small", return_value=False):
+            expected = files(converted(path, version))
+        assert all(files(converted(path, version, name=name)) == expected for name in ("a.zarr", "again.zarr"))

@@ -25,6 +25,8 @@ class Categorical:
 
     def pruned(self) -> Self:
         """Without the levels that no position has."""
+        if len(self.levels) == 1 and self.codes.dtype == np.int32 and self.codes.tolist() == [0]:
+            return self
         used, codes = distinct(self.codes, len(self.levels) + 1)
         return replace(self, levels=self.levels[used[used < len(self.levels)]], codes=codes.astype(np.int32))
 

@@ -44,6 +44,8 @@ def dimension_order(ds: Dataset) -> list[str]:
 def factorised(values: Values) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values, and each cell's place among them, flat. A gap's place is the number of levels."""
     data, valid = values.data.ravel(), ~values.missing().ravel()
+    if len(data) == 1 and valid[0]:  # as the time of a daily file
+        return data.copy(), np.zeros(1, np.intp)
     levels, places = np.unique(data[valid], return_inverse=True)
     codes = np.full(len(data), len(levels), np.intp)
     codes[valid] = places

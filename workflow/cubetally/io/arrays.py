@@ -82,6 +82,10 @@ class ChunkedArray(Array):
     def read(self, box: Box | None = None) -> np.ndarray:
         box = whole(self.shape) if box is None else box
         out = np.empty(lengths(box), self.dtype)
+        if out.shape == self.chunks == self.shape:  # as a small variable is stored
+            if (chunk := self._load((0,) * len(box), out)) is not out:
+                out[...] = chunk
+            return out
         spare = None
         for index, inner, outer in self._prefetching(box) if self.is_remote else overlaps(box, self.chunks):
             target = out[outer or ...]
@@ -222,8 +226,9 @@ class StridedArray(Array):
         self.path, self.shape, self.chunks, self.dtype = path, shape, flat_chunks(shape), stored.newbyteorder("=")
         self._file, self._stored, self._offset, self.is_remote = file, stored, offset, file.is_remote
         self._strides = [stored.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        self._unbroken_bytes = stored.itemsize * prod(shape)
         if record_bytes is not None:
-            self._strides[0] = record_bytes
+            self._strides[0], self._unbroken_bytes = record_bytes, 0
 
     @property
     def end(self) -> int:
@@ -231,6 +236,10 @@ class StridedArray(Array):
         return self._offset + self._span(self.shape) if prod(self.shape) else 0
 
     def read(self, box: Box | None = None) -> np.ndarray:
+        if box is None and 0 < self._unbroken_bytes <= LONGEST_READ:
+            with blaming(self._file.name, self.path):
+                content = self._file.get_exactly(self._offset, self._unbroken_bytes)
+            return np.ndarray(self.shape, self._stored, content).astype(self.dtype)
         box = whole(self.shape) if box is None else box
         out = np.empty(lengths(box), self.dtype)
         with blaming(self._file.name, self.path):

@@ -14,6 +14,8 @@ def number_rows(codes: Sequence[np.ndarray], bounds: Sequence[int]) -> tuple[np.
 
     Returns the row of each position (flat), the number of rows, and each key's code for each row.
     """
+    if all(key.size == 1 and key.item() >= 0 for key in codes):
+        return np.zeros(1, np.intp), 1, [key.reshape(1).astype(np.int32) for key in codes]
     shape = np.broadcast_shapes(*(key.shape for key in codes))
     ids, bound, dropped = np.zeros((), np.int64), 1, np.zeros((), bool)
     for key, radix in zip(codes, bounds, strict=True):

@@ -125,7 +125,7 @@ def segments(
         return []
     key_codes = [along[span] for along in codes]
     parts = [positions]
-    if key_codes and most_groups > 1:
+    if key_codes and most_groups > 1 and len(positions) > 1:
         groups, count, _ = number_rows([along[positions] for along in key_codes], [int(c.max()) + 1 for c in key_codes])
         if count <= min(most_groups, len(positions) // 2):
             parts = [positions[groups == group] for group in range(count)]

@@ -165,6 +165,9 @@ def _active_blocks(reducers: Sequence[Reducer], slab: tuple[int, int]) -> list[I
     """The blocks of the slab in which some query may select a cell, in C order."""
     counts = reducers[0].grid.counts
     first, stop = (-(-at * prod(counts) // slab[1]) for at in (slab[0], slab[0] + 1))
+    if prod(counts) == 1 == stop - first:
+        only = (0,) * len(counts)
+        return [only] if any(reducer.layout.is_active(only) for reducer in reducers) else []
     indexes: list[Index] = []
     for start in range(first, stop, BLOCKS_AT_ONCE):
         places = np.unravel_index(np.arange(start, min(start + BLOCKS_AT_ONCE, stop)), counts)

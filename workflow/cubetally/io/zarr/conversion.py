@@ -1,9 +1,11 @@
 """Writes a data file as a Zarr store, chunk by chunk, with its stored values unchanged and their checksums."""
 
 import os
+import pickle
 from collections.abc import Callable, Iterator
 from math import prod
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -37,11 +39,12 @@ from cubetally.io.zarr.store_layout import (
     plan_array,
 )
 from cubetally.io.zarr.store_manifest import MANIFEST, STORE_FORMAT, Manifest, stored_checksum, write_manifest
-from cubetally.io.zarr.zarr_arrays import ABSENT
+from cubetally.io.zarr.zarr_arrays import ABSENT, Document
 from cubetally.system.atomic import published
 from cubetally.system.memory import spare_bytes
 from cubetally.system.threads import Result, map_ahead
 
+MOST_REMEMBERED = 128  # small arrays
 DISK_BLOCK = 4096
 GROWTH = 1.5  # of a store over a compressed source, at most, as a rule
 
@@ -91,6 +94,12 @@ def _write_store(source: Source, folder: str, options: StoreOptions, origin: str
         manifest.typed[path] = json_attributes.typed(attrs)
     for path, array in source.arrays.items():
         _make_folder(source, folder, path)
+        if _is_small(array, options):
+            small = _encoded_whole(array, options.format)
+            _append(folder, chunk_name(path, (0,) * len(array.shape), options.format), small.payload, manifest.sizes)
+            manifest.checksums[path], manifest.chunks[path] = small.checksum, stored_checksum(small.payload)
+            nodes[path], manifest.typed[path] = small.documents, small.typed
+            continue
         plan = plan_array(array, options)
         files = ChunkWriter(folder, path, plan, options.format, manifest.sizes)
         blosc, manifest.checksums[path] = _write_values(array, plan, files, threads, memory_mb)
@@ -101,6 +110,38 @@ def _write_store(source: Source, folder: str, options: StoreOptions, origin: str
         _append(folder, name, content, manifest.sizes)
         manifest.documents[name] = stored_checksum(content)
     write_manifest(folder, manifest)
+
+
+class _EncodedArray(NamedTuple):
+    """All that a store holds of an array of one chunk."""
+
+    payload: bytes
+    checksum: str  # of its values
+    documents: dict[str, Document]
+    typed: dict[str, Any]
+
+
+_recently_encoded: dict[bytes, _EncodedArray] = {}  # for file after file has the same coordinates
+
+
+def _is_small(array: Array, options: StoreOptions) -> bool:
+    """Whether the array becomes one chunk, whose compression is not worth choosing."""
+    size = prod(array.shape) * array.dtype.itemsize
+    return 0 < size <= store_layout.SMALL_BYTES and array.dtype.kind != "O" and not options.chunks
+
+
+def _encoded_whole(array: Array, version: int) -> _EncodedArray:
+    """A small array as Zarr format `version` holds it."""
+    values, blosc = array.read(), store_layout.COMPACT
+    checksum = checksum_text(chunk_checksum((0,) * values.ndim, values))
+    key = pickle.dumps((checksum, array.dims, array.shape, array.dtype.str, array.attrs, version))  # never loaded
+    if (encoded := _recently_encoded.get(key)) is None:
+        if len(_recently_encoded) >= MOST_REMEMBERED:
+            _recently_encoded.clear()
+        documents = array_documents(array, ArrayPlan(array.shape, None, 1), blosc, version)
+        encoded = _EncodedArray(blosc.encode(values), checksum, documents, json_attributes.typed(array.attrs))
+        _recently_encoded[key] = encoded
+    return encoded
 
 
 def is_array_name(name: str) -> bool:

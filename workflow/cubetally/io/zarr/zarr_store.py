@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from cubetally.config.urls import absolute
@@ -19,6 +20,7 @@ from cubetally.io.zarr.zarr_arrays import (
     DirectArray,
     Document,
     Unsupported,
+    ZarrLayout,
     ZarrLibraryArray,
     checked_lengths,
     layout_of,
@@ -27,6 +29,7 @@ from cubetally.io.zarr.zarr_arrays import (
 NODE_FILES = {2: (".zarray", ".zgroup", ".zattrs"), 3: ("zarr.json",)}
 DIMENSIONS = "_ARRAY_DIMENSIONS"
 LEAST_MARKER = 99
+SHORT_BYTES = 2**12  # of metadata that is remembered
 DEEPEST_GROUP = 32  # links may form a loop
 
 
@@ -172,12 +175,13 @@ class _StoreWalker:
             self.source.group_attrs[""] = {}
         shape = checked_lengths(node["shape"], 0)
         is_unsaid = self._version == 2 and len(shape) > 1 and not node.get("dimension_separator")
+        content = self.documents.get(f"{path}/zarr.json", b"")
         if is_unsaid and _is_nested(self._files, folder, len(shape)):
             node = node | {"dimension_separator": "/"}
         node = nczarr.with_usual_codecs(node)
         array: Array
         fill: Any
-        if layout := layout_of(node):
+        if layout := _layout_in(content) if 0 < len(content) <= SHORT_BYTES else layout_of(node):
             array = DirectArray(
                 self._path, path, self._files, folder, shape=shape, layout=layout, written=self._written
             )
@@ -208,6 +212,11 @@ class _StoreWalker:
     def _default_dimension(self, axis: int, size: int) -> str:
         """The name of an unnamed axis. Such axes are one dimension if they have the same position and length."""
         return f"dim_{axis}" if self._unnamed.setdefault(axis, size) == size else f"dim_{axis}_{size}"
+
+
+@lru_cache(maxsize=128)  # store after store has the same coordinates
+def _layout_in(content: bytes) -> ZarrLayout | None:
+    return layout_of(nczarr.with_usual_codecs(json.loads(content)))
 
 
 def _dimension_names(node: Document, attrs: dict[str, Any], shape: Shape) -> list[str | None]:
