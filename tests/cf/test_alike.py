@@ -63,6 +63,7 @@ def write(path, changes, format="NETCDF4"):
             variable.set_auto_maskandscale(False)
             variable.setncatts(attrs)
             variable[...] = values
+        file.createVariable("crs", "S1").grid_mapping_name = "latitude_longitude"
         file["v"].coordinates, file.history = "height", str(path)
         for change in changes:
             (HARMLESS | TELLING)[change](file)

@@ -112,8 +112,12 @@ def _may_have_a_model(source: Source, reading: Reading) -> bool:
     """Not if reading a coordinate may take long, or if more than metadata decides on names, axes or the time."""
     if source.format in ("grib", "xarray") or source.linked or reading.dims:
         return False
-    arrays = source.arrays.values()
-    return not any(each.is_remote or is_unnamed(each) or each.dtype.kind in TEXT_KINDS for each in arrays)
+    return not any(each.is_remote or is_unnamed(each) or _holds_text(each) for each in source.arrays.values())
+
+
+def _holds_text(array: Array) -> bool:
+    """A lone char does not count. It only carries attributes, as a grid mapping does."""
+    return array.dtype.kind in TEXT_KINDS and (bool(array.dims) or array.dtype != "S1")
 
 
 def _likeness(source: Source) -> Hashable:
