@@ -115,3 +115,12 @@ def test_a_misspelt_name_among_the_reading_keys_is_refused(workspace):
     write_days(workspace, "a.nc", [0, 1])
     with pytest.raises(UserError, match="units: unknown variable 'tass'"):
         Samples.from_files(workspace.folder / "data", units={"tass": "degC"})
+
+
+def test_a_marker_in_an_attached_dataset_is_reported(workspace):
+    write_days(workspace, "a.nc", [0, 1])
+    path = workspace.netcdf("../mask.nc", lat=("lat", LAT, LATITUDE), land=("lat", [1.0, 2, -9999]))
+    datasets = {"d": {"files": "data", "attach": {"land": {"dataset": "mask"}}}, "mask": {"files": str(path)}}
+    workspace.tally({"datasets": datasets, "tables": {"t": {"from": "d"}}})
+    with pytest.warns(DataWarning, match="'land' holds -9999"):
+        open_dataset(workspace.results, "d", variables="land").load()

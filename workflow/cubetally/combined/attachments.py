@@ -100,9 +100,20 @@ class Attachments:
         along = [each.name for each in source.variables.values() if each.dims and {*each.dims} <= {*found.dims}]
         return attached, matched + [shared_name(source, each) for each in (*found.dims, *along)]
 
-    def _open_other(self, name: str, closer: ExitStack, file: AttachedFile, reading: Reading, _: object) -> Dataset:
+    def _open_other(
+        self, name: str, closer: ExitStack, file: AttachedFile, reading: Reading, doubts: set[Doubt]
+    ) -> Dataset:
+        """A file of an attached dataset. The doubts that its values raise go into `doubts`."""
         files, numbers = self._others[name]
-        return with_path(closer.enter_context(files.opened(numbers[file.path]))[1], file.path, file.labels, reading)
+        _, ds = closer.enter_context(files.opened(numbers[file.path]))
+
+        def read(variable: Variable, box: Box) -> Values:
+            values = variable.read(box)
+            doubts.update(variable.doubts())
+            return values
+
+        variables = {key: replace(each, reader=partial(read, each)) for key, each in ds.variables.items()}
+        return with_path(replace(ds, variables=variables), file.path, file.labels, reading)
 
     def _read(self, name: str, aligned: Aligned, path: str, box: Box) -> Values:
         """Reads an attachment, and warns the first time that it lacks a cell which it should have."""
