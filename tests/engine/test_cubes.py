@@ -167,6 +167,20 @@ def test_a_window_wraps_round_between_regions():
     np.testing.assert_allclose(found.m, np.median([np.roll(data, k, 1) for k in range(-2, 3)], axis=(0, 1)))
 
 
+@pytest.mark.parametrize(
+    ("key", "rows", "chunk", "shards"),
+    [("time.daily", 10**6, 16, 5), ("time.dayofyear", 60 * 30, 35, 2)],
+    ids=["a bounded part of the input", "even parts of an axis that cannot grow"],
+)
+def test_regions_divide_the_work(workspace, key, rows, chunk, shards):
+    write_archive(workspace, chunk=(1, 5, 6))
+    config = one_table({"by": [key, "lat", "lon"], "columns": {"m": "max(v)"}, "formats": []})
+    with in_regions(rows), mock.patch.object(planning, "REGION_CELLS", 2000):
+        assert made_shards(workspace.tally(config)) == shards
+    (name,) = config["tables"]
+    assert load_table(OutputPaths(str(workspace.results)).stored_table(name)).grid.chunks == (chunk, 5, 6)
+
+
 def made_shards(plan):
     return sum(len(job.items) for job in plan.schedule.jobs.values() if job.stage == "reduce")
 

@@ -105,8 +105,10 @@ class ChunkedArray(Array):
         chunk = self._load(index, buffer)
         if not chunk.ndim:
             return chunk.copy()
+        if chunk is not buffer:  # the caller may write to it
+            buffer[...] = chunk
         clipped = lengths(chunk_box(index, self.chunks, self.shape))
-        return chunk if clipped == self.chunks else chunk[whole(clipped)]
+        return buffer if clipped == self.chunks else buffer[whole(clipped)]
 
     def read_summary(self, index: Shape, buffer: np.ndarray, request: SummaryRequest) -> Summary | np.ndarray:
         try:
@@ -147,15 +149,13 @@ class ChunkedArray(Array):
         return slice(first, last + 1) if last + 1 - first < prod(self.chunks) else None
 
     def _load(self, index: Shape, buffer: np.ndarray, wanted: slice | None = None) -> np.ndarray:
-        """The chunk decoded into `buffer`, or a 0-d array if it holds one value. Earlier reads do not change which."""
+        """The chunk, in `buffer` or as the cache holds it. It is 0-d if it holds one value, in any order of reads."""
         if self._cache is None:
             return self._load_stored(index, buffer, wanted)
         key = (self.file, self.path, index)
         if (chunk := self._cache.get(key)) is None:
             self._cache.put(key, chunk := self._load_stored(index, buffer, None))
-        elif chunk.ndim:
-            buffer[...] = chunk
-        return buffer if chunk.ndim else chunk
+        return chunk
 
     def _load_stored(self, index: Shape, buffer: np.ndarray, wanted: slice | None) -> np.ndarray:
         try:
