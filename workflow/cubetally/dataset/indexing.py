@@ -12,6 +12,7 @@ from cubetally.expressions.values import Values
 HELD_CELLS = 4_000_000  # the most cells of a coordinate or an indexer that are held in memory at once
 ABSENT = -1  # no row has these keys
 REPEATED = -2  # several rows have these keys
+_SAMPLED, _FEW_LEVELS = 4096, 256
 _LARGEST_ID = 2**62
 
 
@@ -46,10 +47,19 @@ def factorised(values: Values) -> tuple[np.ndarray, np.ndarray]:
     data, valid = values.data.ravel(), ~values.missing().ravel()
     if len(data) == 1 and valid[0]:  # as the time of a daily file
         return data.copy(), np.zeros(1, np.intp)
-    levels, places = np.unique(data[valid], return_inverse=True)
+    levels, places = _unique(data[valid])
     codes = np.full(len(data), len(levels), np.intp)
     codes[valid] = places
     return levels, codes
+
+
+def _unique(data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and each one's place among them. If the first cells hold all, no more are sorted."""
+    if len(data) > 8 * _SAMPLED and len(levels := np.unique(data[:_SAMPLED])) <= _FEW_LEVELS:
+        places = np.searchsorted(levels, data)
+        if (levels.take(places, mode="clip") == data).all():
+            return levels, places
+    return np.unique(data, return_inverse=True)
 
 
 class RowIndex:

@@ -41,9 +41,10 @@ class Moments(FixedSizeState):
     @classmethod
     def of_summary(cls, summary: Summary) -> Self:
         # The squares are first centred on a whole number near the mean, which is exact.
-        count, (centre, rest) = summary.count, np.divmod(summary.total, summary.count)
+        count, centre = summary.count, summary.total // summary.count
+        rest = summary.total - centre * count
         squares = summary.squares - centre * (summary.total + rest) - rest * (rest / count)
-        return cls(np.array(float(count)), summary.total / count, squares)
+        return cls(np.full(len(squares), float(count)), summary.total / count, squares)
 
     def combine_by(self, groups: Groups) -> Self:
         weight = groups.sum(self.weight)

@@ -186,7 +186,14 @@ def adder(with_squares: bool, with_extremes: bool, width: int) -> Callable:
                 done += (begin if within < begin else length) - within
                 continue
             cells = min(size - done, end - within, lanes * most_per_lane)
-            used = min(cells, lanes if factor else period)
+            if with_extremes and not factor:  # zeros change only the extremes
+                column = within % period
+                for _ in range(min(cells, period)):
+                    place, column = row + column, column + 1 if column + 1 < period else 0
+                    low[place], high[place] = min(low[place], 0), max(high[place], 0)
+                done += cells
+                continue
+            used = min(cells, lanes)
             for lane in range(used):
                 sums[lane] = 0
             if with_squares:
@@ -194,23 +201,31 @@ def adder(with_squares: bool, with_extremes: bool, width: int) -> Callable:
                     powers[lane] = 0
             if with_extremes:
                 for lane in range(used):
-                    ends[lane] = ends[lanes + lane] = values[first + done + lane] if factor else 0
-            start, stop = first + done, first + done + (cells if factor else 0)
+                    ends[lane] = ends[lanes + lane] = values[first + done + lane]
+            start, stop = first + done, first + done + cells
             while start + TURNS * lanes <= stop:
                 add_to_lanes(start, lanes, TURNS)
                 start += TURNS * lanes
             while start < stop:
                 add_to_lanes(start, min(lanes, stop - start), 1)
                 start += lanes
-            place = within % period
-            for lane in range(used):
-                total[row + place] += factor * sums[lane]
+            column = within % period
+            for offset in range(min(used, period)):
+                some, power, least, greatest = 0, 0, ends[offset], ends[lanes + offset]
+                lane = offset
+                while lane < used:
+                    some += sums[lane]
+                    if with_squares:
+                        power += powers[lane]
+                    if with_extremes:
+                        least, greatest = min(least, ends[lane]), max(greatest, ends[lanes + lane])
+                    lane += period
+                place, column = row + column, column + 1 if column + 1 < period else 0
+                total[place] += factor * some
                 if with_squares:
-                    squares[row + place] += powers[lane]
+                    squares[place] += power
                 if with_extremes:
-                    low[row + place] = min(low[row + place], ends[lane])
-                    high[row + place] = max(high[row + place], ends[lanes + lane])
-                place = place + 1 if place + 1 < period else 0
+                    low[place], high[place] = min(low[place], least), max(high[place], greatest)
             done += cells
 
     return add

@@ -46,7 +46,7 @@ class Counts(FixedSizeState):
 
     @classmethod
     def of_summary(cls, summary: Summary) -> Self:
-        return cls(*[np.array(summary.count)] * 2)
+        return cls(*[np.full(len(summary.total), summary.count)] * 2)
 
     def combine_by(self, groups: Groups) -> Self:
         return type(self)(groups.sum(self.valid), groups.sum(self.existing))
@@ -101,8 +101,8 @@ class Sums(FixedSizeState):
 
     @classmethod
     def of_summary(cls, summary: Summary) -> Self:
-        count = np.array(summary.count)
-        return cls(count, count, summary.total)
+        count = np.full(len(summary.total), summary.count)
+        return cls(count, count.astype(np.float64), summary.total)
 
     def combine_by(self, groups: Groups) -> Self:
         count = groups.sum(self.count)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import cast
 
 from cubetally.engine.budget import Budget
-from cubetally.engine.combine import CombineTree
+from cubetally.engine.combine import CombineTree, combine
 from cubetally.engine.partial import Partial
 from cubetally.engine.reduce.layout import RowLayout
 from cubetally.engine.reduce.pushdown import SummedPart
@@ -29,7 +29,7 @@ class Collector:
         self._running: dict[Hashable, tuple[RowLayout, dict[Accumulator, RunningState]]] = {}
         self._running_bytes = 0.0
         self._summed: dict[Hashable, SummedPart] = {}
-        self._summed_bytes = 0
+        self._summed_bytes = 0  # with the partials that they will give
 
     def add(self, result: PartResult) -> None:
         """Takes the result of the next part."""
@@ -79,16 +79,16 @@ class Collector:
         if earlier and earlier.summary.count + part.summary.count <= MOST_CELLS:
             self._summed[part.layout_id] = replace(earlier, summary=earlier.summary + part.summary)
             return
-        if earlier or self._summed_bytes > self._most_bytes // 2 or len(self._summed) >= MOST_WAITING:
+        if earlier or self._summed_bytes > self._most_bytes or len(self._summed) >= MOST_WAITING:
             self._flush_summed()
         self._summed[part.layout_id] = part
-        self._summed_bytes += part.summary.nbytes
+        self._summed_bytes += part.summary.nbytes + int(part.layout.size * self.reducer.row_bytes(1))
 
     def _flush_summed(self) -> None:
+        if self._summed and (pushdown := self.reducer.pushdown):
+            partial = combine([pushdown.partial(self._summed.pop(layout_id)) for layout_id in list(self._summed)])
+            self._add_partial(partial)
         self._summed_bytes = 0
-        for layout_id in list(self._summed):
-            assert self.reducer.pushdown
-            self._add_partial(self.reducer.pushdown.partial(self._summed.pop(layout_id)))
 
     def _add_pending(self, part: PendingPart) -> None:
         """Adds the cells to the running states of their layout. Those of one layout are kept whatever their size."""

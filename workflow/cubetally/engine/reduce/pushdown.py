@@ -20,7 +20,6 @@ from cubetally.engine.reduce.layout import QueryLayout, RowLayout
 from cubetally.expressions.tree import Name
 from cubetally.query.binding import BoundQuery
 from cubetally.statistics.fixed_size import FixedSizeState
-from cubetally.statistics.groups import AlongAxes
 from cubetally.statistics.kernels import FEWEST_CELLS
 from cubetally.statistics.state import State
 from cubetally.statistics.summaries import Summary, SummaryRequest, can_summarize
@@ -96,12 +95,11 @@ class Pushdown:
 
     def partial(self, part: SummedPart) -> Partial:
         """The partial of a part, or of the sum of several."""
-        rows, shape = part.layout, part.summary.total.shape
+        rows, flat = part.layout, part.summary.rearranged(np.ravel)
         states: dict[str, State] = {}
         with np.errstate(all="ignore"):
             for name, kind in self._kinds.items():
-                by_position = kind.of_summary(part.summary).combine_by(AlongAxes(shape, rows.axes, shape))
-                states[name] = by_position.by_row(rows.groups, rows.group_count)
+                states[name] = kind.of_summary(flat).by_row(rows.groups, rows.group_count)
         return rows.partial(states)
 
 

@@ -125,8 +125,11 @@ class Reducer:
     def state_bytes(self, shape: tuple[int, ...]) -> float:
         """An upper estimate for the states of a box of this shape."""
         rows, copies, _ = self.layout.row_bounds(shape)
-        per_row = sum(each.kind.row_bytes(prod(shape) * copies / max(rows, 1)) for each in self.query.accumulators)
-        return rows * (per_row + 4 * len(self.query.keys))
+        return rows * self.row_bytes(prod(shape) * copies / max(rows, 1))
+
+    def row_bytes(self, cells: float) -> float:
+        """An upper estimate for the keys and states of a row with so many cells."""
+        return sum(each.kind.row_bytes(cells) for each in self.query.accumulators) + 4 * len(self.query.keys)
 
     def result_bytes(self) -> float:
         """An upper estimate for what `reduce` gives for a block."""
