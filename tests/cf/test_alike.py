@@ -1,5 +1,8 @@
 """Files that are decoded one after another, against each of them decoded alone."""
 
+import gc
+import weakref
+
 import netCDF4
 import numpy as np
 import pytest
@@ -122,6 +125,15 @@ def test_alike_files_share_their_coordinates_and_nothing_else(tmp_path, is_conve
     with open_source(paths[0]) as first, open_source(paths[1]) as second:
         one, other = (decode_alike(source, Reading()).variables for source in (first, second))
     assert {name for name in one if one[name] is other[name]} == {"lat", "lat_bnds", "lon", "height"}
+
+
+def test_nothing_of_a_closed_file_is_kept(tmp_path):
+    with open_source(write(tmp_path / "a.nc", [])) as source:
+        decode_alike(source, Reading())
+        arrays = list(map(weakref.ref, source.arrays.values()))
+    del source
+    gc.collect()
+    assert alike._models and not any(array() for array in arrays)
 
 
 @pytest.mark.parametrize("unit", ["days", "hours", "seconds", "weeks", "microseconds"])

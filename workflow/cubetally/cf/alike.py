@@ -34,15 +34,16 @@ _OWN_TO_A_FILE = PROVENANCE.union(PACKING)
 
 
 class _HeldArray(Array):
-    """A stored array with its values in memory, which outlasts its file."""
+    """What a stored array says of itself, and its values if they are wanted. It holds on to nothing of its file."""
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, with_values: bool) -> None:
         for name in ("path", "dims", "shape", "dtype", "attrs", "chunks", "from_netcdf"):
             setattr(self, name, getattr(array, name))
         self.fill_marker, self.doubtful_fill = array.fill_marker, array.doubtful_fill
-        self._values = array.read()
+        self._values = array.read() if with_values else None
 
     def read(self, box: Box | None = None) -> np.ndarray:
+        assert self._values is not None
         return np.array(self._values[box or ...])
 
     def equals(self, other: Array) -> bool:
@@ -50,7 +51,7 @@ class _HeldArray(Array):
         if any(_frozen(self.attrs.get(name)) != _frozen(other.attrs.get(name)) for name in PACKING):
             return False
         try:
-            return other.read().tobytes() == self._values.tobytes()
+            return other.read().tobytes() == self.read().tobytes()
         except UserError:  # which matters only if it is used
             return False
 
@@ -64,6 +65,9 @@ class _Model:
         for raw in self._structure.view.variables.values():
             if self._structure.roles.of[raw] != "data" and not raw.is_text and prod(raw.shape) <= MOST_SHARED_CELLS:
                 self._share(source, raw)
+        arrays: dict[str, Array] = {path: _HeldArray(each, with_values=False) for path, each in source.arrays.items()}
+        arrays |= {held.path: held for held, _ in self._shared.values()}
+        self._structure = self._structure.moved_to(replace(source, arrays=arrays), kept=())
 
     def _share(self, source: Source, raw: RawVariable) -> None:
         """Keeps a variable of numbers for later files, unless there is something to say about it."""
@@ -72,7 +76,7 @@ class _Model:
             variable = decoder.decode(raw, as_time=False)
             if variable.stored is None:
                 return
-            held = _HeldArray(source.arrays[raw.array.path])
+            held = _HeldArray(source.arrays[raw.array.path], with_values=True)
             values = variable.stored.decode(held.read())
         except UserError:
             return
