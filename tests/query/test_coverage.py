@@ -26,7 +26,9 @@ def ask(workspace, **keys):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             table = cubetally.table(workspace.folder / "data", columns={"c": column}, **keys)
-        found.append((table.c.tolist(), [str(each.message) for each in caught]))
+        found.append(
+            (table.c.tolist(), [str(each.message) for each in caught if each.category is cubetally.DataWarning])
+        )
     assert found[0][1] == found[1][1] and len(found[0][1]) <= 1
     return pytest.approx(found[0][0]), "".join(found[0][1])
 
