@@ -71,7 +71,11 @@ def run(arguments: argparse.Namespace) -> int:
         _print_config(keywords | ({"formats": [output_format]} if output_format else {}))
         return 0
     from cubetally.api.computing import computed
+    from cubetally.config.specs import Settings
+    from cubetally.system.memory import keep_freed_memory
 
+    if (memory_mb := str(keywords.get("memory_mb") or Settings.memory_mb)).isdecimal():  # it is validated later
+        keep_freed_memory(int(memory_mb))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DataWarning)
         table = computed(cores=arguments.cores, **keywords)
