@@ -6,6 +6,7 @@ from unittest import mock
 
 from cubetally.config.loading import load_settings
 from cubetally.pipeline import ownership
+from cubetally.pipeline.cache import packs
 from cubetally.pipeline.cache.markers import write_marker
 from cubetally.pipeline.planning.plan import Plan
 from cubetally.pipeline.planning.schedule import RunOptions
@@ -30,6 +31,7 @@ def run_directly(folder, config, cores=2):
             print(f"Warning: {warning}")
         for name, job in plan.schedule.jobs.items():
             with ownership.guarded(plan.paths):
+                packs._index.cache_clear()  # a real job is a new process
                 stage_function(job.stage)(RunningJob(plan.paths, name, job, job.threads))
             write_marker(plan.paths.marker(name), seconds=0)
         return plan

@@ -21,6 +21,7 @@ CLUSTER_SECONDS = 600.0  # aimed at, so that waiting in the queue pays
 FEWEST_CLUSTER_JOBS = 4
 MOST_CLUSTER_THREADS = 4
 LAUNCHERS_MB = 400  # on top of memory_mb: two Snakemake processes of 175 MB stay around a Slurm job
+CLEARLY_LONGER = 1.05  # estimates are no better than this
 SECONDS_PER_THREAD = 0.5  # less work than this gains nothing from another thread
 
 
@@ -119,11 +120,25 @@ def divide_work(seconds: Sequence[float], options: RunOptions, memory_mb: int) -
 
 
 def _balanced(seconds: Sequence[float], count: int) -> list[list[int]]:
-    """Large items go to the emptiest batch. Small ones stay with their neighbours, so a job waits for few others."""
+    """Runs of neighbours, unless dealing out the large items is clearly more even.
+
+    A job then waits for few others. And a file's slabs stay together, which is safer: only their sum is known.
+    """
+
+    def longest(batches: list[list[int]]) -> float:
+        return max(sum(seconds[item] for item in items) for items in batches)
+
+    level = sum(seconds) / count
+    large = {item for item, cost in enumerate(seconds) if cost * 16 > level}
+    runs, dealt = _batches(seconds, count, set()), _batches(seconds, count, large)
+    return runs if all(runs) and longest(runs) <= CLEARLY_LONGER * longest(dealt) else dealt
+
+
+def _batches(seconds: Sequence[float], count: int, large: set[int]) -> list[list[int]]:
+    """Each large item goes to the emptiest batch, and the others stay with their neighbours."""
     level = sum(seconds) / count
     batches: list[list[int]] = [[] for _ in range(count)]
     loads = [(0.0, batch) for batch in range(count)]
-    large = {item for item, cost in enumerate(seconds) if cost * 16 > level}
     for item in sorted(large, key=lambda item: (-seconds[item], item)):
         load, batch = loads[0]
         batches[batch].append(item)
