@@ -152,8 +152,8 @@ class Areas:
         """A reader of the corners of the cells in a box, and the variables that hold them. None if there are none."""
         lat_bounds, lon_bounds = self._bounds(lat), self._bounds(lon)
         if lat_bounds and lon_bounds and set(lat.dims) == set(lon.dims):
-            count = _vertex_count(lat, lat_bounds)
-            if count <= 2 or count != _vertex_count(lon, lon_bounds):
+            count = vertex_count(lat, lat_bounds)
+            if count <= 2 or count != vertex_count(lon, lon_bounds):
                 return None
 
             def vertices(bounds: Variable, box: Box) -> np.ndarray:
@@ -221,7 +221,8 @@ class Areas:
         )
 
 
-def _vertex_count(axis: Variable, bounds: Variable) -> int:
+def vertex_count(axis: Variable, bounds: Variable) -> int:
+    """The number of bounds that each cell of a coordinate has."""
     return next(size for dim, size in zip(bounds.dims, bounds.shape, strict=True) if dim not in axis.dims)
 
 
@@ -363,7 +364,7 @@ def _read_centres_and_ends(axis: Variable, bounds: Variable | None) -> tuple[np.
     centres = axis.read().floats().reshape(-1)
     if bounds is None or not centres.size:
         return centres, None
-    count = _vertex_count(axis, bounds)
+    count = vertex_count(axis, bounds)
     spans = dict(zip(axis.dims, whole(axis.shape), strict=True))
     vertices = read_vertices(bounds.reader, bounds.dims, count, spans).floats().reshape(len(centres), count)
     if not (vertices[:, 1:] - vertices[:, :1] != 0).any() or np.isnan(vertices).all():

@@ -1,14 +1,16 @@
 """The variables, coordinates and attributes that a combined dataset shows, be it through xarray or as one store."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cubetally.cf.calendars import family
+from cubetally.cf.calendars import YEAR, family
 from cubetally.cf.dataset import VariableMeta
 from cubetally.cf.stamps import calendar_holding
 from cubetally.combined.advice import cannot_combine
+from cubetally.combined.cells import Cells
 from cubetally.combined.dataset import CombinedDataset, FileVariable
 from cubetally.combined.numpy_types import time_type, to_numpy
 from cubetally.combined.virtual_array import VirtualArray
@@ -44,7 +46,7 @@ class Contents:
 
 
 def contents_of(combined: CombinedDataset) -> Contents:
-    """What the dataset shows. Only coordinates are read."""
+    """What the dataset shows. Only coordinates, bounds and areas are read."""
     variables = {name: _variable(combined, name) for name in combined.sources}
     return Contents(variables, _coordinates(combined, variables), _global_attributes(combined))
 
@@ -58,12 +60,14 @@ def _variable(combined: CombinedDataset, name: str) -> CombinedVariable:
 
 def _coordinates(combined: CombinedDataset, variables: dict[str, CombinedVariable]) -> dict[str, CombinedVariable]:
     coordinates, axis_names = {}, {axis.name for axis in combined.axes.values()}
+    sources_of: dict[str, list[FileVariable]] = {}
     for axis in combined.axes.values():
         if axis.values is not None and axis.meta is not None:
             sources = [FileVariable(part, index) for part, _, index in axis.file_dims.values() if index]
             values = Values(axis.values)
             meta = _in_one_calendar(combined, sources, axis.meta, values)
             coordinates[axis.name] = CombinedVariable((axis.name,), values, meta, _attributes(combined, sources[0]))
+            sources_of[axis.name] = sources
     for key, sources in combined.coordinate_sources(combined.parts).items():
         if key == FILE_KEY or sources[0].variable.name in variables:
             continue
@@ -72,7 +76,53 @@ def _coordinates(combined: CombinedDataset, variables: dict[str, CombinedVariabl
             _as_attributes(combined, sources, variables)
         else:
             coordinates[found.name] = _coordinate(combined, found, sources)
+            sources_of[found.name] = sources
+    cells = Cells(combined)
+    for name, sources in sources_of.items():
+        bounds = cells.bounds(name, coordinates[name].dims, sources)
+        if bounds and bounds.name not in (*variables, *coordinates):
+            coordinates[bounds.name] = _bounds(combined, bounds, coordinates[name], sources)
+            if bounds.meta.kind != "time":  # xarray would warn as it writes a time with `bounds`, and its name suffices
+                coordinates[name].attrs["bounds"] = bounds.name
+    return _areas(combined, cells, variables) | coordinates
+
+
+def _bounds(
+    combined: CombinedDataset, bounds: VirtualArray, coordinate: CombinedVariable, sources: list[FileVariable]
+) -> CombinedVariable:
+    """The bounds of a coordinate. Those of a latitude or longitude axis are read at once."""
+    if bounds.meta.kind == "time":
+        first, last = _time_range(combined, [(part.file, each.name) for part, each in sources])
+        dtype = time_type(first - YEAR, last + YEAR, bounds.meta.calendar)
+        return CombinedVariable(bounds.dims, bounds, bounds.meta, {}, dtype)
+    if len(coordinate.dims) != 1 or not isinstance(coordinate.values, Values):
+        return CombinedVariable(bounds.dims, bounds, bounds.meta, {}, bounds.dtype)
+    ends = bounds.read(combined.fetch).data
+    if coordinate.meta.axis == "lon":  # which may have been moved by a turn
+        turns = np.round((coordinate.values.floats()[:, None] - ends) / 360)
+        ends = ends + 360 * np.where(np.ptp(turns, axis=1, keepdims=True) == 0, turns, 0)
+    return CombinedVariable(bounds.dims, Values(ends), bounds.meta, {})
+
+
+def _areas(
+    combined: CombinedDataset, cells: Cells, variables: dict[str, CombinedVariable]
+) -> dict[str, CombinedVariable]:
+    """The variables of areas, as coordinates. Each one's name, which `rename` may have changed, goes to its users."""
+    coordinates = {}
+    for name, (areas, source, users) in cells.areas().items():
+        if areas is None:
+            continue
+        coordinates[name] = CombinedVariable(areas.dims, areas, areas.meta, _attributes(combined, source), areas.dtype)
+        for attrs in (variables[user].attrs for user in users if "cell_measures" in variables[user].attrs):
+            attrs["cell_measures"] = re.sub(r"\barea\s*:\s*\S+", f"area: {name}", str(attrs["cell_measures"]))
     return coordinates
+
+
+def _time_range(combined: CombinedDataset, times: list[tuple[int, str]]) -> tuple[int, int]:
+    """The first and the last stamp of some times, each given by its file's number and its name."""
+    known = (combined.archive.coordinate(*each) for each in times)
+    ends = [end for each in known if each for end in (each.low, each.high) if end is not None] or [0]
+    return min(ends), max(ends)
 
 
 def _coordinate(combined: CombinedDataset, found: VirtualArray, sources: list[FileVariable]) -> CombinedVariable:
@@ -84,10 +134,9 @@ def _coordinate(combined: CombinedDataset, found: VirtualArray, sources: list[Fi
     if found.meta.kind != "time":
         dtype = np.dtype(np.float64) if found.meta.kind == "integer" else found.dtype
         return CombinedVariable(found.dims, found, found.meta, attrs, dtype)
-    known = (combined.archive.coordinate(fragment.file, fragment.variable) for fragment in found.fragments)
-    ends = [end for each in known if each for end in (each.low, each.high) if end is not None] or [0]
+    first, last = _time_range(combined, [(fragment.file, fragment.variable) for fragment in found.fragments])
     meta = _in_one_calendar(combined, sources, found.meta, None)
-    return CombinedVariable(found.dims, found, meta, attrs, time_type(min(ends), max(ends), meta.calendar))
+    return CombinedVariable(found.dims, found, meta, attrs, time_type(first, last, meta.calendar))
 
 
 def _in_one_calendar(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from functools import cache, partial
 from itertools import combinations, product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from cubetally.io.source import Box
 MOST_EXAMPLES = 32  # files that are opened to learn types and chunks
 MOST_PRELOADED_CELLS = 4_000_000
 MOST_FETCHED = 8  # files that are opened to preload a coordinate
+
+T = TypeVar("T")
 
 
 class FileVariable(NamedTuple):
@@ -320,6 +322,11 @@ class CombinedDataset:
     def _coordinate_type(self, sources: list[FileVariable]) -> np.dtype:
         found = (self.archive.coordinate(part.file, variable.name) for part, variable in sources)
         return np.result_type(*{each.dtype if each else "f8" for each in found})
+
+
+def evenly_spaced(items: Sequence[T], most: int) -> list[T]:
+    """At most so many of the items, among them the first and the last."""
+    return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)]
 
 
 def _meta(sources: list[FileVariable]) -> VariableMeta:
