@@ -105,3 +105,14 @@ def test_the_faces_of_a_cubed_sphere_get_their_areas_from_its_nodes():
         v=("nf Y X", lats, {"coordinates": "lons lats"}),
     )
     np.testing.assert_allclose(ds.measures["area"]("v").read().data, 4 * np.pi * EARTH_RADIUS**2 / 24)
+
+
+@pytest.mark.parametrize("rows", [2, 4])
+def test_bounds_that_hold_none_of_their_values(workspace, rows):
+    lat = 20.0 * np.arange(rows)
+    grid = {"lat": ("lat", lat, LATITUDE), "v": ("lat", lat)}
+    with pytest.warns(DataWarning, match=f"'lat_bnds' does not fit {rows} values of 'lat'"):
+        found = mean(workspace.netcdf("a.nc", **grid, lat_bnds=("lat n", lat[:, None] + [5, 25])))
+    assert found == pytest.approx(np.average(lat, weights=np.cos(np.radians(lat))))
+    at_an_end = mean(workspace.netcdf("b.nc", **grid, lat_bnds=("lat n", lat[:, None] + [0, 20])))
+    assert at_an_end == pytest.approx(np.average(lat, weights=np.cos(np.radians(lat + 10))))

@@ -21,6 +21,7 @@ from cubetally.cf.geometry import (
     around_cells,
     band_heights,
     bounds_from_centres,
+    column_bounds,
     column_widths,
     corrupt_cells,
     from_neighbours,
@@ -40,6 +41,7 @@ _AREA = VariableMeta("float", "m2")
 _USUAL_NAMES = ("areacella", "areacello", "areacellr", "cell_area", "areaCell")
 _STRIP_CELLS = 250_000  # whose corners are held at a time
 _GAP = 4  # times the steps on either side of it, for a step along an axis that is a gap
+_ROUNDING = 1e-4  # degrees by which a float32 centre on the edge of its cell may miss it
 _Measure = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 _CornerReader = Callable[[Box], tuple[np.ndarray, np.ndarray]]
 _OWN_AREAS = "To use other areas, name a variable of them in `weights`."
@@ -326,7 +328,7 @@ def _shared_extents(measure: _Measure, stored_centres: bytes, stored_ends: bytes
     """The measure of each cell along an axis, and the number of cells whose ends had to be mended."""
     centres = np.frombuffer(stored_centres)
     ends = None if stored_ends is None else np.frombuffer(stored_ends).reshape(-1, 2)
-    if len(centres) < 3:
+    if len(centres) < (3 if ends is None else 2):
         return measure(centres, ends), 0
     is_lon = measure is column_widths
     line = unwrapped(centres) if is_lon else centres
@@ -338,7 +340,11 @@ def _shared_extents(measure: _Measure, stored_centres: bytes, stored_ends: bytes
         mended, widths = midway, column_widths(centres, ends) if is_lon else np.ptp(ends, axis=1)
         offsets = (ends - centres[:, None] + 180) % 360 - 180
         room = np.ptp(midway, axis=1)
-        wrong = (room > 0) & ((widths > _GAP * room) | (np.abs(offsets).min(axis=1) > widths + room))
+        wrong = (widths > _GAP * room) | (np.abs(offsets).min(axis=1) > widths + room)
+        wrong &= len(centres) > 2  # two cells may well be unequal
+        middles = (column_bounds(centres, ends) if is_lon else ends).mean(axis=1)
+        is_displaced = (np.abs(centres - middles) > widths / 2 + _ROUNDING).mean() > 0.5
+        wrong = (room > 0) & (wrong | is_displaced)
     found = measure(centres, ends)
     return np.where(wrong, measure(line, mended), found) if wrong.any() else found, int(wrong.sum())
 

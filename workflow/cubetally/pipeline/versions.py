@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
 HEADERS = 2  # what is read from a file's header and coordinates
-ARITHMETIC = 2  # the values that are decoded, the states in partials, and the tables made of them
+ARITHMETIC = 3  # the values that are decoded, the states in partials, and the tables made of them
 DRAWING = 2  # the figures and the report
 
 COMPUTING_LIBRARIES = ("numpy", "numba", "cftime", "cf-units", "shapely", "pyarrow")
