@@ -7,6 +7,7 @@ dependencies:
   - botocore=1.43.107
   - cf-units=3.3.1
   - cftime=1.6.6
+  - fonttools=4.67.0
   - google-auth=2.58.1
   - google-crc32c=1.8.0
   - h5py=3.16.0

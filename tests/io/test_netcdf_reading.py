@@ -9,6 +9,7 @@ import netCDF4
 import numpy as np
 import pytest
 
+from cubetally.io.bytestores.local import LOCAL
 from cubetally.io.opening import open_by_library, open_source
 from support.stored import assert_same, converted, write_netcdf
 
@@ -169,3 +170,12 @@ def test_small_variables_are_read_without_the_librarys_private_method(tmp_path, 
         real = array._variable
         array._variable = type("Variable", (), {"__getitem__": lambda self, box: real[box], **private})()
         assert array.read((slice(1, 3),)).tolist() == [6, 7]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_file_that_is_dropped_is_closed_without_a_warning(tmp_path):
+    (tmp_path / "a").write_bytes(b"x")
+    opened = LOCAL.open(str(tmp_path / "a"))
+    file = opened.file
+    del opened
+    assert file.closed

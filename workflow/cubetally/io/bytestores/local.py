@@ -4,6 +4,7 @@ import io
 import os
 import resource
 import stat
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -19,12 +20,13 @@ class LocalFile(ByteFile):
         self.name, self.file, self.path = name, file, path
         self.size, version = info_of(os.fstat(file.fileno()))
         self.version = version if path else ""
+        self._close = weakref.finalize(self, file.close)  # an attached file stays open until its cache drops it
 
     def get_range(self, offset: int, size: int) -> bytes:
         return _read(self.file.fileno(), offset, size)
 
     def close(self) -> None:
-        self.file.close()
+        self._close()
 
 
 class LocalStore(ByteStore):
