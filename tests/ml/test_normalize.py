@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import cubetally
 from cubetally import Samples
 from support.runs import finish, refusal
 from support.workspace import LATITUDE, days_since
@@ -93,3 +94,11 @@ def test_units_of_another_dataset_s_table(workspace):
     datasets = {"d": {"files": "data/A.nc"}, "celsius": {"files": "data/A.nc", "units": {"ta": "degC"}}}
     workspace.tally({"datasets": datasets, "tables": {"stats": {"from": "d"}}})
     assert "same `units`" in refusal(Samples, workspace.results, "celsius", ["ta"], normalize="stats")
+
+
+def test_units_of_a_frame(workspace):
+    run(workspace)
+    path = workspace.results.parent / "data" / "A.nc"
+    for frame in (cubetally.table(path, min_coverage=0), cubetally.open_table(workspace.results, "stats")):
+        assert "same `units`" in refusal(Samples.from_files, path, ["ta"], units={"ta": "degC"}, normalize=frame)
+        assert abs(everything(Samples.from_files(path, ["ta"], normalize=frame), "ta").mean()) < 1

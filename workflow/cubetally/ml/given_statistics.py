@@ -1,6 +1,7 @@
 """Makes a table of the means and standard deviations in a DataFrame or a dict."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,9 @@ def table_of(given: Any, archive: Archive) -> Table:
         values = {name: np.array(columns.pop(name), np.float64) for name in STATISTICS}
     except (TypeError, ValueError):
         raise UserError("normalize: each mean and each std must be one number.") from None
-    keys = [_key(EACH_VARIABLE, EACH_VARIABLE, columns.pop(EACH_VARIABLE), VariableMeta("text"))]
+    variables = _key(EACH_VARIABLE, EACH_VARIABLE, columns.pop(EACH_VARIABLE), VariableMeta("text"))
+    units = getattr(given, "attrs", {}).get("variable_units", {})
+    keys = [replace(variables, level_units=tuple(map(units.get, variables.levels.tolist())))]
     unused = []
     for name, cells in columns.items():
         origins = [name, f"time.{name}"] if name in TIME_PARTS else [str(name)]

@@ -44,7 +44,17 @@ class ArrowColumn:
 def to_frame(table: Table) -> "pd.DataFrame":
     """The DataFrame that reading the table's Parquet file would give."""
     schema, rows = record_batches(table)
-    return pa.Table.from_batches(rows, schema).to_pandas()
+    return to_pandas(pa.Table.from_batches(rows, schema))
+
+
+def to_pandas(table: pa.Table) -> "pd.DataFrame":
+    """An Arrow table as a DataFrame. If it has a row for each variable, their units are in `attrs`."""
+    frame = table.to_pandas()
+    for field in table.schema:
+        if noted := (field.metadata or {}).get(b"variable_units"):
+            pairs = (each.rpartition(": ") for each in noted.decode().split("; "))
+            frame.attrs["variable_units"] = {name: units for name, _, units in pairs}
+    return frame
 
 
 def record_batches(table: Table) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

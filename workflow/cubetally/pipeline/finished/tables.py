@@ -118,6 +118,8 @@ def _from_parquet(path: Path) -> "pd.DataFrame":
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from cubetally.tables.arrow import to_pandas
+
     with path.open("rb") as file:  # Arrow would read some paths as addresses
         try:
             table = pq.ParquetFile(file).read()
@@ -125,7 +127,7 @@ def _from_parquet(path: Path) -> "pd.DataFrame":
             raise UserError(f"{path} is damaged: {error}. Run the workflow again to restore it.") from None
     if int((table.schema.metadata or {}).get(b"cubetally_format", TABLE_FORMAT)) > TABLE_FORMAT:
         raise UserError(f"{path} was written by a newer cubetally. Upgrade to read it.")
-    return table.to_pandas()
+    return to_pandas(table)
 
 
 def _from_csv(path: Path) -> "pd.DataFrame":
