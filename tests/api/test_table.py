@@ -168,3 +168,22 @@ def test_run_takes_a_dict_and_raises_and_warns_as_python_does(workspace):
     assert cubetally.open_table("results", "d_summary").missing.tolist() == [2]
     with pytest.raises(cubetally.UserError, match=r"^there is no config .*absent\.yaml"):
         cubetally.run("absent.yaml")
+
+
+@pytest.mark.filterwarnings("error::cubetally.DataWarning")
+@pytest.mark.parametrize("scale", [0.5, np.float32(0.01)])
+def test_markers_that_xarray_has_unpacked_count_as_in_the_file(workspace, scale):
+    packing = {"scale_factor": scale, "add_offset": type(scale)(300)}
+    unwritten = xr.load_dataset(workspace.netcdf("a.nc", v=("x", np.int16([0, 4, -32767]), packing)))
+    assert cubetally.table(unwritten, **MEAN).m[0] == pytest.approx(300 + 2 * scale)
+    marked = xr.load_dataset(workspace.netcdf("b.nc", v=("x", np.int16([0, 4, -9999]), packing)))
+    with pytest.warns(cubetally.DataWarning, match="'v' holds -9999, which looks like a marker"):
+        cubetally.table(marked, **MEAN)
+    assert cubetally.table(marked, missing_values={"v": [-9999]}, **MEAN).m[0] == pytest.approx(300 + 2 * scale)
+
+
+def test_missing_bounds_in_another_calendar(workspace):
+    time = ("time", [15.0, 45, 75], days_since(calendar="noleap", bounds="ends"))
+    ends = ("time n", [[np.nan, 31], [31, 59], [59, 90]])
+    ds = cubetally.open_files(workspace.netcdf("a.nc", time=time, ends=ends, v=("time", [5.0, 0, 59])))
+    assert cubetally.table(ds, weights="time", **MEAN).m[0] == pytest.approx(31)

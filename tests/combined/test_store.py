@@ -79,8 +79,9 @@ def test_it_is_what_open_dataset_gives(workspace, version, calendar):
     workspace.tally(
         config(chunks={"time": 3, "model": 1, "lon": 3}, version=version, labels="{model}_*.nc", overlap="first")
     )
-    found = opened(workspace)
-    xr.testing.assert_identical(found, cubetally.open_dataset(workspace.results, "d").load())
+    found, lazy = opened(workspace), cubetally.open_dataset(workspace.results, "d")
+    assert found.rain.attrs.pop("cubetally_rounding") == lazy.rain.encoding["cubetally_rounding"]
+    xr.testing.assert_identical(found, lazy.load())
     np.testing.assert_array_equal(found.tas.sel(model="a"), fields([0, 1.5, 59, 60], ord("a")))
     np.testing.assert_array_equal(found.rain.sel(model="b"), [np.nan, np.nan, 3, np.nan])
     assert found.tas.encoding["chunks"] == (1, 3, 3, 3) and found.time.encoding["calendar"] == calendar

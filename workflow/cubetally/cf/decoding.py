@@ -1,5 +1,6 @@
 """Decodes stored numbers as CF says: `_Unsigned`, fill and missing values, the valid range, packing, and units."""
 
+import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -11,21 +12,13 @@ import numpy as np
 
 from cubetally.cf.attributes import Attributes, Number, numbers, numbers_in, text
 from cubetally.cf.markers import MarkerWatch, extremes_of
-from cubetally.cf.rounding import FLOAT32_MAX, Rounding, rounding_of
+from cubetally.cf.rounding import FLOAT32_MAX, Rounding, converted, rounding_of
 from cubetally.cf.units import Conversion
 from cubetally.errors import UserError
 from cubetally.expressions.values import Values
-from cubetally.io.source import Array
+from cubetally.io.source import INTEGER_FILLS, Array
 
 FLOAT_FILL = 9.969209968386869e36  # netCDF's default, the same for float and double
-_INTEGER_FILLS = {
-    "i2": -32767,
-    "u2": 65535,
-    "i4": -2147483647,
-    "u4": 4294967295,
-    "i8": -9223372036854775806,
-    "u8": 18446744073709551614,
-}
 _HUGE = 1e10  # no measurement is this large and equal to a marker in its first seven digits by chance
 _MOST_DECIMALS = 7  # a scale with more is not a round number
 _BLOCK = 1 << 17  # cells at a time, so that the passes over them stay in the CPU's cache
@@ -164,7 +157,7 @@ def decoder_of(
     lows, highs = _declared_limits(attrs) if apply_limits else ([], [])
     if dtype.kind == "f":
         if array.unpacked_with:
-            markers += _as_unpacked(markers, dtype, *array.unpacked_with)
+            markers += _as_unpacked(markers + numbers_in(array.packed_fill), dtype, *array.unpacked_with)
         tests = _float_tests(dtype, len(markers), len(lows), *markers, *lows, *highs)
     else:
         if packed:
@@ -174,6 +167,8 @@ def decoder_of(
     rounding = None
     if array.unpacked_with and not packed:
         rounding = rounding_of(dtype, float(array.unpacked_with[0]), float(array.unpacked_with[1]), conversion, True)
+    elif array.rounding and not packed:
+        rounding = converted(Rounding(*json.loads(array.rounding)), conversion or Conversion())
     elif packed or conversion:
         rounding = rounding_of(dtype, float(scale), float(offset), conversion)
     return Decoder(dtype, tests, float(scale), float(offset), conversion, is_float32, rounding=rounding)
@@ -210,7 +205,7 @@ def _packing(attrs: Attributes, name: str, default: int) -> Number:
 def _declared_markers(array: Array) -> list[Number]:
     """The values that mark a cell as missing: `_FillValue` or netCDF's default, `missing_value`, and Zarr's fill."""
     markers = numbers(array.attrs, "_FillValue")
-    if not markers and array.from_netcdf and (default := _INTEGER_FILLS.get(array.dtype.str[1:])):
+    if not markers and array.from_netcdf and (default := INTEGER_FILLS.get(array.dtype.str[1:])):
         markers.append(default)
     if array.dtype.kind in "mM":
         markers.append(-(2**63))  # NaT

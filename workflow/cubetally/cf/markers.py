@@ -71,6 +71,27 @@ class MarkerWatch:
         return 2 * (self.greatest - self.least) < max(self.least, -self.greatest)
 
 
+class UnpackedWatch(MarkerWatch):
+    """A watch of values that xarray has unpacked, which also looks at the integers that they were stored as."""
+
+    def __init__(self, suspects: Collection[float], fill: float | None, scale: float, offset: float) -> None:
+        super().__init__(suspects, fill)
+        self._scale, self._offset = scale, offset
+        self._stored = MarkerWatch(USUAL_MARKERS.intersection(suspects))
+
+    def look(self, values: np.ndarray, extremes: tuple[Any, Any] | None = None) -> None:
+        if values.size:
+            super().look(values, extremes := extremes or extremes_of(values))
+            ends = self._packed(np.array(extremes))
+            self._stored.look(ends if USUAL_MARKERS.isdisjoint(ends.tolist()) else self._packed(values))
+
+    def markers(self) -> list[float]:
+        return self._stored.markers() or super().markers()
+
+    def _packed(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.rint((values.astype(np.float64) - self._offset) / self._scale))
+
+
 def extremes_of(values: np.ndarray) -> tuple[Any, Any]:
     """The least and the greatest of some values, of which there is at least one. NaN if all are."""
     return np.fmin.reduce(values, None), np.fmax.reduce(values, None)

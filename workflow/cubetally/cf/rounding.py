@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,25 @@ def rounding_of(
     absolute = abs(offset * factor) * (_error_of(offset) + arithmetic) + abs(conversion.offset) * FLOAT64_ERROR
     kind = "integer" if stored.kind != "f" else "float64" if is_unpacked else stored.name
     return Rounding(offset * factor + conversion.offset, scale * factor, _error_of(scale) + arithmetic, absolute, kind)
+
+
+def converted(rounding: Rounding, conversion: Conversion) -> Rounding | None:
+    """The Rounding of the same values in other units. None if the conversion is not linear."""
+    if conversion.nonlinear:
+        return None
+    origin, step, relative, absolute, stored = rounding
+    factor = conversion.factor / conversion.divisor
+    absolute = absolute * abs(factor) + abs(conversion.offset) * FLOAT64_ERROR
+    return Rounding(origin * factor + conversion.offset, step * factor, relative, absolute, stored)
+
+
+def widest(roundings: Collection[Rounding]) -> Rounding:
+    """A Rounding that allows for the errors of each of several."""
+    if len(roundings) == 1:
+        return next(iter(roundings))
+    relative = max(each.relative + FLOAT32_ERROR * (each.stored == "float32") for each in roundings)
+    absolute = max(each.absolute + abs(each.origin) * relative for each in roundings)
+    return Rounding(0.0, 1.0, relative, absolute, "float64")
 
 
 def _error_of(number: float) -> float:

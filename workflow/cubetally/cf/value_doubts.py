@@ -9,7 +9,7 @@ from cubetally.cf.attributes import Number, numbers, text
 from cubetally.cf.decoding import Decoder
 from cubetally.cf.doubts import Doubt
 from cubetally.cf.groups import RawVariable
-from cubetally.cf.markers import TYPE_LIMITS, USUAL_MARKERS, MarkerWatch
+from cubetally.cf.markers import TYPE_LIMITS, USUAL_MARKERS, MarkerWatch, UnpackedWatch
 from cubetally.cf.units import is_kelvin
 
 _DIFFERENCE_NAME = re.compile(
@@ -55,7 +55,7 @@ def _difference_doubt(raw: RawVariable, seen: str) -> Doubt:
 
 def watch_for(raw: RawVariable, decoder: Decoder, doubtful: Number | None, is_settled: bool) -> MarkerWatch | None:
     """What looks at a variable's values as they are read, if anything must. `is_settled` rules out markers."""
-    is_count = decoder.dtype.kind == "u" or decoder.dtype.itemsize == 1  # where any value is plausible
+    is_count = _is_count(decoder.dtype)
     if raw.is_axis or (is_count and not doubtful and not decoder.conversion):
         return None
     attrs = raw.array.attrs
@@ -66,7 +66,16 @@ def watch_for(raw: RawVariable, decoder: Decoder, doubtful: Number | None, is_se
         for each in numbers(attrs, name)
     ]
     fill = None if is_settled or doubtful is None or (is_count and not doubtful) else float(doubtful)
-    return MarkerWatch(suspects if suspects.isdisjoint(meant) else suspects.difference(meant), fill)
+    suspects = suspects if suspects.isdisjoint(meant) else suspects.difference(meant)
+    packing, packed_as = raw.array.unpacked_with, raw.array.packed_as
+    if packing and packing[0] and packed_as is not None and not _is_count(packed_as):
+        return UnpackedWatch(suspects, fill, float(packing[0]), float(packing[1]))
+    return MarkerWatch(suspects, fill)
+
+
+def _is_count(dtype: np.dtype) -> bool:
+    """Whether any value of this type is plausible."""
+    return dtype.kind == "u" or dtype.itemsize == 1
 
 
 def zero_fill_doubt(raw: RawVariable) -> Doubt:

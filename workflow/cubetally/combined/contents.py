@@ -1,7 +1,8 @@
 """The variables, coordinates and attributes that a combined dataset shows, be it through xarray or as one store."""
 
+import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,13 @@ from cubetally.combined.virtual_array import VirtualArray
 from cubetally.config.naming import FILE_KEY
 from cubetally.errors import warn
 from cubetally.expressions.values import Values
+from cubetally.io.source import ROUNDING
 
 # These describe the stored numbers, or name variables that are left behind.
 STORAGE_ATTRIBUTES = {
     *("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max", "actual_range", "_Unsigned"),
     *("scale_factor", "add_offset", "units", "calendar", "coordinates", "bounds", "climatology", "_ChunkSizes"),
+    ROUNDING,
 }
 
 
@@ -34,6 +37,7 @@ class CombinedVariable:
     meta: VariableMeta
     attrs: dict[str, Any]
     dtype: np.dtype | None = None  # in which to show a VirtualArray
+    encoding: dict[str, str] = field(default_factory=dict)  # what holds only as long as the values are unchanged
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +57,9 @@ def contents_of(combined: CombinedDataset) -> Contents:
 
 def _variable(combined: CombinedDataset, name: str) -> CombinedVariable:
     found = combined.variable(name)
-    return CombinedVariable(
-        found.dims, found, found.meta, _attributes(combined, combined.sources[name][0]), found.dtype
-    )
+    attrs, rounding = _attributes(combined, combined.sources[name][0]), combined.rounding(name)
+    encoding = {ROUNDING: json.dumps(rounding)} if rounding else {}
+    return CombinedVariable(found.dims, found, found.meta, attrs, found.dtype, encoding)
 
 
 def _coordinates(combined: CombinedDataset, variables: dict[str, CombinedVariable]) -> dict[str, CombinedVariable]:

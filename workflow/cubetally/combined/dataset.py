@@ -10,6 +10,7 @@ import numpy as np
 
 from cubetally.cf.dataset import Variable, VariableMeta, part_of
 from cubetally.cf.levels import KIND_WORDS, comparable_units, same_values
+from cubetally.cf.rounding import Rounding, widest
 from cubetally.combined.advice import cannot_combine
 from cubetally.combined.arrangement import Arrangement
 from cubetally.combined.axes import Axis, digest_of
@@ -47,6 +48,7 @@ class StoredVariable(NamedTuple):
     is_verbatim: bool
     chunks: tuple[int, ...]
     attrs: dict[str, Any]
+    rounding: Rounding | None
 
 
 class CombinedDataset:
@@ -177,6 +179,16 @@ class CombinedDataset:
             alike = part.schema
         return self._opened(self._examples.setdefault(alike, part.file)).get(source.variable.name)
 
+    def rounding(self, name: str) -> Rounding | None:
+        """That of a packed or converted data variable, judged by a few of its files."""
+        sources = self.sources[name]
+        if name in self._derived.expressions:
+            found = {variable.meta.rounding for _, variable in sources}
+        elif any(found := {stored.rounding for source in sources if (stored := self.stored(source))}):
+            opened = (self._opened(part.file).get(name) for part, _ in evenly_spaced(sources, MOST_FETCHED))
+            found |= {stored.rounding for stored in opened if stored}
+        return widest([each for each in found if each]) if any(found) else None
+
     def _describe(self, at: int, name: str) -> Variable:
         """An attached or defined variable, as the first file with a like header gives it."""
         if (key := (self.archive.group_of[at], name)) not in self._described:
@@ -199,6 +211,7 @@ class CombinedDataset:
                     found.verbatim,
                     found.array.chunks,
                     found.array.attrs,
+                    ds.variables[name].meta.rounding,
                 )
                 for name, found in arrays.items()
             }

@@ -64,7 +64,8 @@ def _variable(combined: CombinedDataset, variable: CombinedVariable) -> xr.Varia
     array, dtype = variable.values, np.dtype(variable.dtype)
     chunks = _chunks(array, [combined.axes[key].name for key in combined.arrangement.promoted if key != "time"])
     read, name = partial(_read, array, combined.fetch, dtype), f"cubetally-{array.name}-{uuid.uuid4().hex}"
-    return xr.Variable(variable.dims, lazy_array(read, array.shape, dtype, chunks, name), variable.attrs)
+    data = lazy_array(read, array.shape, dtype, chunks, name)
+    return xr.Variable(variable.dims, data, variable.attrs, variable.encoding)
 
 
 def _read(array: VirtualArray, fetch: Fetch, dtype: np.dtype, box: Box) -> np.ndarray:

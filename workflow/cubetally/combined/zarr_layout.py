@@ -54,7 +54,7 @@ def lay_out(combined: CombinedDataset, options: StoreOptions, most_chunk_bytes: 
             nodes[str(group)] = group_documents({}, options.format)
         own = [key for key, dims in auxiliary.items() if name in contents.variables and dims <= set(variable.dims)]
         unattached -= set(own)
-        attrs = variable.attrs | _naming(own)
+        attrs = variable.attrs | variable.encoding | _naming(own)
         if isinstance(variable.values, Values):
             data, encoding = _held_values(variable.values, variable.meta)
             ones = (1,) * data.ndim

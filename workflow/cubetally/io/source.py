@@ -20,6 +20,17 @@ CHUNK_CELLS = 2**20  # in a chunk whose size we choose
 TIME_UNITS = {"Y": "years", "M": "months", "W": "weeks", "D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
+# An attribute of a combined store's arrays, and a key of xarray's encoding: a `cf.rounding.Rounding` as JSON.
+ROUNDING = "cubetally_rounding"
+INTEGER_FILLS = {  # netCDF's defaults
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+}
+
 
 class Array(ABC):
     """One stored variable. Reads are safe from several threads, and raise BadFile for damaged data."""
@@ -35,6 +46,9 @@ class Array(ABC):
     fill_marker: Any = None  # a Zarr fill_value that also marks missing values
     doubtful_fill: Any = None  # a Zarr fill_value that does not, though its writer may have meant it to
     unpacked_with: tuple[Any, Any] | None = None  # the scale and offset that xarray has already applied
+    packed_as: np.dtype | None = None  # the type of the integers that it applied them to
+    packed_fill: int | None = None  # netCDF's default fill among those, which xarray takes for a value
+    rounding: str | None = None  # of values that we have decoded and combined: see ROUNDING
     is_remote = False  # reads wait for the network, so `prefetch` pays
 
     @abstractmethod

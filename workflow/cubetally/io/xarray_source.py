@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cubetally.io.source import TIME_UNITS, Array, Box, Source, flat_chunks, whole
+from cubetally.io.source import INTEGER_FILLS, ROUNDING, TIME_UNITS, Array, Box, Source, flat_chunks, whole
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 UNNAMED = "data"  # stands for a DataArray without a name
 # xarray moves these to the encoding when it makes coordinates of the variables that they name.
 LINKS = ("bounds", "climatology", "grid_mapping", "cell_measures")
+NO_DATE = np.iinfo(np.int64).min
 DURATIONS = {name: unit for unit, name in TIME_UNITS.items() if unit not in ("Y", "M", "W", "ns")}
 
 _lent: dict[str, "xr.Dataset"] = {}
@@ -53,7 +54,7 @@ def open_lent(path: str) -> Source:
     for name, variable in ds.variables.items():
         coordinates = [str(other) for other in ds[name].coords if other not in ds.dims] if name in ds.data_vars else []
         try:
-            arrays[str(name)] = XarrayArray(str(name), variable, coordinates)
+            arrays[str(name)] = XarrayArray(str(name), variable, coordinates, "source" in ds.encoding)
         except TypeError as error:
             unreadable[str(name)] = str(error)
     return Source(path, "xarray", arrays, {"": dict(ds.attrs)}, unreadable)
@@ -64,12 +65,14 @@ class XarrayArray(Array):
 
     from_netcdf = False
 
-    def __init__(self, name: str, variable: "xr.Variable", coordinates: list[str]) -> None:
+    def __init__(self, name: str, variable: "xr.Variable", coordinates: list[str], is_from_file: bool) -> None:
         encoding = variable.encoding
         self.attrs = {key: encoding[key] for key in LINKS if key in encoding} | _unpacked_limits(variable)
         if "scale_factor" in encoding or "add_offset" in encoding:
             scale, offset = (np.ravel(encoding.get(*part))[0] for part in (("scale_factor", 1), ("add_offset", 0)))
             self.unpacked_with = scale, offset
+            self._note_packed_integers(encoding, is_from_file or "source" in encoding)
+        self.rounding = encoding.get(ROUNDING)
         if coordinates:
             self.attrs["coordinates"] = " ".join(coordinates)
         self._variable = variable = self._as_numbers_or_text(variable)
@@ -85,6 +88,17 @@ class XarrayArray(Array):
     def read(self, box: Box | None = None) -> np.ndarray:
         return np.array(self._variable[box or whole(self.shape)].values, self.dtype, order="C")
 
+    def _note_packed_integers(self, encoding: dict[Any, Any], is_from_file: bool) -> None:
+        """Keeps what is needed to find the markers among them."""
+        stored = np.dtype(encoding.get("dtype", float)).newbyteorder("=")
+        if stored.kind not in "iu":
+            return
+        is_unsigned = str(encoding.get("_Unsigned")).lower() == "true"
+        self.packed_as = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
+        is_netcdf = is_from_file and "chunks" not in encoding  # which Zarr's arrays have
+        if is_netcdf and encoding.get("_FillValue") is None and (fill := INTEGER_FILLS.get(stored.str[1:])):
+            self.packed_fill = np.array(fill, stored).view(self.packed_as).item()
+
     def _as_numbers_or_text(self, variable: "xr.Variable") -> "xr.Variable":
         """Dates of other calendars become numbers, and durations go back to the units of their file."""
         if not isinstance(variable.dtype, np.dtype):
@@ -98,11 +112,14 @@ class XarrayArray(Array):
         if variable.dtype.kind != "O" or not variable.size:
             return variable
         values = variable.values
-        if calendar := getattr(values.flat[0], "calendar", None):
+        if calendar := getattr(next((each for each in values.flat if each is not None), None), "calendar", None):
             import cftime
 
             self.attrs |= {"units": "microseconds since 1970-01-01", "calendar": calendar}
-            numbers = np.asarray(cftime.date2num(values, self.attrs["units"], calendar), np.int64)
+            numbers, is_date = np.full(values.shape, NO_DATE), values.astype(bool)
+            numbers[is_date] = cftime.date2num(values[is_date], self.attrs["units"], calendar)
+            if not is_date.all():
+                self.attrs["_FillValue"] = NO_DATE
             return variable.to_base_variable().copy(data=numbers)
         if not all(isinstance(value, str) for value in values.flat):
             raise TypeError("it holds Python objects that are neither text nor dates.")

@@ -13,7 +13,7 @@ from cubetally.io.bytestores.base import ZARR_MARKERS, ByteStore, CannotList
 from cubetally.io.bytestores.local import LOCAL
 from cubetally.io.bytestores.registry import store_of
 from cubetally.io.faults import Damaged, blaming, check_link
-from cubetally.io.source import Array, Shape, Source
+from cubetally.io.source import ROUNDING, Array, Shape, Source
 from cubetally.io.zarr import json_attributes, nczarr
 from cubetally.io.zarr.store_manifest import MANIFEST, NOT_AS_CONVERTED, read_manifest, stored_checksum
 from cubetally.io.zarr.zarr_arrays import (
@@ -199,6 +199,8 @@ class _StoreWalker:
         array.attrs = self._attributes(path, attrs, array)
         if isinstance(array, DirectArray) and self._manifest and self._manifest.chunks and path not in self._edited:
             array.checksums = self._manifest.chunks.get(path, "")
+        if self._manifest and self._manifest.shards is not None:  # a copy elsewhere may have other values
+            array.rounding = array.attrs.get(ROUNDING)
         array.from_netcdf = self._manifest is not None and path in self._manifest.checksums
         is_marker = self._version == 2 and not array.from_netcdf and node.get("fill_value") not in (None, 0, "")
         if is_marker and node["dtype"] != "|b1":

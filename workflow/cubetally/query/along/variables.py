@@ -12,13 +12,14 @@ import numpy as np
 
 from cubetally.cf.dataset import Dataset, Variable, VariableMeta, in_memory
 from cubetally.cf.lookup import as_operand
+from cubetally.cf.rounding import Rounding, tolerance
 from cubetally.dataset.computed import computed, doubts_of, meta_of, operands_of, sizes_of
 from cubetally.dataset.indexing import spread
 from cubetally.dataset.masks import Exclusion, on
 from cubetally.errors import UserError
 from cubetally.expressions.evaluator import evaluate
 from cubetally.expressions.operators import Operand, apply
-from cubetally.expressions.tree import Along, Node, leaf_names, leaves, names, walk
+from cubetally.expressions.tree import COMPARISONS, Along, Node, Number, Operation, leaf_names, leaves, names, walk
 from cubetally.expressions.values import Values
 from cubetally.io.chunk_cache import ChunkCache
 from cubetally.io.source import Box, lengths
@@ -60,11 +61,21 @@ def with_expressions(
 ) -> Dataset:
     """The dataset with the variables of `define`, and one for each function along time there or in `expressions`."""
     by_name = {track.along: track for track in tracks}
-    found = (part for node in (*expressions, *define.values()) for part in walk(node) if isinstance(part, Along))
-    for node in dict.fromkeys(reversed(list(found))) if tracks else ():  # inner ones first
-        ds = replace(ds, variables={**ds.variables, node.name: _Function(ds, node, by_name, halo).variable})
+    parts = [part for node in (*expressions, *define.values()) for part in walk(node)] if tracks else []
+    for node in dict.fromkeys(part for part in reversed(parts) if isinstance(part, Along)):  # inner ones first
+        function = _Function(ds, node, by_name, halo, _thresholds(node, parts))
+        ds = replace(ds, variables={**ds.variables, node.name: function.variable})
     defined = {name: computed(ds, name, node) for name, node in define.items()}
     return replace(ds, variables={**ds.variables, **defined}) if defined else ds
+
+
+def _thresholds(function: Along, nodes: Iterable[Node]) -> frozenset[float]:
+    """The numbers, with either sign, in the comparisons among `nodes` that may see a function's values as stored."""
+    if function.function not in ("lag", "rolling_min", "rolling_max"):
+        return frozenset()
+    compared = (node for node in nodes if isinstance(node, Operation) and node.operator in COMPARISONS)
+    numbers = (part.value for node in compared for part in walk(node) if isinstance(part, Number))
+    return frozenset(sign * float(number) for number in numbers for sign in (-1, 1))
 
 
 def step_numbers(ds: Dataset, track: Track, dims: Iterable[str]) -> Variable:
@@ -114,8 +125,11 @@ class _Piece(NamedTuple):
 class _Function:
     """One function along time in one file. In all of its arrays, the steps are the first axis."""
 
-    def __init__(self, ds: Dataset, node: Along, tracks: Mapping[str, Track], halo: Halo) -> None:
+    def __init__(
+        self, ds: Dataset, node: Along, tracks: Mapping[str, Track], halo: Halo, thresholds: frozenset[float]
+    ) -> None:
         self._ds, self._node, self._tracks, self._track, self._halo = ds, node, tracks, tracks[node.dim], halo
+        self._thresholds = thresholds
         inputs = tuple(operands_of(ds, names(node), node.name).values())
         self._steps = step_numbers(ds, self._track, sizes_of(inputs))
         crossed = (axis_of(ds, part.dim, sizes_of(inputs)) for part in walk(node) if isinstance(part, Along))
@@ -226,7 +240,9 @@ class _Function:
         if not source.paths:
             return list(self._pieces(self._ds, source, node, places, targets, box))
         cache = self._halo.chunks if len(places) == 1 else None
-        key = (self._halo.table, source.paths, node, int(places[0]), self._grid, *((at.start, at.stop) for at in box))
+        spans = ((at.start, at.stop) for at in box)
+        snapping = (self._thresholds, self.variable.meta.rounding) if self._thresholds else None
+        key = (self._halo.table, source.paths, node, snapping, int(places[0]), self._grid, *spans)
         if cache and (data := cache.get(key)) is not None:
             return [_Piece(Values(data), (as_slice(targets),))]
         with self._halo.open(source) as ds:
@@ -263,6 +279,8 @@ class _Function:
         cuts = np.flatnonzero(np.abs(np.diff(places)) != 1) + 1
         for start, stop in pairwise([0, *(cuts.tolist() if len(cuts) < MOST_READS else ()), len(places)]):
             values = _read_at(variable, {along: places[start:stop], **indexers})
+            if source.paths and (rounding := variable.meta.rounding) and rounding != self.variable.meta.rounding:
+                values = _snapped(values, rounding, self._thresholds)
             yield _Piece(values, (as_slice(targets[start:stop]), *series))
 
     def _tracks_within(self, node: Node) -> list[Track]:
@@ -297,6 +315,17 @@ def _read_at(variable: Variable, indexers: Mapping[str, slice | np.ndarray]) -> 
         if dim in variable.dims and not isinstance(at, slice):
             values = _taken(values, at - spans[dim].start, axis)
     return values.rearranged(lambda array: np.broadcast_to(array, shape))
+
+
+def _snapped(values: Values, rounding: Rounding, thresholds: Iterable[float]) -> Values:
+    """A neighbour's values, with each threshold in place of those that count as equal to it there.
+
+    The file that compares them knows only the tolerance of its own packing.
+    """
+    for number in sorted(thresholds):
+        if (is_equal := np.abs(values.data - number) <= tolerance(rounding, number)).any():
+            values = Values(np.where(is_equal, number, values.data), values.mask)
+    return values
 
 
 def _taken(values: Values, places: np.ndarray, axis: int = 0) -> Values:
