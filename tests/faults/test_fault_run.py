@@ -194,6 +194,7 @@ def test_damage_and_users_files(workspace):
         tally["rounds"] += 1
         kinds = kinds_of_file(results)
         chosen = sorted(kinds, key=lambda kind: (hits[kind], draw.random()))[:8]
+        logs = {path: path.read_bytes() for path in results.glob("logs/*.log")}
         for kind in chosen:
             truncate = (hits[kind] + len(kind)) % 2 == 1
             damage(draw.choice(kinds[kind]), draw, truncate)
@@ -224,5 +225,7 @@ def test_damage_and_users_files(workspace):
             stopped = refusal(workspace, config, with_snakemake)
             assert stopped is None, stopped
         assert tables_of(workspace) == trial.right[trial.version]
+        for path, content in logs.items():  # one that is damaged again may pass for a user's file, and stop the run
+            path.write_bytes(content)
         print(f"seed {SEED}: {dict(tally)}, in {len(hits)} kinds of file", flush=True)
     assert min(hits.values()) >= 2  # each kind had a bit flipped, and was cut

@@ -129,7 +129,23 @@ def test_the_server_ends_with_a_process_that_is_killed(folder):
     assert ends(server.pid)
 
 
-def test_all_that_is_preloaded_exists():
+def test_the_preloaded_hdf5_takes_no_locks(workspace, monkeypatch):
+    monkeypatch.delenv("HDF5_USE_FILE_LOCKING", raising=False)
+    workspace.netcdf("a.nc", v=("x", [1.0, 2.0]))
+    code = """
+import fcntl, sys
+from cubetally.pipeline import servers
+list(servers.load_for_tables())
+import netCDF4
+fcntl.flock(held := open(sys.argv[1]), fcntl.LOCK_EX)
+print(netCDF4.Dataset(sys.argv[1])["v"][:].sum())
+"""
+    done = subprocess.run([sys.executable, "-c", code, workspace.folder / "a.nc"], capture_output=True, text=True)
+    assert done.stdout == "3.0\n", done.stderr
+
+
+def test_all_that_is_preloaded_exists(monkeypatch):
     """The server itself passes over a fault, and only time would be lost."""
+    monkeypatch.setenv("HDF5_USE_FILE_LOCKING", "FALSE")
     assert [module.__name__ for module in servers.load_for_tables()] == list(servers.FOR_TABLES)
     assert list(servers.load_for_figures())[-1].__name__ == "cubetally.report.page"

@@ -3,6 +3,7 @@
 Each step of loading is short, so that no job waits long for the libraries of another.
 """
 
+import os
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
@@ -47,7 +48,9 @@ def figure_server() -> str | None:
 
 def load_for_tables() -> Iterator[object]:
     """Runs in the server."""
-    yield from map(import_module, FOR_TABLES)
+    # As the jobs set it, since NFS may have no locks. HDF5 reads it only as it loads.
+    if os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE") == "FALSE":
+        yield from map(import_module, FOR_TABLES)
 
 
 def load_for_figures() -> Iterator[object]:
