@@ -131,7 +131,8 @@ def test_the_server_ends_with_a_process_that_is_killed(folder):
 
 def test_the_preloaded_hdf5_takes_no_locks(workspace, monkeypatch):
     monkeypatch.delenv("HDF5_USE_FILE_LOCKING", raising=False)
-    workspace.netcdf("a.nc", v=("x", [1.0, 2.0]))
+    path = workspace.folder / "data/a.nc"
+    workspace.netcdf(path.name, v=("x", [1.0, 2.0]))
     code = """
 import fcntl, sys
 from cubetally.pipeline import servers
@@ -140,7 +141,7 @@ import netCDF4
 fcntl.flock(held := open(sys.argv[1]), fcntl.LOCK_EX)
 print(netCDF4.Dataset(sys.argv[1])["v"][:].sum())
 """
-    done = subprocess.run([sys.executable, "-c", code, workspace.folder / "a.nc"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
     assert done.stdout == "3.0\n", done.stderr
 
 
