@@ -7,6 +7,7 @@ FAULT_SEED chooses another series. The seed fixes what is done and after which s
 
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -18,6 +19,8 @@ import pytest
 
 from cubetally.errors import UserError
 from cubetally.io.zarr.store_manifest import is_intact, read_manifest
+from cubetally.pipeline.cache.keys import key_of
+from cubetally.pipeline.paths import OutputPaths
 from support.damage import damage, kinds_of_file
 from support.mishaps import CONFIG, drafts_in, started, tables_of, undisturbed_tables, write_archive, write_file
 from support.mounts import fill, small_disk
@@ -188,16 +191,16 @@ def refusal(workspace, config, with_snakemake):
 def test_damage_and_users_files(workspace):
     """Each round damages the kinds of file that were spared longest. Snakemake runs if a file of its rules is hit."""
     draw, trial, tally = random.Random(SEED), Trial(workspace, workspace.folder, days=400), Counter()
-    results, hits, places = workspace.results, Counter(), []
+    results, hits, damaged, places = workspace.results, Counter(), Counter(), []
     workspace.run(CONFIG, "--cores", "2")
     while tally["flips"] + tally["cuts"] < DAMAGES:
         tally["rounds"] += 1
         kinds = kinds_of_file(results)
         chosen = sorted(kinds, key=lambda kind: (hits[kind], draw.random()))[:8]
-        logs = {path: path.read_bytes() for path in results.glob("logs/*.log")}
         for kind in chosen:
             truncate = (hits[kind] + len(kind)) % 2 == 1
-            damage(draw.choice(kinds[kind]), draw, truncate)
+            damage(path := draw.choice(kinds[kind]), draw, truncate)
+            damaged[path] += 1
             hits[kind] += 1
             tally["cuts" if truncate else "flips"] += 1
         places = places if len(places) > 1 else draw.sample(PLACES, len(PLACES))
@@ -223,9 +226,14 @@ def test_damage_and_users_files(workspace):
             tally["stops"] += 1
             assert "Move them away" in stopped, stopped
             stopped = refusal(workspace, config, with_snakemake)
+        if stopped:  # several faults can leave no sign that a file is ours, and it is then spared as the user's
+            for name in re.findall(r"results/(\S+): cubetally did not write it", stopped):
+                path, record = results / name, OutputPaths(results).written / key_of(name)
+                assert damaged[record] or damaged[path] > 1, stopped
+                path.unlink()
+                tally["spared"] += 1
+            stopped = refusal(workspace, config, with_snakemake)
             assert stopped is None, stopped
         assert tables_of(workspace) == trial.right[trial.version]
-        for path, content in logs.items():  # one that is damaged again may pass for a user's file, and stop the run
-            path.write_bytes(content)
         print(f"seed {SEED}: {dict(tally)}, in {len(hits)} kinds of file", flush=True)
     assert min(hits.values()) >= 2  # each kind had a bit flipped, and was cut

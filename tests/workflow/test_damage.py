@@ -1,6 +1,7 @@
 """A flipped bit is found by `verify`, and never reaches a table."""
 
 import random
+import shutil
 
 import pytest
 
@@ -53,3 +54,23 @@ def test_a_damaged_catalog_is_refused_until_the_next_run(finished):
         cubetally.open_dataset(finished.results, "d")
     finished.tally(one_table(BY_X))
     assert cubetally.open_dataset(finished.results, "d").v.values.tolist() == VALUES
+
+
+def test_a_damaged_manifest_of_a_finished_job_does_not_stop_later_runs(workspace):
+    workspace.netcdf("a.nc", v=("x", [1.0, 2.0]), x=("x", [1, 2]))
+    config = one_table({"columns": {"s": "sum(v)"}})
+    workspace.tally(config)
+    damage(min(workspace.results.glob(".cubetally/jobs/convert-*")), random.Random(0), truncate=True)
+    workspace.run(config, "tables", "--cores", "1")
+    assert workspace.table().s.tolist() == [3]
+
+
+def test_a_grid_is_described_by_its_source_if_the_store_is_damaged(workspace):
+    workspace.netcdf("a.nc", v=("x", [1.0, 2.0]), x=("x", [1, 2], {"long_name": "station"}))
+    config = one_table({"by": ["x"], "columns": {"s": "sum(v)"}, "formats": ["parquet", "netcdf"]})
+    workspace.tally(config)
+    written = (workspace.results / "tables/t.nc").read_bytes()
+    damage(min(workspace.results.glob("zarr/d/*/x/zarr.json")), random.Random(0))
+    shutil.rmtree(workspace.results / ".cubetally/results")
+    workspace.tally(config)
+    assert (workspace.results / "tables/t.nc").read_bytes() == written

@@ -60,6 +60,7 @@ class Schedule:
     def __init__(self, paths: OutputPaths, options: RunOptions, memory_mb: int) -> None:
         self.paths, self.options, self._memory_mb = paths, options, memory_mb
         self.jobs: dict[str, Job] = {}
+        self._inputs: dict[str, tuple[str, ...]] = {}  # of finished jobs
 
     def divide(self, seconds: Sequence[float]) -> list[Batch]:
         """Batches for this run's cores or cluster, given each item's estimated time."""
@@ -90,10 +91,20 @@ class Schedule:
         if self.options.forced or recorded.get("key") != key or not are_unchanged(self.paths, recorded["files"]):
             return None
         try:
-            after = load_job(self.paths, recorded["job"]).after
+            after = self._load_with_earlier(recorded["job"])
         except UserError:
             return None
         return recorded["job"] if all((self.paths.output / path).exists() for path in after) else None
+
+    def _load_with_earlier(self, name: str) -> tuple[str, ...]:
+        """A finished job's inputs. The manifests of the jobs before it are tried too, for Snakemake needs them."""
+        if name not in self._inputs:
+            after = load_job(self.paths, name).after
+            for path in after:
+                if (marker := self.paths.output / path).parent == self.paths.markers:
+                    self._load_with_earlier(marker.name)
+            self._inputs[name] = after
+        return self._inputs[name]
 
 
 def divide_work(seconds: Sequence[float], options: RunOptions, memory_mb: int) -> list[Batch]:

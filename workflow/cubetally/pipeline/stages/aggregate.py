@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cubetally.config.specs import DatasetSpec
 from cubetally.engine.aggregate.aggregation import aggregate
-from cubetally.errors import UserError, listing
+from cubetally.errors import BadFile, UserError, listing
 from cubetally.io.source import Shape
 from cubetally.pipeline import ownership
 from cubetally.pipeline.cache.keys import partial_key, table_key
@@ -65,8 +65,11 @@ def run(running: RunningJob) -> str:
             from cubetally.engine.aggregate.grid_metadata import read_grid_metadata
 
             file, reading = params.described_by
-            path = str(paths.output / file.store) if file.store else file.path
-            table = replace(table, grid_metadata=read_grid_metadata(spec, path, reading))
+            try:
+                found = read_grid_metadata(spec, str(paths.output / file.store) if file.store else file.path, reading)
+            except BadFile:  # a damaged store is mended only by a job that reduces it
+                found = read_grid_metadata(spec, file.path, reading)
+            table = replace(table, grid_metadata=found)
 
     remove(paths.table_marker(spec.name))  # it must never describe other files than those that are there
     save_table(table, paths.stored_table(spec.name))
